@@ -1,0 +1,23 @@
+"""torch's own versions of the calls that `safefft.patch` replaces, bound before any patch."""
+
+import torch
+
+abs = torch.abs
+angle = torch.angle
+atan2 = torch.atan2
+div = torch.div
+hypot = torch.hypot
+log = torch.log
+pow = torch.pow
+sgn = torch.sgn
+sqrt = torch.sqrt
+vector_norm = torch.linalg.vector_norm
+
+fftn = torch.fft.fftn
+ifftn = torch.fft.ifftn
+rfftn = torch.fft.rfftn
+irfftn = torch.fft.irfftn
+fftshift = torch.fft.fftshift
+ifftshift = torch.fft.ifftshift
+fftfreq = torch.fft.fftfreq
+rfftfreq = torch.fft.rfftfreq
