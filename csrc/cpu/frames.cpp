@@ -1,0 +1,98 @@
+// Framing and its adjoint, overlap-add: vector loops inside the signal, formulas at its ends.
+#include "kernels.h"
+#include "targets.h"
+#include "threads.h"
+
+namespace safefft::cpu {
+namespace {
+
+constexpr Index kGrain = 32768;  // elements of frames
+
+// Fills frames [begin, end), counted over all rows of the block.
+template <class T>
+SAFEFFT_INLINE void fill_frames(const FrameBlock<T>& block, Index begin, Index end) {
+  const Framing& framing = block.framing;
+  for (Index i = begin; i < end; ++i) {
+    Index row = i / block.count, frame = block.first + i % block.count;
+    Index start = framing.start(frame), stride = block.sample_stride;
+    Index low = clamp<Index>(-start, 0, framing.size);
+    Index high = clamp(framing.samples - start, low, framing.size);
+    T* __restrict out = block.frame_data(row, frame);
+    const T* __restrict window = block.window(frame);
+    const T* __restrict signal = &block.sample(row, 0);
+
+    for (Index j = 0; j < low; ++j) out[j] = block.framed(row, frame, j);
+    if (stride == 1) {
+      SAFEFFT_INDEPENDENT
+      for (Index j = low; j < high; ++j) out[j] = signal[start + j] * window[j];  // hot
+    } else {
+      for (Index j = low; j < high; ++j) out[j] = signal[(start + j) * stride] * window[j];
+    }
+    for (Index j = high; j < framing.size; ++j) out[j] = block.framed(row, frame, j);
+  }
+}
+
+// Adds to samples [low, high) of a row, all of them covered by the block, what its frames hold.
+template <class T>
+SAFEFFT_INLINE void add_frames(const FrameBlock<T>& block, Index row, Index low, Index high) {
+  const Framing& framing = block.framing;
+  T* __restrict signal = &block.sample(row, 0);
+  Index frame = block.first + max<Index>(0, low - block.low() - framing.size) / framing.hop;
+  for (; frame < block.first + block.count && framing.start(frame) < high; ++frame) {
+    Index start = framing.start(frame), end = min(high - start, framing.size);
+    const T* __restrict data = block.frame_data(row, frame);
+    const T* __restrict window = block.window(frame);
+    SAFEFFT_INDEPENDENT
+    for (Index j = max<Index>(low - start, 0); j < end; ++j)  // hot
+      signal[start + j] = fma(data[j], window[j], signal[start + j]);
+  }
+}
+
+// Adds to a row what the block's frames hold at positions [low, high) of the padding.
+template <class T>
+SAFEFFT_INLINE void add_padding(const FrameBlock<T>& block, Index row, Index low, Index high) {
+  for (Index position = low; position < high; ++position) {
+    Index index = block.framing.source(position);
+    if (index < 0) continue;
+    block.sample(row, index) = block.overlap(row, position, block.sample(row, index));
+  }
+}
+
+}  // namespace
+
+template <class T>
+void frame(const FrameBlock<T>& block) {
+  parallel_for(block.rows * block.count, kGrain / block.framing.size + 1,
+               [&](Index begin, Index end) { run_vectorised<fill_frames<T>>(block, begin, end); });
+}
+
+// Each sample belongs to one thread, which adds its frames in order: no locks, and the same
+// result on any number of threads.
+template <class T>
+void overlap_add(const FrameBlock<T>& block) {
+  const Framing& framing = block.framing;
+  Index low = max<Index>(block.low(), 0), span = min(block.high(), framing.samples) - low;
+  if (span > 0) {
+    Index grain = kGrain / (framing.size / framing.hop + 1) + 1;
+    parallel_for(block.rows * span, grain, [&](Index begin, Index end) {
+      for (Index row = begin / span; row * span < end; ++row) {
+        Index from = max<Index>(begin - row * span, 0), to = min(end - row * span, span);
+        run_vectorised<add_frames<T>>(block, row, low + from, low + to);
+      }
+    });
+  }
+  if (framing.padding == kConstant) return;
+  parallel_for(block.rows, kGrain / (8 * framing.size) + 1, [&](Index begin, Index end) {
+    for (Index row = begin; row < end; ++row) {
+      run_vectorised<add_padding<T>>(block, row, block.low(), min<Index>(block.high(), 0));
+      run_vectorised<add_padding<T>>(block, row, max(block.low(), framing.period), block.high());
+    }
+  });
+}
+
+template void frame(const FrameBlock<float>&);
+template void frame(const FrameBlock<double>&);
+template void overlap_add(const FrameBlock<float>&);
+template void overlap_add(const FrameBlock<double>&);
+
+}  // namespace safefft::cpu

@@ -1,0 +1,118 @@
+// atan2, sine and cosine, logarithm and power as polynomials, since libm calls do not vectorise.
+// docs/accuracy.md has the measured error of each op built on them.
+#pragma once
+
+#include "polynomials.h"
+#include "wide.h"
+
+namespace safefft {
+
+// atan2(z.im, z.re), with C99's signed zeros and infinities.
+template <class T>
+SAFEFFT_INLINE T argument(Complex<T> z) {
+  T x = abs(z.re), y = abs(z.im);
+  bool steep = y > x, left = copysign(T(1), z.re) < 0;
+  T a = (steep ? x : y) / (steep ? y : x);
+  a = x == y ? (x == 0 ? T(0) : T(1)) : a;  // 0/0 and ∞/∞
+  a = steep ? -a : a;
+  a = left ? -a : a;
+  T quarters = steep ? T(1) : left ? T(2) : T(0);
+  T square = a * a;
+  T tail = fma(a * square, atan_polynomial(square), quarters * Format<T>::half_pi_2);
+  return copysign(fma(quarters, Format<T>::half_pi, a + tail), z.im);
+}
+
+// An angle in radians. A loop that has seen no huge one says so with a constant, which removes
+// the libm branch and lets it vectorise.
+template <class T>
+struct Angle {
+  T radians;
+  bool may_be_huge;
+
+  SAFEFFT_INLINE bool is_huge() const {
+    return may_be_huge && abs(radians) > Format<T>::huge_angle;
+  }
+};
+
+// x − quarters·π/2, with π/2 to three times the format's precision (Cody and Waite's method).
+template <class T>
+SAFEFFT_INLINE T minus_quarter_turns(T x, T quarters) {
+  x = fma(-quarters, Format<T>::half_pi, x);
+  x = fma(-quarters, Format<T>::half_pi_2, x);
+  return fma(-quarters, Format<T>::half_pi_3, x);
+}
+
+// exp(i·angle)
+template <class T>
+SAFEFFT_INLINE Complex<T> phasor(Angle<T> angle) {
+  T x = angle.radians;
+  if (angle.is_huge()) return {libm_cos(x), libm_sin(x)};
+  T rounded = fma(x, 1 / Format<T>::half_pi, kRounder<T>);
+  T a = minus_quarter_turns(x, rounded - kRounder<T>), square = a * a;
+  T sine = x == 0 ? x : fma(a * square, sin_polynomial(square), a);  // keeps −0
+  T cosine = fma(square, cos_polynomial(square), T(1));
+
+  // The two low bits count quarter turns: the first swaps the parts, the second flips signs.
+  constexpr int to_sign = 8 * sizeof(T) - 2;
+  Bits<T> quarters = bits(rounded), swap = (bits(sine) ^ bits(cosine)) & (0 - (quarters & 1));
+  return {bit_cast<T>(bits(cosine) ^ swap ^ (((quarters + 1) & 2) << to_sign)),
+          bit_cast<T>(bits(sine) ^ swap ^ ((quarters & 2) << to_sign))};
+}
+
+// The same angle in [−π, π].
+template <class T>
+SAFEFFT_INLINE T wrapped(Angle<T> angle) {
+  if (angle.is_huge()) return argument(phasor(angle));
+  constexpr T pi = 2 * Format<T>::half_pi;
+  T x = angle.radians, turns = nearest_integer(x * (T(0.5) / pi));
+  // Next to an odd multiple of π the product above can round to the wrong turn.
+  T first = minus_quarter_turns(x, 4 * turns);
+  turns += abs(first) > pi ? copysign(T(1), first) : T(0);
+  return abs(x) <= pi ? x : clamp(minus_quarter_turns(x, 4 * turns), -pi, +pi);
+}
+
+// whole + fraction, with |fraction| ≤ 1/2. One sum would lose the digits that a power needs.
+template <class T>
+struct Logarithm {
+  T whole, fraction;
+};
+
+// log2 of a positive, finite x. `tail` holds further digits of its mantissa.
+template <class T>
+SAFEFFT_INLINE Logarithm<T> log2(Wide<T> x, T tail = 0) {
+  T k = exponent_of<T>(bits(x.mantissa) + (bits(T(1)) - bits(T(0.70710678118654752))));
+  T shrink = two_to(-k), m = x.mantissa * shrink;  // between √½ and √2
+  T a = fma(tail, shrink, m - 1) / (m + 1);
+  return {x.exponent + k, a * log2_polynomial(a * a)};
+}
+
+template <class T>
+SAFEFFT_INLINE T log(Wide<T> x) {
+  Logarithm<T> l = log2(x);
+  return (l.whole + l.fraction) * T(0.69314718055994531);
+}
+
+// A power, as high + low: its rounding error would be multiplied by log(x), up to 745.
+template <class T>
+struct Power {
+  T high, low;
+
+  // p + shift, for a small whole shift
+  SAFEFFT_INLINE explicit Power(double p, double shift = 0) {
+    double sum = p + shift, lost = abs(p) > abs(shift) ? (p - sum) + shift : (shift - sum) + p;
+    high = T(sum);
+    low = T((sum - high) + lost);
+  }
+};
+
+// x^p for x ≥ 0, with 0^p = 0 at every p.
+template <class T>
+SAFEFFT_INLINE Wide<T> pow(Wide<T> x, Power<T> p, T tail = 0) {
+  Logarithm<T> l = log2(x, tail);
+  T sum = l.whole + l.fraction, whole = nearest_integer(p.high * sum);
+  T rest = fma(p.low, sum, fma(p.high, l.fraction, fma(p.high, l.whole, -whole)));
+  rest = clamp(rest, T(-1), T(1));  // larger only where `whole` is far out of range
+  return {x.mantissa > 0 ? fma(rest, exp2_polynomial(rest), T(1)) : x.mantissa, whole};
+}
+
+}  // namespace safefft

@@ -1,0 +1,235 @@
+"""What every public function does with its arguments: check them, promote them, honour `out=`."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+from torch.overrides import handle_torch_function, has_torch_function
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+# Both are RuntimeErrors too, since that is what code written for torch catches.
+class ArgumentError(ValueError, RuntimeError):
+    """An argument has a wrong value, shape or device."""
+
+
+class ArgumentTypeError(TypeError, RuntimeError):
+    """An argument has a wrong type or dtype."""
+
+
+class DimensionError(ArgumentError, IndexError):
+    """An argument names a dimension that the tensor lacks."""
+
+
+# Each supported dtype, with the dtype of its real part.
+REAL = {
+    torch.float16: torch.float16,
+    torch.bfloat16: torch.bfloat16,
+    torch.float32: torch.float32,
+    torch.float64: torch.float64,
+    torch.complex32: torch.float16,
+    torch.complex64: torch.float32,
+    torch.complex128: torch.float64,
+}
+
+
+def working_dtype(dtype: torch.dtype, *, complex: bool) -> torch.dtype:
+    """The real or complex dtype in which `dtype` is computed: never half precision."""
+    if REAL[dtype] == torch.float64:
+        return torch.complex128 if complex else torch.float64
+    return torch.complex64 if complex else torch.float32
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in its working dtype."""
+    dtype = working_dtype(x.dtype, complex=x.is_complex())
+    return x if x.dtype == dtype else x.to(dtype)
+
+
+def precision(*inputs: Tensor) -> torch.dtype:
+    """The real dtype to which the inputs promote."""
+    dtype = REAL[inputs[0].dtype]
+    for x in inputs[1:]:
+        dtype = torch.promote_types(dtype, REAL[x.dtype])
+    return dtype
+
+
+def in_precision_of(result: Tensor, *inputs: Tensor) -> Tensor:
+    """A real result in its inputs' precision, which a Python number does not raise."""
+    return result if result.is_complex() else result.to(precision(*inputs))
+
+
+def autocast_to_float32(x: Tensor) -> Tensor:
+    """Autocast on a GPU gives `log`, `pow` and norms float32 results; on the CPU it does not."""
+    return widened(x) if x.is_cuda and torch.is_autocast_enabled("cuda") else x
+
+
+def overridable(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Show a function to `__torch_function__` modes and subclasses as one op, like torch's own."""
+
+    @functools.wraps(function)
+    def public(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        given = (*args, *kwargs.values())
+        if not torch.compiler.is_dynamo_compiling() and has_torch_function(given):
+            return handle_torch_function(public, given, *args, **kwargs)
+        return function(*args, **kwargs)
+
+    # torch.compile counts recompilations by code object, so each function needs its own.
+    public.__code__ = public.__code__.replace(co_name=function.__name__)
+    return public
+
+
+def tensor(op: str, name: str, value: object, *, real: bool = False) -> Tensor:
+    """`value` as a dense tensor of a supported dtype. Integers become floats, as in torch."""
+    if not isinstance(value, Tensor):
+        raise ArgumentTypeError(f"{op}: {name} must be a tensor, got {type(value).__name__}")
+    if value.layout != torch.strided or value.is_nested:
+        kind = "a nested tensor" if value.is_nested else value.layout
+        raise ArgumentTypeError(f"{op}: {name} must be a dense tensor, got {kind}")
+    if real and value.is_complex():
+        raise ArgumentTypeError(f"{op}: {name} must be real, got {value.dtype}")
+    if value.dtype in REAL:
+        return value
+    if value.is_floating_point() or value.is_quantized:
+        raise ArgumentTypeError(
+            f"{op}: {name} has the unsupported dtype {value.dtype}; convert it to float32"
+        )
+    return value.to(torch.get_default_dtype())
+
+
+def from_real_pairs(op: str, input: Tensor) -> Tensor:
+    """The complex tensor that `input` holds as a last dimension of 2."""
+    pairs = widened(tensor(op, "input", input, real=True))
+    if pairs.ndim == 0 or pairs.shape[-1] != 2:
+        raise ArgumentError(
+            f"{op}: a real input must hold real and imaginary parts in a last dimension of 2, "
+            f"got shape {tuple(pairs.shape)}"
+        )
+    return torch.complex(pairs[..., 0], pairs[..., 1])
+
+
+def is_integral(value: object) -> bool:
+    return isinstance(value, Tensor) and not (value.is_floating_point() or value.is_complex())
+
+
+def number(op: str, name: str, value: Any) -> float:
+    """`value` as a float. NumPy scalars pass; tensors do not, as they would lose their gradient."""
+    if isinstance(value, int | float):
+        return float(value)
+    if isinstance(value, Tensor | complex) or not hasattr(value, "__float__"):
+        raise ArgumentTypeError(f"{op}: {name} must be a real number, got {type(value).__name__}")
+    return float(value)
+
+
+def integer(op: str, name: str, value: Any) -> int:
+    """`value` as an int, or unchanged if it is a size that is being traced."""
+    if isinstance(value, int | torch.SymInt):
+        return value  # type: ignore[return-value]
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise ArgumentTypeError(
+            f"{op}: {name} must be an integer, got {type(value).__name__}"
+        ) from None
+
+
+def dimensions(op: str, dim: int | Sequence[int], ndim: int) -> tuple[int, ...]:
+    """One dimension or several, counted from the front."""
+    dims = []
+    for given in dim if isinstance(dim, Sequence) else (dim,):
+        d = integer(op, "dim", given)
+        if not -ndim <= d < ndim:
+            raise DimensionError(
+                f"{op}: Dimension out of range: dim={d}, but input has {ndim} dimensions"
+            )
+        dims.append(d % ndim)
+    if len(set(dims)) != len(dims):
+        raise ArgumentError(f"{op}: dims must be unique, got dim={dim}")
+    return tuple(dims)
+
+
+def on_device(op: str, name: str, value: Tensor, device: torch.device) -> Tensor:
+    """`value`, which must be on `device`. As in torch, a scalar on the CPU may join any tensor."""
+    if value.device == device:
+        return value
+    if value.ndim == 0 and value.is_cpu:
+        return value.to(device)
+    raise ArgumentError(f"{op}: {name} is on {value.device}, but the other inputs are on {device}")
+
+
+def operands(op: str, **given: Tensor | complex) -> list[Tensor]:
+    """The inputs of a pointwise op as tensors that broadcast, share a device and promote as in
+    torch: a tensor with dimensions outranks a scalar tensor, which outranks a number."""
+    tensors = [value for value in given.values() if isinstance(value, Tensor)]
+    if not tensors:
+        raise ArgumentTypeError(f"{op}: one of {', '.join(given)} must be a tensor")
+    floats = [t for t in tensors if t.dtype in REAL]
+    ranked = [t for t in floats if t.ndim] or floats
+    precision = REAL[ranked[0].dtype] if ranked else torch.get_default_dtype()
+    for t in ranked[1:]:
+        precision = torch.promote_types(precision, REAL[t.dtype])
+    device = ([t for t in tensors if t.ndim or not t.is_cpu] or tensors)[0].device
+
+    results = []
+    for name, value in given.items():
+        if not isinstance(value, Tensor):
+            is_complex = isinstance(value, complex)
+            scalar = value if is_complex else number(op, name, value)
+            dtype = working_dtype(precision, complex=is_complex)
+            results.append(torch.full((), scalar, dtype=dtype, device=device))  # type: ignore[arg-type]
+            continue
+        value = tensor(op, name, value.to(precision) if is_integral(value) else value)
+        if torch.promote_types(REAL[value.dtype], precision) != precision:
+            is_complex = value.is_complex()
+            value = value.to(working_dtype(precision, complex=True) if is_complex else precision)
+        results.append(on_device(op, name, value, device))
+
+    shapes = [t.shape for t in results]
+    if broadcast_shape(shapes) is None:
+        listed = ", ".join(f"{n} {tuple(s)}" for n, s in zip(given, shapes, strict=True))
+        raise ArgumentError(f"{op}: the shapes do not broadcast: {listed}")
+    return results
+
+
+def real_operands(op: str, **given: Tensor) -> list[Tensor]:
+    """`operands`, where each must be a real tensor."""
+    for name, value in given.items():
+        if not is_integral(value):
+            tensor(op, name, value, real=True)
+    return operands(op, **given)
+
+
+def broadcast_shape(shapes: Sequence[Sequence[int]]) -> tuple[int, ...] | None:
+    """Like `torch.broadcast_shapes`, which imports sympy, but None where that raises."""
+    result = [1] * max(len(shape) for shape in shapes)
+    for shape in shapes:
+        for d in range(-len(shape), 0):
+            if result[d] == 1:
+                result[d] = shape[d]
+            elif shape[d] != 1 and shape[d] != result[d]:
+                return None
+    return tuple(result)
+
+
+def deliver(op: str, result: Tensor, out: Tensor | None) -> Tensor:
+    """`result`, or `out` resized and filled with it."""
+    if out is None:
+        return result
+    if not isinstance(out, Tensor):
+        raise ArgumentTypeError(f"{op}: out must be a tensor, got {type(out).__name__}")
+    if torch.is_grad_enabled() and (result.requires_grad or out.requires_grad):
+        raise ArgumentError(
+            f"{op}: out= does not support automatic differentiation, but an argument requires grad"
+        )
+    if not torch.can_cast(result.dtype, out.dtype):
+        raise ArgumentTypeError(f"{op}: a {result.dtype} result can't be cast to out's {out.dtype}")
+    if out.device != result.device:
+        raise ArgumentError(f"{op}: out is on {out.device}, but the result is on {result.device}")
+    if out.shape != result.shape:
+        out.resize_(result.shape)
+    return out.copy_(result)

@@ -1,0 +1,44 @@
+"""The `eps` argument: its defaults and its checks. docs/guard.md says why the defaults are these."""
+
+import torch
+from torch import Tensor
+
+from . import _arguments
+from ._arguments import REAL, ArgumentError, precision
+
+Eps = float | Tensor | None
+
+_DEFAULTS = {
+    torch.float16: 1e-4,
+    torch.bfloat16: 1e-12,
+    torch.float32: 1e-12,
+    torch.float64: 1e-100,
+}
+_LARGEST = {dtype: torch.finfo(dtype).max for dtype in (torch.float32, torch.float64)}
+
+
+def default_eps(dtype: torch.dtype) -> float:
+    return _DEFAULTS[REAL[dtype]]
+
+
+def resolve_eps(op: str, eps: Eps, *inputs: Tensor, name: str = "eps") -> float | Tensor:
+    """The checked `eps` for an op on `inputs`. A tensor's values go unread: that stalls a GPU."""
+    dtype = precision(*inputs)
+    if eps is None:
+        return _DEFAULTS[dtype]
+    working = _arguments.working_dtype(dtype, complex=False)
+    if not isinstance(eps, Tensor):
+        value = _arguments.number(op, name, eps)
+        if not 0 <= value <= _LARGEST[working]:
+            raise ArgumentError(
+                f"{op}: {name} must be at least 0 and finite in {working}, got {eps}"
+            )
+        return value
+
+    eps = _arguments.tensor(op, name, eps, real=True)
+    shape = _arguments.broadcast_shape([x.shape for x in inputs])
+    if shape is None or _arguments.broadcast_shape([shape, eps.shape]) != shape:
+        raise ArgumentError(
+            f"{op}: {name} of shape {tuple(eps.shape)} does not broadcast to the input's {shape}"
+        )
+    return _arguments.on_device(op, name, eps.detach(), inputs[0].device).to(working)

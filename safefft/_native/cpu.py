@@ -1,0 +1,62 @@
+"""Loads and launches the compiled CPU kernels."""
+
+import ctypes
+import functools
+import importlib
+from array import array
+from collections.abc import Sequence
+
+import torch
+
+from . import layout
+from .kernels import Unavailable
+
+
+class CpuKernels:
+    def __init__(self, instruction_set: str | None = None) -> None:
+        """Select an instruction set for the whole process: by default, the processor's best."""
+        try:
+            self._module = importlib.import_module("._cpu", __package__)
+        except ModuleNotFoundError:
+            raise Unavailable(
+                "the kernels were not built; reinstall with a C++17 compiler (GCC or Clang)"
+            ) from None
+        except ImportError as error:
+            raise Unavailable(f"the kernels do not load: {error}") from None
+        self.instruction_sets: list[str] = self._module.instruction_sets()
+        if not self.instruction_sets:
+            raise Unavailable("this processor lacks AVX2 or FMA")
+        self.description = instruction_set or self.instruction_sets[0]
+        threads = _torch_parallel_for()
+        self._module.configure(self.description, threads)
+        if not threads:
+            self.description += ", on one thread: this torch exports no torch_parallel_for"
+        self._indices = {name: i for i, name in enumerate(self._module.kernel_names())}
+
+    def pointwise(
+        self, name: str, operands: Sequence[layout.Operand], results: int, double: bool
+    ) -> None:
+        packed = _packed_layout(layout.forms(operands), results)
+        data = [x if isinstance(x, float) else x.data_ptr() for x in operands]
+        self._module.pointwise(self._indices[name], double, packed, data)
+
+    def frames(self, name: str, block: bytes, double: bool, device: torch.device) -> None:
+        getattr(self._module, name)(double, block)
+
+
+@functools.lru_cache(maxsize=1024)
+def _packed_layout(forms: tuple[layout.Form, ...], results: int) -> bytes:
+    sizes, strides = layout.plan(forms, results)
+    words = array("q", sizes)
+    for (dtype, _, _), own in zip(forms, strides, strict=True):
+        words.extend([layout.DTYPES.index(dtype), *own])
+    return words.tobytes()
+
+
+def _torch_parallel_for() -> int:
+    """The address of torch's stable C entry to its thread pool, or 0."""
+    try:
+        function = ctypes.CDLL(torch._C.__file__).torch_parallel_for
+    except (OSError, AttributeError):
+        return 0
+    return ctypes.cast(function, ctypes.c_void_p).value or 0

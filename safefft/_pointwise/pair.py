@@ -1,0 +1,61 @@
+"""Complex numbers as two real tensors.
+
+torch's complex arithmetic turns a real factor into a complex one, so that 0·∞ leaks between the
+parts; and compilers, exporters and some devices know only real tensors.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Pair:
+    re: Tensor
+    im: Tensor
+
+    @staticmethod
+    def of(z: "Tensor | Pair") -> "Pair":
+        if isinstance(z, Pair):
+            return z
+        return Pair(z.real, z.imag) if z.is_complex() else Pair(z, torch.zeros_like(z))
+
+    @staticmethod
+    def phasor(angle: Tensor) -> "Pair":
+        """exp(i·angle)"""
+        return Pair(angle.cos(), angle.sin())
+
+    def tensor(self) -> Tensor:
+        return torch.complex(self.re, self.im)
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Pair":
+        return Pair(function(self.re), function(self.im))
+
+    def conj(self) -> "Pair":
+        return Pair(self.re, -self.im)
+
+    def times_i(self) -> "Pair":
+        return Pair(-self.im, self.re)
+
+    def dot(self, other: "Pair") -> Tensor:
+        """The part of `other` along this number."""
+        return self.re * other.re + self.im * other.im
+
+    def cross(self, other: "Pair") -> Tensor:
+        """The part of `other` across this number."""
+        return self.re * other.im - self.im * other.re
+
+    def __add__(self, other: "Pair") -> "Pair":
+        return Pair(self.re + other.re, self.im + other.im)
+
+    def __mul__(self, other: "Pair | Tensor") -> "Pair":
+        if isinstance(other, Pair):
+            return Pair(
+                self.re * other.re - self.im * other.im, self.re * other.im + self.im * other.re
+            )
+        return Pair(self.re * other, self.im * other)
+
+    def __truediv__(self, other: Tensor) -> "Pair":
+        return Pair(self.re / other, self.im / other)

@@ -1,0 +1,92 @@
+"""Framing and its adjoint, overlap-add, one cache-sized block of frames at a time.
+
+Signals are `(rows, samples)`. Windows are a table `(2·H + 1, size)`: the first and last H frames
+have a row each, and all others share the middle one.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .. import _native
+from .._native.frames import PAD_MODES, Framing, pack_block
+
+# Bytes of frames in a block. On a CPU: for each thread, about a second-level cache.
+_CPU_BLOCK, _DEVICE_BLOCK = 2**19, 2**26
+
+
+class Block(NamedTuple):
+    rows: slice
+    frames: slice
+
+
+def blocks(signal: Tensor, framing: Framing) -> Iterator[Block]:
+    """Blocks that tile all frames: several whole rows, or an even share of one."""
+    budget = _CPU_BLOCK * torch.get_num_threads() if signal.is_cpu else _DEVICE_BLOCK
+    fitting = max(budget // (framing.size * signal.element_size()), 1)
+    rows = max(fitting // framing.frames, 1)
+    count = -(-framing.frames // -(-framing.frames // fitting))
+    for row in range(0, len(signal), rows):
+        for first in range(0, framing.frames, count):
+            yield Block(slice(row, row + rows), slice(first, min(first + count, framing.frames)))
+
+
+def frame(signal: Tensor, windows: Tensor, framing: Framing, frames: slice) -> Tensor:
+    """Padded and windowed frames, `(rows, count, size)`. `windows` is contiguous."""
+    kernels = _native.kernels_for(signal.device)
+    if kernels is None:
+        return bare_frames(signal, framing, frames) * windows[window_rows(windows, framing, frames)]
+    buffer = signal.new_empty(len(signal), frames.stop - frames.start, framing.size)
+    block = pack_block(framing, frames.start, signal, windows, buffer, adding=False)
+    kernels.frames("frame", block, signal.dtype == torch.float64, signal.device)
+    return buffer
+
+
+def overlap_add(
+    signal: Tensor, buffer: Tensor, windows: Tensor, framing: Framing, frames: slice
+) -> None:
+    """Add the windowed frames in `buffer` to a contiguous `signal`, folding the padding back."""
+    kernels = _native.kernels_for(signal.device)
+    if kernels is None:
+        index, inside = _sources(framing, frames, signal.device)
+        windowed = buffer * windows[window_rows(windows, framing, frames)]
+        shape = (len(signal), len(index))
+        summed = torch.ops.aten.unfold_backward(windowed, shape, 1, framing.size, framing.hop)
+        signal.index_add_(1, index, torch.where(inside, summed, 0))
+        return
+    buffer = buffer.contiguous()
+    block = pack_block(framing, frames.start, signal, windows, buffer, adding=True)
+    kernels.frames("overlap_add", block, signal.dtype == torch.float64, signal.device)
+
+
+def bare_frames(signal: Tensor, framing: Framing, frames: slice) -> Tensor:
+    """Padded frames with no window, in plain torch, which can be differentiated."""
+    index, inside = _sources(framing, frames, signal.device)
+    padded = torch.where(inside, signal.index_select(1, index), 0)
+    return padded.unfold(1, framing.size, framing.hop)
+
+
+def window_rows(windows: Tensor, framing: Framing, frames: slice) -> Tensor:
+    """The row of the table that each frame uses."""
+    edge = windows.shape[0] // 2
+    index = torch.arange(frames.start, frames.stop, device=windows.device)
+    return torch.where(index < edge, index, edge + (index + edge + 1 - framing.frames).clamp(min=0))
+
+
+def _sources(framing: Framing, frames: slice, device: torch.device) -> tuple[Tensor, Tensor]:
+    """For each position under the frames: the sample that shows there, and whether one does."""
+    low = frames.start * framing.hop - framing.left
+    high = (frames.stop - 1) * framing.hop - framing.left + framing.size
+    index = torch.arange(low, high, device=device)
+    mode, period = PAD_MODES[framing.padding], framing.period
+    if mode == "reflect":
+        cycle = torch.sym_max(2 * period - 2, 1)
+        index = index - index // cycle * cycle
+        index = torch.minimum(index, cycle - index)
+    elif mode == "replicate":
+        index = index.clamp(0, period - 1)
+    elif mode == "circular":
+        index = index - index // period * period
+    return index.clamp(0, framing.samples - 1), (index >= 0) & (index < framing.samples)

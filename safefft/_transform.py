@@ -1,0 +1,176 @@
+"""The one mechanism behind every Fourier transform: torch's FFT, with its adjoint for a backward."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from . import _arguments, _stock
+from ._arguments import ArgumentError, ArgumentTypeError, DimensionError, working_dtype
+from ._autograd import Args, Gradients, Operator
+from ._shards import all_but, is_sharded, on_shards
+
+Kind = Literal["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]
+
+_ADJOINT = {"fft": "ifft", "ifft": "fft", "rfft": "irfft", "irfft": "rfft"}
+# The opposite transform has the same scale under this norm.
+_SAME_SCALE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+
+
+class _Transform(Operator):
+    """(x, kind, dims, length, norm, weight): a transform with no padding or cropping.
+
+    `length` is the signal's size along the last of `dims`. `weight` multiplies the bins of a
+    one-sided spectrum that have a mirror image. irfft counts those twice, so the adjoint of rfft
+    is an irfft at half the weight: half the work of torch's two-sided backward.
+    """
+
+    def compute(
+        self, x: Tensor, kind: str, dims: Sequence[int], length: int, norm: str, weight: float
+    ) -> Tensor:
+        last = dims[-1]
+        if x.numel() == 0:  # MKL refuses an empty batch
+            shape = list(x.shape)
+            shape[last] = length // 2 + 1 if kind == "rfft" else length
+            return x.new_zeros(shape, dtype=working_dtype(x.dtype, complex=kind != "irfft"))
+        if kind == "fft":
+            return _stock.fftn(x, dim=dims, norm=norm)
+        if kind == "ifft":
+            return _stock.ifftn(x, dim=dims, norm=norm).resolve_conj()
+        if kind == "rfft":
+            spectrum = _stock.rfftn(x, dim=dims, norm=norm)
+            if weight != 1:
+                spectrum.narrow(last, 1, (length - 1) // 2).mul_(weight)
+            return spectrum
+
+        if weight != 1 or not x.is_cpu:
+            if len(dims) > 1:
+                x, dims = _stock.ifftn(x, dim=dims[:-1], norm=norm), dims[-1:]
+            edges = unmirrored_bins(x, last, length).real
+            x = x * weight
+            # cuFFT does not always ignore the imaginary parts of these bins, as scipy does.
+            unmirrored_bins(x, last, length).copy_(edges)
+        return _stock.irfftn(x, [*[x.shape[d] for d in dims[:-1]], length], dims, norm)
+
+    def keep(self, args: Args, result: Any) -> Args:
+        return (args[0].is_complex(), *args[1:])
+
+    def backward(self, grads: Gradients, kept: Args, needed: Sequence[bool]) -> Gradients:
+        was_complex, kind, dims, length, norm, weight = kept
+        weight *= {"rfft": 0.5, "irfft": 2.0}.get(kind, 1.0)
+        grad = self.apply(grads[0], _ADJOINT[kind], dims, length, _SAME_SCALE[norm], weight)
+        return [grad if was_complex else grad.real]
+
+    def jvp(self, tangents: Gradients, kept: Args) -> Tensor:
+        return self.apply(tangents[0], *kept[1:])
+
+    def vmap(self, size: int, dims: Sequence[Any], args: Args) -> Tensor:
+        x, kind, along, *rest = args
+        return self.apply(x.movedim(dims[0], 0), kind, tuple(d + 1 for d in along), *rest)
+
+
+_TRANSFORM = _Transform("fft")
+
+
+def unmirrored_bins(spectrum: Tensor, dim: int, length: int) -> Tensor:
+    """A view of the DC bin of a one-sided spectrum and, at an even length, the Nyquist bin."""
+    return spectrum.movedim(dim, -1)[..., :: (length + 1) // 2]
+
+
+def transform_1d(
+    kind: Kind, input: Tensor, n: int | None, dim: int, norm: str | None, out: Tensor | None
+) -> Tensor:
+    if n is not None:
+        _check_size(kind, "n", _arguments.integer(kind, "n", n))
+    dim = _arguments.integer(kind, "dim", dim)
+    return transform(kind, "", input, None if n is None else (n,), (dim,), norm, out)
+
+
+def transform(
+    kind: Kind,
+    suffix: str,
+    input: Tensor,
+    s: Sequence[int] | None,
+    dim: int | Sequence[int] | None,
+    norm: str | None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`torch.fft.<kind><suffix>`"""
+    op = kind + suffix
+    x = _arguments.widened(_arguments.tensor(op, "input", input))
+    norm = "backward" if norm is None else norm
+    if norm not in _SAME_SCALE:
+        raise ArgumentError(f"{op}: norm must be 'backward', 'ortho' or 'forward', got {norm!r}")
+    if kind in ("rfft", "ihfft") and x.is_complex():
+        raise ArgumentTypeError(f"{op} expects a real input tensor, but got {input.dtype}")
+    dims, sizes = _geometry(op, kind, x, s, dim)
+    if is_sharded(x):
+        result = on_shards(lambda y: _run(kind, y, dims, sizes, norm), [x], [all_but(x, dims)])
+    else:
+        result = _run(kind, x, dims, sizes, norm)
+    if out is not None and isinstance(out, Tensor) and out.is_complex() != result.is_complex():
+        raise ArgumentTypeError(f"{op}: out is {out.dtype}, but the result is {result.dtype}")
+    return _arguments.deliver(op, result, out)
+
+
+def _run(kind: Kind, x: Tensor, dims: tuple[int, ...], sizes: list[int], norm: str) -> Tensor:
+    if not dims:
+        return x.to(working_dtype(x.dtype, complex=True), copy=True)
+    length = sizes[-1]
+    if kind in ("irfft", "hfft"):
+        x = x.to(working_dtype(x.dtype, complex=True))
+        sizes = [*sizes[:-1], length // 2 + 1]
+    for d, size in zip(dims, sizes, strict=True):
+        if size != x.shape[d]:
+            x = resized(x, d, size)
+
+    if kind == "hfft":
+        return _TRANSFORM.apply(x.conj(), "irfft", dims, length, _SAME_SCALE[norm], 1.0)
+    if kind == "ihfft":
+        spectrum = _TRANSFORM.apply(x, "rfft", dims, length, _SAME_SCALE[norm], 1.0).conj()
+        return spectrum if len(dims) == 1 else spectrum.resolve_conj()  # lazy where torch's is
+    return _TRANSFORM.apply(x, kind, dims, length, norm, 1.0)
+
+
+def resized(x: Tensor, dim: int, size: int) -> Tensor:
+    """x cropped, or padded with zeros, at the end of a dimension counted from the front."""
+    if size <= x.shape[dim]:
+        return x.narrow(dim, 0, size)
+    return torch.constant_pad_nd(x, [0, 0] * (x.ndim - 1 - dim) + [0, size - x.shape[dim]])
+
+
+def _geometry(
+    op: str, kind: Kind, x: Tensor, s: Sequence[int] | None, dim: int | Sequence[int] | None
+) -> tuple[tuple[int, ...], list[int]]:
+    """The transformed dimensions, and the signal's size along each."""
+    if s is not None and not isinstance(s, Sequence):
+        s = (s,)
+    if dim is None:
+        if s is not None and len(s) > x.ndim:
+            raise ArgumentError(f"{op}: s has {len(s)} sizes, but input has {x.ndim} dimensions")
+        dim = tuple(range(0 if s is None else x.ndim - len(s), x.ndim))
+    dim = dim if isinstance(dim, Sequence) else (dim,)
+    if x.ndim == 0 and dim:
+        raise DimensionError(f"{op}: Dimension specified as {dim[0]} but tensor has no dimensions")
+    dims = _arguments.dimensions(op, dim, x.ndim)
+    if not dims and kind not in ("fft", "ifft"):
+        raise ArgumentError(f"{op} must transform at least one axis, got dim={dim}")
+    if s is not None and len(s) != len(dims):
+        raise ArgumentError(f"{op}: s and dim must have the same length, got s={s} and dim={dim}")
+
+    sizes = [x.shape[d] for d in dims]
+    if kind in ("irfft", "hfft"):
+        sizes[-1] = 2 * (sizes[-1] - 1)
+    for i, given in enumerate(s or ()):
+        size = _arguments.integer(op, "s", given)
+        if size != -1:
+            sizes[i] = size
+    for size in sizes:
+        _check_size(op, "the input's shape" if s is None else "s", size)
+    return dims, sizes
+
+
+def _check_size(op: str, source: str, size: int) -> None:
+    if size < 1:
+        raise ArgumentError(f"{op}: Invalid number of data points ({size}) specified by {source}")

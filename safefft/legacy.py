@@ -1,0 +1,79 @@
+"""The FFT calls that torch had until 1.7, where a complex number is a last dimension of 2.
+
+Renaming `torch.rfft(x, 2)` to `torch.fft.rfft(x, 2)` silently computes something else. Rename it
+to `safefft.legacy.rfft(x, 2)`.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from . import _arguments
+from ._arguments import ArgumentError, overridable
+from ._transform import Kind, transform
+
+__all__ = ["fft", "ifft", "irfft", "rfft"]
+
+
+@overridable
+def fft(input: Tensor, signal_ndim: int, normalized: bool = False) -> Tensor:
+    """The transform of `(..., *signal, 2)` over its `signal_ndim` signal dimensions."""
+    z = _arguments.from_real_pairs("legacy.fft", input)
+    return torch.view_as_real(_transform("legacy.fft", "fft", z, signal_ndim, normalized))
+
+
+@overridable
+def ifft(input: Tensor, signal_ndim: int, normalized: bool = False) -> Tensor:
+    """The inverse of `fft`."""
+    z = _arguments.from_real_pairs("legacy.ifft", input)
+    return torch.view_as_real(_transform("legacy.ifft", "ifft", z, signal_ndim, normalized))
+
+
+@overridable
+def rfft(
+    input: Tensor, signal_ndim: int, normalized: bool = False, onesided: bool = True
+) -> Tensor:
+    """The transform of a real `(..., *signal)`, as `(..., *bins, 2)`."""
+    x = _arguments.tensor("legacy.rfft", "input", input, real=True)
+    kind: Kind = "rfft" if onesided else "fft"
+    return torch.view_as_real(_transform("legacy.rfft", kind, x, signal_ndim, normalized))
+
+
+@overridable
+def irfft(
+    input: Tensor,
+    signal_ndim: int,
+    normalized: bool = False,
+    onesided: bool = True,
+    signal_sizes: Sequence[int] | None = None,
+) -> Tensor:
+    """The inverse of `rfft`. With no `signal_sizes`, one-sided input gives 2·bins − 1 samples."""
+    op = "legacy.irfft"
+    z = _arguments.from_real_pairs(op, input)
+    *leading, bins = [z.shape[d] for d in _dimensions(op, z, signal_ndim)]
+    lengths = (2 * bins - 1, 2 * bins - 2) if onesided else (bins,)
+    sizes = list(signal_sizes or (*leading, lengths[0]))
+    if sizes[:-1] != leading or sizes[-1] not in lengths:
+        expected = " or ".join(str((*leading, length)) for length in lengths)
+        raise ArgumentError(f"{op}: signal_sizes must be {expected} here, got {tuple(sizes)}")
+    return _transform(op, "irfft", z, signal_ndim, normalized, sizes)
+
+
+def _transform(
+    op: str, kind: Kind, x: Tensor, ndim: int, normalized: bool, sizes: list[int] | None = None
+) -> Tensor:
+    result = transform(
+        kind, "n", x, sizes, _dimensions(op, x, ndim), "ortho" if normalized else None
+    )
+    return result.contiguous()  # old code calls .view() on it
+
+
+def _dimensions(op: str, x: Tensor, signal_ndim: int) -> tuple[int, ...]:
+    if signal_ndim not in (1, 2, 3):
+        raise ArgumentError(f"{op}: signal_ndim must be 1, 2 or 3, got {signal_ndim!r}")
+    if x.ndim < signal_ndim:
+        raise ArgumentError(
+            f"{op}: signal_ndim={signal_ndim}, but the signal has {x.ndim} dimensions"
+        )
+    return tuple(range(-signal_ndim, 0))

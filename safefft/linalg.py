@@ -1,0 +1,5 @@
+"""The norms of `torch.linalg`."""
+
+from ._norms import vector_norm
+
+__all__ = ["vector_norm"]

@@ -1,0 +1,5 @@
+"""Layers and losses."""
+
+from . import functional
+
+__all__ = ["functional"]

@@ -1,0 +1,5 @@
+"""The functions behind the layers and losses."""
+
+from .._norms import normalize
+
+__all__ = ["normalize"]
