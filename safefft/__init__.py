@@ -4,6 +4,7 @@ Replace `torch` with `safefft`: `safefft.angle`, `safefft.fft.rfft`, `safefft.st
 """
 
 from . import fft, legacy, linalg, nn
+from ._debug import NonFiniteError, patch, trace, why_no_grad
 from ._native import backend
 from ._pointwise.arithmetic import div, log, sqrt
 from ._pointwise.magnitude import abs, abs_pow, compress, hypot, log_abs
@@ -15,6 +16,7 @@ from ._stft.functions import istft, stft
 __version__ = "0.1.0"
 
 __all__ = [
+    "NonFiniteError",
     "abs",
     "abs_pow",
     "angle",
@@ -31,12 +33,15 @@ __all__ = [
     "log_abs",
     "modulate",
     "nn",
+    "patch",
     "polar",
     "pow",
     "sgn",
     "sqrt",
     "stft",
     "to_polar",
+    "trace",
+    "why_no_grad",
     "with_magnitude",
     "wrap_phase",
 ]

@@ -1,0 +1,89 @@
+"""Explain autograd's complaints about in-place writes."""
+
+import re
+from collections.abc import Iterator
+
+from torch import Tensor
+from torch.autograd.graph import Node
+
+from .calls import Call, call_of
+from .sites import Scope
+from .values import show_type
+from .writes import Write, Writes
+
+_TRANSFORM = re.compile(r"i?[rh]?fft[2n]?|i?stft")
+
+
+def explain_overwrite(error: RuntimeError, node: Node | None, writes: Writes) -> str | None:
+    """For "modified by an inplace operation": who saved the tensor, and who wrote to it."""
+    call = call_of(node)
+    if node is None or call is None or "modified by an inplace operation" not in str(error):
+        return None
+    for tensor in _suspects(node, call, str(error)):
+        if write := writes.first_after(tensor, call.time):
+            return "\n".join(
+                [
+                    f"{call.op} saved a tensor ({show_type(tensor)}) for its gradient, "
+                    f"and {write.op} then overwrote it.",
+                    *call.site.quote("saved at"),
+                    *write.site.quote("overwritten at"),
+                    f"Fix: {_overwrite_advice(call, write)}",
+                ]
+            )
+    lines = [f"{call.op} saved the tensor, and code outside trace() then overwrote it."]
+    return "\n".join(lines + call.site.quote("saved at"))
+
+
+def _suspects(node: Node, call: Call, message: str) -> Iterator[Tensor]:
+    """The tensors that `node` may have found changed, the surest first."""
+    for name in dir(node):
+        if not name.startswith("_raw_saved_"):
+            continue
+        try:
+            getattr(node, name.removeprefix("_raw") if not call.op.custom else "saved_tensors")
+        except RuntimeError:
+            raw = getattr(node, name)
+            for saved in raw if isinstance(raw, tuple) else (raw,):
+                if (tensor := getattr(saved, "data", None)) is not None:
+                    yield tensor
+        except AttributeError:  # a Function that one of our ops used
+            break
+    # A write to a view hides its node inside another, which shows nothing of what it saved.
+    tensors = [given.tensor for given in call.inputs] + call.written
+    yield from (t for t in tensors if not t.is_inference() and f"version {t._version};" in message)
+
+
+def _overwrite_advice(call: Call, write: Write) -> str:
+    if write.op.endswith(".step"):
+        return (
+            "run every backward() that needs these weights before the optimizer's step(), "
+            "or run the forward pass again after it; detach() what is carried between steps."
+        )
+    advice = (
+        "write out of place (x = x / y for x /= y, torch.stack for filling a buffer, "
+        "inplace=False), or write to a .clone()."
+    )
+    if _TRANSFORM.fullmatch(call.op.name) and not call.op.ours:
+        name = call.op.name if "stft" in call.op.name else f"fft.{call.op.name}"
+        advice += f" Or use safefft.{name}, which does not save its input."
+    return advice
+
+
+def explain_leaf_write(
+    error: RuntimeError, call: Call, target: Tensor, scope: Scope | None
+) -> str | None:
+    """For "a leaf Variable that requires grad is being used in an in-place operation"."""
+    if "leaf Variable that requires grad" not in str(error):
+        return None
+    leaf = target if target._base is None else target._base
+    name = (scope and scope.name_of(leaf)) or f"a leaf that requires grad ({show_type(leaf)})"
+    return "\n".join(
+        [
+            f"{call.op} wrote in place to {'' if leaf is target else 'a view of '}{name}.",
+            *call.site.quote("at"),
+            "Fix: to change the stored values (initialising, pruning, clipping), "
+            "write inside `with torch.no_grad():`.",
+            "To compute with changed values and train through them, leave the leaf alone: "
+            "write to `t.clone()`, or out of place (`w = weight * mask`, `t.scatter(...)`).",
+        ]
+    )

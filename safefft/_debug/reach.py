@@ -1,0 +1,182 @@
+"""Carry the tracer to what a TorchFunctionMode does not see by itself.
+
+That is other threads, the modules that are running, custom Functions, autograd's engine,
+optimizer steps and compiled code.
+"""
+
+from __future__ import annotations
+
+import abc
+import concurrent.futures.thread
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import nn
+from torch.autograd.function import _SingleLevelFunction
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+from torch.overrides import (
+    TorchFunctionMode,
+    _get_current_function_mode,
+    _get_current_function_mode_stack,
+)
+
+from .calls import Op
+from .sites import Scope, Site, current_site
+from .swap import swapped
+
+
+class Watcher(TorchFunctionMode, abc.ABC):
+    """A mode, and what else it wants to be told of."""
+
+    @property
+    @abc.abstractmethod
+    def is_open(self) -> bool: ...
+
+    @abc.abstractmethod
+    def watch(self, op: Op, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+
+    @abc.abstractmethod
+    def backward(self, engine: Any, roots: Any, *args: Any, **kwargs: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def before_step(self, optimizer: Any, args: Any, kwargs: Any) -> None: ...
+
+
+class _Thread(threading.local):
+    attached = False
+    paused = False
+    scope: Scope | None = None
+    started_at: Site | None = None
+
+
+class Reach:
+    def __init__(self, tracer: Watcher) -> None:
+        self._tracer = tracer
+        self._thread = _Thread()
+
+    @property
+    def scope(self) -> Scope | None:
+        return self._thread.scope
+
+    def site(self) -> Site:
+        return current_site(self._thread.scope, self._thread.started_at)
+
+    @contextmanager
+    def this_thread(self) -> Iterator[None]:
+        attached = self._thread.attached
+        self._thread.attached = True
+        try:
+            with nullcontext() if attached else self.mode_on():
+                try:
+                    yield
+                finally:
+                    self.resume()
+        finally:
+            self._thread.attached = attached
+
+    def pause(self) -> None:
+        """Take the mode off this thread: even passing an op through it costs microseconds."""
+        if _get_current_function_mode() is self._tracer:
+            self._thread.paused = True
+            torch._C._pop_torch_function_stack()
+
+    def resume(self) -> None:
+        """Undo `pause`. Modules and the block's end call this too, in case a step has raised."""
+        if self._thread.paused:
+            self._thread.paused = False
+            torch._C._push_on_torch_function_stack(self._tracer)
+
+    def mode_on(self) -> AbstractContextManager[Any]:
+        """Turn the mode on if it is off, as it is while it handles `Tensor.backward`."""
+        is_on = self._tracer in _get_current_function_mode_stack()
+        return nullcontext() if is_on else self._tracer
+
+    def extend(self, stack: ExitStack) -> None:
+        """Install everything; closing `stack` takes it all out again."""
+        tracer = self._tracer
+        engine = functools.partial(tracer.backward, torch.autograd._engine_run_backward)
+        for context in (
+            # A compiled graph has no lines to blame.
+            torch.compiler.set_stance("force_eager"),
+            swapped(torch.autograd, "_engine_run_backward", engine),
+            swapped(nn.Module, "_call_impl", self._module_call(nn.Module._call_impl)),
+            # `Function.apply` ends here, even where it was bound to a name long ago.
+            swapped(_SingleLevelFunction, "apply", classmethod(self._function_apply())),
+            swapped(threading.Thread, "start", self._thread_start(threading.Thread.start)),
+            swapped(ThreadPoolExecutor, "submit", self._pool_submit(ThreadPoolExecutor.submit)),
+            register_optimizer_step_pre_hook(tracer.before_step),
+            register_optimizer_step_post_hook(lambda *_: self.resume()),
+        ):
+            stack.enter_context(context)
+
+    def _module_call(self, call: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(call)
+        def traced(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            if not self._tracer.is_open:  # `Module.compile` keeps hold of this function
+                return call(module, *args, **kwargs)
+            outer = self._thread.scope
+            self._thread.scope = Scope(module, outer)
+            try:
+                if self._thread.attached:
+                    self.resume()
+                    return call(module, *args, **kwargs)
+                with self.this_thread():
+                    return call(module, *args, **kwargs)
+            finally:
+                self._thread.scope = outer
+
+        return traced
+
+    def _function_apply(self) -> Callable[..., Any]:
+        def traced(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+            apply = super(_SingleLevelFunction, cls).apply  # type: ignore[misc]
+            if self._tracer not in _get_current_function_mode_stack():  # it is part of an op
+                return apply(*args, **kwargs)
+            return self._tracer.watch(Op(cls.__name__, custom=True), apply, args, kwargs)
+
+        return traced
+
+    def _thread_start(self, start: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(start)
+        def traced(thread: threading.Thread) -> None:
+            # A pool's threads outlive the block, so their tasks are traced instead.
+            if getattr(thread, "_target", None) is not concurrent.futures.thread._worker:
+                run = self._handed_over(thread.run)
+
+                def run_once() -> None:
+                    del thread.run
+                    run()
+
+                thread.run = run_once  # type: ignore[method-assign]
+            start(thread)
+
+        return traced
+
+    def _pool_submit(self, submit: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(submit)
+        def traced(pool: ThreadPoolExecutor, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return submit(pool, self._handed_over(fn), *args, **kwargs)
+
+        return traced
+
+    def _handed_over(self, task: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap `task` to run traced on another thread, as part of this thread's module."""
+        scope, site = self.scope, self.site()
+
+        def run(*args: Any, **kwargs: Any) -> Any:
+            self._thread.scope, self._thread.started_at = scope, site
+            try:
+                with self.this_thread():
+                    return task(*args, **kwargs)
+            finally:
+                self._thread.scope = self._thread.started_at = None
+
+        return run

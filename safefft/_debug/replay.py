@@ -1,0 +1,177 @@
+"""Write a failed call out as a script, on as little of its input as still fails."""
+
+import base64
+import io
+import math
+import os
+import sys
+import tempfile
+import textwrap
+import warnings
+import zlib
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .calls import Call
+from .faults import Evidence, Fault, broadcasts_to
+from .values import is_finite
+
+_LITERAL_ELEMENTS = 64  # larger tensors are packed
+_LARGEST_BYTES = 32 << 20
+_NAMESPACES = ("safefft", "safefft.fft", "safefft.linalg", "safefft.nn.functional")
+
+
+class _Source(str):
+    """Code that stands for itself inside the repr of a list or a tuple."""
+
+    def __repr__(self) -> str:
+        return self
+
+
+def save_replay(fault: Fault, directory: str | os.PathLike[str] | None) -> str | None:
+    """Save the smallest script that was seen to fail again, and return its path."""
+    for evidence in _reductions(fault.evidence) if fault.evidence else ():
+        if sum(tensor.nbytes for tensor in evidence.tensors) > _LARGEST_BYTES:
+            continue
+        script = _script(evidence)
+        if script is None or not _fails(script, evidence):
+            continue
+        try:
+            if directory is not None:
+                os.makedirs(directory, exist_ok=True)
+            handle, path = tempfile.mkstemp(".py", "safefft_replay_", directory)
+            with open(handle, "w", encoding="utf-8") as file:
+                file.write(f"# {fault.headline}\n# at {fault.site}\n{script}")
+                file.write('print(*results, sep="\\n")\n')
+                file.write('assert all(r.isfinite().all() for r in results), "not finite"\n')
+        except OSError as error:  # the fault itself matters more than its replay
+            warnings.warn(f"trace: could not save a replay: {error}", RuntimeWarning, stacklevel=1)
+            return None
+        return path
+    return None
+
+
+def fails_at_any_scale(fault: Fault) -> bool:
+    """Whether even a zero incoming gradient fails: then it is a pole, and not an overflow."""
+    evidence = fault.evidence
+    if evidence is None or evidence.incoming is None:
+        return False
+    silenced = replace(evidence, incoming=torch.zeros_like(evidence.incoming))
+    script = _script(silenced, by_name=True)
+    return script is not None and _fails(script, silenced)
+
+
+def _reductions(evidence: Evidence) -> Iterator[Evidence]:
+    """A few failed elements, then the first failed sample, then everything."""
+    bad = evidence.bad
+
+    def reduced(cut: Any) -> Evidence:
+        incoming = None if evidence.incoming is None else cut(evidence.incoming)
+        return replace(evidence, tensors=[cut(t) for t in evidence.tensors], incoming=incoming)
+
+    operands = [*evidence.tensors, *([] if evidence.incoming is None else [evidence.incoming])]
+    if evidence.call.op.pointwise and all(broadcasts_to(t, bad.shape) for t in operands):
+        few = reduced(lambda t: t.expand(bad.shape)[bad.to(t.device)][:4] if t.dim() else t)
+        yield few
+        # torch's vector loops round differently from the scalar ones that short tensors get.
+        yield reduced(
+            lambda t: t.expand(bad.shape)[bad.to(t.device)][:1].repeat(64) if t.dim() else t
+        )
+    if bad.dim() > 1:
+        row = int(bad.flatten(1).any(1).byte().argmax())
+        batched = (evidence.tensors[0], evidence.incoming)
+        yield reduced(
+            lambda t: t[row : row + 1] if t.dim() and any(t is other for other in batched) else t
+        )
+    yield evidence
+
+
+def _fails(script: str, evidence: Evidence) -> bool:
+    namespace: dict[str, Any] = {"tensors": evidence.tensors, "gradient": evidence.incoming}
+    device = evidence.tensors[0].device
+    devices, kind = ([], "cuda") if device.type == "cpu" else ([device], device.type)
+    # The op may draw random numbers, and the program's own must not move.
+    with torch.random.fork_rng(devices, device_type=kind), torch.enable_grad():
+        try:
+            exec(compile(script, "<replay>", "exec"), namespace)
+        except Exception:  # a reduction that the op refuses, or an argument with no literal
+            return False
+    return not all(is_finite(result) for result in namespace["results"])
+
+
+def _script(evidence: Evidence, by_name: bool = False) -> str | None:
+    """Code that leaves the suspect tensors in `results`. `by_name` spares writing out the data."""
+    call, backward = evidence.call, evidence.incoming is not None
+    function = _public_name(call)
+    if function is None:
+        return None
+
+    lines, names, leaves = [], [], []
+    for i, (tensor, given) in enumerate(zip(evidence.tensors, call.inputs, strict=True)):
+        is_leaf = backward and given.requires_grad
+        data = f"tensors[{i}].clone()" if by_name else _literal(tensor)
+        lines.append(f"x{i} = {data}" + ".requires_grad_()" * is_leaf)
+        names.append(_Source(f"x{i}" + ".clone()" * (is_leaf and bool(call.written))))
+        leaves += [f"x{i}"] * is_leaf
+    args, kwargs = call.arguments_with(names)
+    listed = [*map(_argument, args), *(f"{key}={_argument(x)}" for key, x in kwargs.items())]
+    statement = f"output = {function}({', '.join(listed)})"
+    if call.autocast:
+        statement = f"with torch.autocast{call.autocast}:\n    {statement}"
+    lines.append(statement)
+
+    if evidence.incoming is None:
+        several = "[y for y in output if torch.is_tensor(y)]"
+        lines.append(f"results = {several if call.returns_several else '[output]'}")
+    else:
+        if not by_name:
+            lines.append(f"gradient = {_literal(evidence.incoming)}")
+        if call.returns_several:
+            lines.append("output = next(y for y in output if y.numel() == gradient.numel())")
+        inputs = f"[{', '.join(leaves)}]"
+        lines.append(
+            f"results = torch.autograd.grad(output, {inputs}, gradient.reshape_as(output))"
+        )
+
+    body = "\n".join(lines)
+    imports = ["from math import inf, nan", "import torch"]
+    if "b85decode" in body:
+        imports.insert(0, "import base64, io, zlib")
+    if call.op.ours:
+        imports.append(f"import {function.rpartition('.')[0]}")
+    return "\n".join([*imports, "", body, ""])
+
+
+def _public_name(call: Call) -> str | None:
+    if not call.op.ours:
+        return torch.overrides.resolve_name(call.func)
+    for namespace in _NAMESPACES:
+        if getattr(sys.modules.get(namespace), call.op.name, None) is call.func:
+            return f"{namespace}.{call.op.name}"
+    return None
+
+
+def _argument(value: Any) -> str:
+    if isinstance(value, complex):  # its repr loses signed zeros, and "nanj" is no literal
+        return f"complex({value.real!r}, {value.imag!r})"
+    if isinstance(value, float):
+        return repr(float(value))
+    if isinstance(value, list):
+        return f"[{', '.join(map(_argument, value))}]"
+    return repr(str(value) if isinstance(value, torch.device) else value)
+
+
+def _literal(tensor: Tensor) -> str:
+    device = "" if tensor.is_cpu else f".to({str(tensor.device)!r})"
+    if 0 < math.prod(tensor.shape) <= _LITERAL_ELEMENTS:
+        return f"torch.tensor({_argument(tensor.tolist())}, dtype={tensor.dtype}){device}"
+    buffer = io.BytesIO()
+    torch.save(tensor.cpu().clone(), buffer)
+    packed = base64.b85encode(zlib.compress(buffer.getvalue(), 1)).decode()
+    rows = "\n".join(f'"{packed[i : i + 92]}"' for i in range(0, len(packed), 92))
+    data = f"base64.b85decode(\n{textwrap.indent(rows, '    ')}\n)"
+    return f"torch.load(io.BytesIO(zlib.decompress({data}))){device}"

@@ -1,0 +1,306 @@
+"""`safefft.trace()`: puts the watchers of this package around every op and backward pass."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from .backward import BackwardPass
+from .calls import Call, Op, in_backward, op_of
+from .faults import Fault, Kind, most_to_blame
+from .forward import Origins
+from .inplace import explain_leaf_write, explain_overwrite
+from .missing_grad import explain_missing_graph, history
+from .reach import Reach, Watcher
+from .replay import save_replay
+from .sites import Owner, Site, owner_of
+from .taper import TAPERED, taper_warning
+from .values import is_dense, is_finite, tensors_in
+from .writes import Write, Writes
+
+if TYPE_CHECKING:
+    from contextlib import _GeneratorContextManager
+
+# Reading one of these off a scalar that is in a graph is how a program looks at its loss.
+_READS_THE_LOSS = frozenset({"item", "isnan", "isinf", "isfinite"})
+
+
+class _Options(NamedTuple):
+    action: str
+    replay_dir: str | os.PathLike[str] | None
+
+
+def trace(
+    action: Literal["raise", "warn"] = "raise",
+    *,
+    replay_dir: str | os.PathLike[str] | None = None,
+) -> _GeneratorContextManager[None]:
+    """Find the op that first made a NaN or an infinity. A context manager, or a decorator.
+
+    Only a fault that reaches the loss or a leaf's gradient is reported, so masks of `-inf` and
+    `GradScaler`'s overflows pass. In a block with no backward pass, any that is not masked out
+    again is reported when the block ends. Autograd's errors about in-place writes gain the lines
+    at fault. A gradient large enough to ruin Adam, and an input that lies mostly under an op's
+    `eps`, get a `RuntimeWarning`, once for each line.
+
+    Args:
+        action: `"raise"` raises `NonFiniteError`; `"warn"` warns once for each line and goes on.
+        replay_dir: Where to save the script that repeats the failure; by default, the
+            directory for temporary files.
+
+    >>> import torch, safefft
+    >>> z = torch.tensor([1, 3e-25j], requires_grad=True)
+    >>> try:
+    ...     with safefft.trace():
+    ...         z.angle().sum().backward()
+    ... except safefft.NonFiniteError as error:
+    ...     error.op, error.direction, error.index
+    ('angle', 'backward', (1,))
+    """
+    if action not in ("raise", "warn"):
+        hint = "; as a decorator, write @safefft.trace()" if callable(action) else ""
+        raise ValueError(f"trace: action must be 'raise' or 'warn', not {action!r}{hint}")
+    if not isinstance(replay_dir, (str, os.PathLike, type(None))):
+        raise TypeError(f"trace: replay_dir must be a path, not {type(replay_dir).__name__}")
+    return _tracing(_Options(action, replay_dir))
+
+
+_lock = threading.Lock()
+_tracer: Tracer | None = None
+
+
+@contextmanager
+def _tracing(options: _Options) -> Iterator[None]:
+    """Blocks that nest or overlap share one tracer, and the newest one's options hold."""
+    global _tracer
+    with _lock:
+        tracer = _tracer = _tracer or Tracer()
+        tracer.options.append(options)
+    passes = tracer.passes
+    try:
+        with tracer.reach.this_thread():
+            yield
+    except Exception:
+        # The program may have died of the fault, in a check of its own.
+        if tracer.passes == passes:
+            tracer.report_loose(options._replace(action="warn"))
+        raise
+    else:
+        if tracer.passes == passes:
+            tracer.report_loose(options)
+    finally:
+        with _lock:
+            tracer.options.remove(options)
+            if not tracer.options:
+                _tracer = None
+                tracer.close()
+
+
+class Tracer(Watcher):
+    """Sees every op, and is told of every backward pass and optimizer step."""
+
+    def __init__(self) -> None:
+        self.options: list[_Options] = []
+        self.passes = 0
+        self.reach = Reach(self)
+        self._writes = Writes()
+        self._origins = Origins(self._writes)
+        self._running: list[BackwardPass] = []
+        self._warned: set[object] = set()
+        with ExitStack() as stack:
+            self.reach.extend(stack)
+            self.close = stack.pop_all().close
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        op = op_of(func)
+        if op.inert:
+            return func(*args, **kwargs)
+        caller = owner_of(sys._getframe(1).f_code.co_filename)
+        # An optimizer's step is watched as a whole, and so is the backward of one of our ops.
+        if caller is Owner.OPTIMIZER or (caller is Owner.SAFEFFT and in_backward()):
+            return func(*args, **kwargs)
+        return self.watch(op, func, tuple(args), kwargs, scales_loss=caller is Owner.SCALER)
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.options)
+
+    @property
+    def _can_look(self) -> bool:
+        """Under a transform or another tracer, tensors hold no numbers or our ops would count."""
+        return self.is_open and not (
+            torch._C._are_functorch_transforms_active()
+            or torch._C._len_torch_dispatch_stack()
+            or torch._C._get_tracing_state()
+            or torch._C._is_torch_function_all_disabled()  # as it is during our own work
+        )
+
+    def watch(
+        self,
+        op: Op,
+        func: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        scales_loss: bool = False,
+    ) -> Any:
+        """Run one op, and note what it did."""
+        if not self._can_look:
+            return func(*args, **kwargs)
+        scope, site = self.reach.scope, self.reach.site()
+        with torch._C.DisableTorchFunction():
+            inputs = tensors_in((args, kwargs) if kwargs else args)
+            in_place = op.in_place or kwargs.get("inplace") is True
+            targets = tensors_in(args[:1] or inputs[:1]) if in_place else []
+            copy = targets[0] if targets and op.pointwise else None
+            call = Call(op, func, args, kwargs, site, scales_loss=scales_loss, copy=copy)
+            overwritten = [self._origins.of(t, site, scope) for t in targets if not is_finite(t)]
+            if "out" in kwargs:
+                targets += tensors_in(kwargs["out"])
+            if op.name in _READS_THE_LOSS and inputs and inputs[0].grad_fn and not inputs[0].dim():
+                self._check_loss(inputs[0], site, masks_too=False)
+
+        first_node = torch.autograd._get_sequence_nr()
+        try:
+            result = func(*args, **kwargs)
+        except RuntimeError as error:
+            if targets:
+                with torch._C.DisableTorchFunction():
+                    _append(error, explain_leaf_write(error, call, targets[0], scope))
+            raise
+
+        with torch._C.DisableTorchFunction():
+            outputs = targets or tensors_in(result)
+            call.returns_several = isinstance(result, (tuple, list))
+            call.tag(outputs, first_node)
+            for target in filter(is_dense, targets):
+                call.written.append(target.detach())
+                call.tag(tensors_in(target._base), first_node)
+                self._writes.record(target, Write(str(op), site, call.time))
+            if targets or not _is_view(outputs, inputs):
+                self._origins.follow(call, outputs, scope, overwritten)
+            if not in_backward():
+                history.note_call(call, inputs, outputs)
+            if op.ours and op.name in TAPERED and torch.is_grad_enabled():
+                key = "taper", site.line, op
+                if key not in self._warned and (message := taper_warning(call)):
+                    self._warn(key, message, site)
+        return result
+
+    def backward(
+        self, engine: Callable[..., Any], roots: Sequence[Any], *args: Any, **kwargs: Any
+    ) -> Any:
+        """Run autograd's engine, for `backward` or for `torch.autograd.grad`."""
+        if not self._can_look:
+            return engine(roots, *args, **kwargs)
+        seeds, retain_graph, _, inputs = args[:4]
+        accumulates = kwargs["accumulate_grad"]
+        site, losses = self.reach.site(), tensors_in(roots)
+        self.passes += 1
+        is_nested = torch._C._current_graph_task_id() != -1
+        outer = self._running[-1] if is_nested and self._running else None
+        with torch._C.DisableTorchFunction():
+            # Given a gradient, backward may start from any tensor, masks and all.
+            spoiled = [self._check_loss(loss, site) for loss in losses if loss.numel() == 1]
+            watched = BackwardPass(roots, seeds, self._origins, site, outer, retain_graph)
+            history.note_backward(losses, watched.calls, site, accumulates)
+
+        self._running.append(watched)
+        try:
+            # Checkpoints recompute, and custom Functions run Python, inside the engine.
+            with watched.hooked(), self.reach.mode_on():
+                gradients = engine(roots, *args, **kwargs)
+        except RuntimeError as error:
+            with torch._C.DisableTorchFunction():
+                _append(error, explain_overwrite(error, watched.running, self._writes))
+                _append(error, explain_missing_graph(error, losses))
+            raise
+        finally:
+            self._running.remove(watched)
+
+        with torch._C.DisableTorchFunction():
+            if accumulates:
+                watched.check_leaves()
+            else:
+                watched.check_results(inputs, gradients)
+            if not any(spoiled):
+                self._conclude(watched, site)
+        return gradients
+
+    def before_step(self, optimizer: Optimizer, args: Sequence[Any], kwargs: Any) -> None:
+        if not any(map(callable, (*args, *kwargs.values()))):  # a closure has to be watched
+            self.reach.pause()
+        with torch._C.DisableTorchFunction():
+            self._writes.record_step(optimizer, self.reach.site())
+
+    def report_loose(self, options: _Options) -> None:
+        faults = list(self._origins.loose.values())
+        if faults:
+            with torch._C.DisableTorchFunction():
+                self._report(most_to_blame(faults), options)
+
+    def _check_loss(self, loss: Tensor, site: Site, masks_too: bool = True) -> bool:
+        """Report the fault behind a loss that is not finite, and return whether there is one."""
+        if is_finite(loss):
+            return False
+        fault = self._origins.of(loss.detach(), site)
+        if fault.kind is not Kind.SCALED and (masks_too or fault.kind is not Kind.MASK):
+            self._report(fault, self.options[-1])
+        return True
+
+    def _conclude(self, watched: BackwardPass, site: Site) -> None:
+        self._origins.loose.clear()  # they have had their chance to do harm
+        for spike in watched.spikes:
+            call = spike.steepest
+            where = call.site if call else site
+            message = (
+                f"a gradient of {spike.size:.3g} reached a leaf. It is finite, but its square is "
+                "not, which can stop Adam from ever updating that weight again, and makes "
+                "clip_grad_norm_ zero every gradient."
+            )
+            if call and math.isfinite(spike.gain):
+                message += (
+                    f" The steepest op on its way was {call.op}, here, which multiplied it by "
+                    f"{spike.gain:.3g}. Near a pole, use safefft's op with an eps that tapers it."
+                )
+            self._warn(("spike", where.line), message, where)
+        if faults := [fault for fault in watched.faults if fault.kind is not Kind.SCALED]:
+            self._report(most_to_blame(faults), self.options[-1])
+
+    def _report(self, fault: Fault, options: _Options) -> None:
+        self._origins.loose.clear()
+        key = fault.op, fault.direction, fault.site and fault.site.line
+        if options.action == "warn" and key in self._warned:
+            return
+        error = fault.error(save_replay(fault, options.replay_dir))
+        if options.action == "raise":
+            raise error
+        self._warn(key, str(error), fault.site or self.reach.site())
+
+    def _warn(self, key: object, message: str, site: Site) -> None:
+        if key not in self._warned:
+            self._warned.add(key)
+            warnings.warn_explicit(message, RuntimeWarning, *site.line)
+
+
+def _is_view(outputs: list[Tensor], inputs: list[Tensor]) -> bool:
+    """Whether the op handed back its input or a view of it, and so made no new numbers."""
+    return bool(outputs and inputs) and torch._C._is_alias_of(outputs[0], inputs[0])  # type: ignore[attr-defined]
+
+
+def _append(error: RuntimeError, explanation: str | None) -> None:
+    """Add to torch's message, so that code which catches or matches it still does."""
+    if explanation and explanation not in str(error):
+        error.args = (f"{error}\n\nsafefft.trace: {explanation}",)

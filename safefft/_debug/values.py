@@ -1,0 +1,113 @@
+"""Look at the numbers in a tensor without disturbing the program that owns it."""
+
+import cmath
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C._functorch import is_functorch_wrapped_tensor, is_legacy_batchedtensor
+
+Number = int | float | complex
+Index = tuple[int, ...]
+
+HALF = frozenset({torch.float16, torch.bfloat16, torch.complex32})
+FLOATING = HALF | {torch.float32, torch.float64, torch.complex64, torch.complex128}
+
+_BRANCHES = (tuple, list, dict)
+_ATOMS = frozenset({int, float, bool, str, type(None)})  # quicker to rule out than Tensor
+
+
+def tensors_in(tree: Any) -> list[Tensor]:
+    if isinstance(tree, Tensor):
+        return [tree]
+    found = []
+    for item in (
+        tree.values() if isinstance(tree, dict) else tree if isinstance(tree, _BRANCHES) else ()
+    ):
+        if isinstance(item, _BRANCHES):
+            found += tensors_in(item)
+        elif type(item) not in _ATOMS and isinstance(item, Tensor):
+            found.append(item)
+    return found
+
+
+def map_tensors(fn: Callable[[Tensor], Any], tree: Any) -> Any:
+    """Rebuild `tree` with `fn` applied to each tensor, in the order of `tensors_in`."""
+    if isinstance(tree, Tensor):
+        return fn(tree)
+    if not isinstance(tree, _BRANCHES):
+        return tree
+    if isinstance(tree, dict):
+        return {key: map_tensors(fn, item) for key, item in tree.items()}
+    items = [item if type(item) in _ATOMS else map_tensors(fn, item) for item in tree]
+    return items if isinstance(tree, list) else tuple(items)
+
+
+def is_dense(tensor: Tensor) -> bool:
+    """Whether `tensor` is an ordinary array with memory of its own behind it."""
+    return (
+        type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
+        and tensor.layout is torch.strided
+        and not (tensor.is_meta or tensor.is_nested)
+        and not (is_functorch_wrapped_tensor(tensor) or is_legacy_batchedtensor(tensor))
+    )
+
+
+def storage_of(tensor: Tensor) -> torch.UntypedStorage | None:
+    """What a tensor shares with its views and detached aliases."""
+    return tensor.untyped_storage() if is_dense(tensor) else None
+
+
+def _reals(tensor: Tensor) -> Tensor:
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def peak(tensor: Tensor) -> float:
+    """The largest real or imaginary part in size; NaN if any is NaN; 0 if none can be read."""
+    if tensor.dtype not in FLOATING or not is_dense(tensor) or not tensor.numel():
+        return 0.0
+    low, high = _reals(tensor).aminmax()
+    return max(-low.item(), high.item())
+
+
+def is_finite(tensor: Tensor) -> bool:
+    if tensor.dtype not in FLOATING or not is_dense(tensor):
+        return True
+    # A sum is the quickest pass over a tensor, and only its own overflow needs a second look.
+    return math.isfinite(_reals(tensor).sum().item()) or math.isfinite(peak(tensor))
+
+
+def has_nan(tensor: Tensor) -> bool:
+    return math.isnan(peak(tensor))
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """A copy on the CPU in double precision, where sizes of single precision cannot overflow."""
+    return tensor.detach().cpu().to(torch.complex128 if tensor.is_complex() else torch.float64)
+
+
+def non_finite(tensor: Tensor) -> Tensor:
+    finite = _reals(tensor).isfinite()
+    return ~(finite.all(-1) if tensor.is_complex() else finite)
+
+
+def first_index(mask: Tensor) -> Index:
+    flat, index = int(mask.flatten().byte().argmax()), []
+    for size in reversed(mask.shape):
+        flat, position = divmod(flat, size)
+        index.append(position)
+    return tuple(reversed(index))
+
+
+def show(value: Number) -> str:
+    if isinstance(value, complex) and value and cmath.isfinite(value):
+        return f"{value:.4g} (size {math.hypot(value.real, value.imag):.4g})"
+    return f"{value:.4g}"
+
+
+def show_type(tensor: Tensor) -> str:
+    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"

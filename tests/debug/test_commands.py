@@ -1,0 +1,96 @@
+"""`python -m safefft trace` and `run`."""
+
+import argparse
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from safefft._debug.commands import add_commands
+
+SCRIPT = """\
+import sys
+import torch
+from sibling import root
+
+if __name__ == "__main__":
+    x = torch.zeros(1, requires_grad=True)
+    root(x).backward()
+    print(x.grad.item(), sys.argv[1:])
+"""
+
+
+@pytest.fixture
+def script(tmp_path):
+    (tmp_path / "sibling.py").write_text("def root(x):\n    return x.sqrt()\n")
+    (tmp_path / "train.py").write_text(SCRIPT)
+    yield tmp_path / "train.py"
+    sys.modules.pop("sibling", None)
+
+
+def main(*argv):
+    parser = argparse.ArgumentParser()
+    add_commands(parser.add_subparsers())
+    args = parser.parse_args(map(str, argv))
+    return args.main(args)
+
+
+def test_trace_from_the_shell(script):
+    command = [sys.executable, "-m", "safefft", "trace", "--replay-dir", script.parent, script]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "sqrt made infinity in the backward pass" in done.stderr
+    assert f"at {script.with_name('sibling.py')}:2\n      return x.sqrt()" in done.stderr
+    (replay,) = script.parent.glob("safefft_replay_*.py")
+    assert f"Replay: python {replay}" in done.stderr
+
+
+def test_trace_can_warn(script, capsys):
+    with pytest.warns(RuntimeWarning, match="safefft.sqrt"):
+        assert main("trace", "--warn", script) == 0
+    assert capsys.readouterr().out == "inf []\n"
+
+
+def test_a_clean_exit_does_not_hide_a_fault(script, capsys):
+    script.write_text("import sys, torch\ntorch.zeros(1) / 0\nsys.exit()")
+    assert main("trace", script) == 1
+    assert f"at {script}:2" in capsys.readouterr().err
+
+
+def test_run_patches_and_passes_arguments_on(script, capsys):
+    before = list(sys.argv), list(sys.path), torch.sqrt
+    assert main("run", script, "--eps", "3", "-v") == 0
+    assert capsys.readouterr().out == "0.0 ['--eps', '3', '-v']\n"
+    assert (sys.argv, sys.path, torch.sqrt) == before
+
+
+def test_the_options_of_run(script, capsys):
+    script.write_text(
+        "import torch\n"
+        "z = torch.tensor([0.5j], requires_grad=True)\n"
+        "z.angle().backward()\n"
+        "print(z.grad.real.item(), list(torch.rfft(torch.ones(8, 8), 2).shape))"
+    )
+    assert main("run", "--eps", "1", "--legacy", script) == 0
+    assert capsys.readouterr().out == "-0.5 [8, 5, 2]\n"
+
+
+@pytest.mark.parametrize("command", ["trace", "run"])
+def test_the_scripts_exit_status_is_kept(command, script):
+    script.write_text("raise SystemExit(7)")
+    with pytest.raises(SystemExit, match="7"):
+        main(command, script)
+
+
+@pytest.mark.parametrize(
+    ("argv", "words"),
+    [
+        (["run", "absent.py"], "no such file: absent.py"),
+        (["run", "--eps", "-1", "x"], "at least 0"),
+    ],
+)
+def test_bad_arguments(argv, words, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(*argv)
+    assert words in capsys.readouterr().err

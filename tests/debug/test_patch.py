@@ -1,0 +1,331 @@
+"""Which calls the patch takes, and that it takes them everywhere and gives them all back."""
+
+import math
+import pickle
+import sys
+import threading
+import types
+from contextlib import nullcontext
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch import angle as imported_angle
+from torch.autograd import forward_ad
+from torch.utils.checkpoint import checkpoint
+
+import safefft
+
+TINY, ZERO = [3e-25 + 4e-25j], [0.0]
+# Under eps, angle's gradient is i·z / eps².
+TAPERED_ANGLE = -0.4 + 0.3j
+
+
+def gradient(fn, values):
+    x = torch.tensor(values, requires_grad=True)
+    y = fn(x)
+    return torch.autograd.grad(y.real.sum(), x)[0]
+
+
+def spellings(values, expected, *sources):
+    return [pytest.param(source, values, expected, id=source) for source in sources]
+
+
+# Each is wrong or not finite in torch; the expected gradients are from calculus and the taper.
+SPELLINGS = [
+    *spellings(
+        [3e-40 + 4e-40j],
+        [0.6 + 0.8j],
+        *("torch.abs(x)", "torch.absolute(x)", "x.abs()", "x.absolute()", "abs(x)"),
+        *("torch.abs(input=x)", "torch.abs(x, out=None)"),
+    ),
+    *spellings(TINY, [TAPERED_ANGLE], "torch.angle(x)", "x.angle()", "imported_angle(x)"),
+    *spellings([3e-40 + 4e-40j], [(3.2 - 2.4j) * 1e-16], "torch.sgn(x)", "x.sgn()"),
+    *spellings(
+        TINY,
+        [TAPERED_ANGLE],
+        *("torch.atan2(x.imag, x.real)", "torch.arctan2(x.imag, other=x.real)"),
+        *("x.imag.atan2(x.real)", "x.imag.arctan2(x.real)"),
+    ),
+    *spellings(ZERO, ZERO, "torch.hypot(x, x)", "x.hypot(x)", "torch.sqrt(x)", "x.sqrt()"),
+    *spellings(ZERO, ZERO, "x**0.3", "x**0.5", "x.pow(0.3)", "torch.pow(x, exponent=0.3)"),
+    *spellings(ZERO, ZERO, "pow(x, 0.3)", "0 * torch.log(x).exp()", "0 * x.log().exp()"),
+    *spellings([-2.0], [math.cos(0.5)], "torch.polar(abs=x, angle=torch.tensor([0.5]))"),
+    *spellings(
+        [0j],
+        [0j],
+        *(
+            f"torch.where(x != 0, {quotient}, 0)"
+            for quotient in (
+                *("(x + 1) / x", "2 / x", "torch.ones(1) / x", "torch.div(x + 1, x)"),
+                *("torch.divide(2, x)", "torch.true_divide(x + 1, x)", "(x + 1).div(x)"),
+                *("(x + 1).divide(x, rounding_mode=None)", "(x + 1).true_divide(x)"),
+            )
+        ),
+    ),
+    *spellings(
+        [3e20, 4e20],
+        [0.6, 0.8],
+        *("x.norm()", "torch.norm(x)", "x.norm(2, 0, True)", "torch.norm(x[None], 'fro', (0, 1))"),
+        *("torch.linalg.norm(x)", "torch.linalg.norm(x, 2)", "torch.linalg.norm(x[None])"),
+        *("torch.linalg.norm(x[None], axis=1, keepdims=True)", "torch.linalg.vector_norm(x=x)"),
+    ),
+    *spellings([3e19, 4e19], [0.16 / 5e19, -0.12 / 5e19], "F.normalize(x, dim=0)"),
+]
+
+
+@pytest.mark.parametrize(("source", "values", "expected"), SPELLINGS)
+def test_every_spelling(source, values, expected):
+    def is_right():
+        got = gradient(eval(f"lambda x: {source}"), values)
+        return torch.allclose(got, torch.tensor(expected), rtol=1e-4, atol=0)
+
+    with safefft.patch():
+        assert is_right()
+    assert not is_right()
+
+
+def test_a_name_imported_earlier_is_given_back():
+    with safefft.patch():
+        assert imported_angle is torch.angle
+    assert imported_angle is torch._C._VariableFunctions.angle
+
+
+def test_a_name_put_to_another_use_in_the_block_is_left_so(monkeypatch):
+    module = types.ModuleType("fickle")
+    module.angle = torch.angle
+    monkeypatch.setitem(sys.modules, "fickle", module)
+    with safefft.patch():
+        assert module.angle is torch.angle
+        module.angle = 90
+    assert module.angle == 90
+
+
+def test_a_name_imported_inside_the_block_follows_the_patch(monkeypatch):
+    module = types.ModuleType("late")
+    monkeypatch.setitem(sys.modules, "late", module)
+    with safefft.patch():
+        exec("from torch import sqrt", vars(module))
+        assert pickle.loads(pickle.dumps(module.sqrt)) is torch.sqrt
+    assert gradient(module.sqrt, ZERO) == math.inf
+    with safefft.patch():
+        assert gradient(module.sqrt, ZERO) == 0
+
+
+FFTS = [name for name in torch.fft.__all__ if name.endswith(("fft", "fft2", "fftn"))]
+
+
+@pytest.mark.parametrize("name", FFTS)
+def test_every_transform(name):
+    x = torch.randn(4, 6, requires_grad=True)
+    expected = getattr(torch.fft, name)(x.detach().bfloat16().float())
+    with safefft.patch():
+        torch.testing.assert_close(getattr(torch.fft, name)(x.bfloat16()), expected)
+
+
+@pytest.mark.parametrize("owner", [torch, Tensor])
+def test_stft_and_istft(owner):
+    x, window = torch.randn(2, 2, 64), torch.hann_window(16)
+    expected = torch.stft(x.flatten(0, 1), 16, window=window, return_complex=True)
+    with safefft.patch():
+        spectrum = owner.stft(x, 16, window=window, return_complex=True)
+        torch.testing.assert_close(owner.istft(spectrum, 16, window=window), x)
+    torch.testing.assert_close(spectrum.flatten(0, 1), expected)
+
+
+class Picky(Tensor):
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        if getattr(func, "__module__", "") and func.__module__.startswith("safefft"):
+            return NotImplemented
+        return super().__torch_function__(func, types, args, kwargs)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        *("x.abs()", "x / x", "2 / x", "x**2", "x**-0.5", "x**1.5", "x**x", "2**x"),
+        *("x.clone().sqrt_()", "x.clone().pow_(0.3)", "torch.div(x, x, rounding_mode='floor')"),
+        *("torch.linalg.norm(x, 2)", "torch.linalg.norm(x, 'fro')", "torch.norm(x, 'nuc')"),
+        *("torch.angle(x.detach(), out=torch.empty(2, 2))", "x.long().sqrt()", "x.long().angle()"),
+        *("x.detach().sqrt()", "x.detach().log()", "x.detach() ** 0.3", "(1j * x) / x.long()"),
+        *("x.to_sparse().sqrt().to_dense()", "x.as_subclass(Picky).sqrt()"),
+        "torch.nested.as_nested_tensor(list(x), layout=torch.jagged).sqrt().values()",
+    ],
+)
+def test_what_stays_torchs(source, monkeypatch):
+    fn, x = eval(f"lambda x: {source}"), (1 + torch.rand(2, 2)).requires_grad_()
+    expected = fn(x)
+    monkeypatch.setattr("safefft._autograd.Operator.apply", lambda *_: pytest.fail("it came to us"))
+    with safefft.patch():
+        got = fn(x)
+    assert torch.equal(got, expected)
+    assert type(got.grad_fn) is type(expected.grad_fn)
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["torch.angle()", "torch.angle(x, x)", "x.sqrt(bogus=1)", "x / 'two'", "torch.hypot(x, 1.0)"],
+)
+def test_a_wrong_call_gets_torchs_own_error(source):
+    fn, x = eval(f"lambda x: {source}"), torch.ones(2, requires_grad=True) * 1j
+    with pytest.raises(TypeError) as expected:
+        fn(x)
+    with safefft.patch(), pytest.raises(TypeError) as got:
+        fn(x)
+    assert str(got.value) == str(expected.value)
+
+
+def scripted(x: Tensor) -> Tensor:
+    return torch.sqrt(x) + x.sqrt() + F.normalize(x, dim=0) + torch.norm(x) + torch.fft.fft(x).real
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_torchscript_compiles_and_stays_torchs():
+    x = torch.rand(3, requires_grad=True)
+    with safefft.patch():
+        compiled = [torch.jit.script(scripted), torch.jit.trace(scripted, x)]
+    for fn in compiled:
+        assert not any(word in str(fn.graph) for word in ("safefft::", "PythonOp"))
+        torch.testing.assert_close(fn(x), scripted(x))
+
+
+def everything():
+    owners = [torch, Tensor, torch.fft, torch.linalg, F, torch.utils.checkpoint]
+    owners += [torch.utils.checkpoint.CheckpointFunction, torch.utils.checkpoint._CheckpointFrame]
+    return [{name: id(value) for name, value in vars(owner).items()} for owner in owners]
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_leaving_restores_torch_exactly(fails):
+    with safefft.patch():  # its first use imports parts of torch, which adds names
+        pass
+    before = everything()
+    with pytest.raises(ZeroDivisionError) if fails else nullcontext(), safefft.patch(legacy=True):
+        assert everything() != before
+        assert 1 / (not fails)
+    assert everything() == before
+
+
+def test_blocks_nest():
+    def angle_gradient():
+        return gradient(torch.angle, TINY).item()
+
+    with safefft.patch():
+        with safefft.patch(eps=1e-10):
+            assert angle_gradient() == pytest.approx(TAPERED_ANGLE * 1e-4)
+            with safefft.patch(eps=0):
+                assert angle_gradient() == pytest.approx((-1.6 + 1.2j) * 1e24)
+        assert angle_gradient() == pytest.approx(TAPERED_ANGLE)
+    assert not gradient(torch.angle, TINY).isfinite()
+
+
+def test_blocks_may_end_in_any_order():
+    first, second = safefft.patch(eps=0), safefft.patch()
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    assert gradient(torch.angle, TINY).item() == pytest.approx(TAPERED_ANGLE)
+    second.__exit__(None, None, None)
+    assert torch.angle is torch._C._VariableFunctions.angle
+
+
+def test_eps_spares_the_real_log():
+    with safefft.patch(eps=1e-3):
+        assert gradient(torch.log, [1e-6]).item() == pytest.approx(1e6)
+
+
+def test_as_a_decorator():
+    root_gradient = safefft.patch()(lambda: gradient(torch.sqrt, ZERO))
+    assert root_gradient() == root_gradient() == 0
+    assert gradient(torch.sqrt, ZERO) == math.inf
+
+
+def test_in_a_thread_older_than_the_block():
+    go, results = threading.Event(), []
+    thread = threading.Thread(
+        target=lambda: go.wait() and results.append(gradient(torch.sqrt, ZERO))
+    )
+    thread.start()
+    with safefft.patch():
+        go.set()
+        thread.join()
+    assert results == [0]
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("backward_inside", [False, True])
+@pytest.mark.parametrize("forward_inside", [False, True])
+def test_a_checkpoint_recomputes_with_the_ops_of_its_forward(
+    reentrant, forward_inside, backward_inside
+):
+    # Our x**0.5 saves its result and torch's its input, so a mix-up shows at 16.
+    x = torch.tensor([0.0, 16.0], requires_grad=True)
+    with safefft.patch() if forward_inside else nullcontext():
+        y = checkpoint(lambda x: x**0.5, x, use_reentrant=reentrant)
+    with safefft.patch() if backward_inside else nullcontext():
+        y.sum().backward()
+    assert x.grad.tolist() == [0 if forward_inside else math.inf, 0.125]
+    assert torch.sqrt is torch._C._VariableFunctions.sqrt
+
+
+def test_derivatives_that_requires_grad_does_not_show():
+    x = torch.zeros(2)
+    with safefft.patch():
+        assert not torch.func.grad(lambda x: torch.vmap(torch.sqrt)(x).sum())(x).any()
+        assert not torch.func.jvp(torch.sqrt, (x,), (x + 1,))[1].any()
+        with forward_ad.dual_level():
+            assert not forward_ad.unpack_dual(forward_ad.make_dual(x, x + 1).sqrt()).tangent.any()
+
+
+def test_code_compiled_in_the_block():
+    @torch.compile(backend="aot_eager", fullgraph=True)
+    def fn(x):
+        z = torch.fft.fft(x)
+        return torch.sqrt(x) + x.sqrt() + x**0.3 + (z.abs() ** 0.3 / (z + 1)).real + x.norm()
+
+    with safefft.patch():
+        assert gradient(fn, ZERO) == 0
+
+
+def test_a_compiled_function_call_follows_the_block():
+    fn = torch.compile(lambda x: torch.sqrt(x), backend="aot_eager", fullgraph=True)
+    assert gradient(fn, ZERO) == math.inf
+    with safefft.patch():
+        assert gradient(fn, ZERO) == 0
+    assert gradient(fn, ZERO) == math.inf
+
+
+def test_legacy_names():
+    x = torch.randn(8, 8)
+    expected = torch.view_as_real(torch.fft.rfft2(x))
+    with safefft.patch(legacy=True):
+        with safefft.patch():
+            torch.testing.assert_close(torch.rfft(x, 2), expected)
+        torch.testing.assert_close(torch.irfft(x.rfft(2), 2, signal_sizes=x.shape), x)
+    with safefft.patch():
+        assert not hasattr(torch, "rfft")
+
+
+def test_under_trace_the_taper_of_patched_code_is_told():
+    with (
+        pytest.warns(RuntimeWarning, match="safefft.angle: 100%"),
+        safefft.trace(),
+        safefft.patch(),
+    ):
+        assert gradient(Tensor.angle, TINY).item() == pytest.approx(TAPERED_ANGLE)
+
+
+@pytest.mark.parametrize(
+    ("eps", "error", "words"),
+    [
+        (-1, ValueError, "eps must be finite and at least 0"),
+        (math.nan, ValueError, "eps must be finite and at least 0"),
+        ("1e-6", TypeError, "eps must be a number or None, not str"),
+        (gradient, TypeError, r"write @safefft.patch\(\)"),
+    ],
+)
+def test_bad_eps(eps, error, words):
+    with pytest.raises(error, match=words):
+        safefft.patch(eps)
