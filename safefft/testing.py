@@ -1,0 +1,252 @@
+"""Check that a function or a module has right and finite gradients. Needs no test framework.
+
+>>> import torch, safefft, safefft.testing
+>>> safefft.testing.assert_safe(safefft.angle, torch.tensor([3 + 4j, -1 + 2j]))
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from ._debug.probe import Probe, as_reals, disagreement, is_inexact, locate, unit_noise
+from ._debug.values import first_index, map_tensors, non_finite, peak, show, widened
+
+__all__ = ["assert_safe", "hard_inputs"]
+
+_HARD = ("zeros", "half silence", "subnormals", "tiny", "huge", "decaying")
+_FORWARD_MODE_TOLERANCE = 1e-7  # of the size of the terms that are summed
+_FLOAT32_TOLERANCE = 1e-3  # of a tensor's largest element
+
+
+def hard_inputs(like: Tensor) -> Iterator[tuple[str, Tensor]]:
+    """Yield `(name, tensor)` for each input on which gradients tend to fail.
+
+    Each has the shape, dtype and device of `like`, and its signs or phases, so a positive example
+    gives no negative input. In float32:
+
+    - `"zeros"`
+    - `"half silence"`: `like`, with the second half of its last dimension zeroed
+    - `"subnormals"`: about 1e-41
+    - `"tiny"`: about 1e-23, whose square is 0
+    - `"huge"`: about 1e29, whose square is infinite
+    - `"decaying"`: from 1 through every exponent down to 0, along the last dimension
+
+    >>> dict(hard_inputs(torch.tensor([1.0, 2.0, 3.0, 4.0])))["half silence"]
+    tensor([1., 2., 0., 0.])
+    """
+    if not isinstance(like, Tensor) or not is_inexact(like):
+        given = like.dtype if isinstance(like, Tensor) else type(like).__name__
+        raise TypeError(f"hard_inputs: like must be a floating or complex tensor, not {given}")
+    if non_finite(like).any():
+        raise ValueError("hard_inputs: like must be finite, but it holds a NaN or an infinity")
+    return ((name, _hard_input(name, like, like.dtype)) for name in _HARD)
+
+
+def _hard_input(name: str, like: Tensor, dtype: torch.dtype) -> Tensor:
+    example, info = widened(like), torch.finfo(dtype)
+    pattern = example / example.abs().max() if example.any() else torch.ones_like(example)
+    length = like.shape[-1] if like.dim() else 1
+    position = torch.arange(length, dtype=torch.float64).reshape(like.shape[-1:])
+    smallest = info.smallest_normal * info.eps
+
+    if name == "zeros":
+        hard = torch.zeros_like(example)
+    elif name == "half silence":
+        hard = torch.where(position < length // 2, example, 0)
+    elif name == "decaying":
+        hard = pattern * torch.exp2((math.log2(smallest) - 1) * position / max(length - 1, 1))
+    else:
+        sizes = {
+            "subnormals": info.smallest_normal * math.sqrt(info.eps),
+            "tiny": info.smallest_normal**0.6,
+            "huge": info.max**0.75,
+        }
+        hard = pattern * sizes[name]
+    return hard.to(dtype).to(like.device)
+
+
+def assert_safe(fn: Callable[..., Any], *example_inputs: Any, skip: Iterable[str] = ()) -> None:
+    """Raise an `AssertionError` that lists each way in which `fn`'s gradients are unsafe.
+
+    At the examples, in double precision, which should be points where `fn` is smooth:
+
+    - `"gradcheck"`: the gradient against finite differences
+    - `"forward mode"`: forward-mode derivatives against the gradient
+    - `"gradgradcheck"`: second derivatives against finite differences
+    - `"float32"`: values and gradients in single precision against double
+
+    Then at each of `hard_inputs`, in the examples' own dtypes, for all inputs at once and for each
+    alone. There a NaN fails, and so does an infinity unless the true result is one or is too large
+    for the dtype.
+
+    Args:
+        fn: A function or a module that returns tensors. A module's parameters are checked too.
+            It is left as it was, and so are the examples and the random number generator.
+        example_inputs: Its arguments. Those that are not floating or complex tensors, or lists or
+            dicts of them, are passed as they are.
+        skip: Names of hard inputs outside `fn`'s domain, or of checks that do not apply to it.
+    """
+    if not callable(fn):
+        raise TypeError(f"assert_safe: fn must be callable, not {type(fn).__name__}")
+    skipped = _names_to_skip(skip)
+    with torch.inference_mode(False), torch.enable_grad():
+        probe = Probe(fn, example_inputs)
+        failures = [
+            f"- {name}: {failure}"
+            for name in (*_CHECKS, *_HARD)
+            if name not in skipped
+            for failure in _failures(name, probe)
+        ]
+    if failures:
+        name = getattr(fn, "__name__", type(fn).__name__)
+        raise AssertionError("\n".join([f"{name} is not safe:", *failures]))
+
+
+def _names_to_skip(skip: Iterable[str]) -> set[str]:
+    names = {str(name).replace("_", " ") for name in ([skip] if isinstance(skip, str) else skip)}
+    if unknown := names - {*_CHECKS, *_HARD}:
+        known = ", ".join(map(repr, (*_CHECKS, *_HARD)))
+        raise ValueError(f"assert_safe: skip has no {min(unknown)!r}; the names are {known}")
+    return names
+
+
+def _failures(name: str, probe: Probe) -> list[str]:
+    try:
+        found = _CHECKS[name](probe) if name in _CHECKS else _check_hard(name, probe)
+        return list(found)
+    except Exception as error:  # one check that cannot run must not hide the others
+        message = str(error).partition("\n")[0]
+        if "double" in message.lower():
+            message += " (fn is run in float64 and float32: give its constants the input's dtype)"
+        return [f"raised {type(error).__name__}: {message}"]
+
+
+def _gradcheck(probe: Probe) -> Iterator[str]:
+    yield from disagreement(probe, probe.terms, "gradient")
+
+
+def _gradgradcheck(probe: Probe) -> Iterator[str]:
+    def gradient_terms(point: Sequence[Tensor]) -> Tensor:
+        point = [x if x.requires_grad else x.detach().requires_grad_() for x in point]
+        return probe.project(probe.gradients(probe.terms(point), point, create_graph=True))
+
+    yield from disagreement(probe, gradient_terms, "second derivative")
+
+
+def _overall_size(gradients: list[Tensor]) -> float:
+    """The measure for a gradient that is all rounding error, as that of a bias before a norm is."""
+    return max(peak(gradient.nan_to_num(0, 0, 0)) for gradient in map(as_reals, gradients))
+
+
+def _forward_mode(probe: Probe) -> Iterator[str]:
+    point = probe.point(torch.float64)
+    _, gradients = probe.evaluate(point)
+    overall = _overall_size(gradients)
+    for i, gradient in enumerate(gradients):
+        reverse = as_reals(gradient)
+
+        def mismatch(direction: Tensor, i: int = i, reverse: Tensor = reverse) -> str | None:
+            with forward_ad.dual_level():
+                duals = list(point)
+                duals[i] = forward_ad.make_dual(point[i], probe.shaped(direction, point[i]))
+                tangent = forward_ad.unpack_dual(probe.terms(duals)).tangent
+            terms = torch.zeros(()) if tangent is None else tangent.detach()
+            forward, expected = terms.sum().item(), (reverse * direction).sum().item()
+            size = terms.abs().sum().item() + _FORWARD_MODE_TOLERANCE * overall
+            if abs(forward - expected) <= _FORWARD_MODE_TOLERANCE * size:
+                return None
+            return f"forward mode gives {show(forward)}, but reverse mode {show(expected)}"
+
+        if found := locate(mismatch, unit_noise(reverse), point[i]):
+            yield f"{probe.names[i]}{found}"
+
+
+def _float32(probe: Probe) -> Iterator[str]:
+    single = probe.point(torch.float32)
+    got, expected = probe.evaluate(single), probe.evaluate(probe.point(torch.float64, single))
+    overall = _overall_size(expected[1])
+    for (label, value, source), (_, reference, _) in zip(
+        _labelled(probe, single, *got), _labelled(probe, single, *expected), strict=True
+    ):
+        if not value.numel():
+            continue
+        error, size = (widened(value) - widened(reference)).abs(), widened(reference).abs().max()
+        floor = 0.0 if label.startswith("output") else _FLOAT32_TOLERANCE * overall
+        if not (error <= _FLOAT32_TOLERANCE * max(size.item(), floor)).all():
+            index = first_index(error.isnan() | (error == error.max()))
+            yield (
+                f"{label} is {show(value[index].item())} at index {index}, but "
+                f"{show(reference[index].item())} in float64{_where(source, index)}"
+            )
+
+
+_CHECKS = {
+    "gradcheck": _gradcheck,
+    "forward mode": _forward_mode,
+    "gradgradcheck": _gradgradcheck,
+    "float32": _float32,
+}
+
+
+def _check_hard(name: str, probe: Probe) -> Iterator[str]:
+    everything = range(probe.input_count)
+    choices = [list(everything), *([i] for i in everything if probe.input_count > 1)]
+    for chosen in choices:
+
+        def harden(point: list[Tensor], chosen: list[int] = chosen) -> list[Tensor]:
+            return [
+                _hard_input(name, probe.examples[i], x.dtype) if i in chosen else x
+                for i, x in enumerate(point)
+            ]
+
+        point = harden(probe.examples)
+        results = list(_labelled(probe, point, *probe.evaluate(point)))
+        if not any(non_finite(value).any() for _, value, _ in results):
+            continue
+
+        # float64 has nothing wider to be judged by. Its float32 counterpart, which lies as far
+        # into that dtype's range, is judged in its place.
+        is_double = any(probe.examples[i].real.dtype == torch.float64 for i in chosen)
+        judged = harden(probe.point(torch.float32)) if is_double else point
+        truth = _labelled(probe, point, *probe.evaluate(probe.point(torch.float64, judged)))
+        prefix = f"in {probe.names[chosen[0]]} alone, " if len(chosen) < probe.input_count else ""
+        for (label, value, source), (_, true, _) in zip(results, truth, strict=True):
+            limit = torch.finfo(torch.float32 if is_double else value.dtype).max
+            wrong = _wrongly_non_finite(value, true, limit, is_value=label.startswith("output"))
+            if wrong.any():
+                index = first_index(wrong)
+                yield (
+                    f"{prefix}{label} is {show(value[index].item())} at index {index}"
+                    f"{_where(source, index)} ({int(wrong.sum())} of {wrong.numel()} elements)"
+                )
+
+
+def _wrongly_non_finite(value: Tensor, true: Tensor, limit: float, is_value: bool) -> Tensor:
+    got, expected = map_tensors(lambda x: as_reals(widened(x)), (value, true))
+    # log(0) is infinite, but a derivative that is infinite even in float64 does not exist.
+    overflows = (expected.abs() > limit) & (expected.isfinite() | is_value)
+    wrong = got.isnan() | (got.isinf() & ~(overflows & (got.sign() == expected.sign())))
+    return wrong.reshape(*value.shape, 2 if value.is_complex() else 1).any(-1)
+
+
+def _labelled(
+    probe: Probe, point: list[Tensor], outputs: list[Tensor], gradients: list[Tensor]
+) -> Iterator[tuple[str, Tensor, dict[str, Tensor]]]:
+    """Each result with its name, and the inputs that can be quoted at the same index."""
+    inputs = dict(zip(probe.names[: probe.input_count], point, strict=False))
+    for i, output in enumerate(outputs):
+        aligned = {name: x for name, x in inputs.items() if x.shape == output.shape}
+        yield f"output {i}", output, aligned
+    for name, x, gradient in zip(probe.names, point, gradients, strict=True):
+        yield f"the gradient of {name}", gradient, {name: x}
+
+
+def _where(inputs: dict[str, Tensor], index: tuple[int, ...]) -> str:
+    values = " and ".join(f"{name} is {show(x[index].item())}" for name, x in inputs.items())
+    return f", where {values}" if values else ""
