@@ -1,9 +1,14 @@
 """Builds the CPU kernels. Without a working compiler the install goes on without them."""
 
+import contextlib
 import os
+import tempfile
 from glob import glob
+from pathlib import Path
 
 from setuptools import Extension, find_packages, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError
 
 # No contraction and no fast-math: every instruction set must give the same bits.
 FLAGS = [
@@ -14,8 +19,30 @@ FLAGS = [
     "-fno-trapping-math",
     "-ffp-contract=off",
     "-fvisibility=hidden",
-    "--param=vect-epilogues-nomask=0",  # blocks are long: a second, narrower loop only slows the build
 ]
+
+# GCC only. The first four stop it from copying arithmetic into both arms of a choice, all of
+# which a vector loop then runs.
+TUNING = [
+    "-fno-thread-jumps",
+    "-fno-tree-dominator-opts",
+    "-fno-tree-pre",
+    "-fno-split-paths",
+    "-fschedule-insns",
+    "-fsched-pressure",
+    "--param=vect-epilogues-nomask=0",  # a second, narrower loop would only slow the build
+]
+
+
+class BuildKernels(build_ext):
+    def build_extension(self, extension: Extension) -> None:
+        with tempfile.TemporaryDirectory() as folder, contextlib.suppress(CompileError):
+            probe = Path(folder, "probe.cpp")
+            probe.touch()
+            self.compiler.compile([str(probe)], folder, extra_postargs=["-Werror", *TUNING])
+            extension.extra_compile_args = FLAGS + TUNING
+        super().build_extension(extension)
+
 
 kernels = Extension(
     "safefft._native._cpu",
@@ -32,5 +59,6 @@ if __name__ == "__main__":
         packages=find_packages(include=["safefft*"]),
         package_data={"safefft": ["py.typed"]},
         ext_modules=[kernels],
+        cmdclass={"build_ext": BuildKernels},
         options={"bdist_wheel": {"py_limited_api": "cp310"}},
     )

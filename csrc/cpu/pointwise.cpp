@@ -10,11 +10,15 @@ namespace {
 
 constexpr Index kGrain = 16384;  // fewer elements do not pay for waking a thread
 
-template <auto Formula>
+template <auto>
+struct Tag;
+
+// `General` is a formula for any input. `Quick` is its instance for moderate ones, or the same.
+template <auto General, auto Quick>
 struct Kernel;
 
-template <class... Args, void (*Formula)(Args...)>
-struct Kernel<Formula> {
+template <class... Args, void (*General)(Args...), void (*Quick)(Args...)>
+struct Kernel<General, Quick> {
   static constexpr int operands = sizeof...(Args);
   static_assert(operands <= kMaxOperands);
 
@@ -40,30 +44,47 @@ struct Kernel<Formula> {
     else return {block};
   }
 
-  template <class Arg>
-  static SAFEFFT_INLINE bool has_huge_angle(Source<Arg> angles, Index count) {
-    if constexpr (Slot<Arg>::is_angle) {
-      Bits<Value<Arg>> found = 0;
-      for (Index i = 0; i < count; ++i) found |= Slot<Arg>::pass(angles[i], true).is_huge();
-      return found;
-    }
-    return false;
+  template <auto Formula>
+  static SAFEFFT_INLINE void element(Index i, bool may_be_huge, Source<Args>... columns) {
+    Formula(Slot<Args>::pass(columns[i], may_be_huge)...);
   }
 
-  static SAFEFFT_INLINE void loop(Index count, Source<Args>... columns) {
-    if ((has_huge_angle<Args>(columns, count) || ...)) {
-      for (Index i = 0; i < count; ++i) Formula(Slot<Args>::pass(columns[i], true)...);
-    } else {
-      SAFEFFT_INDEPENDENT
-      for (Index i = 0; i < count; ++i) Formula(Slot<Args>::pass(columns[i], false)...);  // hot
+  template <auto Formula>
+  static SAFEFFT_INLINE void vector_loop(Index count, Source<Args>... columns) {
+    SAFEFFT_INDEPENDENT
+    for (Index i = 0; i < count; ++i) element<Formula>(i, false, columns...);  // hot
+  }
+
+  static SAFEFFT_INLINE void scalar_loop(Index count, Source<Args>... columns) {
+    for (Index i = 0; i < count; ++i) element<General>(i, true, columns...);
+  }
+
+  static constexpr bool has_quick = !std::is_same_v<Tag<General>, Tag<Quick>>;
+
+  // Loads one block of an operand, and notes what its sizes rule out.
+  template <class Arg>
+  static void load(Stage<Value<Arg>>& stage, Index begin, Index count, bool& moderate, bool& huge) {
+    if constexpr (!Slot<Arg>::is_result) stage.load(begin, count);
+    if constexpr (Slot<Arg>::is_angle) {
+      huge = huge || !stage.is_within(begin, count, 0, Format<Value<Arg>>::huge_angle);
+    } else if constexpr (has_quick && !Slot<Arg>::is_result && !Slot<Arg>::is_number) {
+      using Limits = Format<typename Stage<Value<Arg>>::Real>;
+      moderate = moderate &&
+                 stage.is_within(begin, count, Limits::least_moderate, Limits::most_moderate);
     }
   }
 
   static void run_range(Index begin, Index end, Stage<Value<Args>>&&... stages) {
     for (; begin < end; begin += kBlock) {
       Index count = min(kBlock, end - begin);
-      ((Slot<Args>::is_result ? void() : stages.load(begin, count)), ...);
-      run_vectorised<loop>(count, source<Args>(stages.block(begin))...);
+      bool moderate = true, huge = false;
+      (load<Args>(stages, begin, count, moderate, huge), ...);
+      auto* const* loops =
+          moderate ? Compiled<vector_loop<Quick>>::table : Compiled<vector_loop<General>>::table;
+      if constexpr ((Slot<Args>::is_angle || ...)) {
+        if (huge) loops = Compiled<scalar_loop>::table;
+      }
+      loops[current_target](count, source<Args>(stages.block(begin))...);
       ((Slot<Args>::is_result ? stages.store(begin, count) : void()), ...);
     }
   }
@@ -85,9 +106,11 @@ struct Kernel<Formula> {
 }  // namespace
 
 const std::vector<PointwiseKernel>& pointwise_kernels() {
-#define SAFEFFT_ENTRY(name)                                                                     \
-  {#name, Kernel<formulas::name<float>>::operands, Kernel<formulas::name<float>>::run, \
-   Kernel<formulas::name<double>>::run},
+#define SAFEFFT_KERNEL(name, scales, T) \
+  Kernel<formulas::name<kAny, T>, formulas::name<scales ? kModerate : kAny, T>>
+#define SAFEFFT_ENTRY(name, scales)                                                              \
+  {#name, SAFEFFT_KERNEL(name, scales, float)::operands, SAFEFFT_KERNEL(name, scales, float)::run, \
+   SAFEFFT_KERNEL(name, scales, double)::run},
   static const std::vector<PointwiseKernel> kernels = {SAFEFFT_POINTWISE_KERNELS(SAFEFFT_ENTRY)};
   return kernels;
 }

@@ -2,6 +2,7 @@
 // operand is staged through a buffer that stays in the first-level cache.
 #pragma once
 
+#include <cstdint>
 #include <type_traits>
 
 #include "../formulas/storage.h"
@@ -10,12 +11,17 @@
 
 namespace safefft::cpu {
 
-constexpr Index kBlock = 512;
+constexpr Index kBlock = 256;
 
 template <class T>
 constexpr Index kDTypeOf = sizeof(T) == sizeof(float) ? kFloat : kDouble;
 template <class T>
 constexpr Index kDTypeOf<Complex<T>> = sizeof(T) == sizeof(float) ? kComplexFloat : kComplexDouble;
+
+template <class T>
+T real_part(T);
+template <class T>
+T real_part(Complex<T>);
 
 // Calls visit(data), with `data` as a pointer to the operand's own type.
 template <class Visit>
@@ -70,10 +76,24 @@ SAFEFFT_INLINE void gather(const From* from, Index dims, const Index* sizes, con
   }
 }
 
+// Whether each of `count` numbers is 0 or has a size in [least, most]. NaN is larger than all.
+template <class T>
+SAFEFFT_INLINE void check_sizes(const T* x, Index count, T least, T most, bool* within) {
+  Bits<T> smallest = ~Bits<T>(0), largest = 0;
+  for (Index i = 0; i < count; ++i) {  // hot
+    Bits<T> size = bits(abs(x[i]));
+    smallest = min<Bits<T>>(smallest, size - 1);  // zero wraps around
+    largest = max(largest, size);
+  }
+  *within = (least == 0 || smallest >= bits(least) - 1) && largest <= bits(most);
+}
+
 // One thread's view of one operand, as blocks of Value.
 template <class Value>
 class Stage {
  public:
+  using Real = decltype(real_part(Value()));
+
   Stage(const Elements& elements, int index)
       : elements_(elements), operand_(elements.operands[index]) {
     Index dense_stride = 1;
@@ -91,13 +111,22 @@ class Stage {
   }
 
   __attribute__((noinline)) void load(Index begin, Index count) {
-    if (in_place_ || (constant_ && count <= loaded_)) return;
+    if (in_place_) return prefetch(begin + kBlock);
+    if (constant_ && count <= loaded_) return;
     with_type(operand_, [&](auto* from) {
       using From = std::remove_pointer_t<decltype(from)>;
       run_vectorised<gather<From, Value>>(from, elements_.dims, elements_.sizes, operand_.strides,
                                           begin, count, +buffer_);
     });
     loaded_ = count;
+  }
+
+  __attribute__((noinline)) bool is_within(Index begin, Index count, Real least, Real most) {
+    bool within;
+    Index reals = (constant_ ? 1 : count) * Index(sizeof(Value) / sizeof(Real));
+    run_vectorised<check_sizes<Real>>(reinterpret_cast<const Real*>(block(begin)), reals, least,
+                                      most, &within);
+    return within;
   }
 
   __attribute__((noinline)) void store(Index begin, Index count) {
@@ -109,6 +138,13 @@ class Stage {
   }
 
  private:
+  // The next block then arrives while this one is computed, not while it is checked.
+  void prefetch(Index begin) const {
+    auto address = reinterpret_cast<std::uintptr_t>(operand_.data) + begin * sizeof(Value);
+    for (std::size_t offset = 0; offset < kBlock * sizeof(Value); offset += 64)
+      __builtin_prefetch(reinterpret_cast<const void*>(address + offset));
+  }
+
   const Elements& elements_;
   const Operand& operand_;
   bool in_place_, constant_ = true;

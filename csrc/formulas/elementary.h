@@ -10,13 +10,14 @@ namespace safefft {
 // atan2(z.im, z.re), with C99's signed zeros and infinities.
 template <class T>
 SAFEFFT_INLINE T argument(Complex<T> z) {
-  T x = abs(z.re), y = abs(z.im);
-  bool steep = y > x, left = copysign(T(1), z.re) < 0;
-  T a = (steep ? x : y) / (steep ? y : x);
-  a = x == y ? (x == 0 ? T(0) : T(1)) : a;  // 0/0 and ∞/∞
-  a = steep ? -a : a;
-  a = left ? -a : a;
-  T quarters = steep ? T(1) : left ? T(2) : T(0);
+  // Sizes are ordered like their bits, which take fewer instructions to compare.
+  using Signed = typename Format<T>::Signed;
+  Signed x = bits(abs(z.re)), y = bits(abs(z.im));
+  T small = bit_cast<T>(min(x, y)), large = bit_cast<T>(max(x, y));
+  T a = small / large;
+  a = small == large ? (large == 0 ? T(0) : T(1)) : a;  // 0/0 and ∞/∞
+  a = flip_sign(a, Bits<T>(x - y) ^ bits(z.re));
+  T quarters = y > x ? T(1) : 1 - copysign(T(1), z.re);
   T square = a * a;
   T tail = fma(a * square, atan_polynomial(square), quarters * Format<T>::half_pi_2);
   return copysign(fma(quarters, Format<T>::half_pi, a + tail), z.im);
@@ -107,11 +108,11 @@ struct Power {
 
 // x^p for x ≥ 0, with 0^p = 0 at every p.
 template <class T>
-SAFEFFT_INLINE Wide<T> pow(Wide<T> x, Power<T> p, T tail = 0) {
+SAFEFFT_INLINE Wide<T> pow(Range range, Wide<T> x, Power<T> p, T tail = 0) {
   Logarithm<T> l = log2(x, tail);
   T sum = l.whole + l.fraction, whole = nearest_integer(p.high * sum);
   T rest = fma(p.low, sum, fma(p.high, l.fraction, fma(p.high, l.whole, -whole)));
-  rest = clamp(rest, T(-1), T(1));  // larger only where `whole` is far out of range
+  if (range == kAny) rest = clamp(rest, T(-1), T(1));  // larger only where x is infinite
   return {x.mantissa > 0 ? fma(rest, exp2_polynomial(rest), T(1)) : x.mantissa, whole};
 }
 

@@ -1,12 +1,12 @@
 // The pointwise ops, one element each; safefft/_pointwise/ has their twins in torch.
 //
 // Arguments come in this order: incoming gradients, inputs, eps, the power p, and then, by
-// reference, the results.
+// reference, the results. R says what the loop knows of the inputs' sizes; see wide.h.
 #pragma once
 
 #include "guard.h"
 
-#define SAFEFFT_FORMULA template <class T> SAFEFFT_INLINE void
+#define SAFEFFT_FORMULA template <Range R, class T> SAFEFFT_INLINE void
 
 namespace safefft {
 
@@ -19,62 +19,57 @@ namespace formulas {
 
 // Magnitudes
 
-SAFEFFT_FORMULA abs_forward(Complex<T> z, T& out) { out = Split<T>(z).magnitude; }
+SAFEFFT_FORMULA abs_forward(Complex<T> z, T& out) { out = Split<T>(R, z).magnitude; }
 
 SAFEFFT_FORMULA abs_backward(T grad, Complex<T> z, Complex<T>& grad_z) {
-  grad_z = Split<T>(z).direction * grad;
+  grad_z = Split<T>(R, z).direction * grad;
 }
 
 SAFEFFT_FORMULA real_abs_backward(T grad, T x, T& grad_x) { grad_x = sign(x) * grad; }
 
-SAFEFFT_FORMULA hypot_forward(T x, T y, T& out) { abs_forward({x, y}, out); }
+SAFEFFT_FORMULA hypot_forward(T x, T y, T& out) { abs_forward<R>({x, y}, out); }
 
 // Each input is its own tensor, so the smaller keeps its digits even where x/radius underflows.
 SAFEFFT_FORMULA hypot_backward(T grad, T x, T y, T& grad_x, T& grad_y) {
-  Split<T> z({x, y});
-  Wide<T> g = wide(grad), radius = Taper<T>(z, 0).edge;
-  bool far = z.point.exponent == kBeyond<T>;
-  grad_x = far ? z.direction.re * grad : narrow(wide(x) * (g / radius));
-  grad_y = far ? z.direction.im * grad : narrow(wide(y) * (g / radius));
+  Split<T> z(R, {x, y});
+  Wide<T> g = wide(R, grad), radius = nonzero(z.radius);
+  grad_x = z.far ? z.direction.re * grad : narrow(wide(R, x) * (g / radius));
+  grad_y = z.far ? z.direction.im * grad : narrow(wide(R, y) * (g / radius));
 }
 
 SAFEFFT_FORMULA abs_pow_forward(Complex<T> z, Number p, T& out) {
-  Split<T> s(z);
-  out = is_infinite(z.re) | is_infinite(z.im) ? infinity<T>() : narrow(s.power(p.value));
+  Split<T> s(R, z);
+  out = s.far ? infinity<T>() : narrow(s.power(p.value));
 }
 
 SAFEFFT_FORMULA abs_pow_backward(T grad, Complex<T> z, T eps, Number p, Complex<T>& grad_z) {
-  Split<T> s(z);
-  Taper<T> taper(s, eps);
-  Wide<T> slope = pow(taper.edge, Power<T>(p.value, -1)) * taper.ratio * T(p.value);
-  grad_z = narrow(s.direction * (wide(grad) * slope));
+  grad_z = narrow(power_slope(Split<T>(R, z), eps, p.value) * (wide(R, grad) * T(p.value)));
 }
 
 SAFEFFT_FORMULA log_abs_forward(Complex<T> z, T floor, T& out) {
-  Split<T> s(z);
-  Wide<T> edge = select(s.magnitude < floor, wide(floor), s.radius);
-  out = edge.mantissa > 0 ? log(edge) : edge.mantissa == 0 ? -infinity<T>() : edge.mantissa;
-  out = is_infinite(z.re) | is_infinite(z.im) ? infinity<T>() : out;
+  Split<T> s(R, z);
+  Wide<T> limit = wide(R, floor);
+  Wide<T> square = select(s.is_under(floor) | (s.square.mantissa == 0), limit * limit, s.square);
+  T special = square.mantissa == 0 ? -infinity<T>() : s.far ? infinity<T>() : square.mantissa;
+  out = (square.mantissa > 0) & !s.far ? log(square) / 2 : special;
 }
 
 SAFEFFT_FORMULA log_abs_backward(T grad, Complex<T> z, T floor, Complex<T>& grad_z) {
-  grad_z = narrow(log_slope(Split<T>(z), floor, wide(grad)));
+  grad_z = narrow(log_slope(Split<T>(R, z), floor, wide(R, grad)));
 }
 
 SAFEFFT_FORMULA compress_forward(Complex<T> z, Number p, Complex<T>& out) {
-  Split<T> s(z);
+  Split<T> s(R, z);
   out = narrow(s.direction * s.power(p.value));
 }
 
 // Across z the slope is |z|^(p−1); along it, p times that.
 SAFEFFT_FORMULA compress_backward(Complex<T> grad, Complex<T> z, T eps, Number p,
                                   Complex<T>& grad_z) {
-  Split<T> s(z);
-  Taper<T> taper(s, eps);
-  WideComplex<T> g = wide(grad);
+  Split<T> s(R, z);
+  WideComplex<T> g = wide(R, grad);
   Complex<T> local{dot(s.direction, g.mantissa) * T(p.value), cross(s.direction, g.mantissa)};
-  Wide<T> slope = pow(taper.edge, Power<T>(p.value, -1)) * taper.ratio;
-  grad_z = narrow(s.direction * rescaled(g, local) * slope);
+  grad_z = narrow(power_slope(s, eps, p.value) * rescaled(g, local));
 }
 
 // Phases
@@ -82,25 +77,25 @@ SAFEFFT_FORMULA compress_backward(Complex<T> grad, Complex<T> z, T eps, Number p
 SAFEFFT_FORMULA angle_forward(Complex<T> z, T& out) { out = argument(z); }
 
 SAFEFFT_FORMULA angle_backward(T grad, Complex<T> z, T eps, Complex<T>& grad_z) {
-  grad_z = times_i(narrow(log_slope(Split<T>(z), eps, wide(grad))));
+  grad_z = times_i(narrow(log_slope(Split<T>(R, z), eps, wide(R, grad))));
 }
 
 SAFEFFT_FORMULA atan2_forward(T y, T x, T& out) { out = argument<T>({x, y}); }
 
 // As in hypot_backward, each input keeps its own exponent.
 SAFEFFT_FORMULA atan2_backward(T grad, T y, T x, T eps, T& grad_y, T& grad_x) {
-  Split<T> z({x, y});
-  Wide<T> edge = Taper<T>(z, eps).edge, slope = wide(grad) / (edge * edge);
-  grad_y = narrow(wide(is_infinite(x) ? sign(x) : x) * slope);
-  grad_x = -narrow(wide(is_infinite(y) ? sign(y) : y) * slope);
+  Split<T> z(R, {x, y});
+  Wide<T> slope = wide(R, grad) / edge_squared(z, eps);
+  grad_y = narrow(wide(R, z.far ? z.point.mantissa.re : x) * slope);
+  grad_x = -narrow(wide(R, z.far ? z.point.mantissa.im : y) * slope);
 }
 
-SAFEFFT_FORMULA sgn_forward(Complex<T> z, Complex<T>& out) { out = Split<T>(z).direction; }
+SAFEFFT_FORMULA sgn_forward(Complex<T> z, Complex<T>& out) { out = Split<T>(R, z).direction; }
 
 // sgn(z) = exp(i·angle(z)), so only the part of the gradient across z counts.
 SAFEFFT_FORMULA sgn_backward(Complex<T> grad, Complex<T> z, T eps, Complex<T>& grad_z) {
-  Split<T> s(z);
-  grad_z = times_i(narrow(log_slope(s, eps, cross(s.direction, wide(grad)))));
+  Split<T> s(R, z);
+  grad_z = times_i(narrow(log_slope(s, eps, cross(s.direction, wide(R, grad)))));
 }
 
 SAFEFFT_FORMULA wrap_phase_forward(Angle<T> angle, T& out) { out = wrapped(angle); }
@@ -114,44 +109,44 @@ SAFEFFT_FORMULA polar_forward(T magnitude, Angle<T> angle, Complex<T>& out) {
 SAFEFFT_FORMULA polar_backward(Complex<T> grad, T magnitude, Angle<T> angle, T& grad_magnitude,
                                T& grad_angle) {
   Complex<T> heading = phasor(angle);
-  WideComplex<T> g = wide(grad);
+  WideComplex<T> g = wide(R, grad);
   grad_magnitude = narrow(dot(heading, g));
-  grad_angle = narrow(cross(heading, g) * wide(magnitude));
+  grad_angle = narrow(cross(heading, g) * wide(R, magnitude));
 }
 
 SAFEFFT_FORMULA to_polar_forward(Complex<T> z, T& magnitude, T& phase) {
-  abs_forward(z, magnitude);
-  angle_forward(z, phase);
+  abs_forward<R>(z, magnitude);
+  angle_forward<R>(z, phase);
 }
 
 SAFEFFT_FORMULA to_polar_backward(T grad_magnitude, T grad_phase, Complex<T> z, T eps,
                                   Complex<T>& grad_z) {
-  Split<T> s(z);
-  grad_z = s.heading() * grad_magnitude + times_i(narrow(log_slope(s, eps, wide(grad_phase))));
+  Split<T> s(R, z);
+  grad_z = s.heading() * grad_magnitude + times_i(narrow(log_slope(s, eps, wide(R, grad_phase))));
 }
 
 SAFEFFT_FORMULA modulate_forward(Complex<T> z, T gain, Angle<T> phase, Complex<T>& out) {
-  out = narrow(phasor(phase) * wide(z) * wide(gain));
+  out = narrow(phasor(phase) * wide(R, z) * wide(R, gain));
 }
 
 SAFEFFT_FORMULA modulate_backward(Complex<T> grad, Complex<T> z, T gain, Angle<T> phase,
                                   Complex<T>& grad_z, T& grad_gain, T& grad_phase) {
-  WideComplex<T> g = conj(phasor(phase)) * wide(grad), point = wide(z);
+  WideComplex<T> g = conj(phasor(phase)) * wide(R, grad), point = wide(R, z);
   Wide<T> size = rescaled(point, T(1));
-  grad_z = narrow(g * wide(gain));
+  grad_z = narrow(g * wide(R, gain));
   grad_gain = narrow(dot(point.mantissa, g) * size);
-  grad_phase = narrow(cross(point.mantissa, g) * size * wide(gain));
+  grad_phase = narrow(cross(point.mantissa, g) * size * wide(R, gain));
 }
 
 SAFEFFT_FORMULA with_magnitude_forward(Complex<T> z, T magnitude, Complex<T>& out) {
-  out = Split<T>(z).heading() * magnitude;
+  out = Split<T>(R, z).heading() * magnitude;
 }
 
 SAFEFFT_FORMULA with_magnitude_backward(Complex<T> grad, Complex<T> z, T magnitude, T eps,
                                         Complex<T>& grad_z, T& grad_magnitude) {
-  Split<T> s(z);
-  WideComplex<T> g = wide(grad);
-  grad_z = times_i(narrow(log_slope(s, eps, cross(s.heading(), g) * wide(magnitude))));
+  Split<T> s(R, z);
+  WideComplex<T> g = wide(R, grad);
+  grad_z = times_i(narrow(log_slope(s, eps, cross(s.heading(), g) * wide(R, magnitude))));
   grad_magnitude = narrow(dot(s.heading(), g));
 }
 
@@ -159,9 +154,9 @@ SAFEFFT_FORMULA with_magnitude_backward(Complex<T> grad, Complex<T> z, T magnitu
 
 // From the result: 1/(2·root), tapered by |x|/eps² = ratio².
 SAFEFFT_FORMULA sqrt_backward(Complex<T> grad, Complex<T> root, T eps, Complex<T>& grad_x) {
-  Split<T> s(root);
+  Split<T> s(R, root);
   Taper<T> taper(s, eps);
-  grad_x = narrow(s.direction * wide(grad) * (taper.ratio * taper.ratio) / (taper.edge * T(2)));
+  grad_x = narrow(s.direction * wide(R, grad) * (taper.ratio * taper.ratio) / (taper.edge * T(2)));
   // The root of a negative number is NaN, and may be masked afterwards.
   grad_x = select((grad.re == 0) & (grad.im == 0), grad, grad_x);
 }
@@ -172,38 +167,28 @@ SAFEFFT_FORMULA pow_backward(T grad, T x, T eps, Number p, T& grad_x) {
   bool even = 2 * nearest_integer(p.value / 2) == p.value;
   T left = even ? T(-1) : whole ? T(1) : infinity<T>() * 0;
   Complex<T> slope;
-  abs_pow_backward(grad, {abs(x), 0}, eps, p, slope);
+  abs_pow_backward<R>(grad, {abs(x), 0}, eps, p, slope);
   grad_x = (x < 0) & (grad != 0) ? slope.re * left : slope.re;
 }
 
 SAFEFFT_FORMULA log_backward(Complex<T> grad, Complex<T> z, T eps, Complex<T>& grad_z) {
-  Split<T> s(z);
+  Split<T> s(R, z);
   Taper<T> taper(s, eps);
-  grad_z = narrow(s.direction * wide(grad) * taper.ratio / taper.edge);
+  grad_z = narrow(s.direction * wide(R, grad) * taper.ratio / taper.edge);
 }
 
 SAFEFFT_FORMULA div_backward(Complex<T> grad, Complex<T> a, Complex<T> b, T eps,
                              Complex<T>& grad_a, Complex<T>& grad_b) {
-  Split<T> s(b);
+  Split<T> s(R, b);
   Taper<T> taper(s, eps);
-  WideComplex<T> g = s.heading() * wide(grad);
+  WideComplex<T> g = s.heading() * wide(R, grad);
   grad_a = narrow(g / s.radius);
   bool pole = s.radius.mantissa == 0;  // where a zero gradient must not become 0/0
   grad_a = {pole & (g.mantissa.re == 0) ? T(0) : grad_a.re,
             pole & (g.mantissa.im == 0) ? T(0) : grad_a.im};
   Wide<T> slope = taper.ratio / (taper.edge * taper.edge) * T(-1);
-  grad_b = narrow(s.direction * g * wide(conj(a)) * slope);
+  grad_b = narrow(s.direction * g * wide(R, conj(a)) * slope);
 }
 
 }  // namespace formulas
 }  // namespace safefft
-
-// The one list from which every dtype, instruction set and CUDA variant is made.
-#define SAFEFFT_POINTWISE_KERNELS(X)                                                       \
-  X(abs_forward) X(abs_backward) X(real_abs_backward) X(hypot_forward) X(hypot_backward)   \
-  X(abs_pow_forward) X(abs_pow_backward) X(log_abs_forward) X(log_abs_backward)            \
-  X(compress_forward) X(compress_backward) X(angle_forward) X(angle_backward)              \
-  X(atan2_forward) X(atan2_backward) X(sgn_forward) X(sgn_backward) X(wrap_phase_forward)  \
-  X(polar_forward) X(polar_backward) X(to_polar_forward) X(to_polar_backward)              \
-  X(modulate_forward) X(modulate_backward) X(with_magnitude_forward)                       \
-  X(with_magnitude_backward) X(sqrt_backward) X(pow_backward) X(log_backward) X(div_backward)

@@ -16,6 +16,7 @@ struct Format<float> {
   static constexpr float half_pi = 0x1.921fb6p0f, half_pi_2 = -0x1.777a5cp-25f,
                          half_pi_3 = -0x1.ee59dap-50f;
   static constexpr float huge_angle = 0x1p16f;  // beyond it, three terms of π/2 are too few
+  static constexpr float least_moderate = 0x1p-40f, most_moderate = 0x1p20f;
 };
 
 template <>
@@ -26,6 +27,7 @@ struct Format<double> {
   static constexpr double half_pi = 0x1.921fb54442d18p0, half_pi_2 = 0x1.1a62633145c07p-54,
                           half_pi_3 = -0x1.f1976b7ed8fbcp-110;
   static constexpr double huge_angle = 0x1p36;
+  static constexpr double least_moderate = 0x1p-340, most_moderate = 0x1p160;
 };
 
 template <class T>
@@ -57,6 +59,10 @@ template <class T>
 SAFEFFT_INLINE T max(T a, T b) { return b > a ? b : a; }
 template <class T>
 SAFEFFT_INLINE T clamp(T x, T low, T high) { return min(max(x, low), high); }
+
+// −x where `flip` has its sign bit set, else x.
+template <class T>
+SAFEFFT_INLINE T flip_sign(T x, Bits<T> flip) { return bit_cast<T>(bits(x) ^ (flip & bits(-T(0)))); }
 
 // ±1, with 0 and NaN unchanged.
 template <class T>

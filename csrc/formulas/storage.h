@@ -1,7 +1,7 @@
 // From the dtypes that tensors hold to the arguments of formulas, and back.
 #pragma once
 
-#include "pointwise.h"
+#include "catalog.h"
 
 namespace safefft {
 

@@ -5,8 +5,14 @@
 
 namespace safefft {
 
-// mantissa · 2^exponent. The mantissa is T or Complex<T>; fresh from `wide`, it is 0 or between
-// the format's epsilon and 4, which leaves room for a product of four or five.
+// A number is moderate if it is 0, or its size lies between the format's `least_moderate` and
+// `most_moderate`. Those include the default eps, and a·b/(c·d) of any four is still normal.
+//
+// Moderate numbers are never scaled. So where a loop has seen no others, it runs a formula's
+// kModerate instance, from which the compiler drops all scaling, and gets the very same bits.
+enum Range { kAny, kModerate };
+
+// mantissa · 2^exponent. The mantissa is T or Complex<T>, and moderate when fresh from `wide`.
 template <class T, class Mantissa = T>
 struct Wide {
   Mantissa mantissa;
@@ -16,41 +22,46 @@ struct Wide {
 template <class T>
 using WideComplex = Wide<T, Complex<T>>;
 
-// A normal power of two close under max(|a|, |b|), whose reciprocal is normal too.
+// The power of two that makes a + i·b moderate. It and its reciprocal are normal.
 template <class T>
 struct Scale {
-  T value, reciprocal, exponent;
+  T value = 1, reciprocal = 1, exponent = 0;
 
-  SAFEFFT_INLINE explicit Scale(T a, T b = 0) {
+  SAFEFFT_INLINE Scale(Range range, T a, T b = 0) {
+    if (range == kModerate) return;
     using Signed = typename Format<T>::Signed;
-    constexpr Signed unit = kExponentUnit<T>, twice_one = 2 * Format<T>::bias * unit;
-    Signed field = max<Signed>(bits(a) & kExponentField<T>, bits(b) & kExponentField<T>);
-    field = clamp<Signed>(field, +unit, twice_one - unit);
+    constexpr Signed unit = kExponentUnit<T>, one = Format<T>::bias * unit;
+    Signed size = max<Signed>(bits(abs(a)), bits(abs(b)));
+    bool moderate = (size == 0) | ((size >= Signed(bits(Format<T>::least_moderate))) &
+                                   (size <= Signed(bits(Format<T>::most_moderate))));
+    Signed field = moderate ? +one : clamp<Signed>(size & kExponentField<T>, +unit, 2 * one - unit);
     value = bit_cast<T>(field);
-    reciprocal = bit_cast<T>(twice_one - field);
+    reciprocal = bit_cast<T>(2 * one - field);
     exponent = exponent_of<T>(field);
   }
 };
 
 template <class T>
-SAFEFFT_INLINE Wide<T> wide(T x) {
-  Scale<T> scale(x);
+SAFEFFT_INLINE Wide<T> wide(Range range, T x) {
+  Scale<T> scale(range, x);
   return {x * scale.reciprocal, scale.exponent};
 }
 
 template <class T>
-SAFEFFT_INLINE WideComplex<T> wide(Complex<T> z) {
-  Scale<T> scale(z.re, z.im);
+SAFEFFT_INLINE WideComplex<T> wide(Range range, Complex<T> z) {
+  Scale<T> scale(range, z.re, z.im);
   return {z * scale.reciprocal, scale.exponent};
 }
 
 // Round to the format, once. Two factors reach from the subnormals to infinity; one would not.
 template <class T, class Mantissa>
 SAFEFFT_INLINE Mantissa narrow(Wide<T, Mantissa> x) {
-  constexpr T limit = 2 * (Format<T>::bias - 1);
-  T exponent = clamp(x.exponent, -limit, +limit);
-  T half = nearest_integer(T(0.5) * exponent);
-  return x.mantissa * two_to(half) * two_to(exponent - half);
+  using Signed = typename Format<T>::Signed;
+  constexpr int bias = Format<T>::bias, shift = Format<T>::fraction_bits;
+  // The low bits of `sum` are the two biased exponents added up. Integers clamp faster.
+  Bits<T> sum = clamp<Signed>(bits(x.exponent + (kRounder<T> + 2 * bias)), bits(kRounder<T> + 2),
+                              bits(kRounder<T> + 4 * bias));
+  return x.mantissa * bit_cast<T>((sum / 2) << shift) * bit_cast<T>((sum - sum / 2) << shift);
 }
 
 // The same exponent under another mantissa.
@@ -83,6 +94,10 @@ template <class T>
 SAFEFFT_INLINE Wide<T> cross(Complex<T> z, WideComplex<T> a) {
   return rescaled(a, cross(z, a.mantissa));
 }
+
+// x, but some positive number in place of 0: a divisor for what is 0 there anyway.
+template <class T>
+SAFEFFT_INLINE Wide<T> nonzero(Wide<T> x) { return rescaled(x, x.mantissa == 0 ? T(1) : x.mantissa); }
 
 template <class T>
 SAFEFFT_INLINE Wide<T> select(bool first, Wide<T> a, Wide<T> b) {

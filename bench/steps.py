@@ -1,0 +1,23 @@
+"""Builds the steps that the benchmarks time."""
+
+import torch
+
+
+def training_step(function, *inputs):
+    """A forward and a backward pass, with a dense incoming gradient made beforehand."""
+    leaves = [x.detach().requires_grad_() for x in inputs]
+    results = function(*leaves)
+    results = results if isinstance(results, tuple) else (results,)
+    grads = [torch.randn_like(result) for result in results]
+    return lambda: torch.autograd.grad(function(*leaves), leaves, grads)
+
+
+def copy_step(function, *inputs):
+    """A plain copy of as many bytes as `training_step` must read and write."""
+    results = function(*inputs)
+    results = results if isinstance(results, tuple) else (results,)
+    # Inputs are read twice and their gradients written; results are written and theirs read.
+    moved = 3 * sum(x.nbytes for x in inputs) + 2 * sum(y.nbytes for y in results)
+    source = torch.ones(moved // 8, dtype=torch.float32, device=inputs[0].device)
+    target = torch.empty_like(source)
+    return lambda: target.copy_(source)

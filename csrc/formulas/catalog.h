@@ -1,0 +1,37 @@
+// The one list from which every dtype, instruction set and CUDA variant is made.
+#pragma once
+
+#include "pointwise.h"
+
+// X(formula, scales): whether it scales its inputs, and so is quicker on moderate ones.
+#define SAFEFFT_POINTWISE_KERNELS(X) \
+  X(abs_forward, true) \
+  X(abs_backward, true) \
+  X(real_abs_backward, false) \
+  X(hypot_forward, true) \
+  X(hypot_backward, true) \
+  X(abs_pow_forward, true) \
+  X(abs_pow_backward, true) \
+  X(log_abs_forward, true) \
+  X(log_abs_backward, true) \
+  X(compress_forward, true) \
+  X(compress_backward, true) \
+  X(angle_forward, false) \
+  X(angle_backward, true) \
+  X(atan2_forward, false) \
+  X(atan2_backward, true) \
+  X(sgn_forward, true) \
+  X(sgn_backward, true) \
+  X(wrap_phase_forward, false) \
+  X(polar_forward, false) \
+  X(polar_backward, true) \
+  X(to_polar_forward, true) \
+  X(to_polar_backward, true) \
+  X(modulate_forward, true) \
+  X(modulate_backward, true) \
+  X(with_magnitude_forward, true) \
+  X(with_magnitude_backward, true) \
+  X(sqrt_backward, true) \
+  X(pow_backward, true) \
+  X(log_backward, true) \
+  X(div_backward, true)

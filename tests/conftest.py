@@ -1,0 +1,46 @@
+import contextlib
+import os
+
+import hypothesis
+import pytest
+import torch
+
+import safefft
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+# `make gpu` sets this to "cuda": tensors are then made there unless a test says otherwise.
+DEVICE = torch.empty(0, device=os.environ.get("SAFEFFT_TEST_DEVICE", "cpu")).device
+if DEVICE.type != "cpu":
+    torch.set_default_device(DEVICE)
+
+
+@contextlib.contextmanager
+def kernels(replacement, device=DEVICE):
+    """Run a device's ops on other kernels; a string means on plain torch."""
+    safefft.backend(device)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(safefft._native._found, device, replacement)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def native():
+    if safefft.backend(DEVICE) != "native":
+        pytest.skip("there are no native kernels here")
+
+
+@pytest.fixture(params=["native", "torch"])
+def backend(request):
+    """Runs a test on the native kernels, and again on plain torch."""
+    if request.param == "native":
+        request.getfixturevalue("native")
+    with kernels("a test asked for it") if request.param == "torch" else contextlib.nullcontext():
+        yield request.param
