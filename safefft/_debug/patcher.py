@@ -23,7 +23,7 @@ from .. import fft, legacy
 from .._arguments import ArgumentError, ArgumentTypeError
 from .._stft.functions import istft, stft
 from . import routes
-from .swap import rebind_imported_names, swapped
+from .swap import ImportedNames, swapped
 
 if TYPE_CHECKING:
     from contextlib import _GeneratorContextManager
@@ -132,6 +132,7 @@ def _stand_in(stock: Function, route: routes.Route, owner: Any, name: str) -> Fu
     names = tuple(p.name for p in parameters)
     required = tuple(p.name for p in positional if p.default is p.empty)
     most = len(positional)
+    passes_by = routes.PASSES_BY.get(route)
 
     def keywords(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any] | None:
         """`kwargs` under the route's names; None if the call is torch's to run, or to refuse."""
@@ -142,18 +143,21 @@ def _stand_in(stock: Function, route: routes.Route, owner: Any, name: str) -> Fu
             return None
         return kwargs if all(key in kwargs for key in required[len(args) :]) else None
 
-    def stand_in(*args: Any, **kwargs: Any) -> Any:
+    def ours(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:
         newest = _open_blocks()[-1:]  # a copy, since another thread may end the block
-        if newest and (torch.compiler.is_dynamo_compiling() or not _caller_is_exempt()):
-            is_simple = not kwargs and len(required) <= len(args) <= most
-            named = kwargs if is_simple else keywords(args, kwargs)
-            try:
-                result = None if named is None else route(newest[0].eps, stock, *args, **named)
-            except (ArgumentError, ArgumentTypeError):  # torch may take what we refuse
-                return stock(*args, **kwargs)
-            if result is not None:
-                return result
-        return stock(*args, **kwargs)
+        if not newest or (not torch.compiler.is_dynamo_compiling() and _caller_is_exempt()):
+            return None
+        is_simple = not kwargs and len(required) <= len(args) <= most
+        named = kwargs if is_simple else keywords(args, kwargs)
+        try:
+            return None if named is None else route(newest[0].eps, stock, *args, **named)
+        except (ArgumentError, ArgumentTypeError):  # torch may take what we refuse
+            return None
+
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        result = None if passes_by is not None and passes_by(args) else ours(args, kwargs)
+        # One line calls torch, because `torch.jit.trace` checks that its runs took the same lines.
+        return stock(*args, **kwargs) if result is None else result
 
     # These let pickle find it, and TorchScript compile torch's function in its place.
     stand_in.__name__, stand_in.__doc__ = name, stock.__doc__
@@ -166,7 +170,7 @@ def _stand_in(stock: Function, route: routes.Route, owner: Any, name: str) -> Fu
 
 
 def _caller_is_exempt() -> bool:
-    module = sys._getframe(2).f_globals.get("__name__") or ""
+    module = sys._getframe(3).f_globals.get("__name__") or ""
     return module.startswith(_EXEMPT) or torch._C._get_tracing_state() is not None
 
 
@@ -202,6 +206,13 @@ def _replacements() -> list[tuple[Any, str, Function, Function]]:
         for owner, table in owners.items()
         for name, route in table.items()
     ]
+
+
+@functools.cache
+def _imported_names() -> ImportedNames:
+    return ImportedNames(
+        {id(stock): new for owner, _, stock, new in _replacements() if owner is not Tensor}
+    )
 
 
 # Checkpoints
@@ -266,12 +277,9 @@ def _let_torch_list_its_functions() -> None:
 
 def _install_stand_ins(stack: ExitStack) -> None:
     _let_torch_list_its_functions()
-    by_stock = {}
-    for owner, name, stock, stand_in in _replacements():
+    for owner, name, _, stand_in in _replacements():
         stack.enter_context(swapped(owner, name, stand_in))
-        if owner is not Tensor:
-            by_stock[id(stock)] = stand_in
-    rebind_imported_names(stack, by_stock)
+    _imported_names().rebind(stack)
     _install_checkpoints(stack)
 
     # The compiler's cache on disk cannot tell a patched `x.sqrt()` from torch's.

@@ -232,3 +232,20 @@ def transform(ours: Stock) -> Route:
             return result
 
     return route
+
+
+def _all_real(args: tuple[Any, ...]) -> bool:
+    return (
+        len(args) == 2
+        and type(args[0]) is Tensor
+        and not args[0].is_complex()
+        and (type(args[1]) is float or (type(args[1]) is Tensor and not args[1].is_complex()))
+    )
+
+
+def _no_derivative(args: tuple[Any, ...]) -> bool:
+    return bool(args) and not _may_be_differentiated(args[0])
+
+
+# Quick tests for the calls that an optimizer makes for every weight, which are none of ours.
+PASSES_BY: dict[Route, Callable[[tuple[Any, ...]], bool]] = {div: _all_real, sqrt: _no_derivative}

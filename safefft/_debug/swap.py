@@ -1,15 +1,14 @@
 """Replace attributes and imported names for the length of a block."""
 
-import inspect
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 _ABSENT = object()
-
-# For each module: how many names it had when it was searched, and which of them were wanted.
-_searched: dict[str, tuple[int, list[str]]] = {}
+_LEFT_ALONE = ("torch.", "safefft.")  # they hold torch's functions on purpose
 
 
 @contextmanager
@@ -26,23 +25,46 @@ def swapped(owner: object, name: str, value: object) -> Iterator[None]:
             setattr(owner, name, before)
 
 
-def rebind_imported_names(stack: ExitStack, replacements: Mapping[int, object]) -> None:
-    """Rebind each `from torch import angle` in the loaded modules, until `stack` is closed.
+class ImportedNames:
+    """Finds each `from torch import angle` in the loaded modules, and remembers where to look."""
 
-    `replacements` is keyed by the id of what is replaced, and is the same on every call.
-    """
-    for module_name, module in list(sys.modules.items()):
-        if module_name.partition(".")[0] in ("torch", "safefft") or not inspect.ismodule(module):
-            continue
-        members = object.__getattribute__(module, "__dict__")  # leaves a lazy module asleep
-        size, names = _searched.get(module_name, (-1, []))
-        if size != len(members) or module_name == "__main__":
-            names = [name for name, value in list(members.items()) if id(value) in replacements]
-            _searched[module_name] = len(members), names
-        for name in names:
-            if replacement := replacements.get(id(members.get(name))):
-                stack.callback(_give_back, members, name, replacement, members[name])
-                members[name] = replacement
+    def __init__(self, replacements: Mapping[int, object]) -> None:
+        self._replacements = replacements  # by the id of what they replace
+        self._modules: list[object] = []
+        self._namespaces: list[_Namespace] = []
+
+    def rebind(self, stack: ExitStack) -> None:
+        """Put the replacements in, until `stack` is closed."""
+        if self._modules != list(sys.modules.values()):
+            self._list_modules()
+        main = getattr(sys.modules.get("__main__"), "__dict__", None)
+        for space in self._namespaces:
+            members = space.members
+            if space.size != len(members) or members is main:
+                space.size = len(members)
+                space.names = [n for n, x in list(members.items()) if id(x) in self._replacements]
+            for name in space.names:
+                if replacement := self._replacements.get(id(members.get(name))):
+                    stack.callback(_give_back, members, name, replacement, members[name])
+                    members[name] = replacement
+
+    def _list_modules(self) -> None:
+        modules = sys.modules.copy()
+        known = {id(space.members): space for space in self._namespaces}
+        found = [
+            object.__getattribute__(module, "__dict__")  # leaves a lazy module asleep
+            for name, module in modules.items()
+            if issubclass(type(module), ModuleType) and not f"{name}.".startswith(_LEFT_ALONE)
+        ]
+        self._modules = list(modules.values())
+        self._namespaces = [known.get(id(members)) or _Namespace(members) for members in found]
+
+
+@dataclass
+class _Namespace:
+    members: dict[str, Any]
+    size: int = -1  # when it was last searched
+    names: Sequence[str] = ()
 
 
 def _give_back(members: dict[str, Any], name: str, replacement: object, original: object) -> None:
