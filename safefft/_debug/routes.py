@@ -223,9 +223,9 @@ def transform(ours: Stock) -> Route:
         if not _is_plain(input):
             return None
         result = ours(input, *args, **kwargs)
-        if input.dtype not in HALF:
+        if input.dtype not in HALF or input.is_cpu:
             return result
-        # torch has half transforms on some devices and at some lengths, so only a real try tells.
+        # torch has half transforms on some accelerators at some lengths, so only a real try tells.
         try:
             return result.to(stock(input.detach(), *args, **kwargs).dtype)
         except RuntimeError:
@@ -244,7 +244,7 @@ def _all_real(args: tuple[Any, ...]) -> bool:
 
 
 def _no_derivative(args: tuple[Any, ...]) -> bool:
-    return bool(args) and not _may_be_differentiated(args[0])
+    return len(args) > 0 and not _may_be_differentiated(args[0])
 
 
 # Quick tests for the calls that an optimizer makes for every weight, which are none of ours.

@@ -174,7 +174,10 @@ def test_a_wrong_call_gets_torchs_own_error(source):
         fn(x)
     with safefft.patch(), pytest.raises(TypeError) as got:
         fn(x)
-    assert str(got.value) == str(expected.value)
+    # Python 3.10 names a method's class by how it was called.
+    assert (
+        len({str(error.value).replace("TensorBase.", "Tensor.") for error in (got, expected)}) == 1
+    )
 
 
 def scripted(x: Tensor) -> Tensor:
