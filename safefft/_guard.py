@@ -1,4 +1,4 @@
-"""The `eps` argument: its defaults and its checks. docs/guard.md says why the defaults are these."""
+"""The `eps` argument: its checks, and its defaults, which docs/guard.md explains."""
 
 import torch
 from torch import Tensor

@@ -13,7 +13,6 @@ from ._arguments import REAL, ArgumentError, ArgumentTypeError, deliver, overrid
 from ._autograd import Args, Gradients, Operator, batch_first, broadcast_batches
 from ._guard import Eps, default_eps, resolve_eps
 from ._pointwise.guard import Split, Taper
-from ._pointwise.magnitude import abs
 from ._pointwise.monomial import exponent_of, has_float64, ldexp
 from ._pointwise.pair import Pair
 from ._pointwise.wide import wide
@@ -41,9 +40,9 @@ def _inner(a: Tensor, b: Tensor, dims: Dims) -> Tensor:
 
 def _rescaled(x: Tensor, ord: float, dims: Dims) -> tuple[Tensor, Tensor]:
     """x/2^k and k, such that the element that dominates each vector's norm is near 1."""
-    sizes = x.detach().real.abs()
+    sizes = x.real.abs()
     if x.is_complex():
-        sizes = torch.maximum(sizes, x.detach().imag.abs())
+        sizes = torch.maximum(sizes, x.imag.abs())
     exponent = exponent_of(_extreme(sizes, ord, dims))
     return _times(x, -exponent), exponent
 
@@ -81,7 +80,8 @@ def _norm_gradient(grad: Tensor, x: Tensor, eps: Tensor, ord: float, dims: Dims)
         return _over(unit, norm.masked_fill(norm == 0, math.inf)) * grad
     s = Split(x)
     if math.isinf(ord):  # ties share the gradient, as in torch
-        chosen = (abs(unit) == norm).to(norm.dtype)
+        sizes = _stock.abs(unit)
+        chosen = (sizes == _extreme(sizes, ord, dims)).to(norm.dtype)
         slope = wide(chosen / chosen.sum(dims, keepdim=True)) * s.direction
     else:
         taper = Taper(s, eps, pole=math.inf if ord < 2 else 0.0)
@@ -128,7 +128,7 @@ class _VectorNorm(_Reduction):
         return [_norm_gradient(grads[0].to(real), precise, eps.to(real), ord, dims).to(x.dtype)]
 
     def jvp(self, tangents: Any, kept: Args) -> Tensor:
-        x, eps, ord, dims = kept
+        x, eps, _, dims = kept
         (gradient,) = self.backward([eps.new_ones(())], (widened(x), *kept[1:]), [True])
         assert gradient is not None
         return _inner(gradient, widened(tangents[0]), dims).to(REAL[x.dtype])

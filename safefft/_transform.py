@@ -1,4 +1,4 @@
-"""The one mechanism behind every Fourier transform: torch's FFT, with its adjoint for a backward."""
+"""The one mechanism behind every transform: torch's FFT, with its adjoint for a backward."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -13,7 +13,8 @@ from ._shards import all_but, is_sharded, on_shards
 
 Kind = Literal["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]
 
-_ADJOINT = {"fft": "ifft", "ifft": "fft", "rfft": "irfft", "irfft": "rfft"}
+_ADJOINT = {"fft": "ifft", "ifft": "fft", "rfft": "irfft", "irfft": "rfft", "hfft": "ihfft", "ihfft": "hfft"}
+_ADJOINT_WEIGHT = {"rfft": 0.5, "ihfft": 0.5, "irfft": 2.0, "hfft": 2.0}
 # The opposite transform has the same scale under this norm.
 _SAME_SCALE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
@@ -29,6 +30,10 @@ class _Transform(Operator):
     def compute(
         self, x: Tensor, kind: str, dims: Sequence[int], length: int, norm: str, weight: float
     ) -> Tensor:
+        if kind == "hfft":
+            return self.compute(x.conj(), "irfft", dims, length, _SAME_SCALE[norm], weight)
+        if kind == "ihfft":
+            return self.compute(x, "rfft", dims, length, _SAME_SCALE[norm], weight).conj_physical_()
         last = dims[-1]
         if x.numel() == 0:  # MKL refuses an empty batch
             shape = list(x.shape)
@@ -58,7 +63,7 @@ class _Transform(Operator):
 
     def backward(self, grads: Gradients, kept: Args, needed: Sequence[bool]) -> Gradients:
         was_complex, kind, dims, length, norm, weight = kept
-        weight *= {"rfft": 0.5, "irfft": 2.0}.get(kind, 1.0)
+        weight *= _ADJOINT_WEIGHT.get(kind, 1.0)
         grad = self.apply(grads[0], _ADJOINT[kind], dims, length, _SAME_SCALE[norm], weight)
         return [grad if was_complex else grad.real]
 
@@ -125,11 +130,6 @@ def _run(kind: Kind, x: Tensor, dims: tuple[int, ...], sizes: list[int], norm: s
         if size != x.shape[d]:
             x = resized(x, d, size)
 
-    if kind == "hfft":
-        return _TRANSFORM.apply(x.conj(), "irfft", dims, length, _SAME_SCALE[norm], 1.0)
-    if kind == "ihfft":
-        spectrum = _TRANSFORM.apply(x, "rfft", dims, length, _SAME_SCALE[norm], 1.0).conj()
-        return spectrum if len(dims) == 1 else spectrum.resolve_conj()  # lazy where torch's is
     return _TRANSFORM.apply(x, kind, dims, length, norm, 1.0)
 
 

@@ -63,7 +63,7 @@ def fft2(
 def fftn(
     input: Tensor, s: _Sizes = None, dim: _Dims = None, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
-    """The discrete Fourier transform, over several dimensions, by default all."""
+    """The discrete Fourier transform, by default over all dimensions."""
     return transform("fft", "n", input, s, dim, norm, out)
 
 
@@ -87,7 +87,7 @@ def ifft2(
 def ifftn(
     input: Tensor, s: _Sizes = None, dim: _Dims = None, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
-    """The inverse of `fftn`, over several dimensions, by default all."""
+    """The inverse of `fftn`, by default over all dimensions."""
     return transform("ifft", "n", input, s, dim, norm, out)
 
 
@@ -111,7 +111,7 @@ def rfft2(
 def rfftn(
     input: Tensor, s: _Sizes = None, dim: _Dims = None, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
-    """The one-sided transform of a real signal, over several dimensions, by default all."""
+    """The one-sided transform of a real signal, by default over all dimensions."""
     return transform("rfft", "n", input, s, dim, norm, out)
 
 
@@ -135,7 +135,7 @@ def irfft2(
 def irfftn(
     input: Tensor, s: _Sizes = None, dim: _Dims = None, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
-    """The inverse of `rfftn`, over several dimensions, by default all."""
+    """The inverse of `rfftn`, by default over all dimensions."""
     return transform("irfft", "n", input, s, dim, norm, out)
 
 
@@ -159,7 +159,7 @@ def hfft2(
 def hfftn(
     input: Tensor, s: _Sizes = None, dim: _Dims = None, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
-    """The real transform of a one-sided Hermitian signal, over several dimensions, by default all."""
+    """The real transform of a one-sided Hermitian signal, by default over all dimensions."""
     return transform("hfft", "n", input, s, dim, norm, out)
 
 
@@ -183,5 +183,5 @@ def ihfft2(
 def ihfftn(
     input: Tensor, s: _Sizes = None, dim: _Dims = None, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
-    """The inverse of `hfftn`, over several dimensions, by default all."""
+    """The inverse of `hfftn`, by default over all dimensions."""
     return transform("ihfft", "n", input, s, dim, norm, out)

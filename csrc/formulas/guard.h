@@ -62,6 +62,10 @@ struct Taper {
   SAFEFFT_INLINE Taper(const Split<T>& z, T eps) {
     edge = nonzero(select(z.is_under(eps), wide(z.range, eps), z.radius));
     ratio = z.radius / edge;
+    if (z.range == kModerate) return;
+    // A scaled radius over an unscaled eps has a large mantissa, which would crowd a product.
+    T excess = exponent_of<T>(bits(ratio.mantissa > 1 ? ratio.mantissa : T(1)));
+    ratio = {ratio.mantissa * two_to(-excess), ratio.exponent + excess};
   }
 };
 

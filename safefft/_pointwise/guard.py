@@ -21,7 +21,7 @@ def bounded(z: Pair) -> tuple[Pair, Tensor]:
     far = z.re.isinf() | z.im.isinf()
 
     def part(x: Tensor) -> Tensor:
-        return torch.where(far, torch.where(x.isinf(), x.sign(), x * 0).detach(), x)
+        return torch.where(far, torch.where(x.isinf(), x.sign(), x * 0), x)
 
     return z.map(part), far
 
@@ -49,7 +49,7 @@ class Split:
     def heading(self) -> Pair:
         """exp(i·angle(z)): the direction, but ±1 at 0."""
         re, im = self.direction.re, self.direction.im
-        return Pair(torch.where(self.zero, torch.ones_like(re).copysign(re.detach()), re), im)
+        return Pair(torch.where(self.zero, torch.ones_like(re).copysign(re), re), im)
 
     def power(self, p: float) -> Wide:
         """radius^p"""
@@ -82,7 +82,7 @@ class Taper:
     """
 
     def __init__(self, z: Split, eps: Tensor, pole: float = math.inf) -> None:
-        self.below = (z.length * z.scale).detach() < eps
+        self.below = z.length * z.scale < eps
         length = torch.where(self.below, eps, z.length.masked_fill(z.zero, pole))
         self.edge = wide(length) * z.scale.masked_fill(self.below, 1)
         shrink = wide(torch.where(self.below, z.scale, 1)) / wide(length)

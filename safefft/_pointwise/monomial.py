@@ -33,7 +33,8 @@ def monomial(factors: Factors, coefficient: float = 1.0) -> Tensor:
 
 def exponent_of(x: Tensor) -> Tensor:
     """log2|x|, rounded towards zero; 0 where that is not finite."""
-    return x.detach().abs().log2().trunc().nan_to_num(0.0, 0.0, 0.0)
+    # The integer also cuts the graph, where `detach` would fail on batched gradients.
+    return x.abs().log2().nan_to_num(0.0, 0.0, 0.0).to(torch.int32).to(x.dtype)
 
 
 def ldexp(x: Tensor, exponent: Tensor) -> Tensor:

@@ -25,6 +25,8 @@ class _Pow(Pointwise):
 
     @staticmethod
     def value(x: Tensor, p: float) -> Tensor:
+        if p == -2:  # torch squares first, which overflows where the result is subnormal
+            return x.reciprocal().square()
         # torch rounds p to float32, and log(x) multiplies that error by up to 100.
         rounded = p * 2**16 != round(p * 2**16)
         return _stock.pow(x.double() if rounded and has_float64(x.device) else x, p)

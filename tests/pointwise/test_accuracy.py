@@ -1,0 +1,131 @@
+"""Values and gradients against mpmath over the whole exponent range, and at special values."""
+
+import itertools
+import math
+
+import mpmath as mp
+import numpy as np
+import pytest
+import torch
+
+import safefft
+
+from ..table import OPS, each_op, evaluate
+from ..ulps import GRADIENT_ULPS, ulps, worst
+
+both_precisions = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+INF, NAN = math.inf, math.nan
+SPECIAL = [0.0, -0.0, 1.0, -1.0, 3e38, -1e-44, INF, -INF, NAN]
+
+
+def test_every_export_has_a_row():
+    exported = {
+        name
+        for name in safefft.__all__
+        if getattr(getattr(safefft, name), "__module__", "").startswith("safefft._pointwise")
+    }
+    assert exported == {op.name.split()[0] for op in OPS}
+
+
+@each_op
+@both_precisions
+def test_within_the_budget(op, dtype, backend):
+    for eps in (0, None) if op.pole else (0,):
+        (value, value_at), (gradient, gradient_at) = worst(op, dtype, eps, 300)
+        value_budget, gradient_budget = op.ulps, GRADIENT_ULPS
+        if not op.whole_range:  # the promise is torch's own accuracy
+            (stock_value, _), (stock_gradient, _) = worst(op, dtype, 0, 300, op.stock)
+            value_budget, gradient_budget = stock_value, stock_gradient + GRADIENT_ULPS
+        assert value <= value_budget, value_at
+        assert gradient <= gradient_budget, gradient_at
+
+
+def special_grid(dtype):
+    return torch.tensor(list(itertools.product(SPECIAL, SPECIAL)), dtype=dtype).unbind(1)
+
+
+def assert_same_numbers(got, expected, dtype):
+    expected = torch.as_tensor(expected).to(dtype)
+    torch.testing.assert_close(got, expected, equal_nan=True, rtol=3e-7, atol=0)
+    assert torch.equal(got.signbit() | got.isnan(), expected.signbit() | expected.isnan())
+
+
+@both_precisions
+def test_special_values_follow_c99(dtype, backend):
+    x, y = special_grid(dtype)
+    z = torch.complex(x, y)
+    a, b = x.double().cpu().numpy(), y.double().cpu().numpy()
+    for got in (safefft.abs(z), safefft.hypot(x, y), safefft.to_polar(z).magnitude):
+        assert_same_numbers(got, np.hypot(a, b), dtype)
+    for got in (safefft.angle(z), safefft.atan2(y, x), safefft.to_polar(z).phase):
+        assert_same_numbers(got, np.arctan2(b, a), dtype)
+    with np.errstate(all="ignore"):
+        assert_same_numbers(safefft.abs_pow(z, 0.3), np.hypot(a, b) ** 0.3, dtype)
+        assert_same_numbers(safefft.log_abs(z, 0), np.log(np.hypot(a, b)), dtype)
+        assert_same_numbers(safefft.log(z).real, np.log(z.cdouble().cpu().numpy()).real, dtype)
+        assert_same_numbers(safefft.polar(x, y).real, a * np.cos(b), dtype)
+        assert_same_numbers(safefft.polar(x, y).imag, a * np.sin(b), dtype)
+
+
+@pytest.mark.parametrize(
+    ("function", "value", "gradient"),
+    [
+        (safefft.abs, INF, -1),
+        (safefft.angle, math.pi, 0),
+        (safefft.sgn, -1, 0),
+        (safefft.log_abs, INF, 0),
+        (lambda z: safefft.abs_pow(z, 0.3), INF, 0),
+        (lambda z: safefft.abs_pow(z, 1), INF, -1),
+        (lambda z: safefft.abs_pow(z, 2), INF, -INF),
+        (lambda z: safefft.compress(z, 0.3), -INF, 0),
+        (lambda z: safefft.with_magnitude(z, 2), -2, 0),
+        (lambda z: safefft.hypot(z.real, z.imag), INF, -1),
+        (lambda z: safefft.atan2(z.imag, z.real), math.pi, 0),
+        (lambda z: safefft.div(1, z), 0, 0),
+    ],
+)
+def test_an_infinity_gives_the_limit(function, value, gradient, backend):
+    got, slope = evaluate(function, [torch.tensor([complex(-INF, 3e38)])])
+    assert got.item() == pytest.approx(value)
+    assert slope.item() == gradient
+
+
+@each_op
+def test_nan_is_never_hidden(op, backend):
+    inputs = op.example(3, dtype=torch.float32)
+    for i in range(len(inputs)):
+        tainted = [x * NAN if j == i else x for j, x in enumerate(inputs)]
+        value, *gradients = evaluate(op.call, tainted)
+        assert value.isnan().all()
+        assert any(gradient.isnan().all() for gradient in gradients)
+    for point in (inputs, [torch.zeros_like(x) for x in inputs]):
+        _, *gradients = evaluate(op.call, point, op.call(*inputs) * NAN)
+        assert all(gradient.isnan().all() for gradient in gradients)
+
+
+@each_op
+@both_precisions
+def test_a_zero_gradient_stays_zero_at_every_finite_input(op, dtype, backend):
+    info = torch.finfo(dtype)
+    sizes = [0, info.tiny * info.eps, info.tiny, 1e-20, -1, 2, -info.max, info.max]
+    grid = torch.tensor(list(itertools.product(sizes, sizes, sizes)), dtype=dtype).T
+    inputs = [
+        torch.complex(grid[i], grid[i - 1]) if kind == "c" else grid[i]
+        for i, kind in enumerate(op.inputs)
+    ]
+    _, *gradients = evaluate(op.call, inputs, torch.zeros_like(op.call(*inputs)))
+    assert all((gradient == 0).all() for gradient in gradients)
+
+
+@both_precisions
+def test_angles_next_to_multiples_of_pi(dtype, backend):
+    with mp.workprec(200):
+        turns = [*range(1, 200), *(7**k for k in range(3, 15))]
+        x = torch.tensor([float(k * mp.pi) for k in turns], dtype=dtype)
+        x = torch.cat([x, x.nextafter(2 * x), -x])
+        for given, got in zip(x.tolist(), safefft.wrap_phase(x).tolist(), strict=True):
+            expected = mp.atan2(mp.sin(given), mp.cos(given))
+            if abs(expected) > 3.14:  # within rounding of the cut, either end is right
+                expected, got = abs(expected), abs(got)
+            assert ulps(got, expected, abs(expected), dtype) <= 4, given
+    assert safefft.wrap_phase(x).abs().max() <= torch.tensor(math.pi, dtype=dtype)

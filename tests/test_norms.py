@@ -1,0 +1,143 @@
+"""`vector_norm` and `normalize`, against torch in float64, where float32's range is ordinary."""
+
+import functools
+import math
+
+import mpmath as mp
+import pytest
+import torch
+from torch.autograd import gradcheck, gradgradcheck
+
+from safefft.linalg import vector_norm
+from safefft.nn.functional import normalize
+
+from .table import evaluate
+
+each_order = pytest.mark.parametrize("ord", [2, 1, 3, 1.5, 0.5, -1, math.inf, -math.inf])
+real_and_complex = pytest.mark.parametrize("dtype", [torch.float32, torch.complex64], ids=str)
+ULP = 2.0**-23
+
+
+def double(x):
+    return x.to(torch.complex128 if x.is_complex() else torch.float64)
+
+
+def extreme_vectors(dtype):
+    scales = torch.exp2(torch.linspace(-146, 120, 60, dtype=torch.float64))[:, None]
+    x = (double(torch.randn(60, 5, dtype=dtype)) * scales).to(dtype)
+    return x[(x != 0).all(1)]
+
+
+def assert_within(got, exact, ulps, size):
+    fits = (size < 1e38).expand(exact.shape)
+    assert ((double(got) - exact).abs() <= ulps * (ULP * size + 2.0**-149))[fits].all()
+
+
+@each_order
+@real_and_complex
+def test_vector_norm_over_the_whole_range(ord, dtype, backend):
+    x = extreme_vectors(dtype)
+    grad = torch.exp2(torch.randint(-140, 120, (len(x), 1)))
+    value, gradient = evaluate(lambda x: vector_norm(x, ord, 1, True, eps=0), [x], grad)
+    exact = evaluate(lambda x: torch.linalg.vector_norm(x, ord, 1, True), [double(x)], double(grad))
+    assert_within(value, exact[0], 4, exact[0])
+    assert_within(gradient, exact[1], 8, exact[1].abs().amax(1, keepdim=True))
+
+
+@each_order
+@real_and_complex
+@pytest.mark.parametrize("eps", [0, 1e-12])
+def test_normalize_over_the_whole_range(ord, dtype, eps, backend):
+    x = extreme_vectors(dtype)
+    grad = torch.randn_like(x) * torch.exp2(torch.randint(-120, 120, (len(x), 1)))
+    value, gradient = evaluate(lambda x: normalize(x, ord, eps=eps), [x], grad)
+    stock = functools.partial(torch.nn.functional.normalize, p=ord, eps=float(torch.tensor(eps)))
+    exact = evaluate(stock, [double(x)], double(grad))
+    assert_within(value, exact[0], 4, exact[0].abs().amax(1, keepdim=True))
+    norm = torch.linalg.vector_norm(double(x), ord, 1, True).clamp_min(eps)
+    size = torch.linalg.vector_norm(double(grad), 2, 1, True) / norm
+    assert_within(gradient, exact[1], 8, torch.maximum(size, exact[1].abs().amax(1, keepdim=True)))
+
+
+@pytest.mark.parametrize("scale", [5e-324, 1e-200, 1e200, 1e307])
+@pytest.mark.parametrize("ord", [2, 3])
+def test_float64_at_both_ends(scale, ord):
+    x = torch.tensor([3, 4, 12], dtype=torch.float64) * scale
+    exact = mp.norm([mp.mpf(v) for v in x.tolist()], ord)
+    value, gradient = evaluate(lambda x: vector_norm(x, ord), [x])
+    assert value.item() == pytest.approx(float(exact), rel=9e-16, abs=5e-324)
+    slopes = [float((v / exact) ** (ord - 1)) for v in x.tolist()]
+    assert gradient.tolist() == pytest.approx(slopes, rel=2e-15)
+
+
+def test_a_long_vector_keeps_its_digits():
+    x = torch.rand(1_000_000)
+    assert vector_norm(x).item() == pytest.approx(x.double().norm().item(), rel=4 * ULP)
+
+
+@each_order
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
+@pytest.mark.parametrize("function", [vector_norm, normalize])
+def test_gradcheck(function, ord, dtype):
+    x = torch.randn(2, 3, dtype=dtype, requires_grad=True)
+    call = lambda x: function(x, ord, 1)  # noqa: E731
+    assert gradcheck(call, x, check_forward_ad=True, check_batched_grad=True, fast_mode=True)
+    assert gradgradcheck(call, x, check_fwd_over_rev=True, fast_mode=True)
+
+
+@each_order
+@real_and_complex
+def test_zeros(ord, dtype):
+    x = torch.tensor([[0, 0, 0], [0, 3, 4]], dtype=dtype, requires_grad=True)
+    (gradient,) = torch.autograd.grad(vector_norm(x, ord, 1).sum(), x, create_graph=True)
+    assert (gradient[0] == 0).all()
+    assert gradient.isfinite().all()
+    assert torch.autograd.grad(gradient.real.sum(), x)[0].isfinite().all()
+    value, gradient = evaluate(lambda x: normalize(x, ord, eps=0.5), [x[:1]])
+    assert (value.tolist(), gradient.tolist()) == ([[0, 0, 0]], [[2, 2, 2]])
+
+
+def test_an_order_under_one_tapers():
+    x = torch.tensor([1e-4, 1.0], dtype=torch.float64)
+    _, gradient = evaluate(lambda x: vector_norm(x, 0.5, eps=1e-2), [x])
+    assert gradient[0].item() == pytest.approx((1e-2 / 1.01**2) ** -0.5 * 1e-2)
+
+
+@pytest.mark.parametrize("shape", [(), (4,), (2, 3, 4), (0, 3)])
+@pytest.mark.parametrize("dim", [None, -1, (0,), (0, -1), ()])
+@pytest.mark.parametrize("keepdim", [False, True])
+def test_shapes_are_torchs(shape, dim, keepdim):
+    x = torch.randn(shape)
+    try:
+        expected = [torch.linalg.vector_norm(x, ord, dim, keepdim) for ord in (0, 2)]
+    except RuntimeError:
+        with pytest.raises(RuntimeError, match="dim"):
+            vector_norm(x, 2, dim, keepdim)
+    else:
+        torch.testing.assert_close([vector_norm(x, ord, dim, keepdim) for ord in (0, 2)], expected)
+        torch.testing.assert_close(normalize(x, dim=-1), torch.nn.functional.normalize(x, dim=-1))
+
+
+def test_dtype_and_out():
+    x = torch.tensor([300.0, 400.0]).half()
+    assert (vector_norm(x).dtype, vector_norm(x).item()) == (torch.float16, 500)
+    assert vector_norm(x, dtype=torch.float64).dtype == torch.float64
+    out = torch.empty(0).half()
+    assert normalize(x, dim=0, out=out) is out
+    assert out.tolist() == pytest.approx([0.6, 0.8], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: vector_norm(torch.arange(3)), "x must be floating point or complex"),
+        (lambda: vector_norm(torch.ones(3), "fro"), "ord must be a real number"),
+        (lambda: vector_norm(torch.ones(3), math.nan), "ord must not be NaN"),
+        (lambda: vector_norm(torch.ones(3), dim=1), "dim=1, but input has 1 dimensions"),
+        (lambda: vector_norm(torch.ones(3), dtype=torch.float16), "cannot hold x"),
+        (lambda: normalize(torch.ones(3, 3), eps=-1), "eps must be at least 0"),
+    ],
+)
+def test_bad_input_is_a_clear_error(call, message):
+    with pytest.raises(RuntimeError, match=message):
+        call()
