@@ -33,6 +33,8 @@ TUNING = [
     "--param=vect-epilogues-nomask=0",  # a second, narrower loop would only slow the build
 ]
 
+HEADERS = {f"safefft._native.csrc.{name}": f"csrc/{name}" for name in ("formulas", "cuda")}
+
 
 class BuildKernels(build_ext):
     def build_extension(self, extension: Extension) -> None:
@@ -56,8 +58,10 @@ kernels = Extension(
 
 if __name__ == "__main__":
     setup(
-        packages=find_packages(include=["safefft*"]),
-        package_data={"safefft": ["py.typed"]},
+        # The headers ship too: the CUDA kernels are compiled from them on first use.
+        packages=[*find_packages(include=["safefft*"]), *HEADERS],
+        package_dir=HEADERS,
+        package_data={"safefft": ["py.typed"], **{name: ["*.h", "*.cuh"] for name in HEADERS}},
         ext_modules=[kernels],
         cmdclass={"build_ext": BuildKernels},
         options={"bdist_wheel": {"py_limited_api": "cp310"}},

@@ -70,7 +70,9 @@ def abs_pow(p):
 def compress(p, kind="c"):
     def slopes(z):
         gain, q = abs(z) ** p / abs(z), mp.mpf(p)
-        return [((q + 1) / 2 * gain, (q - 1) / 2 * gain * unit(z) ** 2) if kind == "c" else q * gain]
+        return [
+            ((q + 1) / 2 * gain, (q - 1) / 2 * gain * unit(z) ** 2) if kind == "c" else q * gain
+        ]
 
     return Op(
         f"compress {p:.3g} {kind}",

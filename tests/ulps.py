@@ -32,7 +32,9 @@ def draw(rng, kind, dtype, spread):
     exponent = rng.randint(low - 20, high + 20) if spread else rng.randint(-3, 3)
     if kind != "c":
         return abs(real(exponent)) if kind == "p" else real(exponent)
-    other = rng.randint(low, high) if spread and rng.random() < 0.2 else exponent - rng.randint(0, 2)
+    other = (
+        rng.randint(low, high) if spread and rng.random() < 0.2 else exponent - rng.randint(0, 2)
+    )
     return complex(*rng.sample([real(exponent), real(other)], 2))
 
 
@@ -69,7 +71,9 @@ def exact(op, eps, grad, *xs):
         for i in op.pole:
             slope = op.slopes(*moved)[i]
             slopes[i] = (
-                tuple(s * size / edge for s in slope) if op.inputs[i] == "c" else slope * size / edge
+                tuple(s * size / edge for s in slope)
+                if op.inputs[i] == "c"
+                else slope * size / edge
             )
         if op.name == "log_abs":
             value = op.value(*moved)

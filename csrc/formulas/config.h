@@ -6,10 +6,12 @@
 #define SAFEFFT_INLINE __device__ __forceinline__
 #define SAFEFFT_LIBM(name) ::name
 #define SAFEFFT_UNROLL _Pragma("unroll")
+#define SAFEFFT_NO_UNROLL _Pragma("unroll 1")
 #else
 #define SAFEFFT_INLINE inline __attribute__((always_inline))
 #define SAFEFFT_LIBM(name) __builtin_##name
 #define SAFEFFT_UNROLL
+#define SAFEFFT_NO_UNROLL
 #endif
 
 namespace safefft {

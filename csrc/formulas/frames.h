@@ -63,13 +63,11 @@ struct Framing {
     }
   }
 
-  // Samples from `first_plain()` up to `end_plain()` have no copy in the padding.
-  SAFEFFT_INLINE Index reach() const {
-    Index right = start(frames - 1) + size - period;
-    return padding == kConstant ? 0 : max<Index>(max(left, right), 0) + 1;
+  // A quick test that spares most samples `for_each_copy`.
+  SAFEFFT_INLINE bool may_have_copies(Index sample) const {
+    Index reach = max(left, start(frames - 1) + size - period);
+    return sample <= reach || sample >= period - 1 - reach;
   }
-  SAFEFFT_INLINE Index first_plain() const { return min(reach(), samples); }
-  SAFEFFT_INLINE Index end_plain() const { return clamp(period - reach(), first_plain(), samples); }
 
   static SAFEFFT_INLINE Index modulo(Index x, Index n) { return (x % n + n) % n; }
 };

@@ -1,12 +1,18 @@
 """Chooses between native kernels and plain torch. Only this package touches `data_ptr()`."""
 
 import os
+import warnings
+from collections.abc import Callable, Hashable, Sequence
 from typing import Literal
 
 import torch
+from torch import Tensor
 
 from .cpu import CpuKernels
-from .kernels import Kernels, Unavailable
+from .cuda.kernels import CudaKernels
+from .kernels import Declined, Kernels, Unavailable
+
+Trial = Callable[[Kernels], tuple[Sequence[Tensor], Sequence[Tensor]]]
 
 _CHOICE = os.environ.get("SAFEFFT_BACKEND", "")
 if _CHOICE not in ("", "native", "torch"):
@@ -16,9 +22,12 @@ if _CHOICE not in ("", "native", "torch"):
 _found: dict[torch.device, Kernels | str] = {}
 
 
-def kernels_for(device: torch.device) -> Kernels | None:
-    found = _found.get(device) or _look_up(device)
-    return None if isinstance(found, str) else found
+def backend(device: torch.device | str | int = "cpu") -> Literal["native", "torch"]:
+    """Whether ops on `device` run on native kernels or as plain torch.
+
+    `python -m safefft` says why, and the environment variable `SAFEFFT_BACKEND` forces either.
+    """
+    return "torch" if isinstance(_look_up(torch.device(device)), str) else "native"
 
 
 def describe(device: torch.device) -> str:
@@ -27,31 +36,85 @@ def describe(device: torch.device) -> str:
     return f"torch ({found})" if isinstance(found, str) else f"native ({found.description})"
 
 
-def backend(device: torch.device | str | int = "cpu") -> Literal["native", "torch"]:
-    """Whether ops on `device` run on native kernels or as plain torch.
+def attempt(
+    device: torch.device, key: Hashable, launch: Callable[[Kernels], None], trial: Trial
+) -> bool:
+    """Launch a kernel, or return False: then the caller runs plain torch.
 
-    `python -m safefft` says why, and the environment variable `SAFEFFT_BACKEND` forces either.
+    A kernel that is compiled at run time must first pass a trial, which gives its results on a
+    small input and those of plain torch. `key` names the kernel and its dtypes.
     """
-    return "torch" if kernels_for(torch.device(device)) is None else "native"
+    kernels = _found.get(device) or _look_up(device)
+    if isinstance(kernels, str):
+        return False
+    try:
+        if kernels.proven is not None and key not in kernels.proven:
+            if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+                return False  # a trial waits for the device
+            _compare(key, *trial(kernels))
+            kernels.proven.add(key)
+        launch(kernels)
+    except Declined:
+        return False
+    except Unavailable as reason:
+        _give_up(device, reason)
+        return False
+    return True
+
+
+def sample(like: Tensor, seed: int) -> Tensor:
+    """An input for a trial: long enough for vector loads and a ragged end, and made without
+    touching the user's random state."""
+    index = torch.arange(4500, dtype=torch.float32, device=like.device)
+    values = 1.5 + torch.sin(index * (seed + 1) + seed)
+    if like.is_complex():
+        values = torch.complex(values, torch.cos(index * (seed + 0.7)))
+    return values.to(like.dtype)
+
+
+def _compare(key: Hashable, got: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
+    for ours, plain in zip(got, expected, strict=True):
+        tolerance = 16 * torch.finfo(ours.dtype).eps
+        a, b = (torch.view_as_real(x.cdouble()) for x in (ours, plain))
+        if not torch.allclose(a, b, rtol=tolerance, atol=tolerance * b.abs().amax().item()):
+            raise Unavailable(f"the kernel {key} disagrees with plain torch")
 
 
 def _look_up(device: torch.device) -> Kernels | str:
+    if device.type == "cuda" and device.index is None and torch.cuda.is_available():
+        device = torch.device("cuda", torch.cuda.current_device())
+    elif device.type == "cpu":
+        device = torch.device("cpu")
     if device not in _found:
         try:
             _found[device] = _load(device)
         except Unavailable as reason:
-            if _CHOICE == "native" and device.type == "cpu":
+            if device.type != "cpu":
+                _give_up(device, reason)
+            elif _CHOICE == "native":
                 raise ImportError(f"SAFEFFT_BACKEND=native, but {reason}") from None
-            _found[device] = str(reason)
+            _found[device] = str(reason)  # no warning: an install without a compiler is a choice
     return _found[device]
 
 
-def _load(device: torch.device) -> Kernels:
+def _load(device: torch.device) -> Kernels | str:
     if _CHOICE == "torch":
-        raise Unavailable("SAFEFFT_BACKEND=torch is set")
+        return "SAFEFFT_BACKEND=torch is set"
     if device.type == "cpu":
         return CpuKernels()
-    raise Unavailable(f"there are no kernels for {device.type} devices")
+    if device.type != "cuda":
+        return f"there are no kernels for {device.type} devices"
+    if not torch.cuda.is_available() or torch.version.cuda is None:
+        return "torch sees no NVIDIA GPU"
+    return CudaKernels.on(device)
+
+
+def _give_up(device: torch.device, reason: Unavailable) -> None:
+    if _CHOICE == "native":
+        raise RuntimeError(f"SAFEFFT_BACKEND=native, but on {device} {reason}") from None
+    if not isinstance(_found.get(device), str):
+        warnings.warn(f"safefft runs as plain torch on {device}: {reason}", stacklevel=2)
+    _found[device] = str(reason)
 
 
 _look_up(torch.device("cpu"))

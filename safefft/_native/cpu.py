@@ -7,12 +7,16 @@ from array import array
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 from . import layout
+from .frames import Framing, pack_block
 from .kernels import Unavailable
 
 
 class CpuKernels:
+    proven = None  # compiled at install, so they need no trial
+
     def __init__(self, instruction_set: str | None = None) -> None:
         """Select an instruction set for the whole process: by default, the processor's best."""
         try:
@@ -40,8 +44,17 @@ class CpuKernels:
         data = [x if isinstance(x, float) else x.data_ptr() for x in operands]
         self._module.pointwise(self._indices[name], double, packed, data)
 
-    def frames(self, name: str, block: bytes, double: bool, device: torch.device) -> None:
-        getattr(self._module, name)(double, block)
+    def frames(
+        self,
+        name: str,
+        framing: Framing,
+        first: int,
+        signal: Tensor,
+        windows: Tensor,
+        buffer: Tensor,
+    ) -> None:
+        block = pack_block(name, framing, first, signal, windows, buffer)
+        getattr(self._module, name)(signal.dtype == torch.float64, block)
 
 
 @functools.lru_cache(maxsize=1024)

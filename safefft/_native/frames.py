@@ -22,7 +22,7 @@ class Framing(NamedTuple):
 
 
 def pack_block(
-    framing: Framing, first: int, signal: Tensor, windows: Tensor, buffer: Tensor, *, adding: bool
+    name: str, framing: Framing, first: int, signal: Tensor, windows: Tensor, buffer: Tensor
 ) -> bytes:
     """The C++ `FrameBlock` for frames `first` onwards, which `buffer` holds or receives."""
     rows, count, size = buffer.shape
@@ -35,7 +35,7 @@ def pack_block(
         and len(windows) % 2 == 1
         and windows.is_contiguous()
         and buffer.is_contiguous()
-        and (signal.is_contiguous() or not adding)
+        and (signal.is_contiguous() or name == "frame")
         and size == framing.size
         and min(rows, count, size, framing.hop, framing.samples) > 0
         and 0 <= first <= framing.frames - count

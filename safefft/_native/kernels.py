@@ -1,22 +1,39 @@
 """What the kernels of any device offer."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Protocol
 
-import torch
+from torch import Tensor
 
+from .frames import Framing
 from .layout import Operand
 
 
 class Unavailable(Exception):
-    """Why a device has no native kernels."""
+    """Why a device cannot have its native kernels."""
+
+
+class Declined(Exception):
+    """Why one call cannot. Nothing has been written."""
 
 
 class Kernels(Protocol):
     description: str
 
+    @property
+    def proven(self) -> set[Hashable] | None:
+        """The kernels that have passed their trial, or None if these need none."""
+
     def pointwise(self, name: str, operands: Sequence[Operand], results: int, double: bool) -> None:
         """Run a formula of csrc/formulas. The last `results` operands are written."""
 
-    def frames(self, name: str, block: bytes, double: bool, device: torch.device) -> None:
-        """Run "frame" or "overlap_add" on a packed `FrameBlock`."""
+    def frames(
+        self,
+        name: str,
+        framing: Framing,
+        first: int,
+        signal: Tensor,
+        windows: Tensor,
+        buffer: Tensor,
+    ) -> None:
+        """Run "frame" or "overlap_add" on the frames from `first`, which `buffer` holds."""

@@ -120,25 +120,57 @@ class Formula:
         self.function = function
         self.kernel = f"{op}_{direction}" if direction in native else None
         self.takes_eps, self.takes_p = "eps" in parameters, "p" in parameters
+        self.gradients = sum(name.startswith("grad") for name in parameters)
         self.arity = len(parameters) - self.takes_eps - self.takes_p
 
     def run(self, args: Args, dtypes: Sequence[torch.dtype]) -> Any:
         """The results, on the native kernel if there is one."""
-        results = _allocate(args, dtypes)
-        if not results[0].numel():
-            return _one_or_several(results)
-        kernels = self.kernel and _native.kernels_for(results[0].device)
-        if kernels and abs(args[-1]) <= _LARGEST_NATIVE_POWER:
-            self.launch(kernels, args, results)
-        else:
-            values = self.evaluate(args, dtypes)
-            results = [result.copy_(value) for result, value in zip(results, values, strict=True)]
+        results = self._allocate(args, dtypes)
+        if results[0].numel() and not self._run_natively(args, results):
+            for result, value in zip(results, self.evaluate(args, dtypes), strict=True):
+                result.copy_(value)
         return _one_or_several(results)
 
     def fake(self, args: Args, dtypes: Sequence[torch.dtype]) -> Any:
-        return _one_or_several(_allocate(args, dtypes))
+        return _one_or_several(self._allocate(args, dtypes))
 
-    def launch(self, kernels: _native.Kernels, args: Args, results: list[Tensor]) -> None:
+    def _allocate(self, args: Args, dtypes: Sequence[torch.dtype]) -> list[Tensor]:
+        """Empty results, laid out as in torch: like the first input of full size."""
+        tensors = [
+            x for x in args[self.gradients :] + args[: self.gradients] if isinstance(x, Tensor)
+        ]
+        like = tensors[0]
+        if any(x.shape != like.shape or x.device != like.device for x in tensors[1:]):
+            if any(x.device != like.device for x in tensors):
+                raise ValueError(f"inputs are on several devices: {[x.device for x in tensors]}")
+            spread = torch.broadcast_tensors(*tensors)[0]
+            like = next((x for x in tensors if x.shape == spread.shape), spread)
+        return [torch.empty_like(like, dtype=dtype) for dtype in dtypes]
+
+    def _run_natively(self, args: Args, results: list[Tensor]) -> bool:
+        return (
+            self.kernel is not None
+            and abs(args[-1]) <= _LARGEST_NATIVE_POWER
+            and _native.attempt(
+                results[0].device,
+                (self.kernel, *[getattr(x, "dtype", None) for x in args]),
+                lambda kernels: self._launch(kernels, args, results),
+                lambda kernels: self._trial(kernels, args, results),
+            )
+        )
+
+    def _trial(
+        self, kernels: _native.Kernels, args: Args, results: list[Tensor]
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """What the kernel and plain torch make of tame inputs with these dtypes."""
+        samples = [x if x is None else _native.sample(x, seed) for seed, x in enumerate(args[:-2])]
+        args = (*samples, 0.25, 0.75)
+        dtypes = [result.dtype for result in results]
+        got = self._allocate(args, dtypes)
+        self._launch(kernels, args, got)
+        return got, self.evaluate(args, dtypes)
+
+    def _launch(self, kernels: _native.Kernels, args: Args, results: list[Tensor]) -> None:
         assert self.kernel is not None
         *operands, local_eps, eps, p = args
         double = precision(*operands) == torch.float64
@@ -166,18 +198,6 @@ def _schema(tensors: int, results: int) -> str:
     inputs = "".join(f"Tensor x{i}, " for i in range(tensors))
     outputs = "Tensor" if results == 1 else f"({', '.join(['Tensor'] * results)})"
     return f"({inputs}Tensor? local_eps, float eps, float p) -> {outputs}"
-
-
-def _allocate(args: Args, dtypes: Sequence[torch.dtype]) -> list[Tensor]:
-    """Empty results, laid out like the last of the largest inputs: in backward, not a gradient."""
-    tensors = [x for x in args if isinstance(x, Tensor)]
-    like = tensors[-1]
-    if any(x.shape != like.shape or x.device != like.device for x in tensors[:-1]):
-        if any(x.device != like.device for x in tensors):
-            raise ValueError(f"inputs are on several devices: {[x.device for x in tensors]}")
-        spread = torch.broadcast_tensors(*tensors)[0]
-        like = next((x for x in reversed(tensors) if x.shape == spread.shape), spread)
-    return [torch.empty_like(like, dtype=dtype) for dtype in dtypes]
 
 
 def _free_dimensions(args: Args) -> list[dict[int, int]]:

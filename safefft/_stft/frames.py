@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._native.frames import PAD_MODES, Framing, pack_block
+from .._native.frames import PAD_MODES, Framing
 
 # Bytes of frames in a block. On a CPU: for each thread, about a second-level cache.
 _CPU_BLOCK, _DEVICE_BLOCK = 2**19, 2**26
@@ -35,12 +35,8 @@ def blocks(signal: Tensor, framing: Framing) -> Iterator[Block]:
 
 def frame(signal: Tensor, windows: Tensor, framing: Framing, frames: slice) -> Tensor:
     """Padded and windowed frames, `(rows, count, size)`. `windows` is contiguous."""
-    kernels = _native.kernels_for(signal.device)
-    if kernels is None:
-        return bare_frames(signal, framing, frames) * windows[window_rows(windows, framing, frames)]
     buffer = signal.new_empty(len(signal), frames.stop - frames.start, framing.size)
-    block = pack_block(framing, frames.start, signal, windows, buffer, adding=False)
-    kernels.frames("frame", block, signal.dtype == torch.float64, signal.device)
+    _run("frame", signal, buffer, windows, framing, frames)
     return buffer
 
 
@@ -48,17 +44,47 @@ def overlap_add(
     signal: Tensor, buffer: Tensor, windows: Tensor, framing: Framing, frames: slice
 ) -> None:
     """Add the windowed frames in `buffer` to a contiguous `signal`, folding the padding back."""
-    kernels = _native.kernels_for(signal.device)
-    if kernels is None:
-        index, inside = _sources(framing, frames, signal.device)
-        windowed = buffer * windows[window_rows(windows, framing, frames)]
-        shape = (len(signal), len(index))
-        summed = torch.ops.aten.unfold_backward(windowed, shape, 1, framing.size, framing.hop)
-        signal.index_add_(1, index, torch.where(inside, summed, 0))
+    _run("overlap_add", signal, buffer.contiguous(), windows, framing, frames)
+
+
+def _run(
+    name: str, signal: Tensor, buffer: Tensor, windows: Tensor, framing: Framing, frames: slice
+) -> None:
+    if not _native.attempt(
+        signal.device,
+        (name, signal.dtype),
+        lambda kernels: kernels.frames(name, framing, frames.start, signal, windows, buffer),
+        lambda kernels: _trial(kernels, name, signal),
+    ):
+        _run_in_torch(name, signal, buffer, windows, framing, frames)
+
+
+def _run_in_torch(
+    name: str, signal: Tensor, buffer: Tensor, windows: Tensor, framing: Framing, frames: slice
+) -> None:
+    own_windows = windows[window_rows(windows, framing, frames)]
+    if name == "frame":
+        torch.mul(bare_frames(signal, framing, frames), own_windows, out=buffer)
         return
-    buffer = buffer.contiguous()
-    block = pack_block(framing, frames.start, signal, windows, buffer, adding=True)
-    kernels.frames("overlap_add", block, signal.dtype == torch.float64, signal.device)
+    index, inside = _sources(framing, frames, signal.device)
+    shape = (len(signal), len(index))
+    summed = torch.ops.aten.unfold_backward(
+        buffer * own_windows, shape, 1, framing.size, framing.hop
+    )
+    signal.index_add_(1, index, torch.where(inside, summed, 0))
+
+
+def _trial(kernels: _native.Kernels, name: str, like: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    """What a kernel and plain torch make of a short signal."""
+    framing = Framing(8, 3, 7, 4, 20, 20, PAD_MODES.index("reflect"))
+    data = _native.sample(like, 0)
+    windows = data[:24].view(3, 8)
+    got, expected = (
+        [data[24:64].view(2, 20) * 1, data[64:176].view(2, 7, 8) * 1] for _ in range(2)
+    )
+    kernels.frames(name, framing, 0, got[0], windows, got[1])
+    _run_in_torch(name, expected[0], expected[1], windows, framing, slice(0, 7))
+    return got, expected
 
 
 def bare_frames(signal: Tensor, framing: Framing, frames: slice) -> Tensor:

@@ -115,7 +115,7 @@ def istft(
     if not torch.compiler.is_compiling() and samples > covered:
         _warn(f"istft: length={length} is beyond the last frame, so the end is padded with zeros")
     # The kernels want a sample to work on, even where none is returned.
-    worked = torch.sym_max(samples, 1)
+    worked = max(samples, 1)
     framing = Framing(n_fft, hop, frames, left, worked, worked, PAD_MODES.index("constant"))
 
     def run(spectrum: Tensor, window: Tensor) -> Tensor:
@@ -169,7 +169,7 @@ def framing_of(
     left = n_fft // 2 if center else (n_fft - span) // 2
     room = samples + (2 * left if center else 0) - span
     if pad_end:
-        hops = (torch.sym_max(room, 0) + hop - 1) // hop
+        hops = (max(room, 0) + hop - 1) // hop
     elif room < 0:
         raise ArgumentError(
             f"{op}: input has {samples} samples, too few for one frame of {span} with "

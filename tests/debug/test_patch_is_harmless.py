@@ -41,8 +41,8 @@ def function_of(source):
 def operands(real=torch.float32, complex_=torch.complex64):
     generator = torch.Generator().manual_seed(0)
     reals = [(1 + torch.rand(6, 3, generator=generator)).to(real).T for _ in range(2)]
-    pairs = [torch.randn(6, 3, 2, generator=generator) for _ in range(2)]
-    return reals + [torch.view_as_complex(pair).to(complex_).T for pair in pairs]
+    pairs = [torch.randn(3, 6, 2, generator=generator) for _ in range(2)]
+    return reals + [torch.view_as_complex(pair).to(complex_) for pair in pairs]
 
 
 def both_ways(run):

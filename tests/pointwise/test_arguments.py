@@ -35,7 +35,11 @@ def test_half_precision_is_computed_in_float32(op, half, backend):
 
 DTYPES = [torch.bool, torch.int64, torch.float16, torch.bfloat16, torch.float32, torch.float64]
 OPERANDS = [
-    *(torch.ones(shape, dtype=d) for d in (*DTYPES, torch.cfloat, torch.cdouble) for shape in ((), 2)),
+    *(
+        torch.ones(shape, dtype=d)
+        for d in (*DTYPES, torch.cfloat, torch.cdouble)
+        for shape in ((), 2)
+    ),
     *(2, 0.3, 1j),
 ]
 
@@ -78,7 +82,9 @@ def test_div_leaves_rounding_to_torch():
 
 def test_pow_of_one_half_is_sqrt(backend):
     x = torch.tensor([0, 1e-30, 1e-20, 4])
-    assert all(map(torch.equal, evaluate(safefft.sqrt, [x]), evaluate(lambda x: safefft.pow(x, 0.5), [x])))
+    assert all(
+        map(torch.equal, evaluate(safefft.sqrt, [x]), evaluate(lambda x: safefft.pow(x, 0.5), [x]))
+    )
 
 
 def test_a_tensor_exponent_is_guarded_like_a_number(backend):

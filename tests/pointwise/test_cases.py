@@ -38,7 +38,11 @@ def test_a_blurred_photograph_survives_the_polar_round_trip():
 
 @pytest.mark.parametrize(
     ("scale", "eps", "expected"),
-    [(1e-21, 0, -1.6e20 + 1.2e20j), (1e-21, None, -4000 + 3000j), (1e20, None, -1.6e-21 + 1.2e-21j)],
+    [
+        (1e-21, 0, -1.6e20 + 1.2e20j),
+        (1e-21, None, -4000 + 3000j),
+        (1e20, None, -1.6e-21 + 1.2e-21j),
+    ],
 )
 def test_angle_at_both_ends(scale, eps, expected):
     _, gradient = evaluate(lambda z: safefft.angle(z, eps=eps), [torch.tensor((3 + 4j) * scale)])
@@ -48,7 +52,9 @@ def test_angle_at_both_ends(scale, eps, expected):
 def test_a_masked_phase_of_a_decaying_tone():
     t = torch.arange(16000.0)
     x, window = torch.sin(0.3 * t) * torch.exp(-t / 150), torch.hann_window(256)
-    _, gradient = evaluate(lambda x: 0 * safefft.angle(safefft.stft(x, 256, 64, window=window)), [x])
+    _, gradient = evaluate(
+        lambda x: 0 * safefft.angle(safefft.stft(x, 256, 64, window=window)), [x]
+    )
     assert (gradient == 0).all()
 
 
@@ -74,7 +80,9 @@ def test_compressed_spectra_of_a_padded_batch():
     batch = torch.randn(2, 4000)
     batch[1, 1500:] = 0
     window = torch.hann_window(256)
-    _, gradient = evaluate(lambda x: safefft.abs_pow(safefft.stft(x, 256, window=window), 0.3), [batch])
+    _, gradient = evaluate(
+        lambda x: safefft.abs_pow(safefft.stft(x, 256, window=window), 0.3), [batch]
+    )
     assert gradient.isfinite().all()
     assert (gradient[1, 1800:] == 0).all()
     assert (gradient[1, :1500] != 0).all()

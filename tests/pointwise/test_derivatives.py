@@ -110,7 +110,9 @@ def test_forward_mode_is_the_transpose_of_reverse_mode(op, scale):
         inputs = op.example(5, dtype=torch.float32)  # the derivative itself is out of range
     tangents = [torch.randn_like(x) for x in inputs]
     with forward_ad.dual_level():
-        value, pushed = forward_ad.unpack_dual(op.call(*map(forward_ad.make_dual, inputs, tangents)))
+        value, pushed = forward_ad.unpack_dual(
+            op.call(*map(forward_ad.make_dual, inputs, tangents))
+        )
     grad = torch.randn_like(value)
     _, *pulled = evaluate(op.call, inputs, grad)
 

@@ -69,7 +69,9 @@ def test_against_scipy_and_torch(name, norm):
                 return getattr(library.fft, name)(x, sizes, dims, norm)
 
             got = call(safefft, x)
-            np.testing.assert_allclose(got.numpy(force=True), call(scipy, x.cpu().numpy()), atol=1e-12)
+            np.testing.assert_allclose(
+                got.numpy(force=True), call(scipy, x.cpu().numpy()), atol=1e-12
+            )
             grad = torch.randn_like(got)
             _, gradient = evaluate(lambda x: call(safefft, x), [x], grad)
             if x.numel():
@@ -117,7 +119,9 @@ def test_half_precision_gives_the_float32_result(name, half, autocast):
         value, gradient = evaluate(getattr(safefft.fft, name), [x])
     expected = evaluate(getattr(safefft.fft, name), [x.to(full)])
     assert gradient.dtype == half
-    torch.testing.assert_close((value, gradient.to(full)), (expected[0], expected[1].to(half).to(full)))
+    torch.testing.assert_close(
+        (value, gradient.to(full)), (expected[0], expected[1].to(half).to(full))
+    )
     assert value.dtype in (torch.float32, torch.complex64)
 
 

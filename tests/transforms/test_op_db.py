@@ -20,6 +20,7 @@ NAMES = [f"fft.{name}" for name in safefft.fft.__all__ if "freq" not in name] + 
 
 @functools.cache
 def infos():
+    pytest.importorskip("expecttest")
     from torch.testing._internal.common_methods_invocations import op_db  # slow to import
 
     torch.backends.__allow_nonbracketed_mutation_flag = True  # the import freezes these settings

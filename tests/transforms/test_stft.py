@@ -19,7 +19,12 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:.*(window was not|return_complex=False|ComplexHalf)"),
     pytest.mark.filterwarnings("ignore:.*(foot of the window|padded with zeros)"),
 ]
-NUMPY_MODES = {"reflect": "reflect", "constant": "constant", "replicate": "edge", "circular": "wrap"}
+NUMPY_MODES = {
+    "reflect": "reflect",
+    "constant": "constant",
+    "replicate": "edge",
+    "circular": "wrap",
+}
 
 
 @pytest.fixture(params=[None, 300], ids=["one block", "many blocks"])
@@ -60,7 +65,7 @@ def random_options(rng):
         "n_fft": n_fft,
         "hop_length": rng.randint(1, width),
         "win_length": width,
-        "center": rng.random() < 0.5,
+        "center": rng.random() < 0.5 and n_fft > 1,  # torch's istft fails on that
         "normalized": rng.random() < 0.5,
     }
 
@@ -242,7 +247,9 @@ def test_pad_end_keeps_a_mask_from_blowing_up_the_tail(pad_end):
 
 
 @pytest.mark.parametrize("count", [2, 50])
-@pytest.mark.parametrize(("hop", "width", "works"), [(256, 256, 255), (300, 256, 255), (128, 100, 99)])
+@pytest.mark.parametrize(
+    ("hop", "width", "works"), [(256, 256, 255), (300, 256, 255), (128, 100, 99)]
+)
 def test_an_uncovered_interior_names_a_hop_that_works(count, hop, width, works):
     spectrum = torch.ones(129, count, dtype=torch.complex128)
     message = f"window of {width} with hop_length={hop} .* use hop_length <= {works} "
@@ -285,5 +292,7 @@ def test_bad_input_is_a_clear_error(call, message):
 @pytest.mark.usefixtures("native")
 def test_the_registered_op_checks_its_framing(backend):
     claims_more_samples = [8, 1, 90, 0, 99, 99, 0]
-    with pytest.raises((ValueError, RuntimeError), match=r"does not fit|out of range|out of bounds"):
+    with pytest.raises(
+        (ValueError, RuntimeError), match=r"does not fit|out of range|out of bounds"
+    ):
         torch.ops.safefft.analysis(X[None], X[None, :8], claims_more_samples, 1.0)

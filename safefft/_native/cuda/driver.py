@@ -1,0 +1,66 @@
+"""The few calls of the CUDA driver that load and launch a kernel. torch allocates everything."""
+
+import ctypes
+import sys
+from ctypes import POINTER, byref, c_char_p, c_int, c_uint, c_void_p
+
+from ..kernels import Unavailable
+
+_HANDLE = POINTER(c_void_p)
+_SIGNATURES: dict[str, list[type]] = {
+    "cuInit": [c_uint],
+    "cuGetErrorString": [c_int, POINTER(c_char_p)],
+    "cuDeviceGet": [POINTER(c_int), c_int],
+    "cuDevicePrimaryCtxRetain": [_HANDLE, c_int],
+    "cuCtxPushCurrent_v2": [c_void_p],
+    "cuCtxPopCurrent_v2": [_HANDLE],
+    "cuModuleLoadData": [_HANDLE, c_char_p],
+    "cuModuleGetFunction": [_HANDLE, c_void_p, c_char_p],
+    "cuLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, POINTER(c_char_p), _HANDLE],
+}
+
+
+class Driver:
+    """One device, through the primary context that torch uses too."""
+
+    def __init__(self, index: int, library: str | None = None) -> None:
+        try:
+            default = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+            self._library = ctypes.CDLL(library or default)
+            for name, arguments in _SIGNATURES.items():
+                getattr(self._library, name).argtypes = arguments
+        except (OSError, AttributeError) as error:
+            raise Unavailable(f"the CUDA driver does not load: {error}") from None
+        device, self._context = c_int(), c_void_p()
+        self._call("cuInit", 0)
+        self._call("cuDeviceGet", byref(device), index)
+        self._call("cuDevicePrimaryCtxRetain", byref(self._context), device)
+
+    def load(self, binary: bytes, name: str) -> c_void_p:
+        module, function = c_void_p(), c_void_p()
+        self._call_on_device("cuModuleLoadData", byref(module), binary)
+        self._call_on_device("cuModuleGetFunction", byref(function), module, name.encode())
+        return function
+
+    def launch(
+        self, function: c_void_p, blocks: int, threads: int, stream: int, parameters: bytes
+    ) -> None:
+        """Queue a kernel that takes one struct. The driver copies it, and nothing waits."""
+        pointers = (c_char_p * 1)(parameters)
+        shape = (blocks, 1, 1, threads, 1, 1)
+        self._call_on_device("cuLaunchKernel", function, *shape, 0, stream, pointers, None)
+
+    def _call_on_device(self, name: str, *args: object) -> None:
+        # The calling thread may have another device's context, or none yet.
+        self._call("cuCtxPushCurrent_v2", self._context)
+        try:
+            self._call(name, *args)
+        finally:
+            self._call("cuCtxPopCurrent_v2", byref(c_void_p()))
+
+    def _call(self, name: str, *args: object) -> None:
+        status = getattr(self._library, name)(*args)
+        if status:
+            text = c_char_p()
+            self._library.cuGetErrorString(status, byref(text))
+            raise Unavailable(f"{name} failed: {(text.value or b'').decode()} ({status})")

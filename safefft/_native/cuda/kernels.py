@@ -1,0 +1,149 @@
+"""Instantiates, caches and launches the kernels of csrc/cuda: one for each formula and dtypes."""
+
+import functools
+import math
+import struct
+from collections.abc import Callable, Hashable, Sequence
+from ctypes import c_void_p
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .. import layout
+from ..frames import Framing, pack_block
+from ..kernels import Declined
+from .driver import Driver
+from .nvrtc import Nvrtc
+
+# As in csrc/cuda.
+_THREADS, _PACKS, _MAX_DIMS, _PACK_BYTES, _WARP = 256, 2, 8, 16, 32
+_MOST_BLOCKS = 2**31 - 1
+
+_TYPES = {
+    None: "Immediate",
+    torch.float16: "Half",
+    torch.bfloat16: "BFloat16",
+    torch.float32: "float",
+    torch.float64: "double",
+    torch.complex32: "Complex<Half>",
+    torch.complex64: "Complex<float>",
+    torch.complex128: "Complex<double>",
+}
+
+PRELUDE = """\
+#include "cuda/frames.cuh"
+#include "cuda/pointwise.cuh"
+using namespace safefft;
+using namespace safefft::cuda;
+"""
+
+
+class CudaKernels:
+    def __init__(
+        self,
+        description: str,
+        compile: Callable[[str], bytes],
+        driver: Driver,
+        current_stream: Callable[[], int],
+    ) -> None:
+        self.description = description
+        self.proven: set[Hashable] = set()
+        self._compile, self._driver, self._current_stream = compile, driver, current_stream
+        self._functions: dict[str, c_void_p] = {}
+
+    @classmethod
+    def on(cls, device: torch.device) -> "CudaKernels":
+        nvrtc = Nvrtc(str(torch.version.cuda).split(".")[0])
+        architecture = "sm_{}{}".format(*torch.cuda.get_device_capability(device))
+        return cls(
+            f"{architecture}, compiled on first use",
+            lambda definition: nvrtc.compile(PRELUDE + definition, architecture).binary,
+            Driver(device.index),
+            lambda: torch.cuda.current_stream(device).cuda_stream,
+        )
+
+    def pointwise(
+        self, name: str, operands: Sequence[layout.Operand], results: int, double: bool
+    ) -> None:
+        dtypes = tuple([None if isinstance(x, float) else x.dtype for x in operands])
+        plan = _plan(layout.forms(operands), dtypes, results)
+        data = [x if isinstance(x, float) else x.data_ptr() for x in operands]
+        packed = plan.alignments is not None and not any(
+            address % size for address, size in zip(data, plan.alignments, strict=True) if size
+        )
+        fields: list[float] = [plan.count, plan.dims, packed, *plan.sizes]
+        for item, strides in zip(data, plan.strides, strict=True):
+            fields += (item, *strides)
+        self._launch(pointwise_body(name, dtypes, double), plan.blocks, plan.format.pack(*fields))
+
+    def frames(
+        self,
+        name: str,
+        framing: Framing,
+        first: int,
+        signal: Tensor,
+        windows: Tensor,
+        buffer: Tensor,
+    ) -> None:
+        block = pack_block(name, framing, first, signal, windows, buffer)
+        rows, count, size = buffer.shape
+        # Both kernels stride over their work, so any number of blocks would be right.
+        each_row = count * _WARP if name == "frame" else (count - 1) * framing.hop + size
+        blocks = min(-(-rows * each_row // _THREADS), _MOST_BLOCKS)
+        self._launch(frames_body(name, signal.dtype), blocks, block)
+
+    def _launch(self, body: str, blocks: int, parameters: bytes) -> None:
+        function = self._functions.get(body)
+        if function is None:
+            binary = self._compile(f"SAFEFFT_KERNEL(kernel, {body})\n")
+            function = self._functions[body] = self._driver.load(binary, "kernel")
+        self._driver.launch(function, blocks, _THREADS, self._current_stream(), parameters)
+
+
+@functools.cache
+def pointwise_body(name: str, dtypes: tuple[torch.dtype | None, ...], double: bool) -> str:
+    """The C++ type that runs a formula on operands of these dtypes; None stands for a number."""
+    stored = ", ".join(_TYPES[dtype] for dtype in dtypes)
+    return f"Pointwise<formulas::{name}<kAny, {'double' if double else 'float'}>, {stored}>"
+
+
+def frames_body(name: str, dtype: torch.dtype) -> str:
+    return f"{'Frame' if name == 'frame' else 'OverlapAdd'}<{_TYPES[dtype]}>"
+
+
+class _Plan(NamedTuple):
+    count: int
+    blocks: int
+    dims: int
+    sizes: list[int]
+    strides: list[list[int]]
+    alignments: list[int] | None  # what vector loads need of each address; None if strides forbid
+    format: struct.Struct
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(
+    forms: tuple[layout.Form, ...], dtypes: tuple[torch.dtype | None, ...], results: int
+) -> _Plan:
+    sizes, strides = layout.plan(forms, results)
+    itemsizes = [dtype.itemsize if dtype else 0 for dtype in dtypes]
+    width = _PACK_BYTES // max(itemsizes)
+    count = math.prod(sizes)
+    blocks = -(-count // (_THREADS * _PACKS * width))
+    if len(sizes) > _MAX_DIMS or blocks > _MOST_BLOCKS:
+        raise Declined("too many dimensions or elements for one launch")
+    alignments = None
+    if all(own in ([0], [1]) for own in strides):
+        alignments = [size * width * own[0] for size, own in zip(itemsizes, strides, strict=True)]
+    unused = [0] * (_MAX_DIMS - len(sizes))
+    operands = "".join(f"{'P' if dtype else 'd'}{_MAX_DIMS}q" for dtype in dtypes)
+    return _Plan(
+        count,
+        blocks,
+        len(sizes),
+        sizes + unused,
+        [own + unused for own in strides],
+        alignments,
+        struct.Struct(f"{3 + _MAX_DIMS}q{operands}"),
+    )

@@ -1,0 +1,79 @@
+"""Compiles CUDA C++ with NVRTC. torch's wheels bring it, so a user needs no CUDA toolkit."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ..kernels import Unavailable
+
+# Every operation is rounded as on the CPU: no contraction, no flushing, no approximations.
+_OPTIONS = ["--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"]
+
+
+def source_folder() -> Path:
+    """csrc/: inside an installed package, or beside one that runs from its checkout."""
+    native = Path(__file__).resolve().parents[1]
+    installed = native / "csrc"
+    return installed if installed.is_dir() else native.parents[1] / "csrc"
+
+
+class Compiled(NamedTuple):
+    binary: bytes
+    ptx: str
+    log: str
+
+
+class Nvrtc:
+    def __init__(self, major: str) -> None:
+        """Load NVRTC of a major CUDA version."""
+        for path in _candidates(major):
+            try:
+                self._library = ctypes.CDLL(str(path))
+            except OSError:
+                continue
+            # NVRTC looks for this one by name alone, which finds it only if it is loaded.
+            for builtins in path.parent.glob(f"libnvrtc-builtins.so.{major}.*"):
+                ctypes.CDLL(str(builtins.resolve()))
+            self._library.nvrtcGetErrorString.restype = ctypes.c_char_p
+            return
+        raise Unavailable(f"NVRTC {major}, the CUDA compiler that torch's wheels bring, is missing")
+
+    def compile(self, source: str, architecture: str, *options: str) -> Compiled:
+        """Machine code for one architecture, such as "sm_90"."""
+        flags = [*_OPTIONS, f"--gpu-architecture={architecture}", f"-I{source_folder()}", *options]
+        array = (ctypes.c_char_p * len(flags))(*map(os.fsencode, flags))
+        program = ctypes.c_void_p()
+        self._call("CreateProgram", ctypes.byref(program), source.encode(), None, 0, None, None)
+        try:
+            status = self._library.nvrtcCompileProgram(program, len(flags), array)
+            log = self._read("ProgramLog", program).decode(errors="replace").rstrip("\0")
+            if status:
+                raise Unavailable(f"NVRTC cannot compile a kernel for {architecture}: {log}")
+            return Compiled(self._read("CUBIN", program), self._read("PTX", program).decode(), log)
+        finally:
+            self._call("DestroyProgram", ctypes.byref(program))
+
+    def _read(self, what: str, program: ctypes.c_void_p) -> bytes:
+        size = ctypes.c_size_t()
+        self._call(f"Get{what}Size", program, ctypes.byref(size))
+        buffer = ctypes.create_string_buffer(size.value)
+        self._call(f"Get{what}", program, buffer)
+        return buffer.raw
+
+    def _call(self, name: str, *args: object) -> None:
+        status = getattr(self._library, f"nvrtc{name}")(*args)
+        if status:
+            error = self._library.nvrtcGetErrorString(status).decode()
+            raise Unavailable(f"nvrtc{name} failed: {error}")
+
+
+def _candidates(major: str) -> Iterator[Path]:
+    """Where wheels and conda put NVRTC; then its bare name, for the system to find."""
+    name = f"nvrtc64_{major}0_0.dll" if sys.platform == "win32" else f"libnvrtc.so.{major}"
+    folders = (f"nvidia/cu{major}/lib", "nvidia/cuda_nvrtc/lib", "torch/lib")
+    paths = [Path(root, folder, name) for root in sys.path for folder in folders]
+    yield from filter(Path.exists, [*paths, Path(sys.prefix, "lib", name)])
+    yield Path(name)

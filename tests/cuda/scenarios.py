@@ -1,0 +1,110 @@
+"""Calls that between them launch every CUDA kernel, by each of its paths."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import pytest
+import torch
+
+import safefft
+from safefft._native.cuda import kernels as cuda
+from safefft._stft import frames
+
+from ..conftest import kernels
+from ..table import OPS, evaluate
+
+CPU = torch.device("cpu")
+
+
+class Scenario(NamedTuple):
+    function: Callable
+    inputs: Callable
+    block: int = 2**19  # bytes of frames
+
+    def run(self):
+        torch.manual_seed(0)
+        inputs = self.inputs()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(frames, "_CPU_BLOCK", self.block)
+            patch.setattr(frames, "_DEVICE_BLOCK", self.block)
+            return evaluate(self.function, inputs, torch.randn_like(self.function(*inputs)))
+
+
+def assert_agree(got, expected):
+    for a, b in zip(got, expected, strict=True):
+        size, eps = b.cdouble().abs().max().item(), torch.finfo(a.dtype).eps
+        tolerance = (2 if eps > 1e-4 else 16) * eps * size
+        torch.testing.assert_close(a.cdouble(), b.cdouble(), rtol=0, atol=tolerance)
+
+
+def pointwise(op, dtype, view=lambda x: x):
+    def inputs():
+        values = op.example(4300)  # whole tiles, and a ragged end
+        narrow = torch.complex32 if dtype == torch.bfloat16 else dtype.to_complex()
+        return [view(x.to(narrow if x.is_complex() else dtype)) for x in values]
+
+    return Scenario(op.call, inputs)
+
+
+def round_trip(samples, dtype, block=2**19, **options):
+    def function(x):
+        window = 0.3 + torch.hann_window(37, dtype=dtype)
+        spectrum = safefft.stft(x[:, ::2], 37, 10, window=window, **options)
+        return safefft.istft(spectrum * (1 + 2j), 37, 10, window=window, length=samples)
+
+    return Scenario(function, lambda: [torch.randn(3, 2 * samples, dtype=dtype)], block)
+
+
+VIEWS = {
+    "dense": lambda x: x,
+    "misaligned": lambda x: x[1:],
+    "strided": lambda x: x.view(10, 43, 10).permute(1, 2, 0)[::2, :, 1:],
+    "constant": lambda x: x[7].expand(4300),
+}
+BY_NAME = {op.name: op for op in OPS}
+
+SCENARIOS = {
+    **{
+        f"{op.name} {layout}": pointwise(op, torch.float32, view)
+        for op in OPS
+        for layout, view in VIEWS.items()
+    },
+    **{f"{op.name} double": pointwise(op, torch.float64) for op in OPS},
+    **{
+        f"{name} {dtype}": pointwise(BY_NAME[name], dtype)
+        for name in ("abs", "atan2", "with_magnitude")
+        for dtype in (torch.float16, torch.bfloat16)
+    },
+    "eps for each row": Scenario(
+        lambda z: safefft.angle(z, eps=torch.arange(3.0)[:, None]),
+        lambda: BY_NAME["angle"].example(3, 900, dtype=torch.float32),
+    ),
+    "huge angles": Scenario(safefft.polar, lambda: [torch.ones(2100), torch.logspace(0, 30, 2100)]),
+    **{
+        f"stft {mode} {samples} {block}": round_trip(
+            samples, torch.float64, block, pad_mode=mode, pad_end=samples < 10
+        )
+        for mode in ("reflect", "constant", "replicate", "circular")
+        for samples in (1, 7, 400)
+        for block in (2**19, 2000)
+    },
+    "stft float": round_trip(400, torch.float32),
+}
+
+
+@functools.cache
+def bodies():
+    """The C++ type of each kernel that the scenarios launch."""
+    found = set()
+
+    class Recorder(cuda.CudaKernels):
+        def _launch(self, body, blocks, parameters):
+            found.add(body)
+
+    recorder = Recorder("", None, None, None)
+    recorder.proven = None
+    with kernels(recorder, CPU), CPU:
+        for scenario in SCENARIOS.values():
+            scenario.run()
+    return sorted(found)
