@@ -80,7 +80,9 @@ def compare(benchmark):
         others_turn()
         rounds = int(SECONDS_PER_ROW / (2 * (sum(best.values()) + timed(ours))))
         gc.collect()
-        benchmark.pedantic(timed, setup=lambda: others_turn() or ((ours,), {}), rounds=max(rounds, 7))
+        benchmark.pedantic(
+            timed, setup=lambda: others_turn() or ((ours,), {}), rounds=max(rounds, 7)
+        )
         best["ours"] = benchmark.stats.stats.min
         benchmark.extra_info.update(best)
         _rows.append(Row(work, best, at_least, within))

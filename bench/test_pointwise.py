@@ -32,7 +32,9 @@ WORK = {
     ),
     "sgn": Work(safefft.sgn, torch.sgn),
     "abs_pow(z, 0.3)": Work(lambda z: safefft.abs_pow(z, 0.3), lambda z: z.abs() ** 0.3),
-    "compress(z, 0.3)": Work(lambda z: safefft.compress(z, 0.3), lambda z: z.abs() ** 0.3 * z.sgn()),
+    "compress(z, 0.3)": Work(
+        lambda z: safefft.compress(z, 0.3), lambda z: z.abs() ** 0.3 * z.sgn()
+    ),
     "log_abs": Work(safefft.log_abs, lambda z: z.abs().clamp_min(1e-12).log()),
     "atan2": Work(safefft.atan2, torch.atan2, "rr"),
     "with_magnitude": Work(safefft.with_magnitude, lambda z, m: torch.polar(m, z.angle()), "cr"),

@@ -13,7 +13,14 @@ from ._shards import all_but, is_sharded, on_shards
 
 Kind = Literal["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]
 
-_ADJOINT = {"fft": "ifft", "ifft": "fft", "rfft": "irfft", "irfft": "rfft", "hfft": "ihfft", "ihfft": "hfft"}
+_ADJOINT = {
+    "fft": "ifft",
+    "ifft": "fft",
+    "rfft": "irfft",
+    "irfft": "rfft",
+    "hfft": "ihfft",
+    "ihfft": "hfft",
+}
 _ADJOINT_WEIGHT = {"rfft": 0.5, "ihfft": 0.5, "irfft": 2.0, "hfft": 2.0}
 # The opposite transform has the same scale under this norm.
 _SAME_SCALE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+# An open range would fetch the newest CUDA build of torch: several gigabytes.
+TORCH ?= torch==2.13.0
+
+RUN := $(VENV)/bin/python
+BUILT := $(VENV)/built
+SOURCES := setup.py $(wildcard csrc/cpu/* csrc/formulas/*)
+
+.PHONY: demo test bench gpu check-release clean
+
+demo: $(VENV)/has-examples $(BUILT)
+	$(RUN) examples/deblur.py $(PHOTOS)
+
+test: $(VENV)/has-dev $(BUILT)
+	$(RUN) -m ruff check
+	$(RUN) -m ruff format --check
+	$(RUN) -m mypy
+	$(RUN) -m pytest -q -n auto --maxprocesses 8 --dist loadfile
+
+bench: $(VENV)/has-dev $(BUILT)
+	$(RUN) -m pytest -q bench --benchmark-quiet
+
+# Uses the caller's own Python, which must have CUDA torch and pytest, and fetches nothing.
+gpu:
+	PYTHON=$(PYTHON) tools/check_gpu.sh
+
+check-release: $(VENV)/has-dev $(BUILT)
+	$(RUN) -m pytest -v tests/release --release
+
+clean:
+	rm -rf build dist out *.egg-info safefft/_native/*.so $(BUILT)
+
+$(RUN):
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-%: pyproject.toml | $(RUN)
+	$(RUN) -m pip install -q "$(TORCH)" "setuptools>=77"
+	$(RUN) -m pip install -q --no-build-isolation -e ".[$*]"
+	touch $@ $(BUILT)
+
+$(BUILT): $(SOURCES)
+	$(RUN) setup.py -q build_ext --inplace
+	touch $@

@@ -1,0 +1,143 @@
+"""Train a small CNN through fft2 → blur → magnitude and phase → ifft2, with torch and safefft.
+
+The network learns to sharpen a photograph in advance, so that it looks right after a blurry lens.
+The lens leaves most frequencies tiny, and there torch's gradient of `angle` is NaN.
+
+    python examples/deblur.py [photograph ...]
+"""
+
+import argparse
+import math
+import statistics
+import time
+from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
+
+import matplotlib.pyplot as plt
+import numpy as np
+import skimage
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor, nn
+from tqdm import trange
+
+import safefft
+
+SIZE, BATCH, BLUR = 128, 4, 3.0  # the blur is a Gaussian's deviation, in pixels
+BUNDLED = ["astronaut", "camera", "coffee", "chelsea"]  # the last is held out
+
+
+class Run(NamedTuple):
+    losses: list[float]
+    non_finite: int
+    seconds_per_step: float
+    output: Tensor
+
+
+def lens(image: Tensor, library: ModuleType) -> Tensor:
+    """The only code that differs between the two runs: `library` is torch or safefft."""
+    f = torch.fft.fftfreq(SIZE)
+    blur = torch.exp(-2 * (math.pi * BLUR) ** 2 * (f[:, None] ** 2 + f**2))
+    spectrum = library.fft.fft2(image) * blur
+    magnitude, phase = library.abs(spectrum), library.angle(spectrum)
+    return library.fft.ifft2(library.polar(magnitude, phase)).real
+
+
+class Sharpener(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.body = nn.Sequential(
+            nn.Conv2d(1, 8, 4, stride=2, padding=1, padding_mode="circular"),
+            nn.GELU(),
+            nn.Conv2d(8, 4, 5, padding=4, dilation=2, padding_mode="circular"),
+            nn.PixelShuffle(2),
+        )
+
+    def forward(self, image: Tensor) -> Tensor:
+        return image + 8 * self.body(image - 0.5)
+
+
+def train(library: ModuleType, photos: list[Tensor], held_out: Tensor, steps: int) -> Run:
+    torch.manual_seed(0)
+    model = Sharpener()
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-2)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+    losses, times, non_finite = [], [], 0
+    for _ in (progress := trange(steps, desc=f"{library.__name__:8}")):
+        batch = torch.stack([random_crop(photos) for _ in range(BATCH)])
+        start = time.perf_counter()
+        loss = (lens(model(batch), library) - batch).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        if not all(p.grad.isfinite().all() for p in model.parameters()):
+            non_finite += 1
+            optimizer.zero_grad()  # skip the step, or the weights would be NaN for good
+        optimizer.step()
+        schedule.step()
+        times.append(time.perf_counter() - start)
+        with torch.no_grad():
+            output = lens(model(held_out[None]), library)[0]
+        losses.append((output - held_out).square().mean().item())
+        progress.set_postfix(loss=f"{losses[-1]:.5f}", non_finite=non_finite, refresh=False)
+    return Run(losses, non_finite, statistics.median(times), output)
+
+
+def random_crop(photos: list[Tensor]) -> Tensor:
+    photo = photos[torch.randint(len(photos), ())]
+    top, left = (torch.randint(side - SIZE + 1, ()) for side in photo.shape[1:])
+    return photo[:, top : top + SIZE, left : left + SIZE]
+
+
+def grey(image: Image.Image, side: int) -> Tensor:
+    """The middle square of a photograph, as (1, side, side) between 0 and 1."""
+    if image.mode.startswith(("I", "F")):  # more than 8 bits, which `convert` would clip
+        levels = np.asarray(image, dtype=np.float32)
+        image = Image.fromarray(levels * (255 / max(levels.max(), 1e-30)))
+    square = ImageOps.fit(ImageOps.exif_transpose(image).convert("L"), (side, side))
+    return torch.tensor(np.asarray(square), dtype=torch.float32)[None] / 255
+
+
+def draw(runs: dict[str, Run], held_out: Tensor, path: Path) -> None:
+    figure, (curves, *panels) = plt.subplots(1, 5, figsize=(16, 3.6), layout="constrained")
+    pictures = {"held-out photograph": held_out, "through the lens": lens(held_out, safefft)}
+    for name, run in runs.items():
+        curves.semilogy(run.losses, label=f"{name}: {run.non_finite} non-finite steps")
+        pictures[f"sharpened first, {name}"] = run.output
+    curves.set(xlabel="step", ylabel="held-out loss")
+    curves.legend()
+    for panel, (title, picture) in zip(panels, pictures.items(), strict=True):
+        panel.imshow(picture[0], cmap="gray", vmin=0, vmax=1)
+        panel.set(title=title, xticks=[], yticks=[])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=100)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("photos", nargs="*", type=Path, help="the last of several is held out")
+    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--output", type=Path, default=Path("out/deblur.png"))
+    args = parser.parse_args()
+    if args.steps < 1:
+        parser.error("--steps must be at least 1")
+    try:
+        images = [Image.open(path) for path in args.photos]
+    except OSError as error:
+        parser.error(str(error))
+    images = images or [Image.fromarray(getattr(skimage.data, name)()) for name in BUNDLED]
+    photos = [grey(image, 2 * SIZE) for image in images[:-1] or images]
+    held_out = grey(images[-1], SIZE)
+
+    runs = {lib.__name__: train(lib, photos, held_out, args.steps) for lib in (torch, safefft)}
+    print(f"\n{'':8} {'non-finite steps':>17} {'final loss':>11} {'ms per step':>12}")
+    for name, run in runs.items():
+        bad = f"{run.non_finite} of {args.steps}"
+        print(f"{name:8} {bad:>17} {run.losses[-1]:11.5f} {run.seconds_per_step * 1e3:12.1f}")
+    untouched = (lens(held_out, safefft) - held_out).square().mean()
+    draw(runs, held_out, args.output)
+    print(f"\nThe lens alone has a loss of {untouched:.5f}. Saved {args.output}.")
+
+
+if __name__ == "__main__":
+    main()
