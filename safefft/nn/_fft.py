@@ -1,0 +1,58 @@
+"""The Fourier transforms as layers."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from .. import _arguments, fft
+from ._common import Layer, choice
+
+Sizes = int | Sequence[int]
+
+NORMS = (None, "backward", "ortho", "forward")
+
+
+def integers(op: str, name: str, value: Sizes) -> tuple[int, ...]:
+    values = value if isinstance(value, Sequence) else (value,)
+    return tuple([_arguments.integer(op, name, v) for v in values])
+
+
+class _Transform(Layer):
+    _shown = ("dim", "norm", "s")
+
+    def __init__(self, dim: Sizes = -1, norm: str | None = None, *, s: Sizes | None = None) -> None:
+        """`s` is the signal's size along each of `dim`, as in `torch.fft.fftn`."""
+        super().__init__()
+        op = type(self).__name__
+        self.dim = integers(op, "dim", dim)
+        self.norm = choice(op, "norm", norm, NORMS)
+        self.s = None if s is None else integers(op, "s", s)
+
+
+class FFT(_Transform):
+    """`safefft.fft.fftn` over `dim`, one dimension or several."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return fft.fftn(input, self.s, self.dim, self.norm)
+
+
+class IFFT(_Transform):
+    """`safefft.fft.ifftn` over `dim`, one dimension or several."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return fft.ifftn(input, self.s, self.dim, self.norm)
+
+
+class RFFT(_Transform):
+    """`safefft.fft.rfftn` over `dim`, one dimension or several. The last of them is one-sided."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return fft.rfftn(input, self.s, self.dim, self.norm)
+
+
+class IRFFT(_Transform):
+    """`safefft.fft.irfftn` over `dim`. An odd size needs `s`, given here or with each call."""
+
+    def forward(self, input: Tensor, s: Sizes | None = None) -> Tensor:
+        sizes = self.s if s is None else integers("IRFFT", "s", s)
+        return fft.irfftn(input, sizes, self.dim, self.norm)

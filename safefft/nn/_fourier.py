@@ -1,0 +1,271 @@
+"""Layers that work on a spectrum and return to the signal."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from .. import _arguments, fft
+from .._arguments import ArgumentError, ArgumentTypeError, precision, widened, working_dtype
+from .._pointwise.polar import polar, to_polar
+from .._shards import is_sharded, on_shards
+from ._common import Layer, choice, count, like_input, non_negative, without_autocast
+from ._fft import NORMS, Sizes, integers
+
+PolarFunction = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+def polar_block(
+    input: Tensor,
+    fn: PolarFunction | None = None,
+    dim: Sizes = (-2, -1),
+    *,
+    norm: str | None = None,
+    eps: float | None = None,
+) -> Tensor:
+    """FFT, `magnitude, phase = fn(magnitude, phase)`, and the inverse FFT at the input's size.
+
+    The spectrum of a real input is one-sided along the last of `dim`.
+    """
+    x = _arguments.tensor("polar_block", "input", input)
+    dims = _arguments.dimensions("polar_block", dim, x.ndim)
+    sizes = [x.shape[d] for d in dims]
+    forward, inverse = (fft.fftn, fft.ifftn) if x.is_complex() else (fft.rfftn, fft.irfftn)
+    pair: tuple[Tensor, Tensor] = to_polar(forward(x, None, dims, norm), eps=eps)
+    if fn is not None:
+        pair = fn(*[part.to(_dtype_for(fn, part)) for part in pair])
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise ArgumentTypeError(
+                f"polar_block: fn must return (magnitude, phase), got {type(pair).__name__}"
+            )
+    return like_input(inverse(polar(*pair), sizes, dims, norm), x)
+
+
+def fourier_unit(
+    input: Tensor, fn: Callable[[Tensor], Tensor], *, norm: str | None = "ortho"
+) -> Tensor:
+    """`rfft2` of `(batch, channels, height, width)`, `fn`, and `irfft2` at the input's size.
+
+    `fn` gets, and returns, twice the channels: each one's real part, then its imaginary part.
+    """
+    x = _arguments.tensor("fourier_unit", "input", input, real=True)
+    if x.ndim != 4:
+        raise ArgumentError(
+            "fourier_unit: input must be (batch, channels, height, width), "
+            f"got shape {tuple(x.shape)}"
+        )
+    parts = torch.view_as_real(fft.rfft2(x, norm=norm)).movedim(-1, 2).flatten(1, 2)
+    parts = widened(fn(parts.to(_dtype_for(fn, parts))))
+    spectrum = torch.complex(*parts.unflatten(1, (parts.shape[1] // 2, 2)).unbind(2))
+    return like_input(fft.irfft2(spectrum, x.shape[-2:], norm=norm), x)
+
+
+def spectral_conv(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Mix the channels of `(batch, in_channels, *sizes)` at each low frequency; drop the rest.
+
+    `weight` is `(in_channels, out_channels, *frequencies, 2)`, with real and imaginary parts last.
+    Its frequencies are 0 … m − 1 along the last dimension, and 0 … m − 1, −m … −1 along the others.
+    Those that a small input lacks go unused.
+    """
+    op = "spectral_conv"
+    x = _arguments.tensor(op, "input", input, real=True)
+    weight = _arguments.tensor(op, "weight", weight, real=True)
+    if weight.ndim < 4 or weight.shape[-1] != 2 or any(n % 2 for n in weight.shape[2:-2]):
+        raise ArgumentError(
+            f"{op}: weight must be (in_channels, out_channels, 2·m₁, …, mₙ, 2), "
+            f"got shape {tuple(weight.shape)}"
+        )
+    if x.ndim != weight.ndim - 1 or x.shape[1] != weight.shape[0]:
+        raise ArgumentError(
+            f"{op}: input must be (batch, {weight.shape[0]} channels, {weight.ndim - 3} more "
+            f"dimensions), got shape {tuple(x.shape)}"
+        )
+    if bias is not None and _arguments.tensor(op, "bias", bias).shape != weight.shape[1:2]:
+        raise ArgumentError(
+            f"{op}: bias must have shape ({weight.shape[1]},), got {tuple(bias.shape)}"
+        )
+    if is_sharded(x, weight, bias):
+        return on_shards(_spectral_conv, (x, weight, bias), ({0: 0}, {}, {}))
+    return _spectral_conv(x, weight, bias)
+
+
+def _spectral_conv(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    # One dimension at a time, so that each transform skips what the one before has dropped.
+    dtype = working_dtype(precision(input, weight), complex=False)
+    sizes, last = input.shape, input.ndim - 1
+    modes = torch.sym_min(weight.shape[last], sizes[last] // 2 + 1)
+    weight = weight.to(dtype).narrow(last, 0, modes)
+    pairs = torch.view_as_real(fft.rfft(input.to(dtype))).narrow(last, 0, modes)
+    kept = {}
+    for d in range(2, last):
+        modes = weight.shape[d] // 2
+        kept[d] = torch.sym_min(modes, (sizes[d] + 1) // 2), torch.sym_min(modes, sizes[d] // 2)
+        pairs = _both_ends(_along(fft.fft, pairs, d), d, *kept[d])
+        weight = _both_ends(weight, d, *kept[d])
+
+    pairs = _mix(pairs, weight)
+
+    for d, (low, high) in kept.items():
+        front, back = pairs.split([low, high], d)
+        padding = [0, 0] * (pairs.ndim - 1 - d) + [0, sizes[d] - low - high]
+        pairs = _along(fft.ifft, torch.cat([torch.constant_pad_nd(front, padding), back], d), d)
+    output = fft.irfft(torch.view_as_complex(pairs), sizes[last])
+    if bias is not None:
+        output = output + bias.reshape(-1, *[1] * (last - 1))
+    return like_input(output, input)
+
+
+def _along(transform: Callable[..., Tensor], pairs: Tensor, dim: int) -> Tensor:
+    return torch.view_as_real(transform(torch.view_as_complex(pairs.contiguous()), dim=dim))
+
+
+def _both_ends(x: Tensor, dim: int, low: int, high: int) -> Tensor:
+    spare = x.shape[dim] - low - high
+    if spare == 0:
+        return x
+    front, _, back = x.split([low, spare, high], dim)
+    return torch.cat([front, back], dim)
+
+
+def _mix(pairs: Tensor, weight: Tensor) -> Tensor:
+    """A complex matrix product at each frequency, as one real one of twice the size."""
+    batch, channels, *frequencies, _ = pairs.shape
+    size, outputs = math.prod(frequencies), weight.shape[1]
+    left = pairs.reshape(batch, channels, size, 2).permute(2, 3, 0, 1)
+    right = weight.reshape(channels, outputs, size, 2).permute(2, 0, 3, 1)
+    with without_autocast(pairs):
+        products = torch.bmm(
+            left.reshape(size, 2 * batch, channels), right.reshape(size, channels, 2 * outputs)
+        )
+    by_re, by_im = products.reshape(size, 2, batch, 2, outputs).unbind(1)
+    (rr, ri), (ir, ii) = by_re.unbind(2), by_im.unbind(2)
+    mixed = torch.stack([(rr - ii).permute(1, 2, 0), (ri + ir).permute(1, 2, 0)], -1)
+    return mixed.reshape(batch, outputs, *frequencies, 2).contiguous()
+
+
+def _dtype_for(fn: object, x: Tensor) -> torch.dtype:
+    """The dtype of the module behind `fn`, if it has one: spectra are never in half precision."""
+    module = getattr(fn, "__self__", fn)
+    weights = module.parameters() if isinstance(module, torch.nn.Module) else ()
+    return next((w.dtype for w in weights if w.is_floating_point()), x.dtype)
+
+
+class PolarBlock(Layer):
+    """FFT over `dim`, `fn(magnitude, phase)`, and back to the input's size, odd or even.
+
+    `fn`, a function or a module, returns the new `(magnitude, phase)`.
+
+    >>> PolarBlock(lambda magnitude, phase: (magnitude / 2, phase))(torch.rand(3, 8, 101)).shape
+    torch.Size([3, 8, 101])
+    """
+
+    _shown = ("dim", "norm", "eps")
+
+    def __init__(
+        self,
+        fn: PolarFunction | None = None,
+        dim: Sizes = (-2, -1),
+        *,
+        norm: str | None = None,
+        eps: float | None = None,
+    ) -> None:
+        super().__init__()
+        if fn is not None and not callable(fn):
+            raise ArgumentTypeError(f"PolarBlock: fn must be callable, got {type(fn).__name__}")
+        self.fn = fn
+        self.dim = integers("PolarBlock", "dim", dim)
+        self.norm = choice("PolarBlock", "norm", norm, NORMS)
+        self.eps = None if eps is None else non_negative("PolarBlock", "eps", eps)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return polar_block(input, self.fn, self.dim, norm=self.norm, eps=self.eps)
+
+
+class FourierUnit(Layer):
+    """The global branch of fast Fourier convolution, on `(batch, in_channels, height, width)`.
+
+    `rfft2`, a 1×1 convolution over real and imaginary parts, a norm, an activation, `irfft2`.
+    `norm_layer(channels)` and `activation_layer()` build those two; None leaves one out.
+    """
+
+    _shown = ("in_channels", "out_channels", "fft_norm")
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        groups: int = 1,
+        *,
+        norm_layer: Callable[[int], torch.nn.Module] | None = torch.nn.BatchNorm2d,
+        activation_layer: Callable[[], torch.nn.Module] | None = torch.nn.ReLU,
+        fft_norm: str | None = "ortho",
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.in_channels = count("FourierUnit", "in_channels", in_channels)
+        self.out_channels = count("FourierUnit", "out_channels", out_channels)
+        self.fft_norm = choice("FourierUnit", "fft_norm", fft_norm, NORMS)
+        self.conv = torch.nn.Conv2d(2 * in_channels, 2 * out_channels, 1, groups=groups, bias=False)
+        self.norm = (norm_layer or torch.nn.Identity)(2 * out_channels)
+        self.activation = (activation_layer or torch.nn.Identity)()
+        self.to(device=device, dtype=dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if isinstance(input, Tensor) and input.ndim == 4 and input.shape[1] != self.in_channels:
+            raise ArgumentError(
+                f"FourierUnit: input must have in_channels={self.in_channels}, "
+                f"got shape {tuple(input.shape)}"
+            )
+        return fourier_unit(input, self._mix, norm=self.fft_norm)
+
+    def _mix(self, parts: Tensor) -> Tensor:
+        return self.activation(self.norm(self.conv(parts)))
+
+
+class SpectralConv(Layer):
+    """The Fourier neural operator's layer: a learned channel mix at each low frequency.
+
+    `modes` has one entry for each dimension after `(batch, in_channels)`; an integer means 1-D.
+    The weights do not depend on the input's size. `spectral_conv` gives their layout.
+
+    >>> SpectralConv(3, 8, modes=(12, 12))(torch.rand(2, 3, 64, 101)).shape
+    torch.Size([2, 8, 64, 101])
+    """
+
+    _shown = ("in_channels", "out_channels", "modes")
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        modes: int | Sequence[int],
+        *,
+        bias: bool = False,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        op = "SpectralConv"
+        self.in_channels = count(op, "in_channels", in_channels)
+        self.out_channels = count(op, "out_channels", out_channels)
+        self.modes = tuple(count(op, "modes", m) for m in integers(op, "modes", modes))
+        if not self.modes:
+            raise ArgumentError(f"{op}: modes must have an entry for each dimension, got none")
+        shape = (in_channels, out_channels, *[2 * m for m in self.modes[:-1]], self.modes[-1], 2)
+        self.weight = torch.nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+        self.bias = torch.nn.Parameter(self.weight.new_empty(out_channels)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw weights that keep the variance of the kept frequencies."""
+        torch.nn.init.normal_(self.weight, std=(2 * self.in_channels) ** -0.5)
+        if self.bias is not None:
+            torch.nn.init.zeros_(self.bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return spectral_conv(input, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, bias={self.bias is not None}"

@@ -1,0 +1,84 @@
+"""Mel filters."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from .. import _arguments, _stock
+from .._arguments import ArgumentError
+from ._common import choice, count, non_negative, positive
+
+# Slaney's scale is linear up to 1 kHz, which is 15 mels, then gains 27 mels for each factor of 6.4.
+_KNEE_HZ, _KNEE_MELS, _LOG_STEP = 1000.0, 15.0, math.log(6.4) / 27
+
+
+def melscale_fbanks(
+    n_freqs: int,
+    f_min: float,
+    f_max: float,
+    n_mels: int,
+    sample_rate: float,
+    norm: str | None = None,
+    mel_scale: str = "htk",
+    *,
+    dtype: torch.dtype | None = None,
+    device: torch.device | str | None = None,
+) -> Tensor:
+    """Triangular filters `(n_freqs, n_mels)` over bins from 0 Hz to half the sample rate.
+
+    `mel_scale` is "htk" or "slaney". With `norm="slaney"` each filter has an area of 1, in Hz.
+    """
+    op = "melscale_fbanks"
+    nyquist = positive(op, "sample_rate", sample_rate) / 2
+    hertz = torch.linspace(
+        0, nyquist, count(op, "n_freqs", n_freqs), dtype=torch.float64, device="cpu"
+    )
+    filters = mel_filters(op, hertz, f_min, f_max, count(op, "n_mels", n_mels), norm, mel_scale)
+    like = torch.empty(0, dtype=dtype, device=device)
+    return filters.to(like.device, like.dtype)
+
+
+def mel_filters(
+    op: str, hertz: Tensor, f_min: float, f_max: float, n_mels: int, norm: str | None, scale: str
+) -> Tensor:
+    """The filters at the frequencies `hertz`."""
+    choice(op, "norm", norm, (None, "slaney"))
+    htk = choice(op, "mel_scale", scale, ("htk", "slaney")) == "htk"
+    if not non_negative(op, "f_min", f_min) < _arguments.number(op, "f_max", f_max) < math.inf:
+        raise ArgumentError(f"{op}: f_max must be finite and above f_min={f_min}, got {f_max}")
+    low, high = _to_mels(f_min, htk), _to_mels(f_max, htk)
+    inner = [_to_hertz(low + (high - low) * i / (n_mels + 1), htk) for i in range(1, n_mels + 1)]
+    corners = torch.tensor([f_min, *inner, f_max], dtype=hertz.dtype, device=hertz.device)
+    start, peak, end = corners[:-2], corners[1:-1], corners[2:]
+    rising, falling = (
+        (hertz[:, None] - start) / (peak - start),
+        (end - hertz[:, None]) / (end - peak),
+    )
+    filters = torch.minimum(rising, falling).clamp(min=0)
+    return filters * (2 / (end - start)) if norm == "slaney" else filters
+
+
+def bin_frequencies(n_fft: int, sample_rate: float) -> Tensor:
+    return _stock.rfftfreq(n_fft, 1 / sample_rate, dtype=torch.float64, device="cpu")
+
+
+def empty_filters(filters: Tensor) -> int:
+    """How many filters fall between two bins."""
+    return int((filters.amax(0) == 0).sum())
+
+
+def _to_mels(hertz: float, htk: bool) -> float:
+    if htk:
+        return 2595 * math.log10(1 + hertz / 700)
+    if hertz < _KNEE_HZ:
+        return hertz * _KNEE_MELS / _KNEE_HZ
+    return _KNEE_MELS + math.log(hertz / _KNEE_HZ) / _LOG_STEP
+
+
+def _to_hertz(mels: float, htk: bool) -> float:
+    if htk:
+        return 700 * (10 ** (mels / 2595) - 1)
+    if mels < _KNEE_MELS:
+        return mels * _KNEE_HZ / _KNEE_MELS
+    return _KNEE_HZ * math.exp((mels - _KNEE_MELS) * _LOG_STEP)
