@@ -3,6 +3,9 @@
 from . import functional
 from ._fft import FFT, IFFT, IRFFT, RFFT
 from ._fourier import FourierUnit, PolarBlock, SpectralConv
+from ._losses.image import FocalFrequencyLoss
+from ._losses.multi_resolution import MultiResolutionSTFTLoss
+from ._losses.speech import CompressedSpectralLoss, PhaseLoss
 from ._pointwise import Abs, Angle, Compress, Polar, ToPolar
 from ._spectrogram import GriffinLim, MelSpectrogram, Spectrogram
 from ._stft import ISTFT, STFT
@@ -17,9 +20,13 @@ __all__ = [
     "Abs",
     "Angle",
     "Compress",
+    "CompressedSpectralLoss",
+    "FocalFrequencyLoss",
     "FourierUnit",
     "GriffinLim",
     "MelSpectrogram",
+    "MultiResolutionSTFTLoss",
+    "PhaseLoss",
     "Polar",
     "PolarBlock",
     "SpectralConv",

@@ -1,6 +1,7 @@
 """What the layers share: exact constants, windows, precision, checks and reprs."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Collection
 from typing import Any, ClassVar
@@ -13,7 +14,10 @@ from .._arguments import REAL, ArgumentError, ArgumentTypeError, working_dtype
 
 Window = str | Tensor | Callable[[int], Tensor]
 
-_WINDOWS = ("bartlett", "blackman", "hamming", "hann", "kaiser")
+_WINDOWS = {
+    name: getattr(torch, f"{name}_window")
+    for name in ("bartlett", "blackman", "hamming", "hann", "kaiser")
+}
 
 
 class Layer(torch.nn.Module):
@@ -53,7 +57,7 @@ class LayerWithConstants(Layer):
             input.dtype, complex=False
         ):
             return value
-        if value.device == input.device or torch.compiler.is_compiling() or not _holds_data(input):
+        if value.device == input.device or torch.compiler.is_compiling() or not holds_data(input):
             return self._restored(name, input)
         with torch.inference_mode(False):  # a later call may save it for backward
             value = self._buffers[name] = self._restored(name, input)  # copied to a GPU only once
@@ -81,7 +85,8 @@ class LayerWithConstants(Layer):
         super()._load_from_state_dict(state_dict, prefix, *args)
 
 
-def _holds_data(x: Tensor) -> bool:
+def holds_data(x: Tensor) -> bool:
+    """Whether x is an ordinary tensor, not one that a tracer or a transform made."""
     plain = type(x) in (Tensor, torch.nn.Parameter) and not x.is_meta
     return plain and not torch._C._are_functorch_transforms_active()
 
@@ -89,9 +94,11 @@ def _holds_data(x: Tensor) -> bool:
 def make_window(op: str, window: Window, width: int, name: str = "window") -> Tensor:
     """A window from its name, a function of its width, or its values."""
     if isinstance(window, str):
-        kind = choice(op, name, window.removesuffix("_window"), _WINDOWS)
-        window = getattr(torch, f"{kind}_window")
+        window = _WINDOWS[choice(op, name, window.removesuffix("_window"), _WINDOWS)]
     if callable(window):
+        if window in _WINDOWS.values():  # models are sometimes built under a half default dtype
+            dtype = working_dtype(torch.get_default_dtype(), complex=False)
+            window = functools.partial(window, dtype=dtype)
         with torch.device("cpu"):  # its values are needed even if the model is built on meta
             window = window(width)
     if not isinstance(window, Tensor):

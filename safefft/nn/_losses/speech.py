@@ -1,0 +1,174 @@
+"""The compressed spectral loss and the phase loss of speech enhancement."""
+
+from typing import ClassVar
+
+from torch import Tensor
+
+from ..._stft.functions import frame_sizes
+from .._common import LayerWithConstants, Window, make_window, non_negative, positive
+from .clips import Clips, Lengths, floors
+from .measures import Compressed, Phases
+
+
+def compressed_spectral_loss(
+    input: Tensor,
+    target: Tensor,
+    p: float = 0.3,
+    n_fft: int = 512,
+    hop_length: int = 128,
+    window: Tensor | int | None = None,
+    *,
+    lengths: Lengths = None,
+    w_mag: float = 0.7,
+    w_complex: float = 0.3,
+    floor: float = 1e-4,
+    rel_floor: float | None = None,
+) -> Tensor:
+    """`CompressedSpectralLoss`, as a function. `window` is a tensor, or a Hann window's width."""
+    op = "compressed_spectral_loss"
+    clips = Clips(op, input, target, lengths, floor, rel_floor)
+    weights = _weights(op, w_mag=w_mag, w_complex=w_complex)
+    totals, bins = clips.totals(
+        Compressed(positive(op, "p", p), *weights), n_fft, hop_length, window
+    )
+    return totals[0] / bins
+
+
+def phase_loss(
+    input: Tensor,
+    target: Tensor,
+    n_fft: int = 512,
+    hop_length: int = 128,
+    window: Tensor | int | None = None,
+    *,
+    lengths: Lengths = None,
+    w_phase: float = 1.0,
+    w_group_delay: float = 1.0,
+    w_frequency: float = 1.0,
+    floor: float = 1e-4,
+    rel_floor: float | None = None,
+) -> Tensor:
+    """`PhaseLoss`, as a function. `window` is a tensor, or a Hann window's width."""
+    op = "phase_loss"
+    clips = Clips(op, input, target, lengths, floor, rel_floor)
+    weights = _weights(op, w_phase=w_phase, w_group_delay=w_group_delay, w_frequency=w_frequency)
+    totals, bins = clips.totals(Phases(*weights), n_fft, hop_length, window)
+    return totals[0] / bins
+
+
+def _weights(op: str, **weights: float) -> list[float]:
+    return [non_negative(op, name, value) for name, value in weights.items()]
+
+
+class _SingleResolution(LayerWithConstants):
+    _shown: ClassVar[tuple[str, ...]] = ("n_fft", "hop_length", "win_length", "floor", "rel_floor")
+
+    def __init__(
+        self,
+        n_fft: int,
+        hop_length: int,
+        win_length: int | None,
+        window: Window,
+        floor: float,
+        rel_floor: float | None,
+    ) -> None:
+        super().__init__()
+        op = type(self).__name__
+        if win_length is None and isinstance(window, Tensor):
+            win_length = window.numel()
+        self.n_fft, self.hop_length, self.win_length = frame_sizes(
+            op, n_fft, hop_length, win_length
+        )
+        self.floor, self.rel_floor = floors(op, floor, rel_floor)
+        self._register_constant("window", make_window(op, window, self.win_length))
+
+
+class CompressedSpectralLoss(_SingleResolution):
+    """The mean over the bins of two waveforms' STFTs of
+
+        w_mag·(|X|^p − |Y|^p)² + w_complex·|compress(X, p) − compress(Y, p)|².
+
+    The gradient tapers where |X| is under `floor`, and an output of exact zeros learns.
+    """
+
+    _shown = ("p", "w_mag", "w_complex", *_SingleResolution._shown)
+
+    def __init__(
+        self,
+        p: float = 0.3,
+        n_fft: int = 512,
+        hop_length: int = 128,
+        win_length: int | None = None,
+        window: Window = "hann",
+        *,
+        w_mag: float = 0.7,
+        w_complex: float = 0.3,
+        floor: float = 1e-4,
+        rel_floor: float | None = None,
+    ) -> None:
+        super().__init__(n_fft, hop_length, win_length, window, floor, rel_floor)
+        op = "CompressedSpectralLoss"
+        self.p = positive(op, "p", p)
+        self.w_mag, self.w_complex = _weights(op, w_mag=w_mag, w_complex=w_complex)
+
+    def forward(self, input: Tensor, target: Tensor, lengths: Lengths = None) -> Tensor:
+        return compressed_spectral_loss(
+            input,
+            target,
+            self.p,
+            self.n_fft,
+            self.hop_length,
+            self._constant("window", input),
+            lengths=lengths,
+            w_mag=self.w_mag,
+            w_complex=self.w_complex,
+            floor=self.floor,
+            rel_floor=self.rel_floor,
+        )
+
+
+class PhaseLoss(_SingleResolution):
+    """The anti-wrapping loss on phase, group delay and instantaneous frequency.
+
+    With e = angle(X) − angle(Y), and arc(e) = |wrap_phase(e)|, it is the mean over the bins of
+
+        w_phase·arc(e) + w_group_delay·arc(e − e of the bin below)
+                       + w_frequency·arc(e − e of the frame before).
+
+    A bin that lacks a neighbour lacks that term. The gradient tapers where |X| is under `floor`.
+    """
+
+    _shown = ("w_phase", "w_group_delay", "w_frequency", *_SingleResolution._shown)
+
+    def __init__(
+        self,
+        n_fft: int = 512,
+        hop_length: int = 128,
+        win_length: int | None = None,
+        window: Window = "hann",
+        *,
+        w_phase: float = 1.0,
+        w_group_delay: float = 1.0,
+        w_frequency: float = 1.0,
+        floor: float = 1e-4,
+        rel_floor: float | None = None,
+    ) -> None:
+        super().__init__(n_fft, hop_length, win_length, window, floor, rel_floor)
+        self.w_phase, self.w_group_delay, self.w_frequency = _weights(
+            "PhaseLoss", w_phase=w_phase, w_group_delay=w_group_delay, w_frequency=w_frequency
+        )
+
+    def forward(self, input: Tensor, target: Tensor, lengths: Lengths = None) -> Tensor:
+        return phase_loss(
+            input,
+            target,
+            self.n_fft,
+            self.hop_length,
+            self._constant("window", input),
+            lengths=lengths,
+            w_phase=self.w_phase,
+            w_group_delay=self.w_group_delay,
+            w_frequency=self.w_frequency,
+            floor=self.floor,
+            rel_floor=self.rel_floor,
+        )
