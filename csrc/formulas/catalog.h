@@ -1,6 +1,7 @@
 // The one list from which every dtype, instruction set and CUDA variant is made.
 #pragma once
 
+#include "losses.h"
 #include "pointwise.h"
 
 // X(formula, scales): whether it scales its inputs, and so is quicker on moderate ones.
@@ -34,4 +35,11 @@
   X(sqrt_backward, true) \
   X(pow_backward, true) \
   X(log_backward, true) \
-  X(div_backward, true)
+  X(div_backward, true) \
+  X(floored_sizes_forward, false) \
+  X(size_terms_forward, false) \
+  X(magnitude_terms_forward, false) \
+  X(compressed_terms_forward, true) \
+  X(phase_gap_forward, false) \
+  X(arc_terms_forward, false) \
+  X(phase_slope_forward, false)

@@ -1,0 +1,103 @@
+// The audio losses, one bin each; safefft/nn/_losses/formulas.py has their twins in torch.
+//
+// x is the input's bin and y the target's. A formula gives the loss's terms together with their
+// slopes by x. Where x is exactly 0 the slopes are taken at y, the anchor, so that silence learns.
+// The floor's square is a normal number, so whatever is floored needs no scaling.
+#pragma once
+
+#include "pointwise.h"
+
+namespace safefft {
+
+// max(|z|, floor)
+template <class T>
+SAFEFFT_INLINE T floored(Complex<T> z, T floor) { return sqrt(max(dot(z, z), floor * floor)); }
+
+template <class T>
+SAFEFFT_INLINE bool is_zero(Complex<T> z) { return (z.re == 0) & (z.im == 0); }
+
+// |gap|^p for p of 1 or 2, and its slope.
+template <class T>
+struct Distance {
+  T value, slope;
+
+  SAFEFFT_INLINE Distance(T gap, Number p) {
+    bool squared = T(p.value) == 2;
+    T factor = squared ? gap : sign(gap);
+    value = factor * gap;
+    slope = factor * T(p.value);
+  }
+};
+
+namespace formulas {
+
+SAFEFFT_FORMULA floored_sizes_forward(Complex<T> x, Complex<T> y, T floor, T& size_x, T& size_y,
+                                      T& size_anchor, Complex<T>& reach) {
+  size_x = floored(x, floor);
+  size_y = floored(y, floor);
+  size_anchor = is_zero(x) ? size_y : size_x;
+  reach = select(is_zero(x), y, x) * (1 / size_anchor);
+}
+
+SAFEFFT_FORMULA size_terms_forward(T x, T y, T anchor, T weight, T w_log, T w_lin, Number p,
+                                   T& distance, T& squared_gap, T& energy, T& distance_slope,
+                                   T& gap_slope) {
+  T gap = x - y;
+  Distance<T> logarithmic(log(Wide<T>{x / y, 0}), p), linear(gap, p);
+  distance = weight * fma(w_log, logarithmic.value, w_lin * linear.value);
+  squared_gap = weight * (gap * gap);
+  energy = weight * (y * y);
+  distance_slope = weight * fma(w_log * logarithmic.slope, 1 / anchor, w_lin * linear.slope);
+  gap_slope = weight * (2 * gap);
+}
+
+SAFEFFT_FORMULA magnitude_terms_forward(Complex<T> x, Complex<T> y, T weight, T w_log, T w_lin,
+                                        T floor, Number p, T& distance, T& squared_gap, T& energy,
+                                        Complex<T>& distance_slope, Complex<T>& gap_slope) {
+  T size_x, size_y, size_anchor, by_distance, by_gap;
+  Complex<T> reach;
+  floored_sizes_forward<R>(x, y, floor, size_x, size_y, size_anchor, reach);
+  size_terms_forward<R>(size_x, size_y, size_anchor, weight, w_log, w_lin, p, distance,
+                        squared_gap, energy, by_distance, by_gap);
+  distance_slope = reach * by_distance;
+  gap_slope = reach * by_gap;
+}
+
+// Across the anchor the slope of compression is |z|^(p−1); along it, p times that.
+SAFEFFT_FORMULA compressed_terms_forward(Complex<T> x, Complex<T> y, T w_mag, T w_complex, T floor,
+                                         Number p, T& error, Complex<T>& slope) {
+  Split<T> a(R, x), b(R, y);
+  Power<T> half(p.value / 2);
+  T size_x = narrow(pow(R, a.square, half)), size_y = narrow(pow(R, b.square, half));
+  T size_gap = size_x - size_y;
+  Complex<T> gap = a.direction * size_x - b.direction * size_y;
+  error = fma(w_mag * size_gap, size_gap, w_complex * dot(gap, gap));
+
+  Complex<T> direction = select(is_zero(x), b.direction, a.direction);
+  T along = T(p.value) * fma(w_mag, size_gap, w_complex * dot(direction, gap));
+  Complex<T> local{along, w_complex * cross(direction, gap)};
+  Split<T> anchor(R, select(is_zero(x), y, x));
+  slope = narrow(power_slope(anchor, floor, p.value)) * (local * T(2));
+}
+
+// Adding 0 clears the signs of zeros, which differ between FFTs.
+SAFEFFT_FORMULA phase_gap_forward(Complex<T> x, Complex<T> y, T& gap) {
+  Complex<T> zero{0, 0};
+  gap = argument(x + zero) - argument(y + zero);
+}
+
+// The shorter arc between two angles of a few turns at most.
+SAFEFFT_FORMULA arc_terms_forward(T a, T b, T weight, T& arc, T& slope) {
+  constexpr T turn = 4 * Format<T>::half_pi;
+  T gap = a - b;
+  gap -= turn * nearest_integer(gap * (1 / turn));
+  arc = weight * abs(gap);
+  slope = weight * sign(gap);
+}
+
+SAFEFFT_FORMULA phase_slope_forward(T by_angle, Complex<T> x, T floor, Complex<T>& slope) {
+  slope = times_i(x) * (by_angle / max(dot(x, x), floor * floor));
+}
+
+}  // namespace formulas
+}  // namespace safefft
