@@ -1,0 +1,117 @@
+"""One small instance of every layer and loss, for the checks that all of them must pass."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+
+from safefft import nn
+
+RESOLUTIONS = ((64, 31), (16, 9), (48, 31))  # FFT sizes, hops, window widths
+
+
+class Gain(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gain = torch.nn.Parameter(torch.tensor(0.7))
+
+    def forward(self, magnitude, phase):
+        return magnitude * self.gain, phase + self.gain
+
+
+def waveform(x):
+    return (x,)
+
+
+def image(x):
+    return (x.unflatten(-1, (2, 5, -1)),)
+
+
+def spectrum(x):
+    return (torch.complex(*image(x.to(torch.promote_types(x.dtype, torch.float32)))[0].unbind(1)),)
+
+
+class Case(NamedTuple):
+    build: Callable
+    shape: Callable = waveform  # from (batch, samples) to the module's arguments
+    keys: tuple[str, ...] = ()  # of its state_dict
+    real: bool = False  # whether it returns its input's dtype
+    loss: bool = False
+
+    def call(self, module, x, y):
+        """The module's result as a real tensor. Only a loss uses y."""
+        result = module(*self.shape(x), *(self.shape(y) if self.loss else ()))
+        result = torch.stack(result) if isinstance(result, tuple) else result
+        return torch.view_as_real(result.resolve_conj()) if result.is_complex() else result
+
+
+NORM_KEYS = ("weight", "bias", "running_mean", "running_var", "num_batches_tracked")
+
+LAYERS = {
+    "Abs": Case(nn.Abs, spectrum),
+    "Angle": Case(nn.Angle, spectrum),
+    "ToPolar": Case(nn.ToPolar, spectrum),
+    "Polar": Case(nn.Polar, lambda x: (x, x.flip(-1))),
+    "Compress": Case(nn.Compress, real=True),
+    "FFT": Case(nn.FFT),
+    "IFFT": Case(lambda: nn.IFFT((-2, -1)), spectrum),
+    "RFFT": Case(lambda: nn.RFFT((-2, -1), "ortho"), image),
+    "IRFFT": Case(nn.IRFFT, spectrum),
+    "STFT": Case(lambda: nn.STFT(32, 8, center=False)),
+    "ISTFT": Case(lambda: nn.ISTFT(8, 2), spectrum),
+    "Spectrogram": Case(lambda: nn.Spectrogram(32, power=0.3), real=True),
+    "MelSpectrogram": Case(lambda: nn.MelSpectrogram(8000, 64, n_mels=6), real=True),
+    "GriffinLim": Case(
+        lambda: nn.GriffinLim(8, 2, rand_init=False), lambda x: image(x.abs()), real=True
+    ),
+    "PolarBlock": Case(lambda: nn.PolarBlock(Gain(), norm="ortho"), image, ("fn.gain",), True),
+    "FourierUnit": Case(
+        lambda: nn.FourierUnit(2, 3).eval(),
+        image,
+        ("conv.weight", *[f"norm.{key}" for key in NORM_KEYS]),
+        real=True,
+    ),
+    "SpectralConv": Case(
+        lambda: nn.SpectralConv(2, 3, (2, 3), bias=True), image, ("weight", "bias"), real=True
+    ),
+}
+
+LOSSES = {
+    "MultiResolutionSTFTLoss": Case(
+        lambda: nn.MultiResolutionSTFTLoss(*RESOLUTIONS, w_lin_mag=0.5), loss=True
+    ),
+    "MultiResolutionSTFTLoss, mel": Case(
+        lambda: nn.MultiResolutionSTFTLoss(
+            [64], [16], [48], scale="mel", n_bins=5, sample_rate=8000, rel_floor=1e-7
+        ),
+        loss=True,
+    ),
+    "CompressedSpectralLoss": Case(lambda: nn.CompressedSpectralLoss(0.3, 32, 8), loss=True),
+    "PhaseLoss": Case(lambda: nn.PhaseLoss(32, 8, 21), loss=True),
+    "FocalFrequencyLoss": Case(nn.FocalFrequencyLoss, image, loss=True),
+}
+
+CASES = LAYERS | LOSSES
+AUDIO_LOSSES = [name for name, case in LOSSES.items() if case.shape is waveform]
+
+
+def signals(batch=2, samples=110, dtype=torch.float32):
+    return torch.randn(2, batch, samples, dtype=dtype).unbind()
+
+
+def with_gradients(function, *inputs):
+    """The result, then the gradient of a fixed projection of it by each input."""
+    leaves = [x.detach().requires_grad_() for x in inputs]
+    result = function(*leaves)
+    weights = torch.arange(1, result.numel() + 1).sin().reshape(result.shape).to(result.dtype)
+    grads = torch.autograd.grad(result, leaves, weights, materialize_grads=True)
+    return result.detach(), *grads
+
+
+def assert_near(actual, expected, tolerance):
+    """Each tensor agrees to `tolerance` of its largest element."""
+    if isinstance(expected, torch.Tensor):
+        actual, expected = [actual], [expected]
+    for a, e in zip(actual, expected, strict=True):
+        atol = tolerance * e.abs().max().item()
+        torch.testing.assert_close(a, e.to(a.device), rtol=0, atol=atol, check_dtype=False)

@@ -1,0 +1,53 @@
+"""The examples, run on small files of the kind that a user would give them."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import skimage
+import soundfile
+import torch
+
+from .catalog import assert_near
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path, capsys):
+    def run(name, *arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        with torch.device("cpu"):
+            runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+        assert skimage.io.imread(tmp_path / f"{name}.png").std() > 0
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_speech_enhancement_improves_a_held_out_clip(run, tmp_path):
+    time = torch.arange(12000, device="cpu") / 16000
+    files = [tmp_path / f"{pitch}.wav" for pitch in (200, 260, 230)]
+    for path in files:
+        voice = (torch.pi * 2 * int(path.stem) * time).sin() * (20 * time).sin() / 2
+        soundfile.write(path, voice.numpy(), 16000)
+    output = run("speech_enhancement", *files, "--steps", 15)
+    noisy, enhanced = map(float, re.findall(r"-?\d+\.\d\d$", output, re.MULTILINE))
+    assert enhanced > noisy + 3
+
+
+def test_the_speech_example_compares_like_with_like():
+    example = runpy.run_path(str(EXAMPLES / "speech_enhancement.py"))
+    (x, y), lengths = torch.randn(2, 2, 3000), torch.tensor([3000, 3000])
+    assert_near(
+        example["SafeLoss"]()(x, y, lengths), example["StockLoss"](0.0)(x, y, lengths), 1e-5
+    )
+
+
+def test_phase_retrieval_recovers_a_photograph(run, tmp_path):
+    skimage.io.imsave(tmp_path / "cat.png", skimage.data.chelsea())
+    output = run("phase_retrieval", tmp_path / "cat.png", "--size", 24, "--steps", 600)
+    assert float(re.search(r"PSNR (\S+) dB", output)[1]) > 40
