@@ -13,6 +13,8 @@ from torch import Tensor
 from torch._functorch.utils import unwrap_dead_wrappers
 from torch.autograd import forward_ad
 
+from . import _onnx
+
 Args = tuple[Any, ...]
 Gradients = Sequence[Tensor | None]
 
@@ -75,6 +77,10 @@ class Operator:
         """Tensors with the shapes, strides and dtypes of the result."""
         return self.compute(*args)
 
+    def portable(self, *args: Any) -> Any:
+        """The result by calls that ONNX has, with no loop over a dynamic size."""
+        return self.compute(*args)
+
     def keep(self, args: Args, result: Any) -> Args:
         """What `backward` and `jvp` need."""
         return args
@@ -96,6 +102,9 @@ class Operator:
             from ._compile import apply_in_graph  # imports Dynamo, which takes seconds
 
             return apply_in_graph(self.name, *args)
+        if _onnx.is_exporting():
+            with _onnx.Portable():
+                return self.portable(*args)
         if _transforming():
             return self._function.apply(*args)
         if forward_ad._current_level >= 0 or (

@@ -40,9 +40,7 @@ def _inner(a: Tensor, b: Tensor, dims: Dims) -> Tensor:
 
 def _rescaled(x: Tensor, ord: float, dims: Dims) -> tuple[Tensor, Tensor]:
     """x/2^k and k, such that the element that dominates each vector's norm is near 1."""
-    sizes = x.real.abs()
-    if x.is_complex():
-        sizes = torch.maximum(sizes, x.imag.abs())
+    sizes = Pair.of(x).larger_part() if x.is_complex() else x.abs()
     exponent = exponent_of(_extreme(sizes, ord, dims))
     return _times(x, -exponent), exponent
 

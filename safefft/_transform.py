@@ -6,9 +6,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from . import _arguments, _stock
+from . import _arguments, _onnx, _stock
 from ._arguments import ArgumentError, ArgumentTypeError, DimensionError, working_dtype
 from ._autograd import Args, Gradients, Operator
+from ._pointwise.pair import Pair
 from ._shards import all_but, is_sharded, on_shards
 
 Kind = Literal["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]
@@ -65,6 +66,32 @@ class _Transform(Operator):
             unmirrored_bins(x, last, length).copy_(edges)
         return _stock.irfftn(x, [*[x.shape[d] for d in dims[:-1]], length], dims, norm)
 
+    def portable(
+        self, x: Tensor, kind: str, dims: Sequence[int], length: int, norm: str, weight: float
+    ) -> Tensor:
+        """By complex FFTs alone: runtimes infer a wrong shape for a one-sided inverse."""
+        last, z = dims[-1], Pair.of(x)
+        if kind in ("hfft", "ihfft"):
+            z, norm = z.conj(), _SAME_SCALE[norm]
+        if kind in ("irfft", "hfft"):
+            for d in dims[:-1]:
+                z = Pair.of(_stock.ifftn(z.tensor(), dim=(d,), norm=norm))
+            index = torch.arange(length, device=x.device)
+            z = z.map(lambda part: part.index_select(last, torch.minimum(index, length - index)))
+            z = Pair(z.re, z.im * _along(last, x, length - 2 * index).sign())
+            return _stock.ifftn(z.tensor(), dim=(last,), norm=norm).real
+
+        step = _stock.ifftn if kind == "ifft" else _stock.fftn
+        z = Pair.of(step(z.tensor(), dim=(last,), norm=norm))
+        if kind in ("rfft", "ihfft"):
+            # Noise in the imaginary parts of real bins would flip their phases from π to −π.
+            index = torch.arange(length // 2 + 1, device=x.device)
+            z = z.map(lambda part: part.index_select(last, index))
+            z = Pair(z.re, z.im.masked_fill(_along(last, x, index * (length - 2 * index)) == 0, 0))
+        for d in dims[:-1]:
+            z = Pair.of(step(z.tensor(), dim=(d,), norm=norm))
+        return (z.conj() if kind == "ihfft" else z).tensor()
+
     def keep(self, args: Args, result: Any) -> Args:
         return (args[0].is_complex(), *args[1:])
 
@@ -88,6 +115,10 @@ _TRANSFORM = _Transform("fft")
 def unmirrored_bins(spectrum: Tensor, dim: int, length: int) -> Tensor:
     """A view of the DC bin of a one-sided spectrum and, at an even length, the Nyquist bin."""
     return spectrum.movedim(dim, -1)[..., :: (length + 1) // 2]
+
+
+def _along(dim: int, x: Tensor, values: Tensor) -> Tensor:
+    return values.reshape(-1, *[1] * (x.ndim - 1 - dim))
 
 
 def transform_1d(
@@ -142,6 +173,8 @@ def _run(kind: Kind, x: Tensor, dims: tuple[int, ...], sizes: list[int], norm: s
 
 def resized(x: Tensor, dim: int, size: int) -> Tensor:
     """x cropped, or padded with zeros, at the end of a dimension counted from the front."""
+    if x.is_complex() and _onnx.is_exporting():  # which pads only real tensors
+        return torch.view_as_complex(resized(torch.view_as_real(x), dim, size))
     if size <= x.shape[dim]:
         return x.narrow(dim, 0, size)
     return torch.constant_pad_nd(x, [0, 0] * (x.ndim - 1 - dim) + [0, size - x.shape[dim]])

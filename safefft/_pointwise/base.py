@@ -60,6 +60,9 @@ class Pointwise(Operator):
     def fake(self, *args: Any) -> Any:
         return self.forward_formula.fake(args, self._result_dtypes(args))
 
+    def portable(self, *args: Any) -> Any:
+        return _one_or_several(self.forward_formula.evaluate(args, self._result_dtypes(args)))
+
     def backward(self, grads: Gradients, kept: Args, needed: Sequence[bool]) -> Gradients:
         given = next(grad for grad in grads if grad is not None)
         args = (*[given.new_zeros(()) if grad is None else grad for grad in grads], *kept)
@@ -220,7 +223,8 @@ def _cast(value: Tensor | Pair, dtype: torch.dtype, shape: Sequence[int] | None 
 
 
 def _parts(x: Tensor) -> tuple[Tensor, ...]:
-    return (x.real, x.imag) if x.is_complex() else (x,)
+    z = Pair.of(x)
+    return (z.re, z.im) if x.is_complex() else (x,)
 
 
 def _from_part(x: Tensor, part: int) -> Tensor:

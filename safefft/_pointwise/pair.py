@@ -20,7 +20,10 @@ class Pair:
     def of(z: "Tensor | Pair") -> "Pair":
         if isinstance(z, Pair):
             return z
-        return Pair(z.real, z.imag) if z.is_complex() else Pair(z, torch.zeros_like(z))
+        if not z.is_complex():
+            return Pair(z, torch.zeros_like(z))
+        z = z.resolve_conj()  # vmap cannot take the imaginary part of a conjugate view
+        return Pair(z.real, z.imag)
 
     @staticmethod
     def phasor(angle: Tensor) -> "Pair":
@@ -32,6 +35,9 @@ class Pair:
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Pair":
         return Pair(function(self.re), function(self.im))
+
+    def larger_part(self) -> Tensor:
+        return torch.maximum(self.re.abs(), self.im.abs())
 
     def conj(self) -> "Pair":
         return Pair(self.re, -self.im)

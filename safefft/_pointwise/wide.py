@@ -87,6 +87,6 @@ def wide(x: Tensor | Pair) -> Wide:
 
 def scale_of(z: Pair) -> Tensor:
     """A constant power of two that leaves z/scale moderate. It is 1 at zero and at infinity."""
-    exponent = exponent_of(torch.maximum(z.re.abs(), z.im.abs()))
+    exponent = exponent_of(z.larger_part())
     limit = _MODERATE[exponent.dtype]
     return (exponent - exponent.clamp(-limit, limit)).exp2()

@@ -20,7 +20,7 @@ def synthesis_windows(window: Tensor, hop: int, frames: int) -> Tensor:
     """
     size = window.shape[0]
     reach = (size - 1) // hop  # the neighbours that overlap a frame on each side
-    peak = window.detach().abs().amax()
+    peak = window.detach().abs().max()
     window = window / peak  # so that the square stays in range
     square = torch.constant_pad_nd(window * window, (reach * hop, reach * hop))
     shifted = square.unfold(0, size, hop)
@@ -32,7 +32,7 @@ def synthesis_windows(window: Tensor, hop: int, frames: int) -> Tensor:
     envelope = earlier.index_select(0, frame.clamp(max=reach))
     envelope = envelope + later.index_select(0, (frames - 1 - frame).clamp(max=reach))
     level = envelope.detach().abs()
-    lost = level < _UNCOVERED * level.amax()
+    lost = level < _UNCOVERED * level.max()
     return (window / envelope.masked_fill(lost, 1) / peak).masked_fill(lost, 0)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from .. import _arguments
+from .. import _arguments, _onnx
 from .._arguments import ArgumentError, ArgumentTypeError, overridable, working_dtype
 from .._native.frames import PAD_MODES, Framing
 from .._shards import all_but, is_sharded, on_shards
@@ -120,7 +120,9 @@ def istft(
 
     def run(spectrum: Tensor, window: Tensor) -> Tensor:
         rows = spectrum.reshape(math.prod(spectrum.shape[:-2]), bins, frames).transpose(1, 2)
-        scale = check_coverage(window.detach(), width, hop, frames, left, samples)
+        scale: Tensor | float = 1.0
+        if not _onnx.is_exporting():
+            scale = check_coverage(window.detach(), width, hop, frames, left, samples)
         windows = synthesis_windows(window, hop, frames) * (
             scale * n_fft ** (-0.5 if normalized else -1)
         )

@@ -72,6 +72,11 @@ class _Analysis(_Bilinear):
             spectrum[block] = part
         return spectrum
 
+    def portable(self, signal: Tensor, windows: Tensor, geometry: Args, edge: float) -> Tensor:
+        framing = Framing(*geometry)
+        frames = bare_frames(signal, framing, slice(0, framing.frames)) * windows
+        return transform_1d("rfft", frames, None, -1, None, None)
+
     def backward(self, grads: Any, kept: Args, needed: Sequence[bool]) -> Gradients:
         signal, windows, framing, edge = kept
         return [
@@ -98,6 +103,21 @@ class _Synthesis(_Bilinear):
             frames = _stock.irfftn(part, (framing.size,), (-1,), "forward")
             overlap_add(signal[block.rows], frames, windows, framing, block.frames)
         return signal
+
+    def portable(self, spectrum: Tensor, windows: Tensor, geometry: Args, edge: float) -> Tensor:
+        framing = Framing(*geometry)
+        frames = transform_1d("irfft", spectrum, framing.size, -1, "forward", None)
+        frames = frames * windows[window_rows(windows, framing, slice(0, framing.frames))]
+        # Cut each frame into pieces of one hop; piece k lands k hops after the frame's start.
+        pieces = -(-framing.size // framing.hop)
+        frames = torch.constant_pad_nd(frames, (0, pieces * framing.hop - framing.size))
+        shifted = [
+            torch.constant_pad_nd(piece, (0, 0, k, pieces - 1 - k))
+            for k, piece in enumerate(frames.split(framing.hop, -1))
+        ]
+        signal = functools.reduce(operator.add, shifted).flatten(1)
+        index = torch.arange(framing.samples, device=signal.device) + framing.left
+        return torch.constant_pad_nd(signal, (0, 1))[:, index.clamp(max=signal.shape[1])]
 
     def backward(self, grads: Any, kept: Args, needed: Sequence[bool]) -> Gradients:
         spectrum, windows, framing, edge = kept

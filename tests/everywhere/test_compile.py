@@ -1,0 +1,155 @@
+"""torch.compile and torch.export: one graph, any batch size, and the guards intact."""
+
+import pytest
+import torch
+from torch.func import grad, jvp, vmap
+
+import safefft
+
+from ..table import evaluate
+from .functions import FUNCTIONS, each_function, scalar
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+FEW = [f for f in FUNCTIONS if f.name in ("angle", "polar", "irfft", "stft", "istft", "normalize")]
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    torch.compiler.reset()
+
+
+class Module(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def assert_like_stock(function, f, batches):
+    for batch in batches:
+        x = f.example(batch)
+        torch.testing.assert_close(evaluate(scalar(function), [x]), evaluate(scalar(f.stock), [x]))
+
+
+@each_function
+def test_compile_with_dynamic_shapes(f):
+    compiled = torch.compile(f.ours, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert_like_stock(compiled, f, [7])
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_like_stock(compiled, f, [11])
+
+
+@each_function
+def test_export(f):
+    shapes = [{0: torch.export.Dim.DYNAMIC}]
+    program = torch.export.export(Module(f.ours), (f.example(7),), dynamic_shapes=shapes)
+    assert_like_stock(program.module(), f, [11])
+
+
+@pytest.mark.parametrize("f", FEW, ids=lambda f: f.name)
+@pytest.mark.parametrize("name", ["jvp", "vmap of grad"])
+def test_compile_around_torch_func(f, name):
+    def transformed(function):
+        if name == "jvp":
+            return lambda x: jvp(function, (x,), (x.cos(),))
+        return lambda x: vmap(grad(lambda x: function(x).sin().sum()))(x[:, None])
+
+    x = f.example(2)
+    compiled = torch.compile(transformed(f.ours), fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(x), transformed(f.stock)(x))
+
+
+def enhance(x):
+    window = torch.hann_window(64, dtype=x.dtype)
+    spectrum = safefft.compress(safefft.stft(x, 64, window=window, pad_end=True), 0.3)
+    magnitude, phase = safefft.to_polar(spectrum)
+    spectrum = safefft.polar(safefft.sqrt(magnitude * 2), phase + 1)
+    y = safefft.istft(spectrum, 64, window=window, length=x.shape[-1])
+    y = safefft.fft.irfft2(safefft.fft.rfft2(y) * 2, y.shape)
+    return safefft.nn.functional.normalize(y)
+
+
+def half_silent(*shape):
+    x = torch.randn(shape, dtype=torch.float64)
+    x[:, shape[1] // 2 :] = 0
+    return x
+
+
+@pytest.mark.parametrize("how", ["inductor", "export", "strict export"])
+def test_the_guards_survive_at_any_length(how, tmp_path):
+    if how == "inductor":
+        function = torch.compile(enhance, fullgraph=True, dynamic=True)
+    else:
+        shapes = [dict.fromkeys((0, 1), torch.export.Dim.AUTO)]
+        program = torch.export.export(
+            Module(enhance), (half_silent(3, 700),), dynamic_shapes=shapes, strict=how != "export"
+        )
+        torch.export.save(program, tmp_path / "model.pt2")
+        function = torch.export.load(tmp_path / "model.pt2").module()
+    for i, shape in enumerate([(3, 700), (5, 1024), (2, 333)]):
+        x, incoming = half_silent(*shape), torch.randn(shape, dtype=torch.float64)
+        with torch.compiler.set_stance(
+            "fail_on_recompile" if i and how == "inductor" else "default"
+        ):
+            got = evaluate(function, [x], incoming)
+        assert got[1].isfinite().all()
+        for a, b in zip(got, evaluate(enhance, [x], incoming), strict=True):
+            assert (a - b).norm() < 1e-8 * b.norm()
+
+
+def test_many_public_functions_compile_directly():
+    """They share a wrapper, and would share its limit of recompilations."""
+    z = torch.randn(2, 4, dtype=torch.complex64)
+    for name in (
+        "fft",
+        "ifft",
+        "fft2",
+        "ifft2",
+        "fftn",
+        "ifftn",
+        "irfft",
+        "irfft2",
+        "hfft",
+        "hfft2",
+    ):
+        compiled = torch.compile(getattr(safefft.fft, name), fullgraph=True, backend="eager")
+        torch.testing.assert_close(compiled(z), getattr(torch.fft, name)(z))
+
+
+def test_backward_inside_a_compiled_step():
+    @torch.compile(backend="aot_eager")
+    def step(z):
+        torch._dynamo.graph_break()
+        (gradient,) = torch.autograd.grad(torch.compiler.disable(safefft.angle)(z).sum(), z)
+        return gradient
+
+    got = step(torch.tensor([3e-21 + 4e-21j], requires_grad=True))
+    torch.testing.assert_close(got, torch.tensor([-4000 + 3000j]))
+
+
+def test_a_compiled_istft_still_checks_its_window():
+    compiled = torch.compile(safefft.istft, fullgraph=True, backend="aot_eager")
+    with pytest.raises(RuntimeError, match="uncovered"):
+        compiled(torch.ones(9, 5) * 1j, 16, 16, window=torch.hann_window(16))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("to_polar", lambda z, x: (z.mT, None, 1e-12, 0.0)),
+        ("with_magnitude", lambda z, x: (z[:1], x.mT, x.detach().abs(), 0.0, 0.0)),
+        ("analysis", lambda z, x: (x, x[:1].detach(), [4, 2, 3, 2, 4, 4, 1], 1.0)),
+        ("synthesis", lambda z, x: (z[None, :, :3], x[:3].detach(), [4, 2, 4, 2, 6, 6, 0], 1.0)),
+        ("vector_norm", lambda z, x: (z.mT, torch.zeros(()), 2.0, [0])),
+    ],
+)
+def test_opcheck(name, arguments):
+    z, x = (torch.randn(4, 4, dtype=d, requires_grad=True) for d in (torch.cfloat, torch.float))
+    args = [
+        a.detach().requires_grad_(a.requires_grad) if isinstance(a, torch.Tensor) else a
+        for a in arguments(z, x)
+    ]
+    results = torch.library.opcheck(getattr(torch.ops.safefft, name).default, args)
+    assert set(results.values()) == {"SUCCESS"}

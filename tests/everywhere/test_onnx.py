@@ -1,0 +1,108 @@
+"""Models export with `torch.onnx.export`, and onnxruntime reproduces them at other sizes."""
+
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+
+import safefft
+
+from ..table import OPS
+
+onnxruntime = pytest.importorskip("onnxruntime")
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def assert_exports(model, example, *others, dynamic=()):
+    shapes = (dict.fromkeys(dynamic, Dim.DYNAMIC),)
+    program = torch.onnx.export(model.eval(), (example,), dynamic_shapes=shapes, verbose=False)
+    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
+    for x in (example, *others):
+        got = session.run(None, {session.get_inputs()[0].name: x.numpy()})
+        expected = model(x)
+        expected = expected if isinstance(expected, list) else [expected]
+        torch.testing.assert_close([torch.tensor(y) for y in got], expected, rtol=1e-4, atol=1e-4)
+
+
+class Lambda(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+class Enhancer(nn.Module):
+    def __init__(self, n_fft, hop, center):
+        super().__init__()
+        self.stft = safefft.nn.STFT(n_fft, hop, center=center)
+        self.istft = safefft.nn.ISTFT(n_fft, hop, center=center)
+        self.network = nn.Conv1d(n_fft // 2 + 1, 2 * (n_fft // 2 + 1), 3, padding=1)
+
+    def forward(self, x):
+        magnitude, phase = safefft.to_polar(self.stft(x))
+        mask, turn = self.network(magnitude * (2 + phase.cos()) / 8).chunk(2, 1)
+        return self.istft(safefft.polar(magnitude * mask.sigmoid(), phase + turn), x.shape[-1])
+
+
+@pytest.mark.parametrize(("n_fft", "hop", "center"), [(512, 128, True), (400, 160, False)])
+def test_a_speech_model(n_fft, hop, center):
+    others = [torch.randn(shape) for shape in ((1, 4001), (5, 1280), (2, 100))]
+    others[1][:, 500:] = 0
+    assert_exports(Enhancer(n_fft, hop, center), torch.randn(2, 3000), *others, dynamic=(0, 1))
+
+
+@pytest.mark.parametrize("layer", [lambda: safefft.nn.FourierUnit(3, 4), safefft.nn.PolarBlock])
+def test_an_image_model(layer):
+    others = [torch.randn(shape) for shape in ((1, 3, 32, 32), (3, 3, 21, 45))]
+    assert_exports(layer(), torch.randn(2, 3, 16, 24), *others, dynamic=(0, 2, 3))
+
+
+def test_other_layers():
+    class Layers(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.mel = safefft.nn.MelSpectrogram(n_fft=64, n_mels=8, power=0.3)
+            self.conv = safefft.nn.SpectralConv(3, 2, (4, 4))
+
+        def forward(self, x):
+            return [self.mel(x.flatten(1)), self.conv(x)]
+
+    assert_exports(Layers(), torch.randn(2, 3, 16, 16), torch.randn(5, 3, 16, 16), dynamic=(0,))
+
+
+def real(y):
+    return torch.view_as_real(y) if y.is_complex() else y
+
+
+def test_pointwise_ops_and_norms():
+    complex_only_in_torch = ("sqrt c", "log c", "div cc", "pow ")
+
+    def function(x):
+        inputs = {"c": torch.complex(x[0], x[1]), "r": x[2], "p": x[3].abs()}
+        ops = [
+            op for op in OPS if not (op.name.startswith(complex_only_in_torch) and "c" in op.inputs)
+        ]
+        results = [real(op.call(*[inputs[kind] for kind in op.inputs])) for op in ops]
+        norms = [safefft.linalg.vector_norm(x, dim=1), safefft.nn.functional.normalize(x)]
+        return results + norms
+
+    axes = torch.tensor([[-1, -1, 0, 0.0], [0, -0.0, 0, -2], [1, 2, 3, 4], [1, 2, 3, 4]])
+    assert_exports(Lambda(function), torch.randn(4, 4), axes)
+
+
+def test_transforms():
+    def function(x):
+        names = [kind + suffix for kind in ("fft", "rfft", "hfft") for suffix in ("", "2")]
+        z = torch.complex(x, x.flip(0))
+        results = []
+        for name in names + ["i" + name for name in names]:
+            size = (6, 7) if name.endswith("2") else 12
+            takes_real = name.startswith(("rfft", "ihfft"))
+            results.append(
+                real(getattr(safefft.fft, name)(x if takes_real else z, size, norm="ortho"))
+            )
+        return results
+
+    assert_exports(Lambda(function), torch.randn(2, 5, 8))
