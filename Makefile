@@ -7,7 +7,7 @@ RUN := $(VENV)/bin/python
 BUILT := $(VENV)/built
 SOURCES := setup.py $(wildcard csrc/cpu/* csrc/formulas/*)
 
-.PHONY: demo test bench gpu check-release clean
+.PHONY: demo test bench gpu check-release docs clean
 
 demo: $(VENV)/has-examples $(BUILT)
 	$(RUN) examples/deblur.py $(PHOTOS)
@@ -26,7 +26,13 @@ gpu:
 	PYTHON=$(PYTHON) tools/check_gpu.sh
 
 check-release: $(VENV)/has-dev $(BUILT)
-	$(RUN) -m pytest -v tests/release --release
+	$(RUN) -m pytest -vs tests/release --release
+
+# The pages and the figure that scripts write.
+docs: $(VENV)/has-dev $(BUILT)
+	$(RUN) -m tools.reference
+	$(RUN) -m tools.accuracy
+	$(RUN) -m tools.plot_guard
 
 clean:
 	rm -rf build dist out *.egg-info safefft/_native/*.so $(BUILT)

@@ -38,6 +38,8 @@ WORK = {
     "log_abs": Work(safefft.log_abs, lambda z: z.abs().clamp_min(1e-12).log()),
     "atan2": Work(safefft.atan2, torch.atan2, "rr"),
     "with_magnitude": Work(safefft.with_magnitude, lambda z, m: torch.polar(m, z.angle()), "cr"),
+    "to_polar": Work(safefft.to_polar, lambda z: (z.abs(), z.angle()), "c", None),
+    "polar": Work(safefft.polar, torch.polar, "rr", None),
     "hypot": Work(safefft.hypot, torch.hypot, "rr", None),
     "modulate": Work(safefft.modulate, lambda z, g, t: z * torch.polar(g, t), "crr", None),
 }

@@ -61,7 +61,8 @@ def test_other_transforms(compare, kind, suffix):
 LONG_CLIP = """
 import resource, sys, time, torch, safefft
 torch.set_num_threads(1)
-peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+unit = 1 if sys.platform == "darwin" else 1024
+peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 window = torch.hann_window(1024)
 safefft.istft(safefft.stft(torch.randn(9999), 1024, window=window), 1024, window=window)
 base = peak()
@@ -82,6 +83,6 @@ def test_an_hour_of_audio(note):
 
     (short, _), (long, memory) = run(6), run(60)
     note(
-        f"stft and istft of an hour at 48 kHz, 1024/256: {long:.1f} s, {long / short:.1f}× the time "
-        f"of 6 minutes; peak memory {memory:.2f}× input plus output (target 1.3×)."
+        f"stft and istft of an hour at 48 kHz, 1024/256: {long:.1f} s, {long / short:.1f}× the "
+        f"time of 6 minutes; peak memory {memory:.2f}× input plus output (target 1.3×)."
     )

@@ -80,7 +80,7 @@ def overridable(function: Callable[_P, _R]) -> Callable[_P, _R]:
         return function(*args, **kwargs)
 
     # torch.compile counts recompilations by code object, so each function needs its own.
-    public.__code__ = public.__code__.replace(co_name=function.__name__)
+    public.__code__ = public.__code__.replace(co_name=function.__name__)  # type: ignore[attr-defined]
     return public
 
 
@@ -181,7 +181,7 @@ def operands(op: str, **given: Tensor | complex) -> list[Tensor]:
             is_complex = isinstance(value, complex)
             scalar = value if is_complex else number(op, name, value)
             dtype = working_dtype(precision, complex=is_complex)
-            results.append(torch.full((), scalar, dtype=dtype, device=device))  # type: ignore[arg-type]
+            results.append(torch.full((), scalar, dtype=dtype, device=device))
             continue
         value = tensor(op, name, value.to(precision) if is_integral(value) else value)
         if torch.promote_types(REAL[value.dtype], precision) != precision:

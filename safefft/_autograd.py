@@ -154,7 +154,8 @@ def _function_for(op: Operator) -> Any:
     def vmap(info: Any, dims: Sequence[Any], *args: Any) -> tuple[Any, int]:
         return op.vmap(info.batch_size, dims, args), 0
 
-    methods = {f.__name__: staticmethod(f) for f in (forward, setup_context, backward, jvp, vmap)}
+    rules: list[Callable[..., Any]] = [forward, setup_context, backward, jvp, vmap]
+    methods = {rule.__name__: staticmethod(rule) for rule in rules}
     title = "Safe" + op.name.title().replace("_", "")
     return type(title, (torch.autograd.Function,), methods)
 

@@ -18,7 +18,7 @@ from ._pointwise.pair import Pair
 from ._pointwise.wide import wide
 from ._shards import all_but, is_sharded, on_shards
 
-Dims = Sequence[int]
+Dims = tuple[int, ...]
 
 
 def _times(x: Tensor, exponent: Tensor) -> Tensor:

@@ -1,11 +1,15 @@
 import contextlib
 import os
+import shlex
+from pathlib import Path
 
 import hypothesis
 import pytest
 import torch
 
 import safefft
+
+from .release.remote import RemoteKernels
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -15,6 +19,22 @@ torch.set_num_threads(1)
 DEVICE = torch.empty(0, device=os.environ.get("SAFEFFT_TEST_DEVICE", "cpu")).device
 if DEVICE.type != "cpu":
     torch.set_default_device(DEVICE)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--release", action="store_true", help="run the slow checks in tests/release")
+    parser.addoption("--kernel-server", help="a command that runs the CPU kernels elsewhere")
+
+
+def pytest_configure(config):
+    if command := config.getoption("--kernel-server"):
+        safefft._native._found[DEVICE] = RemoteKernels(shlex.split(command))
+
+
+def pytest_ignore_collect(collection_path, config):
+    return (
+        collection_path == Path(__file__).with_name("release") and not config.option.release
+    ) or None
 
 
 @contextlib.contextmanager

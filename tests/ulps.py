@@ -105,7 +105,7 @@ def worst(op, dtype, eps, count, function=None):
     """The worst (error, inputs) of the value, and of the gradients."""
     inputs, grad, expected = reference(op, dtype, eps, count)
     function = function or (functools.partial(op.call, eps=eps) if op.pole else op.call)
-    outputs = [x.tolist() for x in evaluate(function, inputs, grad)]
+    outputs = [x.clone().tolist() for x in evaluate(function, inputs, grad)]
     with mp.workprec(160):
         errors = [
             [ulps(output[i], *pair, dtype) for output, pair in zip(outputs, row, strict=True)]

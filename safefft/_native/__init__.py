@@ -75,7 +75,7 @@ def sample(like: Tensor, seed: int) -> Tensor:
 def _compare(key: Hashable, got: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
     for ours, plain in zip(got, expected, strict=True):
         tolerance = 16 * torch.finfo(ours.dtype).eps
-        a, b = (torch.view_as_real(x.cdouble()) for x in (ours, plain))
+        a, b = (torch.view_as_real(x.to(torch.complex128)) for x in (ours, plain))
         if not torch.allclose(a, b, rtol=tolerance, atol=tolerance * b.abs().amax().item()):
             raise Unavailable(f"the kernel {key} disagrees with plain torch")
 

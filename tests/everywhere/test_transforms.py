@@ -1,4 +1,4 @@
-"""torch.func and the other eager transforms. Their failures raise nothing, so values are compared."""
+"""torch.func and other eager transforms. Their failures raise nothing, so values are compared."""
 
 import functools
 

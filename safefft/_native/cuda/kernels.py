@@ -72,7 +72,7 @@ class CudaKernels:
         packed = plan.alignments is not None and not any(
             address % size for address, size in zip(data, plan.alignments, strict=True) if size
         )
-        fields: list[float] = [plan.count, plan.dims, packed, *plan.sizes]
+        fields: list[float] = [plan.elements, plan.dims, packed, *plan.sizes]
         for item, strides in zip(data, plan.strides, strict=True):
             fields += (item, *strides)
         self._launch(pointwise_body(name, dtypes, double), plan.blocks, plan.format.pack(*fields))
@@ -113,7 +113,7 @@ def frames_body(name: str, dtype: torch.dtype) -> str:
 
 
 class _Plan(NamedTuple):
-    count: int
+    elements: int
     blocks: int
     dims: int
     sizes: list[int]

@@ -1,0 +1,83 @@
+"""The rules of ARCHITECTURE.md."""
+
+import ast
+import platform
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+SOURCES = sorted((ROOT / "safefft").rglob("*.py"))
+
+# From the bottom up. A file may import from its own layer and from those before it.
+LAYERS = [
+    ["_stock", "_arguments", "_shards", "_native"],
+    ["_guard", "_onnx"],
+    ["_autograd", "_compile"],
+    ["_pointwise"],
+    ["_norms", "_transform"],
+    ["linalg", "fft", "legacy", "_stft"],
+    ["nn"],
+    ["_debug", "testing"],
+    ["__init__"],
+    ["_report", "__main__"],
+]
+LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
+
+
+def imported_parts(path):
+    """The top-level parts of the package that a file imports."""
+    package = path.relative_to(ROOT).parts[:-1]
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            targets = [alias.name.split(".") for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = [*package[: len(package) + 1 - node.level]] if node.level else []
+            base += node.module.split(".") if node.module else []
+            targets = [[*base, alias.name] for alias in node.names]
+        else:
+            continue
+        for first, *rest in targets:
+            if first == "safefft":
+                yield rest[0] if rest and rest[0] in LEVEL else "__init__"
+
+
+@pytest.mark.parametrize("path", SOURCES, ids=lambda path: str(path.relative_to(ROOT)))
+def test_a_file_imports_only_from_below(path):
+    own = path.relative_to(ROOT / "safefft").parts[0].removesuffix(".py")
+    assert not [part for part in imported_parts(path) if LEVEL[part] > LEVEL[own]]
+
+
+def test_only_the_native_package_takes_addresses():
+    users = {path for path in SOURCES if ".data_ptr()" in path.read_text()}
+    assert users
+    assert all("_native" in path.parts for path in users)
+
+
+def test_formulas_include_no_system_header():
+    for path in (*ROOT.glob("csrc/formulas/*"), *ROOT.glob("csrc/cuda/*")):
+        assert "#include <" not in path.read_text(), path
+
+
+@pytest.mark.skipif(not shutil.which("objdump"), reason="there is no objdump")
+def test_every_hot_loop_is_vectorised():
+    """A loop that the compiler gives up on is still right, and up to 17 times slower."""
+    module = pytest.importorskip("safefft._native._cpu")
+    listing = subprocess.check_output(
+        ["objdump", "-dC", "--no-show-raw-insn", module.__file__], text=True
+    )
+    arithmetic = r"v(?:mul|fn?m\w+|div|add)p[sd] .*%{}mm"
+    expected = {"avx2": arithmetic.format("y"), "avx512": arithmetic.format("[yz]")}
+    if platform.machine() != "x86_64":
+        expected = {"neon": r"f(?:mul|ml[as]|div|add)\s+v\d+\.(?:4s|2d)"}
+    for target, pattern in expected.items():
+        loops = re.findall(
+            rf"^\w+ <(.*(?:vector_loop|fill_frames|add_frames).*>::{target}\(.*)>:\n((?:.+\n)+)",
+            listing,
+            re.MULTILINE,
+        )
+        assert len(loops) >= 2 * len(module.kernel_names())
+        assert not [name for name, code in loops if not re.search(pattern, code)]

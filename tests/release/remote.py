@@ -1,0 +1,39 @@
+"""Kernels that run in another process: see kernel_server.cpp."""
+
+import ctypes
+import struct
+import subprocess
+
+import torch
+
+from safefft._native import cpu, layout
+from safefft._native.frames import pack_block
+
+
+class RemoteKernels:
+    description, proven = "remote", None
+
+    def __init__(self, command):
+        self.server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    def pointwise(self, name, operands, results, double):
+        self.call(name, double, cpu._packed_layout(layout.forms(operands), results), operands)
+
+    def frames(self, name, framing, first, signal, windows, buffer):
+        block = pack_block(name, framing, first, signal, windows, buffer)
+        self.call(name, signal.dtype == torch.float64, block, [signal, windows, buffer])
+
+    def call(self, name, double, packed, operands):
+        data = [memory_of(x) for x in operands]
+        for part in (bytes([double, len(data)]) + name.encode(), packed, *map(bytes, data)):
+            self.server.stdin.write(struct.pack("q", len(part)) + part)
+        self.server.stdin.flush()
+        for memory in data:
+            assert self.server.stdout.readinto(memory) == ctypes.sizeof(memory), "the server died"
+
+
+def memory_of(x):
+    if isinstance(x, float):
+        return ctypes.c_double(x)
+    span = 1 + sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+    return (ctypes.c_char * (span * x.element_size())).from_address(x.data_ptr())
