@@ -1,5 +1,6 @@
 """The one mechanism behind every transform: torch's FFT, with its adjoint for a backward."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -43,6 +44,10 @@ class _Transform(Operator):
         if kind == "ihfft":
             return self.compute(x, "rfft", dims, length, _SAME_SCALE[norm], weight).conj_physical_()
         last = dims[-1]
+        points = math.prod([length, *[x.shape[d] for d in dims[:-1]]])
+        if norm == "ortho" and isinstance(points, torch.SymInt):  # torch's root would fix the size
+            unscaled = "forward" if kind.startswith("i") else "backward"
+            return self.compute(x, kind, dims, length, unscaled, weight) * points**-0.5
         if x.numel() == 0:  # MKL refuses an empty batch
             shape = list(x.shape)
             shape[last] = length // 2 + 1 if kind == "rfft" else length
