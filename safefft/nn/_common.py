@@ -79,7 +79,7 @@ class LayerWithConstants(Layer):
         """Where the torchaudio or auraloss module of the same name saves these constants."""
         return ()
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         for key in self._foreign_keys():
             state_dict.pop(prefix + key, None)  # torch hands each module its own copy
         super()._load_from_state_dict(state_dict, prefix, *args)
@@ -98,7 +98,7 @@ def make_window(op: str, window: Window, width: int, name: str = "window") -> Te
     if callable(window):
         if window in _WINDOWS.values():  # models are sometimes built under a half default dtype
             dtype = working_dtype(torch.get_default_dtype(), complex=False)
-            window = functools.partial(window, dtype=dtype)
+            window = functools.partial(window, dtype=dtype)  # type: ignore[call-arg]
         with torch.device("cpu"):  # its values are needed even if the model is built on meta
             window = window(width)
     if not isinstance(window, Tensor):

@@ -55,9 +55,12 @@ def fourier_unit(
             "fourier_unit: input must be (batch, channels, height, width), "
             f"got shape {tuple(x.shape)}"
         )
-    parts = torch.view_as_real(fft.rfft2(x, norm=norm)).movedim(-1, 2).flatten(1, 2)
-    parts = widened(fn(parts.to(_dtype_for(fn, parts))))
-    spectrum = torch.complex(*parts.unflatten(1, (parts.shape[1] // 2, 2)).unbind(2))
+    # With the channels last, complex numbers and their parts are the same memory.
+    spectrum = fft.rfft2(x, norm=norm).permute(0, 2, 3, 1).contiguous()
+    parts = torch.view_as_real(spectrum).flatten(3).permute(0, 3, 1, 2)
+    parts = widened(fn(parts.to(_dtype_for(fn, parts)))).permute(0, 2, 3, 1).contiguous()
+    pairs = parts.unflatten(3, (parts.shape[3] // 2, 2))
+    spectrum = torch.view_as_complex(pairs).permute(0, 3, 1, 2)
     return like_input(fft.irfft2(spectrum, x.shape[-2:], norm=norm), x)
 
 

@@ -29,7 +29,7 @@ def padded_stft(
     """
     n_fft, hop, width = _sizes("padded_stft", window, n_fft, hop_length)
     signal = _arguments.tensor("padded_stft", "input", input)
-    if not center and signal.ndim:
+    if not center and signal.ndim and signal.shape[-1] > 0:  # stft reports the others
         overlap = max(n_fft - hop, 0)
         signal = torch.constant_pad_nd(signal, (overlap, overlap))
     return stft(

@@ -55,9 +55,8 @@ def _anchor(x: Tensor, y: Tensor) -> Tensor:
 
 def _distance(gap: Tensor, p: float) -> tuple[Tensor, Tensor]:
     """|gap|^p for p of 1 or 2, and its slope."""
-    if p == 2:
-        return gap * gap, 2 * gap
-    return _stock.abs(gap), _sign(gap)
+    factor = gap if p == 2 else _sign(gap)
+    return factor * gap, factor * p
 
 
 def _sign(x: Tensor) -> Tensor:

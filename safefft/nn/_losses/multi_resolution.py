@@ -51,7 +51,7 @@ def multi_resolution_stft_loss(
     resolutions = list(zip(fft_sizes, hop_sizes, windows, banks, strict=True))
 
     def measured(w_log: float, w_lin: float, convergence: bool) -> tuple[list[Any], list[Any]]:
-        measure = Magnitudes(w_log, w_lin, _POWERS[mag_distance], float(convergence))
+        measure = Magnitudes(w_log, w_lin, _POWERS[mag_distance], 1.0 if convergence else 0.0)
         ratios, distances = [], []
         for resolution in resolutions:
             totals, bins = clips.totals(measure, *resolution)
