@@ -1,8 +1,7 @@
 """Layers and losses, forward and backward, against auraloss or the same maths in stock torch."""
 
+import itertools
 import math
-import subprocess
-import sys
 
 import auraloss
 import pytest
@@ -57,28 +56,20 @@ def test_lengths(compare):
     compare("MultiResolutionSTFTLoss with lengths, against none", ours, floor=floor)
 
 
-PEAK_MEMORY = """
-import resource, sys, auraloss, torch, safefft
-torch.set_num_threads(1)
-peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-loss = {"ours": safefft.nn, "peer": auraloss.freq}[sys.argv[1]].MultiResolutionSTFTLoss()
-step = lambda x, y: loss(x.requires_grad_(), y).backward()
-step(*torch.randn(2, 1, 1, 1100))
-x, y = torch.randn(2, 8, 1, 32000)
-base = peak()
-step(x, y)
-print((peak() - base) / 2**20)
-"""
+def peak_bytes(step):
+    """The most that a step's tensors hold at once."""
+    with torch.profiler.profile(profile_memory=True) as profile:
+        step()
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    return max(itertools.accumulate(e.nbytes() for e in events if e.name() == "[memory]"))
 
 
 def test_multi_resolution_memory(note):
-    ours, peer = (
-        float(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, who], text=True))
-        for who in ("ours", "peer")
-    )
+    losses = (m.MultiResolutionSTFTLoss() for m in (nn, auraloss.freq))
+    ours, peer = (peak_bytes(step) / 2**20 for step in loss_steps((8, 1, 32000), *losses))
     note(
-        f"MultiResolutionSTFTLoss, 8×1×32000: a step adds {ours:.0f} MiB to the peak resident "
-        f"memory, and auraloss {peer:.0f} MiB: {ours / peer:.2f} of it (target 0.25)."
+        f"MultiResolutionSTFTLoss, 8×1×32000: a step's tensors peak at {ours:.0f} MiB, and "
+        f"auraloss's at {peer:.0f} MiB: {ours / peer:.2f} of it (target 0.25)."
     )
 
 

@@ -4,8 +4,10 @@
 
 #include <cstring>
 #include <iterator>
+#include <new>
 
 #include "kernels.h"
+#include "sweep.h"
 #include "targets.h"
 #include "threads.h"
 
@@ -21,7 +23,12 @@ template <class Work>
 PyObject* run_without_gil(Work work) {
   if (current_target < 0) return fail("no instruction set is configured");
   PyThreadState* state = PyEval_SaveThread();
-  work();
+  try {
+    work();
+  } catch (const std::bad_alloc&) {
+    PyEval_RestoreThread(state);
+    return PyErr_NoMemory();
+  }
   PyEval_RestoreThread(state);
   Py_RETURN_NONE;
 }
@@ -92,10 +99,10 @@ PyObject* pointwise(PyObject*, PyObject* args) {
   return run_without_gil([&] { (in_double ? kernel.in_double : kernel.in_float)(elements); });
 }
 
-template <class T>
-PyObject* run_block(void (*kernel)(const FrameBlock<T>&), const char* packed, Py_ssize_t length) {
-  FrameBlock<T> block;
-  if (length != sizeof block) return fail("not a packed FrameBlock");
+template <class Block>
+PyObject* run_block(void (*kernel)(const Block&), const char* packed, Py_ssize_t length) {
+  Block block;
+  if (length != sizeof block) return fail("the packed block has the wrong size");
   std::memcpy(&block, packed, sizeof block);
   return run_without_gil([&] { kernel(block); });
 }
@@ -120,6 +127,7 @@ PyMethodDef methods[] = {
     {"frame", on_block<frame<float>, frame<double>>, METH_VARARGS, "frame(in_double, block)"},
     {"overlap_add", on_block<overlap_add<float>, overlap_add<double>>, METH_VARARGS,
      "overlap_add(in_double, block)"},
+    {"sweep", on_block<sweep<float>, sweep<double>>, METH_VARARGS, "sweep(in_double, job)"},
     {},
 };
 

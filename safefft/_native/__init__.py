@@ -36,6 +36,12 @@ def describe(device: torch.device) -> str:
     return f"torch ({found})" if isinstance(found, str) else f"native ({found.description})"
 
 
+def cpu_kernels() -> CpuKernels | None:
+    """For the kernel that only the CPU has."""
+    found = _look_up(torch.device("cpu"))
+    return found if isinstance(found, CpuKernels) else None
+
+
 def attempt(
     device: torch.device, key: Hashable, launch: Callable[[Kernels], None], trial: Trial
 ) -> bool:

@@ -56,6 +56,10 @@ class CpuKernels:
         block = pack_block(name, framing, first, signal, windows, buffer)
         getattr(self._module, name)(signal.dtype == torch.float64, block)
 
+    def sweep(self, job: bytes, double: bool) -> None:
+        """Run what `pack_sweep` has packed. Only the CPU has this kernel."""
+        self._module.sweep(double, job)
+
 
 @functools.lru_cache(maxsize=1024)
 def _packed_layout(forms: tuple[layout.Form, ...], results: int) -> bytes:

@@ -3,11 +3,12 @@
 from . import functional
 from ._fft import FFT, IFFT, IRFFT, RFFT
 from ._fourier import FourierUnit, PolarBlock, SpectralConv
+from ._griffin_lim import GriffinLim
 from ._losses.image import FocalFrequencyLoss
 from ._losses.multi_resolution import MultiResolutionSTFTLoss
 from ._losses.speech import CompressedSpectralLoss, PhaseLoss
 from ._pointwise import Abs, Angle, Compress, Polar, ToPolar
-from ._spectrogram import GriffinLim, MelSpectrogram, Spectrogram
+from ._spectrogram import MelSpectrogram, Spectrogram
 from ._stft import ISTFT, STFT
 
 __all__ = [

@@ -1,6 +1,7 @@
-"""Spectrograms and their inversion, with torchaudio's arguments."""
+"""Spectrograms, with torchaudio's arguments."""
 
 import functools
+import math
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar
@@ -9,13 +10,12 @@ import torch
 from torch import Tensor
 
 from .. import _arguments
-from .._arguments import ArgumentError, widened, working_dtype
+from .._arguments import ArgumentError, working_dtype
+from .._guard import resolve_eps
 from .._native.frames import PAD_MODES
 from .._norms import vector_norm
-from .._pointwise import magnitude
-from .._pointwise.polar import with_magnitude
 from .._shards import all_but, is_sharded, on_shards
-from .._stft.functions import frame_sizes, istft, stft
+from .._stft.functions import centred, frame_sizes, framing_of, stft
 from ._common import (
     LayerWithConstants,
     choice,
@@ -24,9 +24,9 @@ from ._common import (
     make_window,
     non_negative,
     positive,
-    without_autocast,
 )
 from ._mel import empty_filters, melscale_fbanks
+from ._power import power_spectrogram, powers
 
 _NORMALIZED = (False, True, "window", "frame_length")
 
@@ -44,104 +44,70 @@ def spectrogram(
     pad_mode: str = "reflect",
     onesided: bool = True,
     *,
+    filters: Tensor | None = None,
     eps: float | None = None,
 ) -> Tensor:
     """`abs(stft(waveform)) ** power`, as `(..., bins, frames)` in at least float32.
 
     `power=None` gives the complex spectrum. `normalized` divides it by the window's norm (True or
     "window") or by √n_fft ("frame_length"). With `power` < 1 the gradient tapers under `eps`.
+    `filters`, `(bins, bands)`, then sum the bins into bands.
     """
     op = "spectrogram"
     signal = _arguments.tensor(op, "waveform", waveform)
+    window = _arguments.tensor(op, "window", window)
+    eps = None if eps is None else non_negative(op, "eps", eps)
     if count(op, "pad", pad, least=0):
         signal = torch.constant_pad_nd(signal, (pad, pad))
     if choice(op, "normalized", normalized, _NORMALIZED) in (True, "window"):
-        window = _arguments.tensor(op, "window", window)
         window = window.to(working_dtype(_arguments.precision(signal, window), complex=False))
         window = window / vector_norm(window)
     by_length = normalized == "frame_length"
-    spectrum = stft(
-        signal, n_fft, hop_length, win_length, window, center, pad_mode, by_length, onesided
-    )
-    if power is None:
-        return spectrum
-    if positive(op, "power", power) == 1:
-        return magnitude.abs(spectrum)
-    return magnitude.abs_pow(spectrum, power, eps=eps)
-
-
-def apply_filters(specgram: Tensor, filters: Tensor) -> Tensor:
-    """From `(..., bins, frames)` to `(..., bands, frames)`, through filters `(bins, bands)`."""
-    x = _arguments.tensor("apply_filters", "specgram", specgram, real=True)
-    filters = _arguments.tensor("apply_filters", "filters", filters, real=True)
-    if x.ndim < 2 or filters.ndim != 2 or x.shape[-2] != filters.shape[0]:
-        raise ArgumentError(
-            "apply_filters: specgram must be (..., bins, frames) and filters (bins, bands), got "
-            f"shapes {tuple(x.shape)} and {tuple(filters.shape)}"
-        )
-
-    def run(x: Tensor, filters: Tensor) -> Tensor:
-        x = widened(x)
-        with without_autocast(x):
-            return (x.mT @ filters.to(x.dtype)).mT
-
-    if is_sharded(x, filters):
-        return on_shards(run, (x, filters), (all_but(x, [x.ndim - 2]), {}))
-    return run(x, filters)
-
-
-def griffinlim(
-    specgram: Tensor,
-    window: Tensor,
-    n_fft: int,
-    hop_length: int,
-    win_length: int,
-    power: float,
-    n_iter: int,
-    momentum: float,
-    length: int | None,
-    rand_init: bool,
-) -> Tensor:
-    """A waveform whose `spectrogram` is near `specgram`, by the fast Griffin-Lim algorithm."""
-    op = "griffinlim"
-    specgram = widened(_arguments.tensor(op, "specgram", specgram, real=True))
     n_fft, hop, width = frame_sizes(op, n_fft, hop_length, win_length)
-    if specgram.ndim < 2 or specgram.shape[-2] != n_fft // 2 + 1:
-        raise ArgumentError(
-            f"{op}: specgram must be (..., {n_fft // 2 + 1} bins, frames) for n_fft={n_fft}, "
-            f"got shape {tuple(specgram.shape)}"
+    if filters is not None:
+        bins = n_fft // 2 + 1 if onesided else n_fft
+        filters = _arguments.tensor(op, "filters", filters, real=True)
+        if power is None or filters.ndim != 2 or filters.shape[0] != bins or not filters.shape[1]:
+            raise ArgumentError(
+                f"{op}: filters need a power and the shape ({bins} bins, bands), got "
+                f"power={power} and shape {tuple(filters.shape)}"
+            )
+        filters = _arguments.on_device(op, "filters", filters, signal.device)
+    p = None if power is None else positive(op, "power", power)
+
+    def run(signal: Tensor, window: Tensor, filters: Tensor | None) -> Tensor:
+        if p is None or not onesided or not _is_ordinary(signal, window, width):
+            z = stft(signal, n_fft, hop, width, window, center, pad_mode, by_length, onesided)
+            return z if p is None else powers(z, filters, p, eps)
+        dtype = working_dtype(_arguments.precision(signal, window), complex=False)
+        rows = signal.reshape(math.prod(signal.shape[:-1]), signal.shape[-1]).to(dtype)
+        window = centred(window.to(dtype) * (n_fft**-0.5 if by_length else 1), n_fft)
+        filters = None if filters is None else filters.to(dtype)
+        framing = tuple(framing_of(op, signal.shape[-1], n_fft, hop, center, pad_mode))
+        result = power_spectrogram.apply(
+            rows, window, filters, framing, p, resolve_eps(op, eps, rows)
         )
-    frames = specgram.shape[-1]
-    shortest = (frames - 1) * hop + n_fft % 2
-    if length is not None and not shortest <= count(op, "length", length) < shortest + hop:
-        raise ArgumentError(
-            f"{op}: {frames} frames at hop_length={hop} come from {shortest} to "
-            f"{shortest + hop - 1} samples, got length={length}"
-        )
-    samples = torch.sym_max(shortest, 1) if length is None else length
-    inertia = _momentum(op, momentum) / (1 + momentum)
+        return result.reshape(*signal.shape[:-1], *result.shape[1:])
 
-    def signal_of(spectrum: Tensor) -> Tensor:
-        return istft(spectrum, n_fft, hop, width, window, onesided=True, length=samples)
-
-    size = magnitude.abs_pow(specgram, 1 / positive(op, "power", power))
-    start = torch.rand_like if rand_init else torch.ones_like
-    spectrum = size * start(size, dtype=working_dtype(size.dtype, complex=True))
-    previous = None
-    for _ in range(count(op, "n_iter", n_iter, least=0)):
-        rebuilt = stft(signal_of(spectrum), n_fft, hop, width, window)
-        ahead = rebuilt if previous is None else torch.sub(rebuilt, previous, alpha=inertia)
-        spectrum, previous = with_magnitude(ahead, size), rebuilt
-    return signal_of(spectrum)
+    if is_sharded(signal, window, filters):
+        free = all_but(signal, [signal.ndim - 1])
+        return on_shards(run, (signal, window, filters), (free, {}, {}))
+    return run(signal, window, filters)
 
 
-def _momentum(op: str, momentum: float) -> float:
-    if non_negative(op, "momentum", momentum) >= 1:
-        raise ArgumentError(f"{op}: momentum must be under 1, got {momentum}")
-    return momentum
+def _is_ordinary(signal: Tensor, window: Tensor, width: int) -> bool:
+    """Whether one op may do it all. `stft` takes or reports the rest, and exporters know it."""
+    return (
+        signal.ndim > 0
+        and signal.shape[-1] > 0
+        and window.shape == (width,)
+        and window.device == signal.device
+        and not (signal.is_complex() or window.is_complex())
+        and not torch.compiler.is_exporting()
+    )
 
 
-class _Windowed(LayerWithConstants):
+class Windowed(LayerWithConstants):
     window: Tensor
 
     def __init__(
@@ -164,7 +130,7 @@ class _Windowed(LayerWithConstants):
         return ("window",)
 
 
-class Spectrogram(_Windowed):
+class Spectrogram(Windowed):
     """torchaudio's `Spectrogram`: from `(..., samples)` to `(..., bins, frames)`.
 
     Its gradient is finite at any `power` > 0, on silence too.
@@ -203,10 +169,10 @@ class Spectrogram(_Windowed):
         self.eps = None if eps is None else non_negative(op, "eps", eps)
 
     def forward(self, waveform: Tensor) -> Tensor:
-        return like_input(self._spectrogram(waveform), waveform)
+        return self._spectrogram(waveform, None)
 
-    def _spectrogram(self, waveform: Tensor) -> Tensor:
-        return spectrogram(
+    def _spectrogram(self, waveform: Tensor, filters: Tensor | None) -> Tensor:
+        result = spectrogram(
             waveform,
             self.pad,
             self._constant("window", waveform),
@@ -218,8 +184,10 @@ class Spectrogram(_Windowed):
             self.center,
             self.pad_mode,
             self.onesided,
+            filters=filters,
             eps=self.eps,
         )
+        return like_input(result, waveform)
 
 
 class MelSpectrogram(Spectrogram):
@@ -280,53 +248,7 @@ class MelSpectrogram(Spectrogram):
         self._register_constant("filters", filters)
 
     def forward(self, waveform: Tensor) -> Tensor:
-        filters = self._constant("filters", waveform)
-        return like_input(apply_filters(self._spectrogram(waveform), filters), waveform)
+        return self._spectrogram(waveform, self._constant("filters", waveform))
 
     def _foreign_keys(self) -> Collection[str]:
         return ("spectrogram.window", "mel_scale.fb")
-
-
-class GriffinLim(_Windowed):
-    """torchaudio's `GriffinLim`: a waveform from a `Spectrogram` with the same arguments."""
-
-    _shown = (
-        *("n_fft", "n_iter", "win_length", "hop_length", "power", "momentum", "length"),
-        "rand_init",
-    )
-
-    def __init__(
-        self,
-        n_fft: int = 400,
-        n_iter: int = 32,
-        win_length: int | None = None,
-        hop_length: int | None = None,
-        window_fn: Callable[..., Tensor] = torch.hann_window,
-        power: float = 2.0,
-        wkwargs: Mapping[str, Any] | None = None,
-        momentum: float = 0.99,
-        length: int | None = None,
-        rand_init: bool = True,
-    ) -> None:
-        super().__init__(n_fft, win_length, hop_length, window_fn, wkwargs)
-        op = "GriffinLim"
-        self.n_iter = count(op, "n_iter", n_iter, least=0)
-        self.power = positive(op, "power", power)
-        self.momentum = _momentum(op, momentum)
-        self.length = None if length is None else count(op, "length", length)
-        self.rand_init = rand_init
-
-    def forward(self, specgram: Tensor) -> Tensor:
-        waveform = griffinlim(
-            specgram,
-            self._constant("window", specgram),
-            self.n_fft,
-            self.hop_length,
-            self.win_length,
-            self.power,
-            self.n_iter,
-            self.momentum,
-            self.length,
-            self.rand_init,
-        )
-        return like_input(waveform, specgram)

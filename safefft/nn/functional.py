@@ -2,15 +2,15 @@
 
 from .._norms import normalize
 from ._fourier import fourier_unit, polar_block, spectral_conv
+from ._griffin_lim import griffinlim
 from ._losses.image import focal_frequency_loss
 from ._losses.multi_resolution import multi_resolution_stft_loss
 from ._losses.speech import compressed_spectral_loss, phase_loss
 from ._mel import melscale_fbanks
-from ._spectrogram import apply_filters, griffinlim, spectrogram
+from ._spectrogram import spectrogram
 from ._stft import padded_istft, padded_stft
 
 __all__ = [
-    "apply_filters",
     "compressed_spectral_loss",
     "focal_frequency_loss",
     "fourier_unit",

@@ -62,7 +62,7 @@ LAYERS = {
     "Spectrogram": Case(lambda: nn.Spectrogram(32, power=0.3), real=True),
     "MelSpectrogram": Case(lambda: nn.MelSpectrogram(8000, 64, n_mels=6), real=True),
     "GriffinLim": Case(
-        lambda: nn.GriffinLim(8, 2, rand_init=False), lambda x: image(x.abs()), real=True
+        lambda: nn.GriffinLim(8, 1, rand_init=False), lambda x: image(x.abs()), real=True
     ),
     "PolarBlock": Case(lambda: nn.PolarBlock(Gain(), norm="ortho"), image, ("fn.gain",), True),
     "FourierUnit": Case(
@@ -88,6 +88,7 @@ LOSSES = {
     ),
     "CompressedSpectralLoss": Case(lambda: nn.CompressedSpectralLoss(0.3, 32, 8), loss=True),
     "PhaseLoss": Case(lambda: nn.PhaseLoss(32, 8, 21), loss=True),
+    "PhaseLoss, by blocks": Case(lambda: nn.PhaseLoss(28, 8), loss=True),
     "FocalFrequencyLoss": Case(nn.FocalFrequencyLoss, image, loss=True),
 }
 

@@ -131,6 +131,28 @@ def test_mel_spectrogram_matches_librosa(power, n_mels, backend):
     assert_near(with_gradients(layer, x[0]), with_gradients(stock, x[0]), 1e-6)
 
 
+def test_a_spectrogram_learns_its_window_and_filters():
+    def ours(x, window, filters):
+        return nn.functional.spectrogram(x, 0, window, 16, 4, 16, 0.5, False, filters=filters)
+
+    def stock(x, window, filters):
+        return filters.T @ torch.stft(x, 16, 4, window=window, return_complex=True).abs().sqrt()
+
+    x, window, filters = doubles(2, 40), doubles(16), doubles(9, 3)
+    expected = with_gradients(stock, x, window, filters)
+    assert_near(with_gradients(ours, x, window, filters), expected, 1e-12)
+    jacobians = (
+        torch.autograd.functional.jacobian(lambda x, f=f: f(x, window, filters), x, vectorize=True)
+        for f in (ours, stock)
+    )
+    assert_near(*jacobians, 1e-12)
+
+
+def test_a_two_sided_spectrogram_of_a_complex_signal():
+    z, layer = torch.randn(99, dtype=torch.complex64), nn.Spectrogram(16, onesided=False)
+    assert_near(layer(z), torch.stft(z, 16, 8, window=layer.window).abs() ** 2, 1e-6)
+
+
 def test_empty_mel_filters_warn_and_give_zeros():
     with pytest.warns(UserWarning, match="4 of the n_mels=128 filters cover no bin"):
         layer = nn.MelSpectrogram()
@@ -177,6 +199,7 @@ def test_fourier_unit():
 
     x = doubles(2, 3, 6, 101)
     assert_near(with_gradients(layer, x), with_gradients(stock, x), 1e-12)
+    assert layer(x).is_contiguous()
     bare = nn.FourierUnit(3, 3, 3, norm_layer=None, activation_layer=None).double()
     torch.nn.init.dirac_(bare.conv.weight, groups=3)
     assert_near(bare(x), x, 1e-12)

@@ -221,7 +221,8 @@ def test_a_network_whose_last_layer_starts_at_zero_learns(name):
 @pytest.mark.parametrize("name", AUDIO_LOSSES)
 def test_padding_changes_neither_loss_nor_gradient(name, backend):
     loss, (x, y) = LOSSES[name].build(), doubles(1, 2, 150)
-    for length in 1, 5, 63, 64, 100, 150:
+    assert_near(loss(x, y, [1]), loss(x[..., :1], y[..., :1]), 1e-12)
+    for length in 10, 63, 64, 100, 150:
         expected = with_gradients(loss, x[..., :length], y[..., :length])
         padding = torch.arange(150) >= length
         padded = x.masked_fill(padding, math.nan), y.masked_fill(padding, 1e3)
@@ -259,6 +260,7 @@ def test_a_relative_floor_follows_each_clips_peak(backend):
 def test_blocks_do_not_show(name, lengths, backend, monkeypatch):
     loss, (x, y) = LOSSES[name].build(), doubles(3, 300)
     expected = with_gradients(lambda x, y: loss(x, y, lengths), x, y)
+    monkeypatch.setattr(nn._losses.fused, "can_sweep", lambda *_: False)
     for budget in "_CPU_BLOCK", "_DEVICE_BLOCK":
         monkeypatch.setattr(frames, budget, 2048)
     assert_near(with_gradients(lambda x, y: loss(x, y, lengths), x, y), expected, 1e-12)

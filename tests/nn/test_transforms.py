@@ -32,8 +32,9 @@ def _fresh_compiler():
     torch.compiler.reset()
 
 
-@pytest.mark.parametrize("name", COMPOSITE)
+@pytest.mark.parametrize("name", sorted({*COMPOSITE} - {"ISTFT", "PhaseLoss, by blocks"}))
 def test_compile_with_dynamic_shapes(name):
+    """The two that are left out trace the same calls as GriffinLim and PhaseLoss."""
     call = Call(name)
     compiled = torch.compile(call, fullgraph=True, dynamic=True, backend="aot_eager")
     for stance, shape in (("default", (3, 170)), ("fail_on_recompile", (4, 250))):

@@ -2,7 +2,7 @@
 
 No spectrogram is ever whole. The forward pass also turns each term's slopes back into a signal,
 while the block is in cache; backward only scales those signals and adds them up. That takes fewer
-FFTs than framing again in backward would.
+FFTs than framing again in backward would. On a CPU, a sweep does the same in one kernel.
 """
 
 import dataclasses
@@ -21,6 +21,7 @@ from ..._pointwise import magnitude
 from ..._stft.frames import blocks, frame, overlap_add
 from ..._stft.operators import analysis, synthesis
 from ..._transform import unmirrored_bins
+from .._sweep import can_sweep, sweep
 from .measures import Bins, Measure
 
 # By which signal the slopes are taken.
@@ -55,9 +56,15 @@ class _Terms(Operator):
     def compute(self, *args: Any) -> tuple[Tensor, Tensor]:
         call = _Call(*args)
         measure, framing = call.measure(), Framing(*call.geometry)
+        sums, signals = (result.zero_() for result in self.fake(*args))
+        if call.side != _TARGET and measure.has_kernel() and can_sweep(call.x, framing.size):
+            terms = call.x.new_empty(*sums.shape, framing.frames)
+            constants = call.window, call.filters, call.floor, call.weight[:, None]
+            sweep(call.name, call.options, call[:2], framing, *constants, terms, signals.unbind(1))
+            return terms.sum(-1), signals
+
         windows = call.window.contiguous()[None]
         halves = windows / 2
-        sums, signals = (result.zero_() for result in self.fake(*args))
         for rows, own in blocks(call.x, framing):
             frames = slice(max(own.start - measure.context, 0), own.stop)
             weight = call.weight[rows, own, None]
@@ -65,8 +72,8 @@ class _Terms(Operator):
                 weight = torch.constant_pad_nd(weight, (0, 0, own.start - frames.start, 0))
             x, y = (_spectra(s[rows], windows, framing, frames) for s in (call.x, call.y))
             bins = Bins(x, y, call.floor[rows, None, None], weight, call.filters, fused=True)
-            terms, slopes = measure(bins)
-            sums[rows] += torch.stack(terms, 1).sum(-1)
+            by_frame, slopes = measure(bins)
+            sums[rows] += torch.stack(by_frame, 1).sum(-1)
             if call.side == _TARGET:
                 slopes = measure.slopes_by_target(bins)
             for signal, slope in zip(signals[rows].unbind(1), slopes, strict=False):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .._common import without_autocast
+from .._sweep import LARGEST_POWER
 from . import formulas
 
 
@@ -26,7 +27,10 @@ class Bins(NamedTuple):
 
 
 class Measure:
-    """Terms to be summed over frames, and their slopes. A subclass is a dataclass of floats."""
+    """Terms to be summed over frames, and their slopes.
+
+    A subclass is a dataclass of floats. Its name and fields are stored in exported graphs.
+    """
 
     named: ClassVar[dict[str, Any]] = {}
     context: ClassVar[int] = 0  # how many earlier frames a frame's terms depend on
@@ -37,6 +41,10 @@ class Measure:
     def counts(self) -> tuple[int, int, int]:
         """How many terms there are; how many of them the input moves; and the target."""
         return 1, 1, 1
+
+    def has_kernel(self) -> bool:
+        """Whether the task of this name in csrc/cpu/sweep_tasks.h takes these options."""
+        return True
 
     def __call__(self, bins: Bins) -> tuple[list[Tensor], list[Tensor]]:
         """The terms, each `(rows, frames)`, and the slopes of the leading ones by x."""
@@ -102,6 +110,9 @@ class Compressed(Measure):
     p: float
     w_mag: float
     w_complex: float
+
+    def has_kernel(self) -> bool:
+        return self.p <= LARGEST_POWER
 
     def __call__(self, bins: Bins) -> tuple[list[Tensor], list[Tensor]]:
         x, y, floor, weight, _, fused = bins

@@ -1,0 +1,111 @@
+"""From a spectrogram back to a waveform, with torchaudio's arguments."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _arguments
+from .._arguments import ArgumentError, widened, working_dtype
+from .._pointwise import magnitude
+from .._pointwise.polar import with_magnitude
+from .._stft.functions import frame_sizes, istft, stft
+from ._common import count, like_input, non_negative, positive
+from ._spectrogram import Windowed
+
+
+def griffinlim(
+    specgram: Tensor,
+    window: Tensor,
+    n_fft: int,
+    hop_length: int,
+    win_length: int,
+    power: float,
+    n_iter: int,
+    momentum: float,
+    length: int | None,
+    rand_init: bool,
+) -> Tensor:
+    """A waveform whose `spectrogram` is near `specgram`, by the fast Griffin-Lim algorithm."""
+    op = "griffinlim"
+    specgram = widened(_arguments.tensor(op, "specgram", specgram, real=True))
+    n_fft, hop, width = frame_sizes(op, n_fft, hop_length, win_length)
+    if specgram.ndim < 2 or specgram.shape[-2] != n_fft // 2 + 1:
+        raise ArgumentError(
+            f"{op}: specgram must be (..., {n_fft // 2 + 1} bins, frames) for n_fft={n_fft}, "
+            f"got shape {tuple(specgram.shape)}"
+        )
+    frames = specgram.shape[-1]
+    shortest = (frames - 1) * hop + n_fft % 2
+    if length is not None and not shortest <= count(op, "length", length) < shortest + hop:
+        raise ArgumentError(
+            f"{op}: {frames} frames at hop_length={hop} come from {shortest} to "
+            f"{shortest + hop - 1} samples, got length={length}"
+        )
+    samples = torch.sym_max(shortest, 1) if length is None else length
+    inertia = _momentum(op, momentum) / (1 + momentum)
+
+    def signal_of(spectrum: Tensor) -> Tensor:
+        return istft(spectrum, n_fft, hop, width, window, onesided=True, length=samples)
+
+    size = magnitude.abs_pow(specgram, 1 / positive(op, "power", power))
+    start = torch.rand_like if rand_init else torch.ones_like
+    spectrum = size * start(size, dtype=working_dtype(size.dtype, complex=True))
+    previous = None
+    for _ in range(count(op, "n_iter", n_iter, least=0)):
+        rebuilt = stft(signal_of(spectrum), n_fft, hop, width, window)
+        ahead = rebuilt if previous is None else torch.sub(rebuilt, previous, alpha=inertia)
+        spectrum, previous = with_magnitude(ahead, size), rebuilt
+    return signal_of(spectrum)
+
+
+def _momentum(op: str, momentum: float) -> float:
+    if non_negative(op, "momentum", momentum) >= 1:
+        raise ArgumentError(f"{op}: momentum must be under 1, got {momentum}")
+    return momentum
+
+
+class GriffinLim(Windowed):
+    """torchaudio's `GriffinLim`: a waveform from a `Spectrogram` with the same arguments."""
+
+    _shown = (
+        *("n_fft", "n_iter", "win_length", "hop_length", "power", "momentum", "length"),
+        "rand_init",
+    )
+
+    def __init__(
+        self,
+        n_fft: int = 400,
+        n_iter: int = 32,
+        win_length: int | None = None,
+        hop_length: int | None = None,
+        window_fn: Callable[..., Tensor] = torch.hann_window,
+        power: float = 2.0,
+        wkwargs: Mapping[str, Any] | None = None,
+        momentum: float = 0.99,
+        length: int | None = None,
+        rand_init: bool = True,
+    ) -> None:
+        super().__init__(n_fft, win_length, hop_length, window_fn, wkwargs)
+        op = "GriffinLim"
+        self.n_iter = count(op, "n_iter", n_iter, least=0)
+        self.power = positive(op, "power", power)
+        self.momentum = _momentum(op, momentum)
+        self.length = None if length is None else count(op, "length", length)
+        self.rand_init = rand_init
+
+    def forward(self, specgram: Tensor) -> Tensor:
+        waveform = griffinlim(
+            specgram,
+            self._constant("window", specgram),
+            self.n_fft,
+            self.hop_length,
+            self.win_length,
+            self.power,
+            self.n_iter,
+            self.momentum,
+            self.length,
+            self.rand_init,
+        )
+        return like_input(waveform, specgram)

@@ -1,0 +1,185 @@
+"""The CPU kernels behind spectrograms and losses, against torch's FFT and plain torch."""
+
+import math
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import safefft
+from safefft import nn
+from safefft._native.cpu import CpuKernels
+from safefft._native.frames import Framing
+from safefft._native.sweep import is_sweepable, pack_sweep
+from safefft.nn._losses import formulas
+
+from ..conftest import DEVICE, kernels
+from .catalog import assert_near, with_gradients
+
+pytestmark = pytest.mark.skipif(
+    DEVICE.type != "cpu" or safefft.backend() != "native", reason="there is no sweep kernel here"
+)
+
+SIZES = sorted(2 ** (1 + a) * 3**b * 5**c for a in range(7) for b in range(3) for c in range(3))
+
+
+def modules(n_fft, hop):
+    return (
+        nn.Spectrogram(n_fft, None, hop, window_fn=torch.hamming_window, power=0.3),
+        nn.MultiResolutionSTFTLoss([n_fft], [hop], [n_fft], "hamming", w_lin_mag=1),
+        nn.CompressedSpectralLoss(0.3, n_fft, hop, window="hamming"),
+        nn.PhaseLoss(n_fft, hop, window="hamming"),
+    )
+
+
+def step(module, x, y):
+    is_layer = isinstance(module, nn.Spectrogram)
+    return with_gradients(module if is_layer else lambda x: module(x, y), x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    ("formula", "inputs"),
+    [
+        (formulas.floored_sizes, "ccr"),
+        (formulas.size_terms, "rrrrrrr"),
+        (formulas.magnitude_terms, "ccrrrr"),
+        (formulas.compressed_terms, "ccrrr"),
+        (formulas.phase_gap, "ccr"),
+        (formulas.arc_terms, "rrrr"),
+        (formulas.phase_slope, "rcr"),
+    ],
+)
+def test_formulas_pass_the_trial_that_a_gpu_sets_them(formula, inputs, dtype):
+    like = {"r": torch.ones(1, dtype=dtype), "c": torch.ones(1, dtype=dtype) + 0j}
+    args = (*[like[kind] for kind in inputs], 0.0, 1.0)
+    results = [like[kind[0]] for kind in formula.gives]
+    got, expected = formula._trial(safefft._native.cpu_kernels(), args, results)
+    assert_near(got, expected, 16 * torch.finfo(dtype).eps)
+
+
+def test_which_sizes_it_takes():
+    assert [n for n in range(-2, 50) if is_sweepable(n)] == [n for n in SIZES if n < 50]
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-6), (torch.float64, 1e-14)])
+def test_the_transform_and_its_adjoint(dtype, tolerance):
+    for size in SIZES:
+        x, window = torch.randn(2, 2 * size, dtype=dtype), torch.rand(size, dtype=dtype)
+
+        def ours(x, size=size, window=window):
+            return nn.functional.spectrogram(x, 0, window, size, size // 2, size, 2.0, False)
+
+        def stock(x, size=size, window=window.double()):  # noqa: B008
+            z = torch.stft(x, size, size // 2, window=window, return_complex=True)
+            return z.real**2 + z.imag**2
+
+        assert_near(with_gradients(ours, x), with_gradients(stock, x.double()), tolerance)
+
+
+@settings(max_examples=25)
+@given(st.sampled_from(SIZES[:12]), st.integers(1, 40), st.integers(30, 700), st.integers(1, 3))
+def test_any_geometry_agrees_with_plain_torch(n_fft, hop, samples, rows):
+    # Silence at both ends keeps reflected frames, which are real, off the phase loss's kinks.
+    x, y = torch.nn.functional.pad(torch.randn(2, rows, samples, dtype=torch.float64), (40, 40))
+    for module in modules(n_fft, hop):
+        actual = step(module, x, y)
+        with kernels("the reference"):
+            expected = step(module, x, y)
+        assert_near(actual[0], expected[0], 1e-9)
+        if not isinstance(module, nn.PhaseLoss):  # a frame with one sample in it is on a kink too
+            assert_near(actual[1], expected[1], 1e-7)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_long_clips_agree_with_blocks_of_torchs_fft(dtype, monkeypatch):
+    x, y = torch.randn(2, 2, 3001, dtype=dtype)
+    for module in modules(64, 5)[1:]:
+        actual = step(module, x, y)
+        with monkeypatch.context() as patch:
+            patch.setattr(nn._losses.fused, "can_sweep", lambda *_: False)
+            expected = step(module, x.double(), y.double())
+        assert_near(actual[0], expected[0], 1e-6)
+        if dtype == torch.float64:
+            assert_near(actual[1][:, 64:-64], expected[1][:, 64:-64], 1e-9)
+
+
+def test_results_depend_on_neither_threads_nor_instruction_set():
+    x, y = torch.randn(2, 3, 20000)
+    for module in modules(240, 7):
+        expected = step(module, x, y)
+        try:
+            torch.set_num_threads(2)
+            for instruction_set in CpuKernels().instruction_sets:
+                CpuKernels(instruction_set)
+                assert torch.equal(step(module, x, y)[1], expected[1])
+        finally:
+            torch.set_num_threads(1)
+            CpuKernels()
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "replicate", "circular", None])
+@pytest.mark.parametrize("samples", [3, 41, 999])
+def test_padding_modes(mode, samples):
+    layer = nn.Spectrogram(
+        24, 20, 7, 0 if mode else 11, center=bool(mode), pad_mode=mode or "reflect"
+    )
+    x = torch.randn(2, 2 * samples, dtype=torch.float64)[:, ::2]
+    actual = with_gradients(layer, x)
+    with kernels("the reference"):
+        assert_near(actual, with_gradients(layer, x), 1e-13)
+
+
+def test_a_nan_stays_in_its_own_frames():
+    x, layer = torch.randn(3, 500), modules(32, 8)[0]
+    expected = step(layer, x, None)
+    x[0, 100] = math.nan
+    output, grad = step(layer, x, None)
+    assert output[0].isnan().any(0).nonzero().flatten().tolist() == [11, 12, 13, 14]
+    assert torch.equal(grad[0, 200:], expected[1][0, 200:])
+    assert torch.equal(grad[1:], expected[1][1:])
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+@pytest.mark.parametrize("power", [0.3, 1.0])
+def test_spectrograms_keep_the_whole_range(scale, power):
+    x, layer = torch.randn(300), nn.Spectrogram(40, power=power, eps=0)
+
+    def stock(x):
+        return (
+            torch.stft(x, 40, 20, window=layer.window.double(), return_complex=True).abs() ** power
+        )
+
+    assert_near(with_gradients(layer, x * scale), with_gradients(stock, x.double() * scale), 1e-4)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"framing": Framing(16, 8, 4, 0, 41, 41, 0)},
+        {"framing": Framing(16, 8, 4, -1, 40, 40, 0)},
+        {"window": torch.ones(14)},
+        {"floors": torch.ones(3)},
+        {"floors": torch.ones(2, dtype=torch.float64)},
+        {"output": torch.ones(2, 2, 4)},
+        {"given": torch.ones(2, 1, 5)},
+        {"signals": [torch.ones(2, 40)]},
+        {"gradients": [torch.ones(40, 2).T]},
+        {"filters": torch.ones(8, 3)},
+    ],
+)
+def test_a_job_that_does_not_fit_is_refused(change):
+    job = {
+        "framing": Framing(16, 8, 4, 0, 40, 40, 0),
+        "signals": [torch.ones(2, 40)] * 2,
+        "gradients": [],
+        "window": torch.ones(16),
+        "filters": None,
+        "floors": torch.ones(2),
+        "given": torch.ones(2, 1, 4),
+        "output": torch.ones(2, 1, 4),
+    }
+    assert pack_sweep("Phases", [1.0], **job)
+    with pytest.raises(ValueError, match="does not fit"):
+        pack_sweep("Phases", [1.0], **job | change)
