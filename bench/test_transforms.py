@@ -59,10 +59,9 @@ def test_other_transforms(compare, kind, suffix):
 
 
 LONG_CLIP = """
-import resource, sys, time, torch, safefft
+import sys, time, torch, safefft
 torch.set_num_threads(1)
-unit = 1 if sys.platform == "darwin" else 1024
-peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+peak = lambda: 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 window = torch.hann_window(1024)
 safefft.istft(safefft.stft(torch.randn(9999), 1024, window=window), 1024, window=window)
 base = peak()
@@ -76,6 +75,7 @@ print(time.perf_counter() - start, (peak() - base) / size)
 """
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads its peak memory from /proc")
 def test_an_hour_of_audio(note):
     def run(minutes):
         output = subprocess.check_output([sys.executable, "-c", LONG_CLIP, str(minutes)], text=True)

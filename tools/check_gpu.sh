@@ -32,7 +32,7 @@ workers=()
 "$python" -c 'import xdist' 2>/dev/null && workers=(-n auto --maxprocesses 14)
 step tests env SAFEFFT_TEST_DEVICE=cuda "$python" -m pytest -q --tb=short "${workers[@]}" \
   tests/pointwise tests/transforms tests/nn tests/test_norms.py tests/everywhere/test_transforms.py \
-  tests/cuda/test_on_gpu.py
+  tests/cuda/test_on_gpu.py --ignore tests/nn/test_examples.py --ignore tests/nn/test_sweep.py
 step compute-sanitizer wait "$sanitizer"
 tail -n 20 out/sanitizer.log
 step benchmarks "$python" -m pytest -q bench/test_cuda.py --benchmark-quiet

@@ -5,6 +5,7 @@ import functools
 import importlib
 from array import array
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from torch import Tensor
 from . import layout
 from .frames import Framing, pack_block
 from .kernels import Unavailable
+from .sweep import pack_sweep
 
 
 class CpuKernels:
@@ -56,9 +58,10 @@ class CpuKernels:
         block = pack_block(name, framing, first, signal, windows, buffer)
         getattr(self._module, name)(signal.dtype == torch.float64, block)
 
-    def sweep(self, job: bytes, double: bool) -> None:
-        """Run what `pack_sweep` has packed. Only the CPU has this kernel."""
-        self._module.sweep(double, job)
+    def sweep(self, task: str, options: Sequence[float], framing: Framing, *tensors: Any) -> None:
+        """Run a sweep on the arguments of `pack_sweep`. Only the CPU has this kernel."""
+        job = pack_sweep(task, options, framing, *tensors)
+        self._module.sweep(tensors[-1].dtype == torch.float64, job)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -6,12 +6,11 @@ between the calls than in them. Other devices, and sizes that the kernel lacks, 
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from .. import _native
 from .._native.frames import Framing
-from .._native.sweep import is_sweepable, pack_sweep
+from .._native.sweep import is_sweepable
 
 LARGEST_POWER = 4.0  # as for the pointwise kernels
 
@@ -43,7 +42,6 @@ def sweep(
         return
     window, floors, given, *signals = (x.contiguous() for x in (window, floors, given, *signals))
     filters = None if filters is None else filters.contiguous()
-    job = pack_sweep(
+    kernels.sweep(
         task, options, framing, signals, gradients, window, filters, floors, given, output
     )
-    kernels.sweep(job, window.dtype == torch.float64)

@@ -12,6 +12,7 @@ from safefft._native.cuda import kernels as cuda
 from safefft._stft import frames
 
 from ..conftest import kernels
+from ..nn.catalog import LOSSES
 from ..table import OPS, evaluate
 
 CPU = torch.device("cpu")
@@ -56,6 +57,13 @@ def round_trip(samples, dtype, block=2**19, **options):
     return Scenario(function, lambda: [torch.randn(3, 2 * samples, dtype=dtype)], block)
 
 
+def loss(name, dtype):
+    def function(x, y):
+        return LOSSES[name].build()(x, y)
+
+    return Scenario(function, lambda: list(torch.randn(2, 2, 900, dtype=dtype)))
+
+
 VIEWS = {
     "dense": lambda x: x,
     "misaligned": lambda x: x[1:],
@@ -90,6 +98,12 @@ SCENARIOS = {
         for block in (2**19, 2000)
     },
     "stft float": round_trip(400, torch.float32),
+    **{
+        f"loss {name} {dtype}": loss(name, dtype)
+        for name in LOSSES
+        if "Focal" not in name
+        for dtype in (torch.float32, torch.float64)
+    },
 }
 
 

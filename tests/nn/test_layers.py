@@ -3,7 +3,6 @@
 import itertools
 import math
 
-import librosa
 import numpy as np
 import pytest
 import torch
@@ -104,6 +103,7 @@ def test_spectrogram(power, normalized, backend):
 @pytest.mark.parametrize("scale", ["htk", "slaney"])
 @pytest.mark.parametrize(("rate", "low", "high"), [(16000, 0, 8000), (22050, 1200, 7600)])
 def test_mel_filters_match_librosa(norm, scale, rate, low, high):
+    librosa = pytest.importorskip("librosa")
     options = {"fmin": low, "fmax": high, "htk": scale == "htk", "norm": norm, "dtype": np.float64}
     expected = librosa.filters.mel(sr=rate, n_fft=512, n_mels=40, **options)
     actual = nn.functional.melscale_fbanks(
@@ -114,6 +114,7 @@ def test_mel_filters_match_librosa(norm, scale, rate, low, high):
 
 @pytest.mark.parametrize(("power", "n_mels"), [(1.0, 7), (2.0, 80)])
 def test_mel_spectrogram_matches_librosa(power, n_mels, backend):
+    librosa = pytest.importorskip("librosa")
     x, shared = (
         doubles(2, 3, 2000),
         {"n_fft": 512, "hop_length": 128, "n_mels": n_mels, "power": power},
@@ -161,6 +162,7 @@ def test_empty_mel_filters_warn_and_give_zeros():
 
 @pytest.mark.parametrize("momentum", [0.0, 0.99])
 def test_griffin_lim_matches_librosa(momentum):
+    librosa = pytest.importorskip("librosa")
     x, window = doubles(2, 1000), {"dtype": torch.float64}
     power = nn.Spectrogram(128, None, 32, wkwargs=window)(x)
     shared = {"n_iter": 8, "hop_length": 32, "momentum": momentum, "length": 1000}

@@ -2,8 +2,6 @@
 
 import math
 
-import auraloss
-import focal_frequency_loss
 import pytest
 import torch
 
@@ -14,6 +12,10 @@ from safefft._stft import frames
 from .catalog import AUDIO_LOSSES, LOSSES, RESOLUTIONS, assert_near, signals, with_gradients
 
 MEL = {"scale": "mel", "n_bins": 20, "sample_rate": 16000}
+
+
+def auraloss():
+    return pytest.importorskip("auraloss").freq
 
 
 def doubles(*shape):
@@ -36,7 +38,7 @@ def stft(x, n_fft=32, hop=8):
     ],
 )
 def test_multi_resolution_matches_auraloss(options, backend):
-    ours, peer = (m.MultiResolutionSTFTLoss(**options) for m in (nn, auraloss.freq))
+    ours, peer = (m.MultiResolutionSTFTLoss(**options) for m in (nn, auraloss()))
     x, y = doubles(2, 2, 1500)
     assert_near(ours(x.float(), y.float()), peer(x.float(), y.float()), 1e-5)
     peer = peer.double()
@@ -47,7 +49,7 @@ def test_multi_resolution_matches_auraloss(options, backend):
 @pytest.mark.parametrize("options", [{}, MEL])
 def test_values_match_auraloss_under_the_floor(options, backend):
     x, y = (s.float() * torch.exp(-torch.arange(3000) / 100) for s in doubles(1, 1, 3000))
-    ours, peer = (m.MultiResolutionSTFTLoss(**options) for m in (nn, auraloss.freq))
+    ours, peer = (m.MultiResolutionSTFTLoss(**options) for m in (nn, auraloss()))
     assert_near(ours(x, y), peer(x, y), 1e-5)
 
 
@@ -60,7 +62,7 @@ def test_full_output_matches_auraloss(weights):
         return torch.stack([loss + 0, *[loss * 0 + term for terms in lists for term in terms]])
 
     x, y = doubles(2, 1, 200)
-    ours, peer = (with_gradients(lambda x, m=m: flat(m, x, y), x) for m in (nn, auraloss.freq))
+    ours, peer = (with_gradients(lambda x, m=m: flat(m, x, y), x) for m in (nn, auraloss()))
     assert_near(ours, peer, 1e-10)
 
 
@@ -122,7 +124,7 @@ def test_phase_loss(backend):
 def test_focal_frequency_loss_matches_its_package(options):
     ours, peer = (
         nn.FocalFrequencyLoss(**options),
-        focal_frequency_loss.FocalFrequencyLoss(**options),
+        pytest.importorskip("focal_frequency_loss").FocalFrequencyLoss(**options),
     )
     x, y = doubles(2, 3, 12, 18)
     assert_near(with_gradients(ours, x, y), with_gradients(peer, x, y), 1e-12)

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "cpu/kernels.h"
+#include "cpu/sweep.h"
 #include "cpu/targets.h"
 #include "cpu/threads.h"
 
@@ -16,7 +17,7 @@ static bool receive(Bytes& bytes) {
   Index size;
   if (std::fread(&size, sizeof size, 1, stdin) != 1) return false;
   bytes = Bytes(size);
-  return std::fread(bytes.data(), size, 1, stdin) == 1;
+  return !size || std::fread(bytes.data(), size, 1, stdin) == 1;
 }
 
 // Uneven ranges, as threads would get.
@@ -36,6 +37,20 @@ static void run_block(const std::string& name, const Bytes& packed, std::vector<
   block.windows = reinterpret_cast<T*>(data[1].data());
   block.buffer = reinterpret_cast<T*>(data[2].data());
   name == "frame" ? frame(block) : overlap_add(block);
+}
+
+// A job ends with the addresses of its operands, in order.
+template <class T>
+static void run_sweep(Bytes& packed, std::vector<Bytes>& data) {
+  char* slot = packed.data() + packed.size() - data.size() * sizeof(void*);
+  for (Bytes& bytes : data) {
+    void* address = bytes.data();
+    std::memcpy(slot, &address, sizeof address);
+    slot += sizeof address;
+  }
+  Sweep<T> job;
+  std::memcpy(static_cast<void*>(&job), packed.data(), sizeof job);
+  sweep(job);
 }
 
 static void run_pointwise(const std::string& name, bool in_double, const Bytes& packed,
@@ -61,10 +76,16 @@ int main(int, char** arguments) {
     std::string name(header.begin() + 2, header.end());
     std::vector<Bytes> data(header[1]);
     for (Bytes& bytes : data) receive(bytes);
-    if (name != "frame" && name != "overlap_add") run_pointwise(name, header[0], packed, data);
-    else if (header[0]) run_block<double>(name, packed, data);
-    else run_block<float>(name, packed, data);
-    for (const Bytes& bytes : data) std::fwrite(bytes.data(), bytes.size(), 1, stdout);
+    bool in_double = header[0];
+    if (name == "sweep") {
+      (in_double ? run_sweep<double> : run_sweep<float>)(packed, data);
+    } else if (name == "frame" || name == "overlap_add") {
+      (in_double ? run_block<double> : run_block<float>)(name, packed, data);
+    } else {
+      run_pointwise(name, in_double, packed, data);
+    }
+    for (const Bytes& bytes : data)
+      if (!bytes.empty()) std::fwrite(bytes.data(), bytes.size(), 1, stdout);
     std::fflush(stdout);
   }
 }

@@ -8,10 +8,11 @@ import torch
 
 from safefft._native import cpu, layout
 from safefft._native.frames import pack_block
+from safefft._native.sweep import pack_sweep
 
 
-class RemoteKernels:
-    description, proven = "remote", None
+class RemoteKernels(cpu.CpuKernels):
+    description = "remote"
 
     def __init__(self, command):
         self.server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -22,6 +23,11 @@ class RemoteKernels:
     def frames(self, name, framing, first, signal, windows, buffer):
         block = pack_block(name, framing, first, signal, windows, buffer)
         self.call(name, signal.dtype == torch.float64, block, [signal, windows, buffer])
+
+    def sweep(self, task, options, framing, signals, gradients, *others):
+        job = pack_sweep(task, options, framing, signals, gradients, *others)
+        operands = [*[*signals, None][:2], *[*gradients, None, None][:2], *others]
+        self.call("sweep", others[0].dtype == torch.float64, job, operands)
 
     def call(self, name, double, packed, operands):
         data = [memory_of(x) for x in operands]
@@ -35,5 +41,7 @@ class RemoteKernels:
 def memory_of(x):
     if isinstance(x, float):
         return ctypes.c_double(x)
+    if x is None or not x.numel():
+        return (ctypes.c_char * 0)()
     span = 1 + sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
     return (ctypes.c_char * (span * x.element_size())).from_address(x.data_ptr())

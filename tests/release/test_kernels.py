@@ -13,13 +13,14 @@ from .tools import ROOT, require, run
 TESTS = [
     *(f"tests/pointwise/test_{name}.py" for name in ("accuracy", "backends", "cases")),
     "tests/transforms/test_stft.py",
-    "tests/nn/test_kernels.py",
+    "tests/nn/test_sweep.py",
 ]
 
 
 def build(compiler, target, *flags):
     setup = runpy.run_path(ROOT / "setup.py")
-    sources = ["tests/release/kernel_server.cpp", "csrc/cpu/pointwise.cpp", "csrc/cpu/frames.cpp"]
+    sources = [path for path in ROOT.glob("csrc/cpu/*.cpp") if path.name != "module.cpp"]
+    sources.append(ROOT / "tests/release/kernel_server.cpp")
     run(compiler, *setup["FLAGS"], *setup["TUNING"], *flags, "-Icsrc", *sources, "-o", target)
     return str(target)
 

@@ -78,7 +78,7 @@ def test_an_install_without_a_compiler(built, clean_python, tmp_path):
         install(clean_python, built["sdist"], tmp_path, **missing, SAFEFFT_BACKEND="native")
 
 
-@pytest.mark.parametrize("versions", [OLDEST, ("3.11", "2.12"), ("3.12", "2.11"), NEWEST], ids=str)
+@pytest.mark.parametrize("versions", [OLDEST, ("3.11", "2.12"), ("3.12", "2.12"), NEWEST], ids=str)
 def test_one_wheel_serves_each_python_and_torch(versions, built, tmp_path):
     assert install(conda_python(*versions), built["wheel"], tmp_path) == "native"
 
@@ -88,9 +88,23 @@ def test_the_suite_on_the_oldest_and_newest_torch(versions, built, tmp_path):
     python = conda_python(*versions)
     install(python, built["wheel"], tmp_path)
     run(python, "-m", "pip", "install", "pytest-xdist", "hypothesis", "expecttest", "scikit-image")
-    run(python, "-m", "pip", "install", "auraloss==0.4.0", "onnxscript", "onnxruntime")
+    run(
+        python,
+        "-m",
+        "pip",
+        "install",
+        "auraloss==0.4.0",
+        "focal-frequency-loss",
+        "librosa",
+        "onnxscript",
+        "onnxruntime",
+    )
     shutil.copytree(ROOT / "tests", tmp_path / "tests")
-    # tests/project and tests/cuda are about the checkout, and do not vary with torch.
-    skipped = ["--ignore=tests/project", "--ignore=tests/cuda"]
+    # These are about the checkout, and do not vary with torch.
+    skipped = [
+        "--ignore=tests/project",
+        "--ignore=tests/cuda",
+        "--ignore=tests/nn/test_examples.py",
+    ]
     command = [python, "-m", "pytest", "-q", "-n", "auto", "--dist=loadfile", "tests", *skipped]
     print(run(*command, cwd=tmp_path).splitlines()[-1])
