@@ -1,7 +1,9 @@
 """What every public function does with its arguments: check them, promote them, honour `out=`."""
 
 import functools
+import inspect
 import operator
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
@@ -38,6 +40,10 @@ REAL = {
 }
 
 
+# torch's builtins take these too.
+_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+
+
 def working_dtype(dtype: torch.dtype, *, complex: bool) -> torch.dtype:
     """The real or complex dtype in which `dtype` is computed: never half precision."""
     if REAL[dtype] == torch.float64:
@@ -55,18 +61,18 @@ def precision(*inputs: Tensor) -> torch.dtype:
     """The real dtype to which the inputs promote."""
     dtype = REAL[inputs[0].dtype]
     for x in inputs[1:]:
-        dtype = torch.promote_types(dtype, REAL[x.dtype])
+        if REAL[x.dtype] is not dtype:
+            dtype = torch.promote_types(dtype, REAL[x.dtype])
     return dtype
 
 
-def in_precision_of(result: Tensor, *inputs: Tensor) -> Tensor:
-    """A real result in its inputs' precision, which a Python number does not raise."""
-    return result if result.is_complex() else result.to(precision(*inputs))
+def is_autocast_to_float32(x: Tensor) -> bool:
+    """Autocast on a GPU gives `log`, `pow` and norms float32 results; on the CPU it does not."""
+    return x.is_cuda and torch.is_autocast_enabled("cuda")
 
 
 def autocast_to_float32(x: Tensor) -> Tensor:
-    """Autocast on a GPU gives `log`, `pow` and norms float32 results; on the CPU it does not."""
-    return widened(x) if x.is_cuda and torch.is_autocast_enabled("cuda") else x
+    return widened(x) if is_autocast_to_float32(x) else x
 
 
 def overridable(function: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -74,6 +80,8 @@ def overridable(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @functools.wraps(function)
     def public(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        if kwargs:
+            kwargs = {_NUMPY_NAMES.get(k, k): v for k, v in kwargs.items()}  # type: ignore[assignment]
         given = (*args, *kwargs.values())
         if not torch.compiler.is_dynamo_compiling() and has_torch_function(given):
             return handle_torch_function(public, given, *args, **kwargs)
@@ -128,7 +136,7 @@ def number(op: str, name: str, value: Any) -> float:
 
 def integer(op: str, name: str, value: Any) -> int:
     """`value` as an int, or unchanged if it is a size that is being traced."""
-    if isinstance(value, int | torch.SymInt):
+    if isinstance(value, (int, torch.SymInt)):
         return value  # type: ignore[return-value]
     try:
         return operator.index(value)
@@ -141,7 +149,7 @@ def integer(op: str, name: str, value: Any) -> int:
 def dimensions(op: str, dim: int | Sequence[int], ndim: int) -> tuple[int, ...]:
     """One dimension or several, counted from the front."""
     dims = []
-    for given in dim if isinstance(dim, Sequence) else (dim,):
+    for given in dim if isinstance(dim, (tuple, Sequence)) else (dim,):
         d = integer(op, "dim", given)
         if not -ndim <= d < ndim:
             raise DimensionError(
@@ -158,50 +166,8 @@ def on_device(op: str, name: str, value: Tensor, device: torch.device) -> Tensor
     if value.device == device:
         return value
     if value.ndim == 0 and value.is_cpu:
-        return value.to(device)
+        return value.to(device, non_blocking=True)
     raise ArgumentError(f"{op}: {name} is on {value.device}, but the other inputs are on {device}")
-
-
-def operands(op: str, **given: Tensor | complex) -> list[Tensor]:
-    """The inputs of a pointwise op as tensors that broadcast, share a device and promote as in
-    torch: a tensor with dimensions outranks a scalar tensor, which outranks a number."""
-    tensors = [value for value in given.values() if isinstance(value, Tensor)]
-    if not tensors:
-        raise ArgumentTypeError(f"{op}: one of {', '.join(given)} must be a tensor")
-    floats = [t for t in tensors if t.dtype in REAL]
-    ranked = [t for t in floats if t.ndim] or floats
-    precision = REAL[ranked[0].dtype] if ranked else torch.get_default_dtype()
-    for t in ranked[1:]:
-        precision = torch.promote_types(precision, REAL[t.dtype])
-    device = ([t for t in tensors if t.ndim or not t.is_cpu] or tensors)[0].device
-
-    results = []
-    for name, value in given.items():
-        if not isinstance(value, Tensor):
-            is_complex = isinstance(value, complex)
-            scalar = value if is_complex else number(op, name, value)
-            dtype = working_dtype(precision, complex=is_complex)
-            results.append(torch.full((), scalar, dtype=dtype, device=device))
-            continue
-        value = tensor(op, name, value.to(precision) if is_integral(value) else value)
-        if torch.promote_types(REAL[value.dtype], precision) != precision:
-            is_complex = value.is_complex()
-            value = value.to(working_dtype(precision, complex=True) if is_complex else precision)
-        results.append(on_device(op, name, value, device))
-
-    shapes = [t.shape for t in results]
-    if broadcast_shape(shapes) is None:
-        listed = ", ".join(f"{n} {tuple(s)}" for n, s in zip(given, shapes, strict=True))
-        raise ArgumentError(f"{op}: the shapes do not broadcast: {listed}")
-    return results
-
-
-def real_operands(op: str, **given: Tensor) -> list[Tensor]:
-    """`operands`, where each must be a real tensor."""
-    for name, value in given.items():
-        if not is_integral(value):
-            tensor(op, name, value, real=True)
-    return operands(op, **given)
 
 
 def broadcast_shape(shapes: Sequence[Sequence[int]]) -> tuple[int, ...] | None:
@@ -214,6 +180,16 @@ def broadcast_shape(shapes: Sequence[Sequence[int]]) -> tuple[int, ...] | None:
             elif shape[d] != 1 and shape[d] != result[d]:
                 return None
     return tuple(result)
+
+
+def warn(message: str) -> None:
+    """A warning at the user's own line, however deep in safefft and torch this is."""
+    if torch.compiler.is_compiling():
+        return
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("safefft", "torch"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def deliver(op: str, result: Tensor, out: Tensor | None) -> Tensor:

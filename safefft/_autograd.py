@@ -5,6 +5,8 @@ conjugate views and cannot be traced; `torch.library.custom_op` gives zero tange
 `torch.func.jvp`. So kernels are registered with the dispatcher, and a Function sits on top.
 """
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -22,9 +24,35 @@ _LIBRARY = torch.library.Library("safefft", "FRAGMENT")
 _transforming = torch._C._are_functorch_transforms_active
 
 
+def _key_bits(*names: str) -> int:
+    keys = [torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name)) for name in names]
+    return functools.reduce(operator.or_, keys).raw_repr()
+
+
+# Any other dispatch key means a view bit, a subclass, a mode, a transform or a tracer.
+_UNUSUAL_KEYS = ~_key_bits(
+    *("CPU", "AutogradCPU", "AutocastCPU", "CUDA", "AutogradCUDA", "AutocastCUDA"),
+    *("ADInplaceOrView", "BackendSelect"),
+)
+
+
+def is_ordinary(args: Args) -> bool:
+    """Whether the dispatcher would just pass these arguments on, so that a call may skip it."""
+    keys = torch._C._dispatch_tls_local_include_set().raw_repr()
+    for x in args:
+        if isinstance(x, Tensor):
+            keys |= torch._C._dispatch_keys(x).raw_repr()
+    return not keys & _UNUSUAL_KEYS
+
+
 def is_differentiating() -> bool:
     """Whether what runs now may itself be differentiated, in either mode."""
     return torch.is_grad_enabled() or forward_ad._current_level >= 0
+
+
+def may_need_derivative(x: Tensor) -> bool:
+    # A compiled graph enters forward mode without telling `forward_ad`.
+    return x.requires_grad or forward_ad._current_level >= 0 or not is_ordinary((x,))
 
 
 def define(
@@ -61,13 +89,11 @@ class Operator:
         self._record = super(torch.autograd.Function, self._function).apply  # type: ignore[misc]
         self._op: Callable[..., Any] = self.compute
         if schema is not None:
-            self._op = define(name, schema, self.compute, self.fake, self._function.vmap)
-            torch.library.register_autograd(
-                f"safefft::{name}",
-                self._function.backward,
-                setup_context=self._function.setup_context,
-                lib=_LIBRARY,
-            )
+            self._op = define(name, schema, self.compute, self.fake)
+            # Exported graphs call the op itself, and need every rule. `register_autograd` would
+            # give them reverse mode alone, and a silent zero in forward mode.
+            for key in ("Autograd", "FuncTorchDynamicLayerFrontMode"):
+                _LIBRARY.impl(name, self.apply, key)
 
     def compute(self, *args: Any) -> Any:
         """The result: new tensors, never views."""
@@ -107,13 +133,18 @@ class Operator:
                 return self.portable(*args)
         if _transforming():
             return self._function.apply(*args)
-        if forward_ad._current_level >= 0 or (
-            torch.is_grad_enabled() and torch._C._any_requires_grad(*args)
-        ):
+        wanted = torch.is_grad_enabled() and torch._C._any_requires_grad(*args)
+        if wanted or forward_ad._current_level >= 0 or not is_ordinary(args):
             return self._record(*unwrap_dead_wrappers(args))
-        return self._run(*args)
+        return self.compute(*args)
 
     def _run(self, *args: Any) -> Any:
+        if is_ordinary(args):
+            return self.compute(*args)
+        if torch.jit.is_tracing() and any(isinstance(x, tuple) for x in args):
+            raise RuntimeError(
+                f"torch.jit.trace cannot record safefft's {self.name}; use torch.export"
+            )
         with torch._C._AutoDispatchBelowAutograd():
             return self._op(*args)
 
@@ -122,9 +153,6 @@ def _function_for(op: Operator) -> Any:
     def kept(ctx: Any) -> list[Any]:
         pairs = zip(ctx.saved_tensors, ctx.constants, strict=True)
         return [constant if saved is None else saved for saved, constant in pairs]
-
-    def forward(*args: Any) -> Any:
-        return op._run(*args)
 
     def setup_context(ctx: Any, inputs: Args, output: Any) -> None:
         values = op.keep(inputs, output)
@@ -136,10 +164,13 @@ def _function_for(op: Operator) -> Any:
 
     def backward(ctx: Any, *grads: Tensor | None) -> Args:
         needed = ctx.needs_input_grad
-        if all(grad is None for grad in grads):
+        if grads[0] is None and all(grad is None for grad in grads):
             return (None,) * len(needed)
         results = op.backward(grads, tuple(kept(ctx)), needed)
-        return (*results, *[None] * (len(needed) - len(results)))
+        # An unwanted gradient may be NaN, which anomaly mode would report.
+        return tuple(
+            [results[i] if want and i < len(results) else None for i, want in enumerate(needed)]
+        )
 
     def jvp(ctx: Any, *tangents: Any) -> Any:
         # torch turns forward mode off in here, which hides this rule from an outer jvp. Turn it
@@ -154,8 +185,9 @@ def _function_for(op: Operator) -> Any:
     def vmap(info: Any, dims: Sequence[Any], *args: Any) -> tuple[Any, int]:
         return op.vmap(info.batch_size, dims, args), 0
 
-    rules: list[Callable[..., Any]] = [forward, setup_context, backward, jvp, vmap]
+    rules: list[Callable[..., Any]] = [setup_context, backward, jvp, vmap]
     methods = {rule.__name__: staticmethod(rule) for rule in rules}
+    methods["forward"] = staticmethod(op._run)
     title = "Safe" + op.name.title().replace("_", "")
     return type(title, (torch.autograd.Function,), methods)
 

@@ -21,11 +21,16 @@ def default_eps(dtype: torch.dtype) -> float:
     return _DEFAULTS[REAL[dtype]]
 
 
-def resolve_eps(op: str, eps: Eps, *inputs: Tensor, name: str = "eps") -> float | Tensor:
-    """The checked `eps` for an op on `inputs`. A tensor's values go unread: that stalls a GPU."""
+def resolve_eps(
+    op: str, eps: Eps, *inputs: Tensor, name: str = "eps", like: torch.dtype | None = None
+) -> float | Tensor:
+    """The checked `eps` for an op on `inputs`. Its default is theirs, or that of the dtype `like`.
+
+    A tensor's values go unread, since that would stall a GPU.
+    """
     dtype = precision(*inputs)
     if eps is None:
-        return _DEFAULTS[dtype]
+        return default_eps(like or dtype)
     working = _arguments.working_dtype(dtype, complex=False)
     if not isinstance(eps, Tensor):
         value = _arguments.number(op, name, eps)

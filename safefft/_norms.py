@@ -238,7 +238,7 @@ def _floating(op: str, name: str, x: Tensor) -> Tensor:
 
 
 def _order(op: str, name: str, ord: float) -> float:
-    ord = _arguments.number(op, name, ord)
+    ord = _arguments.number(op, name, ord.item() if isinstance(ord, Tensor) else ord)
     if ord != ord:
         raise ArgumentError(f"{op}: {name} must not be NaN")
     return ord

@@ -8,7 +8,10 @@ from torch import Tensor
 
 def is_sharded(*values: object) -> bool:
     # By name, because importing DTensor would slow every user's start.
-    return "DTensor" in [type(value).__name__ for value in values]
+    for value in values:  # noqa: SIM110 (every call pays for this, and a generator costs more)
+        if type(value).__name__ == "DTensor":
+            return True
+    return False
 
 
 def on_shards(

@@ -17,6 +17,7 @@ fftn = torch.fft.fftn
 ifftn = torch.fft.ifftn
 rfftn = torch.fft.rfftn
 irfftn = torch.fft.irfftn
+hfftn = torch.fft.hfftn
 fftshift = torch.fft.fftshift
 ifftshift = torch.fft.ifftshift
 fftfreq = torch.fft.fftfreq

@@ -1,15 +1,15 @@
 """The one mechanism behind every transform: torch's FFT, with its adjoint for a backward."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from . import _arguments, _onnx, _stock
 from ._arguments import ArgumentError, ArgumentTypeError, DimensionError, working_dtype
-from ._autograd import Args, Gradients, Operator
+from ._autograd import Args, Gradients, Operator, is_ordinary
 from ._pointwise.pair import Pair
 from ._shards import all_but, is_sharded, on_shards
 
@@ -36,6 +36,10 @@ class _Transform(Operator):
     is an irfft at half the weight: half the work of torch's two-sided backward.
     """
 
+    def __init__(self) -> None:
+        schema = "(Tensor x, str kind, int[] dims, SymInt length, str norm, float weight) -> Tensor"
+        super().__init__("fft", schema)
+
     def compute(
         self, x: Tensor, kind: str, dims: Sequence[int], length: int, norm: str, weight: float
     ) -> Tensor:
@@ -44,32 +48,31 @@ class _Transform(Operator):
         if kind == "ihfft":
             return self.compute(x, "rfft", dims, length, _SAME_SCALE[norm], weight).conj_physical_()
         last = dims[-1]
-        points = math.prod([length, *[x.shape[d] for d in dims[:-1]]])
-        if norm == "ortho" and isinstance(points, torch.SymInt):  # torch's root would fix the size
-            unscaled = "forward" if kind.startswith("i") else "backward"
-            return self.compute(x, kind, dims, length, unscaled, weight) * points**-0.5
         if x.numel() == 0:  # MKL refuses an empty batch
             shape = list(x.shape)
             shape[last] = length // 2 + 1 if kind == "rfft" else length
             return x.new_zeros(shape, dtype=working_dtype(x.dtype, complex=kind != "irfft"))
         if kind == "fft":
-            return _stock.fftn(x, dim=dims, norm=norm)
+            return _stock.fftn(x, None, dims, norm)
         if kind == "ifft":
-            return _stock.ifftn(x, dim=dims, norm=norm).resolve_conj()
+            return _stock.ifftn(x, None, dims, norm).resolve_conj()
         if kind == "rfft":
-            spectrum = _stock.rfftn(x, dim=dims, norm=norm)
+            spectrum = _stock.rfftn(x, None, dims, norm)
             if weight != 1:
                 spectrum.narrow(last, 1, (length - 1) // 2).mul_(weight)
             return spectrum
 
         if weight != 1 or not x.is_cpu:
             if len(dims) > 1:
-                x, dims = _stock.ifftn(x, dim=dims[:-1], norm=norm), dims[-1:]
-            edges = unmirrored_bins(x, last, length).real
-            x = x * weight
-            # cuFFT does not always ignore the imaginary parts of these bins, as scipy does.
-            unmirrored_bins(x, last, length).copy_(edges)
+                x, dims = _stock.ifftn(x, None, dims[:-1], norm), dims[-1:]
+            x = _weighted(x, last, length, weight)
         return _stock.irfftn(x, [*[x.shape[d] for d in dims[:-1]], length], dims, norm)
+
+    def fake(
+        self, x: Tensor, kind: str, dims: Sequence[int], length: int, norm: str, weight: float
+    ) -> Tensor:
+        # The square root in torch's "ortho" would fix a dynamic size.
+        return self.compute(x, kind, dims, length, "backward", weight)
 
     def portable(
         self, x: Tensor, kind: str, dims: Sequence[int], length: int, norm: str, weight: float
@@ -114,12 +117,24 @@ class _Transform(Operator):
         return self.apply(x.movedim(dims[0], 0), kind, tuple(d + 1 for d in along), *rest)
 
 
-_TRANSFORM = _Transform("fft")
+_TRANSFORM = _Transform()
 
 
 def unmirrored_bins(spectrum: Tensor, dim: int, length: int) -> Tensor:
     """A view of the DC bin of a one-sided spectrum and, at an even length, the Nyquist bin."""
-    return spectrum.movedim(dim, -1)[..., :: (length + 1) // 2]
+    return spectrum[(*[slice(None)] * (dim % spectrum.ndim), slice(None, None, (length + 1) // 2))]
+
+
+def _weighted(spectrum: Tensor, dim: int, length: int, weight: float) -> Tensor:
+    """A copy with its mirrored bins weighted, laid out as the FFT wants: so it makes no other."""
+    if dim == spectrum.ndim - 1:
+        result = spectrum.new_empty(spectrum.shape)
+    else:
+        result = spectrum.new_empty(spectrum.movedim(dim, -1).shape).movedim(-1, dim)
+    torch.mul(spectrum, weight, out=result)
+    # cuFFT does not always ignore the imaginary parts of the other bins, as scipy does.
+    unmirrored_bins(result, dim, length).copy_(unmirrored_bins(spectrum, dim, length).real)
+    return result
 
 
 def _along(dim: int, x: Tensor, values: Tensor) -> Tensor:
@@ -173,7 +188,20 @@ def _run(kind: Kind, x: Tensor, dims: tuple[int, ...], sizes: list[int], norm: s
         if size != x.shape[d]:
             x = resized(x, d, size)
 
+    if _is_best_left_to_torch(kind, x):
+        return getattr(_stock, kind + "n")(x, [*sizes[:-1], length], dims, norm)
     return _TRANSFORM.apply(x, kind, dims, length, norm, 1.0)
+
+
+def _is_best_left_to_torch(kind: Kind, x: Tensor) -> bool:
+    """From complex input, torch's own backward saves nothing, is as quick, and needs no Python."""
+    return (
+        not torch.compiler.is_compiling()
+        and x.is_complex()
+        and x.numel() > 0
+        and (x.is_cpu or kind in ("fft", "ifft"))
+        and (kind != "hfft" or (is_ordinary((x,)) and forward_ad._current_level < 0))  # vmap fails
+    )
 
 
 def resized(x: Tensor, dim: int, size: int) -> Tensor:
@@ -189,13 +217,13 @@ def _geometry(
     op: str, kind: Kind, x: Tensor, s: Sequence[int] | None, dim: int | Sequence[int] | None
 ) -> tuple[tuple[int, ...], list[int]]:
     """The transformed dimensions, and the signal's size along each."""
-    if s is not None and not isinstance(s, Sequence):
+    if s is not None and not isinstance(s, (tuple, Sequence)):
         s = (s,)
     if dim is None:
         if s is not None and len(s) > x.ndim:
             raise ArgumentError(f"{op}: s has {len(s)} sizes, but input has {x.ndim} dimensions")
         dim = tuple(range(0 if s is None else x.ndim - len(s), x.ndim))
-    dim = dim if isinstance(dim, Sequence) else (dim,)
+    dim = dim if isinstance(dim, (tuple, Sequence)) else (dim,)
     if x.ndim == 0 and dim:
         raise DimensionError(f"{op}: Dimension specified as {dim[0]} but tensor has no dimensions")
     dims = _arguments.dimensions(op, dim, x.ndim)

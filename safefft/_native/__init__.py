@@ -1,13 +1,13 @@
 """Chooses between native kernels and plain torch. Only this package touches `data_ptr()`."""
 
 import os
-import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Literal
 
 import torch
 from torch import Tensor
 
+from .._arguments import warn
 from .cpu import CpuKernels
 from .cuda.kernels import CudaKernels
 from .kernels import Declined, Kernels, Unavailable
@@ -17,6 +17,8 @@ Trial = Callable[[Kernels], tuple[Sequence[Tensor], Sequence[Tensor]]]
 _CHOICE = os.environ.get("SAFEFFT_BACKEND", "")
 if _CHOICE not in ("", "native", "torch"):
     raise ValueError(f"SAFEFFT_BACKEND must be 'native' or 'torch', got {_CHOICE!r}")
+
+_CPU = torch.device("cpu")
 
 # For each device seen so far, its kernels or why it has none.
 _found: dict[torch.device, Kernels | str] = {}
@@ -37,8 +39,8 @@ def describe(device: torch.device) -> str:
 
 
 def cpu_kernels() -> CpuKernels | None:
-    """For the kernel that only the CPU has."""
-    found = _look_up(torch.device("cpu"))
+    """The compiled CPU kernels, if they are in use. They need no trial, and have a sweep."""
+    found = _found[_CPU]
     return found if isinstance(found, CpuKernels) else None
 
 
@@ -90,7 +92,7 @@ def _look_up(device: torch.device) -> Kernels | str:
     if device.type == "cuda" and device.index is None and torch.cuda.is_available():
         device = torch.device("cuda", torch.cuda.current_device())
     elif device.type == "cpu":
-        device = torch.device("cpu")
+        device = _CPU
     if device not in _found:
         try:
             _found[device] = _load(device)
@@ -119,8 +121,8 @@ def _give_up(device: torch.device, reason: Unavailable) -> None:
     if _CHOICE == "native":
         raise RuntimeError(f"SAFEFFT_BACKEND=native, but on {device} {reason}") from None
     if not isinstance(_found.get(device), str):
-        warnings.warn(f"safefft runs as plain torch on {device}: {reason}", stacklevel=2)
+        warn(f"safefft runs as plain torch on {device}: {reason}")
     _found[device] = str(reason)
 
 
-_look_up(torch.device("cpu"))
+_look_up(_CPU)

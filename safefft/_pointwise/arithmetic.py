@@ -8,10 +8,11 @@ from torch import Tensor
 
 from .. import _arguments, _stock
 from .._arguments import deliver, overridable
-from .._autograd import Args
+from .._autograd import Args, may_need_derivative
 from .._guard import Eps, resolve_eps
 from .base import Pointwise
 from .guard import Split, Taper, log_slope
+from .operands import operands, rounded
 from .pair import Pair
 from .wide import wide
 
@@ -89,6 +90,11 @@ class _Div(Pointwise):
         quotient = (wide(Pair.of(a)) * s.point.conj() / square).narrow().tensor()
         return torch.where(s.zero | a.isinf(), _stock.div(a, b), quotient)
 
+    def keep(self, args: Args, result: Any) -> Args:
+        # As in torch, the numerator may be edited afterwards unless the divisor needs it.
+        a, b, *options = args
+        return (a if may_need_derivative(b) else a.new_zeros(()), b, *options)
+
     @staticmethod
     def pullback(grad: Tensor, a: Tensor, b: Tensor, eps: Tensor) -> tuple[Pair, Pair]:
         s = Split(b)
@@ -110,9 +116,8 @@ def div(
     eps: Eps = None,
 ) -> Tensor:
     """`torch.div`. The divisor's gradient tapers under `eps`; 0/0 is still NaN."""
-    if rounding_mode is not None:
+    if rounding_mode is not None or not (isinstance(input, Tensor) or isinstance(other, Tensor)):
         return _stock.div(input, other, rounding_mode=rounding_mode, out=out)  # type: ignore[arg-type]
-    a, b = _arguments.operands("div", input=input, other=other)
-    given = [x for x, raw in ((a, input), (b, other)) if isinstance(raw, Tensor)]
-    quotient = _div(a, b, eps=resolve_eps("div", eps, *given))
-    return deliver("div", _arguments.in_precision_of(quotient, *given), out)
+    (a, b), precision = operands("div", input=input, other=other)
+    eps = resolve_eps("div", eps, a, b, like=b.dtype)  # the pole is the divisor's
+    return deliver("div", rounded(_div(a, b, eps=eps), precision), out)

@@ -11,14 +11,22 @@ from torch import Tensor
 
 from .. import _native
 from .._arguments import broadcast_shape, precision, working_dtype
-from .._autograd import Args, Gradients, Operator, broadcast_batches, define, is_differentiating
+from .._autograd import (
+    Args,
+    Gradients,
+    Operator,
+    broadcast_batches,
+    define,
+    is_differentiating,
+    is_ordinary,
+)
 from .._shards import is_sharded, on_shards
-from .pair import Pair
+from .pair import Pair, parts_of
 
 Kind = Literal["real", "complex", "same"]
 
 # The kernels' logarithm has the precision of the dtype, and a power multiplies its error.
-_LARGEST_NATIVE_POWER = 4.0
+LARGEST_NATIVE_POWER = 4.0
 
 
 class Pointwise(Operator):
@@ -43,7 +51,7 @@ class Pointwise(Operator):
         self._backward_op: Callable[..., Any] = define(
             f"{name}_backward",
             _schema(self.backward_formula.arity, self.arity),
-            lambda *args: self.backward_formula.run(args, self._gradient_dtypes(args)),
+            self._compute_backward,
             lambda *args: self.backward_formula.fake(args, self._gradient_dtypes(args)),
             lambda _, dims, *args: (self._backward_op(*broadcast_batches(dims, args)), 0),
         )
@@ -64,11 +72,16 @@ class Pointwise(Operator):
         return _one_or_several(self.forward_formula.evaluate(args, self._result_dtypes(args)))
 
     def backward(self, grads: Gradients, kept: Args, needed: Sequence[bool]) -> Gradients:
-        given = next(grad for grad in grads if grad is not None)
-        args = (*[given.new_zeros(()) if grad is None else grad for grad in grads], *kept)
+        if len(grads) > 1:
+            given = next(grad for grad in grads if grad is not None)
+            grads = [given.new_zeros(()) if grad is None else grad for grad in grads]
+        args = (*grads, *kept)
         if is_differentiating():
             return self.backward_formula.evaluate(args, self._gradient_dtypes(args))
-        return _several(self._backward_op(*args))
+        return _several((self._compute_backward if is_ordinary(args) else self._backward_op)(*args))
+
+    def _compute_backward(self, *args: Any) -> Any:
+        return self.backward_formula.run(args, self._gradient_dtypes(args))
 
     def jvp(self, tangents: Gradients, kept: Args) -> Any:
         # The transpose of the pullback, entry by entry: Jₖⱼ·tⱼ is part j of the pullback of a
@@ -81,14 +94,14 @@ class Pointwise(Operator):
         def entry(result: int, part: int) -> Tensor:
             terms = []
             for i, tangent in enumerate(tangents[: self.arity]):
-                for j, t in enumerate(() if tangent is None else _parts(tangent.to(exact[i]))):
+                for j, t in enumerate(() if tangent is None else parts_of(tangent.to(exact[i]))):
                     grads = [_cast(zero, working_dtype(d, complex=d.is_complex)) for d in dtypes]
                     grads[result] = _from_part(t, part) if dtypes[result].is_complex else t
                     pulled = self.backward_formula.evaluate((*grads, *kept), exact)
-                    terms.append(_parts(pulled[i])[j])
+                    terms.append(parts_of(pulled[i])[j])
             return functools.reduce(operator.add, terms)
 
-        shape = broadcast_shape([x.shape for x in inputs])
+        shape = broadcast_shape([x.shape for x in kept if isinstance(x, Tensor)])
         return _one_or_several(
             [
                 _cast(Pair(entry(k, 0), entry(k, 1)) if d.is_complex else entry(k, 0), d, shape)
@@ -139,27 +152,25 @@ class Formula:
 
     def _allocate(self, args: Args, dtypes: Sequence[torch.dtype]) -> list[Tensor]:
         """Empty results, laid out as in torch: like the first input of full size."""
-        tensors = [
-            x for x in args[self.gradients :] + args[: self.gradients] if isinstance(x, Tensor)
-        ]
-        like = tensors[0]
-        if any(x.shape != like.shape or x.device != like.device for x in tensors[1:]):
-            if any(x.device != like.device for x in tensors):
-                raise ValueError(f"inputs are on several devices: {[x.device for x in tensors]}")
-            spread = torch.broadcast_tensors(*tensors)[0]
-            like = next((x for x in tensors if x.shape == spread.shape), spread)
+        like = args[self.gradients]
+        shape, device = like.shape, like.device
+        for x in args:
+            if isinstance(x, Tensor) and x is not like and (x.shape != shape or x.device != device):
+                like = _first_of_full_size(args[self.gradients :] + args[: self.gradients])
+                break
         return [torch.empty_like(like, dtype=dtype) for dtype in dtypes]
 
     def _run_natively(self, args: Args, results: list[Tensor]) -> bool:
-        return (
-            self.kernel is not None
-            and abs(args[-1]) <= _LARGEST_NATIVE_POWER
-            and _native.attempt(
-                results[0].device,
-                (self.kernel, *[getattr(x, "dtype", None) for x in args]),
-                lambda kernels: self._launch(kernels, args, results),
-                lambda kernels: self._trial(kernels, args, results),
-            )
+        if self.kernel is None or abs(args[-1]) > LARGEST_NATIVE_POWER:
+            return False
+        if results[0].is_cpu and (kernels := _native.cpu_kernels()):
+            self._launch(kernels, args, results)
+            return True
+        return _native.attempt(
+            results[0].device,
+            (self.kernel, *[getattr(x, "dtype", None) for x in args]),
+            lambda kernels: self._launch(kernels, args, results),
+            lambda kernels: self._trial(kernels, args, results),
         )
 
     def _trial(
@@ -203,6 +214,14 @@ def _schema(tensors: int, results: int) -> str:
     return f"({inputs}Tensor? local_eps, float eps, float p) -> {outputs}"
 
 
+def _first_of_full_size(args: Args) -> Tensor:
+    tensors = [x for x in args if isinstance(x, Tensor)]
+    if any(x.device != tensors[0].device for x in tensors):
+        raise ValueError(f"inputs are on several devices: {[x.device for x in tensors]}")
+    spread = torch.broadcast_tensors(*tensors)[0]
+    return next((x for x in tensors if x.shape == spread.shape), spread)
+
+
 def _free_dimensions(args: Args) -> list[dict[int, int]]:
     shapes = [x.shape if isinstance(x, Tensor) else () for x in args]
     full = broadcast_shape(shapes)
@@ -220,11 +239,6 @@ def _cast(value: Tensor | Pair, dtype: torch.dtype, shape: Sequence[int] | None 
     elif value.is_complex() and not dtype.is_complex:
         value = value.real
     return value.to(dtype) if shape is None else value.to(dtype).expand(shape)
-
-
-def _parts(x: Tensor) -> tuple[Tensor, ...]:
-    z = Pair.of(x)
-    return (z.re, z.im) if x.is_complex() else (x,)
 
 
 def _from_part(x: Tensor, part: int) -> Tensor:

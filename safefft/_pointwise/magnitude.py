@@ -10,6 +10,7 @@ from .._arguments import ArgumentError, deliver, overridable
 from .._guard import Eps, resolve_eps
 from .base import Pointwise
 from .guard import Split, Taper, lifted, log_slope, power_slope
+from .operands import real_operands, rounded
 from .pair import Pair
 from .wide import wide
 
@@ -71,8 +72,8 @@ _hypot = _Hypot("hypot")
 @overridable
 def hypot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`torch.hypot`. Its gradient is exact at every size, and 0 at (0, 0)."""
-    x, y = _arguments.real_operands("hypot", input=input, other=other)
-    return deliver("hypot", _hypot(x, y), out)
+    (x, y), precision = real_operands("hypot", input=input, other=other)
+    return deliver("hypot", rounded(_hypot(x, y), precision), out)
 
 
 class _AbsPow(Pointwise):

@@ -65,3 +65,11 @@ class Pair:
 
     def __truediv__(self, other: Tensor) -> "Pair":
         return Pair(self.re / other, self.im / other)
+
+
+def parts_of(x: Tensor) -> tuple[Tensor, ...]:
+    """The real and imaginary parts, or just a real x."""
+    if not x.is_complex():
+        return (x,)
+    z = Pair.of(x)
+    return z.re, z.im

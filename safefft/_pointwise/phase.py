@@ -10,6 +10,7 @@ from .._arguments import deliver, overridable
 from .._guard import Eps, resolve_eps
 from .base import Pointwise
 from .guard import Split, Taper, lifted, log_slope
+from .operands import real_operands, rounded
 from .pair import Pair
 from .wide import Wide, wide
 
@@ -79,8 +80,9 @@ _atan2 = _Atan2("atan2")
 @overridable
 def atan2(input: Tensor, other: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
     """`torch.atan2`: the angle of `other + i·input`, with the gradient of `angle`."""
-    y, x = _arguments.real_operands("atan2", input=input, other=other)
-    return deliver("atan2", _atan2(y, x, eps=resolve_eps("atan2", eps, y, x)), out)
+    (y, x), precision = real_operands("atan2", input=input, other=other)
+    eps = resolve_eps("atan2", eps, y, x, like=precision)
+    return deliver("atan2", rounded(_atan2(y, x, eps=eps), precision), out)
 
 
 class _Sgn(Pointwise):

@@ -9,6 +9,7 @@ from .._arguments import deliver, overridable
 from .._guard import Eps, resolve_eps
 from .base import Pointwise
 from .guard import Split
+from .operands import operands, real_operands
 from .pair import Pair
 from .phase import phase_slope
 from .wide import wide
@@ -33,7 +34,8 @@ _polar = _Polar("polar")
 @overridable
 def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`torch.polar`, with the true gradient at `abs` ≤ 0 too."""
-    return deliver("polar", _polar(*_arguments.real_operands("polar", abs=abs, angle=angle)), out)
+    inputs, _ = real_operands("polar", abs=abs, angle=angle)
+    return deliver("polar", _polar(*inputs), out)
 
 
 class MagnitudePhase(NamedTuple):
@@ -58,14 +60,22 @@ class _ToPolar(Pointwise):
 _to_polar = _ToPolar("to_polar")
 
 
-@overridable
+def _to_pair(z: Tensor, *, eps: Eps) -> tuple[Tensor, Tensor]:
+    z = _arguments.tensor("to_polar", "z", z)
+    return _to_polar(z, eps=resolve_eps("to_polar", eps, z))
+
+
+# A tensor subclass rebuilds a result from one iterable, which a named tuple refuses.
+_to_pair.__name__ = "to_polar"
+_overridable_to_pair = overridable(_to_pair)
+
+
 def to_polar(z: Tensor, *, eps: Eps = None) -> MagnitudePhase:
     """The named tuple `(magnitude, phase)` of z, in one pass.
 
     At 0 the magnitude's gradient points along the phase, so a signal of zeros can learn.
     """
-    z = _arguments.tensor("to_polar", "z", z)
-    return MagnitudePhase(*_to_polar(z, eps=resolve_eps("to_polar", eps, z)))
+    return MagnitudePhase(*_overridable_to_pair(z, eps=eps))
 
 
 class _Modulate(Pointwise):
@@ -94,7 +104,7 @@ def modulate(z: Tensor, gain: Tensor | float = 1, phase: Tensor | float = 0) -> 
     Unlike a round trip through `to_polar` and `polar`, its gradient is exact at 0 too.
     """
     _arguments.tensor("modulate", "z", z)
-    z, gain, phase = _arguments.operands("modulate", z=z, gain=gain, phase=phase)
+    (z, gain, phase), _ = operands("modulate", z=z, gain=gain, phase=phase)
     _arguments.tensor("modulate", "gain", gain, real=True)
     _arguments.tensor("modulate", "phase", phase, real=True)
     return _modulate(z, gain, phase)
@@ -120,8 +130,7 @@ _with_magnitude = _WithMagnitude("with_magnitude")
 def with_magnitude(z: Tensor, magnitude: Tensor | float, *, eps: Eps = None) -> Tensor:
     """`magnitude * exp(1j * angle(z))`: the phase of z under another magnitude."""
     _arguments.tensor("with_magnitude", "z", z)
-    z, magnitude = _arguments.operands("with_magnitude", z=z, magnitude=magnitude)
+    (z, magnitude), _ = operands("with_magnitude", z=z, magnitude=magnitude)
     _arguments.tensor("with_magnitude", "magnitude", magnitude, real=True)
-    # The default eps follows z's own dtype: the pole is z's.
-    inputs = (z,) if eps is None else (z, magnitude)
-    return _with_magnitude(z, magnitude, eps=resolve_eps("with_magnitude", eps, *inputs))
+    eps = resolve_eps("with_magnitude", eps, z, magnitude, like=z.dtype)  # the pole is z's
+    return _with_magnitude(z, magnitude, eps=eps)

@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from numbers import Integral
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from .arithmetic import log, sqrt
 from .base import Pointwise
 from .guard import Split, Taper
 from .monomial import has_float64
+from .operands import operands, rounded
 from .pair import Pair
 from .wide import wide
 
@@ -120,21 +122,29 @@ def pow(
 
     With a negative exponent it tapers under `eps`, which then defaults to 0.
     """
-    if all(isinstance(x, int) or _arguments.is_integral(x) for x in (input, exponent)):
+    if all(isinstance(x, Integral) or _arguments.is_integral(x) for x in (input, exponent)):
         return _stock.pow(input, exponent, out=out)  # type: ignore[arg-type]
-    x, y = _arguments.operands("pow", input=input, exponent=exponent)
-    given = [t for t, raw in ((x, input), (y, exponent)) if isinstance(raw, Tensor)]
-    size = resolve_eps("pow", eps, *given)
-    under_root, under_pole = size * size, 0.0 if eps is None else size
-    given = [_arguments.autocast_to_float32(t) for t in given]
-    x = _arguments.autocast_to_float32(x)
+    (x, y), precision = operands("pow", input=input, exponent=exponent)
+    size = resolve_eps("pow", eps, x, y, like=precision)
+    largest = torch.finfo(_arguments.working_dtype(precision, complex=False)).max
+    under_root = (
+        (size * size).clamp(max=largest) if isinstance(size, Tensor) else min(size * size, largest)
+    )
+    under_pole = 0.0 if eps is None else size
+    if _arguments.is_autocast_to_float32(x):
+        precision = _arguments.working_dtype(precision, complex=False)
+        x = _arguments.widened(x)
 
-    p = math.nan if isinstance(exponent, Tensor | complex) else float(exponent)
+    p = (
+        math.nan
+        if isinstance(exponent, Tensor | complex | torch.SymInt | torch.SymFloat)
+        else float(exponent)
+    )
     if p == 0.5:
         result = sqrt(x, eps=size)
     elif p in (0, 1):
         result = _stock.pow(_arguments.widened(x), p)
-    elif -math.inf < p < math.inf:
+    elif abs(p) <= largest:
         limit = under_pole if p < 0 else under_root if p < 1 else 0.0
         result = (_complex_pow if x.is_complex() else _pow)(x, eps=limit, p=p)
     else:
@@ -142,4 +152,4 @@ def pow(
         zero = real.new_zeros((), dtype=_arguments.widened(x).real.dtype)
         limits = torch.where(real < 0, zero + under_pole, zero + under_root)
         result = _tensor_pow(x, y, eps=limits.masked_fill((real >= 1) | (real == 0), 0))
-    return deliver("pow", _arguments.in_precision_of(result, *given), out)
+    return deliver("pow", rounded(result, precision), out)

@@ -1,12 +1,11 @@
 """What `istft` divides by: the overlap-added square of the window."""
 
-import warnings
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._arguments import ArgumentError
+from .._arguments import ArgumentError, warn
 from .._autograd import define
 
 # As shares of the envelope's peak: under the first a sample is lost, under the second fragile.
@@ -62,10 +61,9 @@ def _check_coverage(
             f"use hop_length <= {max(working, 1)}{usual}"
         )
     if start == 0 and (returned & (level < _FRAGILE)).any():
-        warnings.warn(
+        warn(
             "istft: with center=False, some samples lie only under the foot of the window, and "
             "masking the spectrum will amplify them. Use center=True, or safefft.nn.STFT.",
-            stacklevel=2,
         )
     return one
 

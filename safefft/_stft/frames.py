@@ -14,7 +14,7 @@ from .. import _native
 from .._native.frames import PAD_MODES, Framing
 
 # Bytes of frames in a block. On a CPU: for each thread, about a second-level cache.
-_CPU_BLOCK, _DEVICE_BLOCK = 2**19, 2**26
+_CPU_BLOCK, _DEVICE_BLOCK = 2**20, 2**26
 
 
 class Block(NamedTuple):

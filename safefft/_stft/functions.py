@@ -1,7 +1,6 @@
 """`stft` and `istft`: torch's arguments, turned into a framing and a table of windows."""
 
 import math
-import warnings
 from collections.abc import Callable
 
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor
 from .. import _arguments, _onnx
 from .._arguments import ArgumentError, ArgumentTypeError, overridable, working_dtype
 from .._native.frames import PAD_MODES, Framing
+from .._pointwise.pair import parts_of
 from .._shards import all_but, is_sharded, on_shards
 from .envelope import check_coverage, synthesis_windows
 from .operators import analysis, synthesis
@@ -58,7 +58,7 @@ def stft(
             spectrum = analysis(rows, windows, framing)
         else:
             spectrum = _by_parts(
-                lambda x, w: _mirrored(analysis(x, w, framing), n_fft), _parts(rows), windows
+                lambda x, w: _mirrored(analysis(x, w, framing), n_fft), parts_of(rows), windows
             )
         spectrum = spectrum.reshape(*signal.shape[:-1], *spectrum.shape[1:]).transpose(-1, -2)
         return torch.view_as_real(spectrum) if return_complex is False else spectrum
@@ -113,7 +113,9 @@ def istft(
     if samples < 0:
         raise ArgumentError(f"istft: length must not be negative, got {length}")
     if not torch.compiler.is_compiling() and samples > covered:
-        _warn(f"istft: length={length} is beyond the last frame, so the end is padded with zeros")
+        _arguments.warn(
+            f"istft: length={length} is beyond the last frame, so the end is padded with zeros"
+        )
     # The kernels want a sample to work on, even where none is returned.
     worked = max(samples, 1)
     framing = Framing(n_fft, hop, frames, left, worked, worked, PAD_MODES.index("constant"))
@@ -165,7 +167,7 @@ def framing_of(
     span: int | None = None,
 ) -> Framing:
     """The frames of `stft`. Only the middle `span` of each, by default all, must fit the signal."""
-    if pad_mode not in PAD_MODES:
+    if center and pad_mode not in PAD_MODES:
         raise ArgumentError(f"{op}: pad_mode must be one of {PAD_MODES}, got {pad_mode!r}")
     span = n_fft if span is None else span
     left = n_fft // 2 if center else (n_fft - span) // 2
@@ -195,7 +197,9 @@ def _with_window(
 ) -> tuple[Tensor, Tensor]:
     """x and the centred window, in one precision."""
     if window is None:
-        _warn(f"{op}: A window was not provided, so a rectangular one is used, which leaks")
+        _arguments.warn(
+            f"{op}: A window was not provided, so a rectangular one is used, which leaks"
+        )
         window = torch.ones(width, dtype=working_dtype(x.dtype, complex=False), device=x.device)
     window = _arguments.tensor(op, "window", window)
     if window.shape != (width,):
@@ -208,16 +212,7 @@ def _with_window(
     return x, centred(window, n_fft)
 
 
-def _warn(message: str) -> None:
-    if not torch.compiler.is_compiling():
-        warnings.warn(message, stacklevel=2)
-
-
 # Complex signals and windows go through the real ops, a part at a time.
-
-
-def _parts(x: Tensor) -> tuple[Tensor, ...]:
-    return (x.real, x.imag) if x.is_complex() else (x,)
 
 
 def _by_parts(
@@ -226,7 +221,7 @@ def _by_parts(
     terms = [
         op(x, w) * 1j ** (i + j) if i + j else op(x, w)
         for i, x in enumerate(parts)
-        for j, w in enumerate(_parts(windows))
+        for j, w in enumerate(parts_of(windows))
     ]
     return sum(terms[1:], terms[0])
 

@@ -14,11 +14,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from .. import _stock
 from .._arguments import working_dtype
-from .._autograd import Args, Gradients, Operator, batch_first
+from .._autograd import Args, Gradients, Operator, batch_first, may_need_derivative
 from .._native.frames import Framing
 from .._transform import transform_1d, unmirrored_bins
 from .frames import bare_frames, blocks, frame, overlap_add, window_rows
@@ -33,8 +32,7 @@ class _Bilinear(Operator):
 
     def keep(self, args: Args, result: Any) -> Args:
         x, windows, framing, edge = args
-        learned = windows.requires_grad or forward_ad._current_level >= 0
-        return x if learned else None, windows, Framing(*framing), edge
+        return x if may_need_derivative(windows) else None, windows, Framing(*framing), edge
 
     def jvp(self, tangents: Gradients, kept: Args) -> Tensor:
         x, windows, framing, edge = kept

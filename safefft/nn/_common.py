@@ -46,33 +46,50 @@ class LayerWithConstants(Layer):
             self.register_parameter(name, value)
             return
         self._originals[name] = value.detach().clone()
-        self.register_buffer(name, self._restored(name, torch.empty(0)), persistent=False)
+        self.register_buffer(
+            name, self._restored(name, value.detach(), torch.empty(0)), persistent=False
+        )
 
     def _constant(self, name: str, input: Tensor) -> Tensor:
         """A constant on the input's device and in its precision: nobody calls `.to()` on a loss."""
         value: Tensor = getattr(self, name)
-        if name not in self._originals or not isinstance(input, Tensor) or input.dtype not in REAL:
-            return value
-        if value.device == input.device and value.dtype == working_dtype(
-            input.dtype, complex=False
+        if (
+            name not in self._constants()
+            or not isinstance(input, Tensor)
+            or input.dtype not in REAL
         ):
             return value
+        dtype = working_dtype(input.dtype, complex=False)
+        if value.device == input.device and value.dtype == dtype:
+            return value
         if value.device == input.device or torch.compiler.is_compiling() or not holds_data(input):
-            return self._restored(name, input)
+            return self._restored(name, value, input)
         with torch.inference_mode(False):  # a later call may save it for backward
-            value = self._buffers[name] = self._restored(name, input)  # copied to a GPU only once
+            value = self._buffers[name] = self._restored(name, value, input)  # to a GPU only once
         return value
 
-    def _restored(self, name: str, like: Tensor) -> Tensor:
-        dtype = working_dtype(like.dtype, complex=False)
-        return self._originals[name].to(like.device, dtype, copy=True)
+    def _constants(self) -> list[str]:
+        """Those that the user has not replaced by a parameter."""
+        return [name for name in self._originals if name in self._buffers]
+
+    def _restored(self, name: str, current: Tensor, like: Tensor) -> Tensor:
+        """The original for `like`, but for whatever the user has changed in `current`."""
+        target = (like.device, working_dtype(like.dtype, complex=False))
+        original = self._originals[name].to(*target, copy=True)
+        if current.is_meta:
+            return original
+        if current.shape != original.shape:
+            return current.to(*target)
+        current = current.to(like.device)
+        kept = current == self._originals[name].to(current)
+        return torch.where(kept, original, current.to(*target))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        before = {name: getattr(self, name) for name in self._originals}
+        before = {name: getattr(self, name) for name in self._constants()}
         super()._apply(fn, recurse)
         for name, old in before.items():
             if getattr(self, name) is not old:
-                self._buffers[name] = self._restored(name, getattr(self, name))
+                self._buffers[name] = self._restored(name, old, getattr(self, name))
         return self
 
     def _foreign_keys(self) -> Collection[str]:

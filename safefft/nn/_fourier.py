@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -266,6 +267,15 @@ class SpectralConv(Layer):
         torch.nn.init.normal_(self.weight, std=(2 * self.in_channels) ** -0.5)
         if self.bias is not None:
             torch.nn.init.zeros_(self.bias)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        def convert(x: Tensor) -> Tensor:
+            try:
+                return fn(x)
+            except RuntimeError:  # `.to(memory_format=…)` takes the weight for a convolution's
+                return fn(x.flatten()).view(x.shape)
+
+        return super()._apply(convert, recurse)
 
     def forward(self, input: Tensor) -> Tensor:
         return spectral_conv(input, self.weight, self.bias)

@@ -10,9 +10,10 @@ from torch.autograd import forward_ad
 from .._autograd import Args, Gradients, Operator, define, is_differentiating
 from .._native.frames import Framing
 from .._pointwise import magnitude
+from .._pointwise.base import LARGEST_NATIVE_POWER
 from .._stft.operators import analysis
 from ._common import without_autocast
-from ._sweep import LARGEST_POWER, can_sweep, sweep
+from ._sweep import can_sweep, sweep
 
 _ARGUMENTS = "Tensor x, Tensor window, Tensor? filters, SymInt[] framing, float p, float eps"
 
@@ -44,7 +45,7 @@ class _PowerSpectrogram(Operator):
             and not torch._C._are_functorch_transforms_active()
             and not torch._C._any_requires_grad(window, filters)
         )
-        if plain and p <= LARGEST_POWER and can_sweep(x, int(geometry[0])):
+        if plain and p <= LARGEST_NATIVE_POWER and can_sweep(x, int(geometry[0])):
             return super().apply(*args)
         return _composed(*args)
 
@@ -61,9 +62,15 @@ class _PowerSpectrogram(Operator):
         return output
 
     def backward(self, grads: Any, kept: Args, needed: Sequence[bool]) -> Gradients:
-        if not is_differentiating() and not torch._C._are_functorch_transforms_active():
+        if torch._C._are_functorch_transforms_active():
+            return torch.func.vjp(lambda x: _composed(x, *kept[1:]), kept[0])[1](grads[0])
+        if not is_differentiating():
             return [_backward_op(grads[0], *kept)]
-        return torch.func.vjp(lambda x: _composed(x, *kept[1:]), kept[0])[1](grads[0])
+        create_graph = torch.is_grad_enabled()
+        with torch.enable_grad():  # not torch.func, which refuses to run under checkpointing
+            return torch.autograd.grad(
+                _composed(*kept), kept[0], grads[0], create_graph=create_graph
+            )
 
 
 def _sweep(

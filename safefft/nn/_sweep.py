@@ -12,8 +12,6 @@ from .. import _native
 from .._native.frames import Framing
 from .._native.sweep import is_sweepable
 
-LARGEST_POWER = 4.0  # as for the pointwise kernels
-
 
 def can_sweep(signal: Tensor, size: int) -> bool:
     return signal.is_cpu and _native.cpu_kernels() is not None and is_sweepable(size)

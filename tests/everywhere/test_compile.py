@@ -1,7 +1,10 @@
 """torch.compile and torch.export: one graph, any batch size, and the guards intact."""
 
+import functools
+
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.func import grad, jvp, vmap
 
 import safefft
@@ -27,6 +30,11 @@ class Module(torch.nn.Module):
         return self.function(x)
 
 
+def tangent(function, x):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(function(forward_ad.make_dual(x, x.cos()))).tangent
+
+
 def assert_like_stock(function, f, batches):
     for batch in batches:
         x = f.example(batch)
@@ -49,11 +57,32 @@ def test_export(f):
 
 
 @pytest.mark.parametrize("f", FEW, ids=lambda f: f.name)
-@pytest.mark.parametrize("name", ["jvp", "vmap of grad"])
+def test_an_exported_program_keeps_every_derivative(f):
+    x = f.example(2)
+    exported = torch.export.export(Module(f.ours), (x,)).module()
+
+    def derivatives(function):
+        return tangent(function, x), jvp(function, (x,), (x.cos(),)), grad(scalar(function))(x)
+
+    torch.testing.assert_close(derivatives(exported), derivatives(f.stock))
+
+
+def test_a_dynamic_size_is_a_number():
+    mean = Module(lambda x: safefft.div(x, x.shape[0]))
+    program = torch.export.export(
+        mean, (torch.ones(3),), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}]
+    )
+    assert program.module()(torch.ones(4)).tolist() == [0.25] * 4
+
+
+@pytest.mark.parametrize("f", FEW, ids=lambda f: f.name)
+@pytest.mark.parametrize("name", ["jvp", "dual", "vmap of grad"])
 def test_compile_around_torch_func(f, name):
     def transformed(function):
         if name == "jvp":
             return lambda x: jvp(function, (x,), (x.cos(),))
+        if name == "dual":
+            return functools.partial(tangent, function)
         return lambda x: vmap(grad(lambda x: function(x).sin().sum()))(x[:, None])
 
     x = f.example(2)

@@ -102,3 +102,5 @@ def test_a_trace_does_not_freeze_the_result():
     traced = torch.jit.trace(lambda z: safefft.angle(z), torch.ones(3) * 1j)
     z = torch.randn(5, dtype=torch.complex64)
     torch.testing.assert_close(traced(z), z.angle())
+    with pytest.raises(RuntimeError, match=r"use torch\.export"):
+        torch.jit.trace(lambda x: safefft.fft.rfft(x), torch.ones(4))

@@ -292,3 +292,37 @@ def test_complex_weights_take_the_unscaled_step_under_grad_scaler():
 def test_bad_arguments(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize("how", ["assign", "edit", "parameter"])
+def test_a_changed_window_stays_changed(how):
+    layer, window, x = nn.STFT(16, 4), torch.rand(16), torch.randn(64, dtype=torch.float64)
+    if how == "edit":
+        layer.window.copy_(window)
+    else:
+        layer.window = torch.nn.Parameter(window) if how == "parameter" else window
+    expected = torch.stft(x, 16, 4, window=window.double(), return_complex=True)
+    torch.testing.assert_close(layer(x), expected)
+    torch.testing.assert_close(layer.double()(x), expected)
+    assert layer(x).requires_grad == (how == "parameter")
+
+
+def test_a_model_with_a_spectral_conv_goes_channels_last():
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 3, 3), nn.SpectralConv(3, 2, (2, 2)))
+    x = torch.randn(2, 3, 9, 9)
+    expected = model(x)
+    torch.testing.assert_close(model.to(memory_format=torch.channels_last)(x), expected)
+
+
+def test_a_gradient_penalty_under_saved_tensor_hooks():
+    layer, x = nn.Spectrogram(16), torch.randn(64, dtype=torch.float64, requires_grad=True)
+
+    def penalty(spectrogram):
+        with torch.autograd.graph.save_on_cpu():
+            (slope,) = torch.autograd.grad(spectrogram(x).sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), x)
+
+    def stock(x):
+        return torch.stft(x, 16, 8, window=layer.window.double(), return_complex=True).abs() ** 2
+
+    torch.testing.assert_close(penalty(layer), penalty(stock))

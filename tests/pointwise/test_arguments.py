@@ -76,6 +76,50 @@ def test_numbers_are_not_rounded_to_half_precision():
     assert safefft.abs_pow(Z, np.float32(2))[0].item() == pytest.approx(25)
 
 
+def test_scalar_tensors_are_not_rounded_to_half_precision():
+    x = torch.tensor([3e4], dtype=torch.float16)
+    for count in (torch.tensor(100_000), torch.tensor(1e5)):
+        assert safefft.div(x, count).item() == pytest.approx(0.3, rel=1e-3)
+        assert safefft.atan2(x, count).item() == pytest.approx(math.atan(0.3), rel=1e-3)
+        assert safefft.with_magnitude(x, count).item() == 1e5
+
+
+def test_numbers_of_every_kind():
+    assert safefft.pow(torch.tensor([3]), np.int64(39)).item() == 3**39
+    assert safefft.div(3, 4).item() == 0.75
+    assert safefft.div(X, 1e39).tolist() == [0, 0]
+    assert safefft.pow(X, 1e39).tolist() == [0, math.inf]
+    assert evaluate(lambda x: safefft.pow(x, 0.3, eps=1e20), [X])[1].isfinite().all()
+
+
+def test_numpy_names_of_keywords():
+    assert safefft.linalg.vector_norm(Z[:, None], axis=1, keepdims=True).tolist() == [[5], [1]]
+
+
+def test_a_subclass_comes_back():
+    class Tagged(torch.Tensor):
+        pass
+
+    result = safefft.to_polar(Z.as_subclass(Tagged))
+    assert type(result.phase) is type(safefft.sgn(Z.as_subclass(Tagged))) is Tagged
+    assert result.magnitude.tolist() == [5, 1]
+
+
+def test_a_numerator_may_be_edited_unless_the_divisor_needs_it(backend):
+    def function(x):
+        h = 2 * x
+        h += safefft.div(h, 2)
+        return h
+
+    assert evaluate(function, [X])[1].tolist() == [3, 3]
+
+
+@pytest.mark.filterwarnings("ignore:Anomaly")
+def test_an_unwanted_gradient_does_not_alarm_anomaly_mode():
+    with torch.autograd.detect_anomaly():
+        assert evaluate(lambda x: safefft.pow(x, torch.tensor(2.0)), [-X])[1].tolist() == [-1, -4]
+
+
 def test_div_leaves_rounding_to_torch():
     assert safefft.div(torch.tensor([7, -7]), 2, rounding_mode="floor").tolist() == [3, -4]
 
@@ -144,7 +188,7 @@ def test_a_bad_eps_is_an_error(op, eps, message):
         (lambda: safefft.modulate(Z, 1j), TypeError, "modulate: gain must be real"),
         (lambda: safefft.with_magnitude(Z, Z), TypeError, "magnitude must be real"),
         (lambda: safefft.wrap_phase(Z), TypeError, "angle must be real"),
-        (lambda: safefft.div(1, 2), TypeError, "one of input, other must be a tensor"),
+        (lambda: safefft.pow(1.0, 2), TypeError, "one of input, exponent must be a tensor"),
         (lambda: safefft.hypot(X, torch.ones(3)), ValueError, r"input \(2,\), other \(3,\)"),
         (lambda: safefft.hypot(X, X.to("meta")), ValueError, f"other is on meta.*{DEVICE}"),
         (lambda: safefft.abs_pow(Z, 0), ValueError, "p must be positive"),

@@ -224,8 +224,9 @@ def test_istft_takes_real_pairs():
 def test_hann_without_centring_restores_all_but_the_first_sample():
     x = torch.randn(1024, dtype=torch.float64)
     spectrum = safefft.stft(x, 256, 64, window=hann(256), center=False)
-    with pytest.warns(UserWarning, match="foot of the window"):
+    with pytest.warns(UserWarning, match="foot of the window") as caught:
         back = safefft.istft(spectrum, 256, 64, window=hann(256), center=False)
+    assert caught[0].filename == __file__
     assert back[0] == 0
     torch.testing.assert_close(back[1:], x[1:])
 

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
+from ..._pointwise.base import LARGEST_NATIVE_POWER
 from .._common import without_autocast
-from .._sweep import LARGEST_POWER
 from . import formulas
 
 
@@ -112,7 +112,7 @@ class Compressed(Measure):
     w_complex: float
 
     def has_kernel(self) -> bool:
-        return self.p <= LARGEST_POWER
+        return self.p <= LARGEST_NATIVE_POWER
 
     def __call__(self, bins: Bins) -> tuple[list[Tensor], list[Tensor]]:
         x, y, floor, weight, _, fused = bins
