@@ -162,7 +162,10 @@ def vector_norm(
         return _stock.vector_norm(x, ord, dim, keepdim, out=out)
     vectors, dims = _vectors("vector_norm", x, dim)
     norm = _vector_norm(vectors, eps if 0 < ord < 1 else 0.0, ord, dims)
-    return deliver("vector_norm", norm if keepdim and x.ndim else norm.squeeze(dims), out)
+    if not (keepdim and x.ndim):
+        for d in sorted(dims, reverse=True):  # one at a time, for the DTensor of older torch
+            norm = norm.squeeze(d)
+    return deliver("vector_norm", norm, out)
 
 
 class _Normalize(_Reduction):

@@ -41,8 +41,15 @@ class _Transform(Operator):
         super().__init__("fft", schema)
 
     def compute(
-        self, x: Tensor, kind: str, dims: Sequence[int], length: int, norm: str, weight: float
+        self,
+        x: Tensor,
+        kind: str,
+        dims: Sequence[int],
+        length: int,
+        norm: str,
+        weight: float | None,
     ) -> Tensor:
+        """A `weight` of None lays the result out as any other than 1 would, and applies none."""
         if kind == "hfft":
             return self.compute(x.conj(), "irfft", dims, length, _SAME_SCALE[norm], weight)
         if kind == "ihfft":
@@ -58,21 +65,24 @@ class _Transform(Operator):
             return _stock.ifftn(x, None, dims, norm).resolve_conj()
         if kind == "rfft":
             spectrum = _stock.rfftn(x, None, dims, norm)
-            if weight != 1:
+            if weight is not None and weight != 1:
                 spectrum.narrow(last, 1, (length - 1) // 2).mul_(weight)
             return spectrum
 
         if weight != 1 or not x.is_cpu:
             if len(dims) > 1:
                 x, dims = _stock.ifftn(x, None, dims[:-1], norm), dims[-1:]
-            x = _weighted(x, last, length, weight)
+            x, spectrum = _empty_with_last(x, last), x
+            if weight is not None:
+                _weigh(x, spectrum, last, length, weight)
         return _stock.irfftn(x, [*[x.shape[d] for d in dims[:-1]], length], dims, norm)
 
     def fake(
         self, x: Tensor, kind: str, dims: Sequence[int], length: int, norm: str, weight: float
     ) -> Tensor:
-        # The square root in torch's "ortho" would fix a dynamic size.
-        return self.compute(x, kind, dims, length, "backward", weight)
+        # The square root in "ortho" would fix a dynamic size, and weighing would fix its parity.
+        plain = weight == 1 and x.is_cpu
+        return self.compute(x, kind, dims, length, "backward", 1.0 if plain else None)
 
     def portable(
         self, x: Tensor, kind: str, dims: Sequence[int], length: int, norm: str, weight: float
@@ -125,16 +135,17 @@ def unmirrored_bins(spectrum: Tensor, dim: int, length: int) -> Tensor:
     return spectrum[(*[slice(None)] * (dim % spectrum.ndim), slice(None, None, (length + 1) // 2))]
 
 
-def _weighted(spectrum: Tensor, dim: int, length: int, weight: float) -> Tensor:
-    """A copy with its mirrored bins weighted, laid out as the FFT wants: so it makes no other."""
-    if dim == spectrum.ndim - 1:
-        result = spectrum.new_empty(spectrum.shape)
-    else:
-        result = spectrum.new_empty(spectrum.movedim(dim, -1).shape).movedim(-1, dim)
-    torch.mul(spectrum, weight, out=result)
-    # cuFFT does not always ignore the imaginary parts of the other bins, as scipy does.
-    unmirrored_bins(result, dim, length).copy_(unmirrored_bins(spectrum, dim, length).real)
-    return result
+def _empty_with_last(x: Tensor, dim: int) -> Tensor:
+    """Laid out as an FFT along `dim` wants, so that it makes no copy of its own."""
+    if dim == x.ndim - 1:
+        return x.new_empty(x.shape)
+    return x.new_empty(x.movedim(dim, -1).shape).movedim(-1, dim)
+
+
+def _weigh(out: Tensor, spectrum: Tensor, dim: int, length: int, weight: float) -> None:
+    torch.mul(spectrum, weight, out=out)
+    # cuFFT does not always ignore the imaginary parts of these bins, as scipy does.
+    unmirrored_bins(out, dim, length).copy_(unmirrored_bins(spectrum, dim, length).real)
 
 
 def _along(dim: int, x: Tensor, values: Tensor) -> Tensor:
