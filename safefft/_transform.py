@@ -51,7 +51,8 @@ class _Transform(Operator):
     ) -> Tensor:
         """A `weight` of None lays the result out as any other than 1 would, and applies none."""
         if kind == "hfft":
-            return self.compute(x.conj(), "irfft", dims, length, _SAME_SCALE[norm], weight)
+            # Not a lazy conjugate: under a dispatch mode, nothing in here would resolve it.
+            return self.compute(x.conj_physical(), "irfft", dims, length, _SAME_SCALE[norm], weight)
         if kind == "ihfft":
             return self.compute(x, "rfft", dims, length, _SAME_SCALE[norm], weight).conj_physical_()
         last = dims[-1]

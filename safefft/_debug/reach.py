@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.autograd.function import _SingleLevelFunction
+from torch.autograd.function import Function, _SingleLevelFunction
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
@@ -31,6 +31,11 @@ from torch.overrides import (
 from .calls import Op
 from .sites import Scope, Site, current_site
 from .swap import swapped
+
+# Until torch 2.13, `Function.apply` is Python and ends in its base class, even where it was bound
+# to a name long ago. From 2.14 it is C, and only a fresh look-up can be caught.
+_APPLY = vars(torch._C._FunctionBase)["apply"]
+_APPLY_OWNER = Function if vars(Function)["apply"] is _APPLY else _SingleLevelFunction
 
 
 class Watcher(TorchFunctionMode, abc.ABC):
@@ -108,8 +113,7 @@ class Reach:
             torch.compiler.set_stance("force_eager"),
             swapped(torch.autograd, "_engine_run_backward", engine),
             swapped(nn.Module, "_call_impl", self._module_call(nn.Module._call_impl)),
-            # `Function.apply` ends here, even where it was bound to a name long ago.
-            swapped(_SingleLevelFunction, "apply", classmethod(self._function_apply())),
+            swapped(_APPLY_OWNER, "apply", classmethod(self._function_apply())),
             swapped(threading.Thread, "start", self._thread_start(threading.Thread.start)),
             swapped(ThreadPoolExecutor, "submit", self._pool_submit(ThreadPoolExecutor.submit)),
             register_optimizer_step_pre_hook(tracer.before_step),
@@ -137,7 +141,7 @@ class Reach:
 
     def _function_apply(self) -> Callable[..., Any]:
         def traced(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
-            apply = super(_SingleLevelFunction, cls).apply  # type: ignore[misc]
+            apply = _APPLY.__get__(None, cls)
             if self._tracer not in _get_current_function_mode_stack():  # it is part of an op
                 return apply(*args, **kwargs)
             return self._tracer.watch(Op(cls.__name__, custom=True), apply, args, kwargs)

@@ -120,7 +120,7 @@ def auraloss_loss(**options):
 
 
 def auraloss_loss_without_its_clamp():
-    return auraloss_loss(eps=0, w_log_mag=0, w_lin_mag=1, w_phs=1)
+    return auraloss_loss(eps=-1, w_log_mag=0, w_lin_mag=1, w_phs=1)
 
 
 def julius_features():

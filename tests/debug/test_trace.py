@@ -210,13 +210,19 @@ class Root(torch.autograd.Function):
 
 
 root = Root.apply
+HAS_PYTHON_APPLY = torch.__version__ < "2.14"
 
 
 @pytest.mark.parametrize(
     ("opaque", "op", "where"), [(False, "div", "inner"), (True, "Root", "use")]
 )
-def test_a_custom_function(opaque, op, where):
-    error = fault_of(lambda: root(leaf([0.0]), opaque).sum().backward())  # <use>
+@pytest.mark.parametrize("bound_early", [False, True])
+def test_a_custom_function(opaque, op, where, bound_early):
+    x = leaf([0.0])
+    error = fault_of(lambda: (root if bound_early else Root.apply)(x, opaque).backward())  # <use>
+    if bound_early and not HAS_PYTHON_APPLY:  # the call cannot be seen, but its node can
+        assert (error.op, error.direction) == ("RootBackward", "backward")
+        return
     assert (error.op, error.direction, blamed(error)) == (op, "backward", line(where))
     assert error.value == 0
 

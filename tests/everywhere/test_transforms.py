@@ -7,6 +7,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.func import grad, hessian, jacfwd, jacrev, jvp, vjp, vmap
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import safefft
 
@@ -22,6 +23,11 @@ def pulled_without_grad_mode(function, x):
         return vmap(pull)(torch.stack([y, y.cos()]))
 
 
+def under_a_dispatch_mode(function, x):
+    with FlopCounterMode(display=False):
+        return evaluate(lambda x: function(x).sin(), [x])
+
+
 FIRST = {
     "vmap": lambda f, x: vmap(f, in_dims=1)(torch.stack([x, x * 1.1], 1)),
     "vmap of grad": lambda f, x: vmap(grad(scalar(f)))(x[:, None]),
@@ -32,6 +38,7 @@ FIRST = {
     "checkpoint": lambda f, x: evaluate(
         lambda x: checkpoint(scalar(f), x, use_reentrant=False), [x]
     ),
+    "dispatch mode": under_a_dispatch_mode,
     "inference_mode": lambda f, x: torch.inference_mode()(f)(x),
     "autocast": lambda f, x: evaluate(torch.autocast(x.device.type)(scalar(f)), [x]),
 }
