@@ -3,6 +3,7 @@
 Simpler patterns are silently wrong. A bare `autograd.Function` around a raw kernel misreads
 conjugate views and cannot be traced; `torch.library.custom_op` gives zero tangents under
 `torch.func.jvp`. So kernels are registered with the dispatcher, and a Function sits on top.
+Only plain eager tensors, for which the dispatcher has nothing to do, go around it.
 """
 
 import functools

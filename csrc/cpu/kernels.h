@@ -11,7 +11,9 @@ namespace safefft::cpu {
 // The limits and the order of DType are those of safefft/_native/layout.py.
 constexpr int kMaxDims = 64, kMaxOperands = 12;
 
-enum DType : Index { kHalf, kBFloat16, kFloat, kDouble, kComplexHalf, kComplexFloat, kComplexDouble };
+enum DType : Index {
+  kHalf, kBFloat16, kFloat, kDouble, kComplexHalf, kComplexFloat, kComplexDouble
+};
 
 struct Operand {
   void* data;

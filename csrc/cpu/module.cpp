@@ -93,7 +93,8 @@ PyObject* pointwise(PyObject*, PyObject* args) {
     const Index* entry = layout + dims + i * (1 + dims);
     bool is_number = PyFloat_Check(operand);
     if (is_number) numbers[i] = PyFloat_AsDouble(operand);
-    elements.operands[i] = {is_number ? numbers + i : PyLong_AsVoidPtr(operand), entry[0], entry + 1};
+    void* data = is_number ? numbers + i : PyLong_AsVoidPtr(operand);
+    elements.operands[i] = {data, entry[0], entry + 1};
   }
   if (PyErr_Occurred()) return nullptr;
   return run_without_gil([&] { (in_double ? kernel.in_double : kernel.in_float)(elements); });

@@ -52,7 +52,7 @@ struct Kernel<General, Quick> {
   template <auto Formula>
   static SAFEFFT_INLINE void vector_loop(Index count, Source<Args>... columns) {
     SAFEFFT_INDEPENDENT
-    for (Index i = 0; i < count; ++i) element<Formula>(i, false, columns...);  // hot
+    for (Index i = 0; i < count; ++i) element<Formula>(i, false, columns...);
   }
 
   static SAFEFFT_INLINE void scalar_loop(Index count, Source<Args>... columns) {

@@ -80,7 +80,7 @@ SAFEFFT_INLINE void gather(const From* from, Index dims, const Index* sizes, con
 template <class T>
 SAFEFFT_INLINE void check_sizes(const T* x, Index count, T least, T most, bool* within) {
   Bits<T> smallest = ~Bits<T>(0), largest = 0;
-  for (Index i = 0; i < count; ++i) {  // hot
+  for (Index i = 0; i < count; ++i) {
     Bits<T> size = bits(abs(x[i]));
     smallest = min<Bits<T>>(smallest, size - 1);  // zero wraps around
     largest = max(largest, size);

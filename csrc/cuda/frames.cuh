@@ -24,7 +24,8 @@ struct Frame {
         for (Index j = place.thread % warp; j < size; j += warp)
           out[j] = signal[j * block.sample_stride] * window[j];
       } else {
-        for (Index j = place.thread % warp; j < size; j += warp) out[j] = block.framed(row, frame, j);
+        for (Index j = place.thread % warp; j < size; j += warp)
+          out[j] = block.framed(row, frame, j);
       }
     }
   }

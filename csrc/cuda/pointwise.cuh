@@ -42,7 +42,8 @@ struct Memory {
 
   // A dense operand's pack number `index`, by one load; or a constant's only element.
   template <class Value, int Width>
-  static SAFEFFT_INLINE void load_pack(const Operand& operand, Index index, Value (&values)[Width]) {
+  static SAFEFFT_INLINE void load_pack(const Operand& operand, Index index,
+                                       Value (&values)[Width]) {
     if (operand.strides[0] == 0) {
       SAFEFFT_UNROLL
       for (int i = 0; i < Width; ++i) load(operand, 0, values[i]);

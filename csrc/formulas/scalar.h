@@ -62,7 +62,9 @@ SAFEFFT_INLINE T clamp(T x, T low, T high) { return min(max(x, low), high); }
 
 // −x where `flip` has its sign bit set, else x.
 template <class T>
-SAFEFFT_INLINE T flip_sign(T x, Bits<T> flip) { return bit_cast<T>(bits(x) ^ (flip & bits(-T(0)))); }
+SAFEFFT_INLINE T flip_sign(T x, Bits<T> flip) {
+  return bit_cast<T>(bits(x) ^ (flip & bits(-T(0))));
+}
 
 // ±1, with 0 and NaN unchanged.
 template <class T>

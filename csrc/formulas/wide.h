@@ -97,7 +97,9 @@ SAFEFFT_INLINE Wide<T> cross(Complex<T> z, WideComplex<T> a) {
 
 // x, but some positive number in place of 0: a divisor for what is 0 there anyway.
 template <class T>
-SAFEFFT_INLINE Wide<T> nonzero(Wide<T> x) { return rescaled(x, x.mantissa == 0 ? T(1) : x.mantissa); }
+SAFEFFT_INLINE Wide<T> nonzero(Wide<T> x) {
+  return rescaled(x, x.mantissa == 0 ? T(1) : x.mantissa);
+}
 
 template <class T>
 SAFEFFT_INLINE Wide<T> select(bool first, Wide<T> a, Wide<T> b) {
