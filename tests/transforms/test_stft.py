@@ -290,10 +290,9 @@ def test_bad_input_is_a_clear_error(call, message):
         call()
 
 
-@pytest.mark.usefixtures("native")
-def test_the_registered_op_checks_its_framing(backend):
+def test_a_kernel_never_gets_an_unchecked_framing(backend):
+    if backend == "torch":
+        pytest.skip("torch checks its own indices")
     claims_more_samples = [8, 1, 90, 0, 99, 99, 0]
-    with pytest.raises(
-        (ValueError, RuntimeError), match=r"does not fit|out of range|out of bounds"
-    ):
+    with pytest.raises(ValueError, match="does not fit"):
         torch.ops.safefft.analysis(X[None], X[None, :8], claims_more_samples, 1.0)
