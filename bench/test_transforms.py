@@ -51,11 +51,12 @@ def test_rfft2_round_trip(compare):
 
 @pytest.mark.parametrize("suffix", ["", "2", "n"])
 @pytest.mark.parametrize("kind", ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"])
-def test_other_transforms(compare, kind, suffix):
-    shape = (16, 64, 65 if kind in ("irfft", "hfft") else 64)
+@pytest.mark.parametrize("power", [16, 20])
+def test_other_transforms(compare, kind, suffix, power):
+    shape = (2**power // 4096, 64, 65 if kind in ("irfft", "hfft") else 64)
     x = torch.randn(shape, dtype=torch.float32 if kind in ("rfft", "ihfft") else torch.complex64)
     steps = both(lambda lib, x: getattr(lib.fft, kind + suffix)(x), x)
-    compare(f"{kind}{suffix}, 2^16", *steps, at_least=0.95)
+    compare(f"{kind}{suffix}, 2^{power}", *steps, at_least=0.95)
 
 
 LONG_CLIP = """

@@ -163,9 +163,8 @@ SAFEFFT_FORMULA sqrt_backward(Complex<T> grad, Complex<T> root, T eps, Complex<T
 
 // Real x only. A negative x has a power if p is whole, and then the slope's sign is (−1)^(p−1).
 SAFEFFT_FORMULA pow_backward(T grad, T x, T eps, Number p, T& grad_x) {
-  bool whole = nearest_integer(p.value) == p.value;
-  bool even = 2 * nearest_integer(p.value / 2) == p.value;
-  T left = even ? T(-1) : whole ? T(1) : infinity<T>() * 0;
+  double parity = abs(p.value - 2 * nearest_integer(p.value / 2));  // 0 or 1 if p is whole
+  T left = T(2 * parity - 1 + sqrt(parity * (parity - 1)));         // and NaN if it is not
   Complex<T> slope;
   abs_pow_backward<R>(grad, {abs(x), 0}, eps, p, slope);
   grad_x = (x < 0) & (grad != 0) ? slope.re * left : slope.re;

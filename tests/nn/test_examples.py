@@ -1,7 +1,10 @@
 """The examples, run on small files of the kind that a user would give them."""
 
+import os
 import re
 import runpy
+import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -28,15 +31,35 @@ def run(monkeypatch, tmp_path, capsys):
     return run
 
 
-def test_speech_enhancement_improves_a_held_out_clip(run, tmp_path):
+@pytest.fixture
+def voices(tmp_path):
     time = torch.arange(12000, device="cpu") / 16000
     files = [tmp_path / f"{pitch}.wav" for pitch in (200, 260, 230)]
     for path in files:
         voice = (torch.pi * 2 * int(path.stem) * time).sin() * (20 * time).sin() / 2
         soundfile.write(path, voice.numpy(), 16000)
-    output = run("speech_enhancement", *files, "--steps", 15)
+    return files
+
+
+def assert_improved(output):
     noisy, enhanced = map(float, re.findall(r"-?\d+\.\d\d$", output, re.MULTILINE))
     assert enhanced > noisy + 3
+
+
+def test_speech_enhancement_improves_a_held_out_clip(run, voices):
+    assert_improved(run("speech_enhancement", *voices, "--steps", 15))
+
+
+def test_speech_enhancement_under_torchrun(voices, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    example = [EXAMPLES / "speech_enhancement.py", *voices, "--steps=15"]
+    command = [sys.executable, "-m", "torch.distributed.run", *launch, *example]
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": loopback, "PYTHONPATH": str(EXAMPLES.parent)}
+    output = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True, timeout=240)
+    assert_improved(output)
 
 
 def test_the_speech_example_compares_like_with_like():

@@ -203,3 +203,10 @@ def test_bad_input_is_a_clear_error(call, error, message):
     with pytest.raises(error, match=message) as caught:
         call()
     assert isinstance(caught.value, RuntimeError)  # what code written for torch catches
+
+
+@pytest.mark.parametrize("p", [-3, -2, -1, 2, 3, 4, 0.3, 2.5, -1.5, 1 + 1e-9])
+def test_pow_of_a_negative_base(p, backend):
+    x = torch.tensor([-1.5] * 20, dtype=torch.float64)
+    got, expected = (evaluate(lambda x, m=m: m.pow(x, p), [x]) for m in (safefft, torch))
+    torch.testing.assert_close(got, expected, equal_nan=True)

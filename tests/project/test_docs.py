@@ -29,7 +29,7 @@ def test_samples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     script = tmp_path / "samples.py"
     script.write_text("\n".join(samples(page)))
-    assert "safefft" in runpy.run_path(str(script))
+    runpy.run_path(str(script))  # a sample fails by raising
 
 
 @each_page

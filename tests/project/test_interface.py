@@ -51,9 +51,14 @@ def test_devices_without_kernels_take_the_plain_path():
     assert [safefft.backend(device) for device in ("meta", "mps", "xpu")] == ["torch"] * 3
 
 
-def test_editors_see_real_signatures():
+def test_editors_see_real_signatures(tmp_path):
     pytest.importorskip("mypy")
-    program = "import safefft, torch\nreveal_type(safefft.to_polar(torch.ones(1)).phase)\n"
-    output = python("-m", "mypy", "-c", program + "safefft.fft.rfft(torch.ones(1), n='3')").stdout
+    program = tmp_path / "program.py"
+    program.write_text(
+        "import safefft, torch\n"
+        "reveal_type(safefft.to_polar(torch.ones(1)).phase)\n"
+        "safefft.fft.rfft(torch.ones(1), n='3')\n"
+    )
+    output = python("-m", "mypy", program).stdout
     assert 'Revealed type is "torch._tensor.Tensor"' in output
     assert 'Argument "n" to "rfft" has incompatible type' in output
