@@ -78,7 +78,7 @@ def test_an_install_without_a_compiler(built, clean_python, tmp_path):
         install(clean_python, built["sdist"], tmp_path, **missing, SAFEFFT_BACKEND="native")
 
 
-@pytest.mark.parametrize("versions", [OLDEST, ("3.11", "2.12"), ("3.12", "2.12"), NEWEST], ids=str)
+@pytest.mark.parametrize("versions", [OLDEST, ("3.11", "2.12"), ("3.12", "2.13"), NEWEST], ids=str)
 def test_one_wheel_serves_each_python_and_torch(versions, built, tmp_path):
     assert install(conda_python(*versions), built["wheel"], tmp_path) == "native"
 
