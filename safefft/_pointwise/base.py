@@ -186,7 +186,7 @@ class Formula:
 
     def _launch(self, kernels: _native.Kernels, args: Args, results: list[Tensor]) -> None:
         assert self.kernel is not None
-        *operands, local_eps, eps, p = args
+        operands, (local_eps, eps, p) = list(args[:-3]), args[-3:]
         double = precision(*operands) == torch.float64
         if self.takes_eps:
             operands.append(eps if local_eps is None else local_eps)

@@ -98,13 +98,13 @@ def _spectral_conv(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor
     # One dimension at a time, so that each transform skips what the one before has dropped.
     dtype = working_dtype(precision(input, weight), complex=False)
     sizes, last = input.shape, input.ndim - 1
-    modes = torch.sym_min(weight.shape[last], sizes[last] // 2 + 1)
+    modes = min(weight.shape[last], sizes[last] // 2 + 1)
     weight = weight.to(dtype).narrow(last, 0, modes)
     pairs = torch.view_as_real(fft.rfft(input.to(dtype))).narrow(last, 0, modes)
     kept = {}
     for d in range(2, last):
         modes = weight.shape[d] // 2
-        kept[d] = torch.sym_min(modes, (sizes[d] + 1) // 2), torch.sym_min(modes, sizes[d] // 2)
+        kept[d] = min(modes, (sizes[d] + 1) // 2), min(modes, sizes[d] // 2)
         pairs = _both_ends(_along(fft.fft, pairs, d), d, *kept[d])
         weight = _both_ends(weight, d, *kept[d])
 

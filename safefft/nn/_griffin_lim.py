@@ -43,7 +43,7 @@ def griffinlim(
             f"{op}: {frames} frames at hop_length={hop} come from {shortest} to "
             f"{shortest + hop - 1} samples, got length={length}"
         )
-    samples = torch.sym_max(shortest, 1) if length is None else length
+    samples = max(shortest, 1) if length is None else length
     inertia = _momentum(op, momentum) / (1 + momentum)
 
     def signal_of(spectrum: Tensor) -> Tensor:

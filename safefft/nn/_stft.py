@@ -61,7 +61,7 @@ def padded_istft(
     if not center and spectrum.ndim:
         overlap = max(n_fft - hop, 0)
         if length is None:
-            length = torch.sym_max(spectrum.shape[-1] * hop - overlap, 0)
+            length = max(spectrum.shape[-1] * hop - overlap, 0)
         # A centred inverse drops half a frame of the padding, and the rest is skipped below. If
         # there is less than that, a silent frame in front supplies more.
         skip = overlap - n_fft // 2

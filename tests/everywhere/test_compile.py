@@ -109,7 +109,8 @@ def half_silent(*shape):
 @pytest.mark.parametrize("how", ["inductor", "export", "strict export"])
 def test_the_guards_survive_at_any_length(how, tmp_path):
     if how == "inductor":
-        function = torch.compile(enhance, fullgraph=True, dynamic=True)
+        uncached = {"fx_graph_cache": False}  # a cached graph keeps the guards of older code
+        function = torch.compile(enhance, fullgraph=True, dynamic=True, options=uncached)
     else:
         shapes = [dict.fromkeys((0, 1), torch.export.Dim.AUTO)]
         program = torch.export.export(
