@@ -24,6 +24,10 @@ class ArgumentTypeError(TypeError, RuntimeError):
     """An argument has a wrong type or dtype."""
 
 
+class LimitError(ArgumentError):
+    """A size is far beyond any real use, and would exhaust the machine."""
+
+
 class DimensionError(ArgumentError, IndexError):
     """An argument names a dimension that the tensor lacks."""
 
@@ -92,6 +96,30 @@ def overridable(function: Callable[_P, _R]) -> Callable[_P, _R]:
     return public
 
 
+def check_storage(x: Tensor) -> None:
+    """Raise unless all of `x` is in memory. Sharded training frees tensors that stay in use."""
+    count = x.numel()
+    if count and not x.is_contiguous():
+        count = 1 + sum((n - 1) * step for n, step in zip(x.shape, x.stride(), strict=True))
+    needed, held = (x.storage_offset() + count) * x.itemsize, x.untyped_storage().nbytes()
+    if count and needed > held:
+        raise ArgumentError(
+            f"a tensor of shape {tuple(x.shape)} needs {needed} bytes, but its storage has {held}: "
+            "it was freed or resized while still in use"
+        )
+
+
+def has_memory(x: Tensor) -> bool:
+    """Whether `x` is neither a stand-in made by a tracer or a transform, nor on an odd device."""
+    return (
+        not torch.compiler.is_compiling()
+        and type(x) in (Tensor, torch.nn.Parameter)
+        and (x.is_cpu or x.is_cuda)
+        and torch._C._has_storage(x)
+        and not x._is_zerotensor()
+    )
+
+
 def tensor(op: str, name: str, value: object, *, real: bool = False) -> Tensor:
     """`value` as a dense tensor of a supported dtype. Integers become floats, as in torch."""
     if not isinstance(value, Tensor):
@@ -101,6 +129,8 @@ def tensor(op: str, name: str, value: object, *, real: bool = False) -> Tensor:
         raise ArgumentTypeError(f"{op}: {name} must be a dense tensor, got {kind}")
     if real and value.is_complex():
         raise ArgumentTypeError(f"{op}: {name} must be real, got {value.dtype}")
+    if has_memory(value):
+        check_storage(value)
     if value.dtype in REAL:
         return value
     if value.is_floating_point() or value.is_quantized:

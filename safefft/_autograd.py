@@ -17,6 +17,7 @@ from torch._functorch.utils import unwrap_dead_wrappers
 from torch.autograd import forward_ad
 
 from . import _onnx
+from ._arguments import check_storage, has_memory
 
 Args = tuple[Any, ...]
 Gradients = Sequence[Tensor | None]
@@ -90,11 +91,11 @@ class Operator:
         self._record = super(torch.autograd.Function, self._function).apply  # type: ignore[misc]
         self._op: Callable[..., Any] = self.compute
         if schema is not None:
-            self._op = define(name, schema, self.compute, self.fake)
+            self._op = define(name, schema, self.dispatched, self.fake)
             # Exported graphs call the op itself, and need every rule. `register_autograd` would
             # give them reverse mode alone, and a silent zero in forward mode.
             for key in ("Autograd", "FuncTorchDynamicLayerFrontMode"):
-                _LIBRARY.impl(name, self.apply, key)
+                _LIBRARY.impl(name, self._enter, key)
 
     def compute(self, *args: Any) -> Any:
         """The result: new tensors, never views."""
@@ -102,6 +103,10 @@ class Operator:
 
     def fake(self, *args: Any) -> Any:
         """Tensors with the shapes, strides and dtypes of the result."""
+        raise NotImplementedError
+
+    def dispatched(self, *args: Any) -> Any:
+        """The result with exactly the strides of `fake`, on which a compiled graph relies."""
         return self.compute(*args)
 
     def portable(self, *args: Any) -> Any:
@@ -139,6 +144,11 @@ class Operator:
             return self._record(*unwrap_dead_wrappers(args))
         return self.compute(*args)
 
+    def _enter(self, *args: Any) -> Any:
+        wanted = torch.is_grad_enabled() and torch._C._any_requires_grad(*args)
+        is_plain = not (wanted or forward_ad._current_level >= 0) and is_ordinary(args)
+        return self.dispatched(*args) if is_plain else self.apply(*args)
+
     def _run(self, *args: Any) -> Any:
         if is_ordinary(args):
             return self.compute(*args)
@@ -167,7 +177,11 @@ def _function_for(op: Operator) -> Any:
         needed = ctx.needs_input_grad
         if grads[0] is None and all(grad is None for grad in grads):
             return (None,) * len(needed)
-        results = op.backward(grads, tuple(kept(ctx)), needed)
+        saved = tuple(kept(ctx))
+        for x in (*grads, *saved):
+            if isinstance(x, Tensor) and has_memory(x):
+                check_storage(x)
+        results = op.backward(grads, saved, needed)
         # An unwanted gradient may be NaN, which anomaly mode would report.
         return tuple(
             [results[i] if want and i < len(results) else None for i, want in enumerate(needed)]
@@ -191,6 +205,11 @@ def _function_for(op: Operator) -> Any:
     methods["forward"] = staticmethod(op._run)
     title = "Safe" + op.name.title().replace("_", "")
     return type(title, (torch.autograd.Function,), methods)
+
+
+def laid_out_like(empty: Tensor, result: Tensor) -> Tensor:
+    """`result` with the strides of `empty`, into which it is copied if need be."""
+    return result if result.stride() == empty.stride() else empty.copy_(result)
 
 
 def batch_first(x: Tensor, dim: int | None, size: int) -> Tensor:

@@ -14,11 +14,22 @@ _DEFAULTS = {
     torch.float32: 1e-12,
     torch.float64: 1e-100,
 }
+# `patch()` runs code that its user cannot inspect, so it tapers only where squares underflow.
+_PATCH_DEFAULTS = {
+    torch.float16: 1e-4,
+    torch.bfloat16: 1e-18,
+    torch.float32: 1e-18,
+    torch.float64: 1e-150,
+}
 _LARGEST = {dtype: torch.finfo(dtype).max for dtype in (torch.float32, torch.float64)}
 
 
 def default_eps(dtype: torch.dtype) -> float:
     return _DEFAULTS[REAL[dtype]]
+
+
+def patch_eps(dtype: torch.dtype) -> float:
+    return _PATCH_DEFAULTS[REAL[dtype]]
 
 
 def resolve_eps(

@@ -9,14 +9,16 @@ import torch
 from torch import Tensor
 
 from . import _arguments, _stock
-from ._arguments import REAL, ArgumentError, ArgumentTypeError, deliver, overridable, widened
-from ._autograd import Args, Gradients, Operator, batch_first, broadcast_batches
+from ._arguments import REAL, ArgumentError, ArgumentTypeError, deliver, widened
+from ._autograd import Args, Gradients, Operator, batch_first, broadcast_batches, laid_out_like
+from ._catalog import Advice, always, public
 from ._guard import Eps, default_eps, resolve_eps
 from ._pointwise.guard import Split, Taper
 from ._pointwise.monomial import exponent_of, has_float64, ldexp
 from ._pointwise.pair import Pair
 from ._pointwise.wide import wide
 from ._shards import all_but, is_sharded, on_shards
+from ._small_data import notice
 
 Dims = tuple[int, ...]
 
@@ -108,6 +110,9 @@ class _Reduction(Operator):
             eps = torch.full((), eps, dtype=real, device=x.device)
         return self.apply(x, eps, ord, tuple(dims))
 
+    def compute(self, *args: Any) -> Tensor:
+        return laid_out_like(self.fake(*args), self.portable(*args))
+
     def vmap(self, size: int, dims: Sequence[Any], args: Args) -> Tensor:
         x, eps, ord, reduced = args
         x, eps = broadcast_batches((0, dims[1]), (batch_first(x, dims[0], size), eps))
@@ -115,7 +120,11 @@ class _Reduction(Operator):
 
 
 class _VectorNorm(_Reduction):
-    def compute(self, x: Tensor, eps: Tensor, ord: float, dims: Dims) -> Tensor:
+    def fake(self, x: Tensor, eps: Tensor, ord: float, dims: Dims) -> Tensor:
+        shape = [1 if d in dims else size for d, size in enumerate(x.shape)]
+        return x.new_empty(shape, dtype=REAL[x.dtype])
+
+    def portable(self, x: Tensor, eps: Tensor, ord: float, dims: Dims) -> Tensor:
         unit, exponent = _rescaled(_precise(x, ord), ord, dims)
         return ldexp(_norm(unit, ord, dims), exponent).to(REAL[x.dtype])
 
@@ -135,7 +144,12 @@ class _VectorNorm(_Reduction):
 _vector_norm = _VectorNorm("vector_norm")
 
 
-@overridable
+@public(
+    "linalg.vector_norm",
+    advice="write safefft.linalg.vector_norm(x), whose squares stay in range.",
+    has_kink=always,
+    pointwise=False,
+)
 def vector_norm(
     x: Tensor,
     ord: float = 2,
@@ -150,26 +164,56 @@ def vector_norm(
 
     The gradient at a zero vector is 0. For 0 < ord < 1 it tapers at elements under `eps`.
     """
-    x = _floating("vector_norm", "x", x)
+    x = floating("vector_norm", "x", x)
     ord = _order("vector_norm", "ord", ord)
     if dtype is not None:
         if dtype.is_complex != x.is_complex() or torch.promote_types(x.dtype, dtype) != dtype:
             raise ArgumentTypeError(f"vector_norm: dtype={dtype} cannot hold x, which is {x.dtype}")
         x = x.to(dtype)
-    eps = resolve_eps("vector_norm", eps, x)
+    limit = resolve_eps("vector_norm", eps, x)
+    if 0 < ord < 1:
+        notice("vector_norm", eps, limit, x)
     x = _arguments.autocast_to_float32(x)
     if ord == 0 or x.numel() == 0:
         return _stock.vector_norm(x, ord, dim, keepdim, out=out)
     vectors, dims = _vectors("vector_norm", x, dim)
-    norm = _vector_norm(vectors, eps if 0 < ord < 1 else 0.0, ord, dims)
+    norm = _vector_norm(vectors, limit if 0 < ord < 1 else 0.0, ord, dims)
     if not (keepdim and x.ndim):
         for d in sorted(dims, reverse=True):  # one at a time, for the DTensor of older torch
             norm = norm.squeeze(d)
     return deliver("vector_norm", norm, out)
 
 
+NORM_ADVICE = Advice(
+    "write safefft.norm for torch.norm, or safefft.linalg.norm: their squares stay in range."
+)
+
+
+# torch's own is written in Python, and so reaches a patched `vector_norm` by itself.
+@public(advice=NORM_ADVICE, has_kink=always, pointwise=False)
+def norm(
+    input: Tensor,
+    p: float | str | None = "fro",
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    out: Tensor | None = None,
+    dtype: torch.dtype | None = None,
+    *,
+    eps: Eps = None,
+) -> Tensor:
+    """`torch.norm`: `linalg.vector_norm` for vector and Frobenius norms, and else torch's own."""
+    x = floating("norm", "input", input)
+    if isinstance(p, str) and (p != "fro" or (isinstance(dim, Sequence) and len(dim) > 2)):
+        return _stock.norm(x, p, dim, keepdim, out, dtype)
+    order = 2 if p is None or isinstance(p, str) else p
+    return vector_norm(x, order, dim, keepdim, dtype=dtype, out=out, eps=eps)
+
+
 class _Normalize(_Reduction):
-    def compute(self, x: Tensor, eps: Tensor, ord: float, dims: Dims) -> Tensor:
+    def fake(self, x: Tensor, eps: Tensor, ord: float, dims: Dims) -> Tensor:
+        return torch.empty_like(x, dtype=_result_dtype(x))
+
+    def portable(self, x: Tensor, eps: Tensor, ord: float, dims: Dims) -> Tensor:
         return self._parts(x, eps, ord, dims)[0].to(_result_dtype(x))
 
     def backward(self, grads: Any, kept: Args, needed: Sequence[bool]) -> Gradients:
@@ -208,7 +252,11 @@ class _Normalize(_Reduction):
 _normalize = _Normalize("normalize")
 
 
-@overridable
+@public(
+    "nn.functional.normalize",
+    advice="write safefft.nn.functional.normalize(x), whose squares stay in range.",
+    pointwise=False,
+)
 def normalize(
     input: Tensor,
     p: float = 2.0,
@@ -220,7 +268,7 @@ def normalize(
 
     In float16, `eps` is at least 1e-4, so that the gradient 1/eps fits.
     """
-    x = _floating("normalize", "input", input)
+    x = floating("normalize", "input", input)
     p = _order("normalize", "p", p)
     floor = resolve_eps("normalize", _arguments.number("normalize", "eps", eps), x)
     if REAL[x.dtype] == torch.float16:
@@ -234,7 +282,7 @@ def normalize(
     return deliver("normalize", result if x.ndim else result.reshape(()), out)
 
 
-def _floating(op: str, name: str, x: Tensor) -> Tensor:
+def floating(op: str, name: str, x: Tensor) -> Tensor:
     if _arguments.is_integral(x):
         raise ArgumentTypeError(f"{op}: {name} must be floating point or complex, got {x.dtype}")
     return _arguments.tensor(op, name, x)

@@ -8,9 +8,13 @@ atan2 = torch.atan2
 div = torch.div
 hypot = torch.hypot
 log = torch.log
+log2 = torch.log2
+log10 = torch.log10
+norm = torch.norm
 pow = torch.pow
 sgn = torch.sgn
 sqrt = torch.sqrt
+linalg_norm = torch.linalg.norm
 vector_norm = torch.linalg.vector_norm
 
 fftn = torch.fft.fftn

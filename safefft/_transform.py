@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 
 from . import _arguments, _onnx, _stock
 from ._arguments import ArgumentError, ArgumentTypeError, DimensionError, working_dtype
-from ._autograd import Args, Gradients, Operator, is_ordinary
+from ._autograd import Args, Gradients, Operator, is_ordinary, laid_out_like
 from ._pointwise.pair import Pair
 from ._shards import all_but, is_sharded, on_shards
 
@@ -47,26 +47,25 @@ class _Transform(Operator):
         dims: Sequence[int],
         length: int,
         norm: str,
-        weight: float | None,
+        weight: float,
     ) -> Tensor:
-        """A `weight` of None lays the result out as any other than 1 would, and applies none."""
         if kind == "hfft":
             # Not a lazy conjugate: under a dispatch mode, nothing in here would resolve it.
             return self.compute(x.conj_physical(), "irfft", dims, length, _SAME_SCALE[norm], weight)
         if kind == "ihfft":
-            return self.compute(x, "rfft", dims, length, _SAME_SCALE[norm], weight).conj_physical_()
+            half = self.compute(x, "rfft", dims[-1:], length, _SAME_SCALE[norm], weight)
+            half.conj_physical_()
+            return _stock.ifftn(half, None, dims[:-1], norm) if dims[:-1] and x.numel() else half
         last = dims[-1]
         if x.numel() == 0:  # MKL refuses an empty batch
-            shape = list(x.shape)
-            shape[last] = length // 2 + 1 if kind == "rfft" else length
-            return x.new_zeros(shape, dtype=working_dtype(x.dtype, complex=kind != "irfft"))
+            return self.fake(x, kind, dims, length, norm, weight)
         if kind == "fft":
             return _stock.fftn(x, None, dims, norm)
         if kind == "ifft":
             return _stock.ifftn(x, None, dims, norm).resolve_conj()
         if kind == "rfft":
             spectrum = _stock.rfftn(x, None, dims, norm)
-            if weight is not None and weight != 1:
+            if weight != 1:
                 spectrum.narrow(last, 1, (length - 1) // 2).mul_(weight)
             return spectrum
 
@@ -74,16 +73,26 @@ class _Transform(Operator):
             if len(dims) > 1:
                 x, dims = _stock.ifftn(x, None, dims[:-1], norm), dims[-1:]
             x, spectrum = _empty_with_last(x, last), x
-            if weight is not None:
-                _weigh(x, spectrum, last, length, weight)
+            _weigh(x, spectrum, last, length, weight)
         return _stock.irfftn(x, [*[x.shape[d] for d in dims[:-1]], length], dims, norm)
 
     def fake(
         self, x: Tensor, kind: str, dims: Sequence[int], length: int, norm: str, weight: float
     ) -> Tensor:
-        # The square root in "ortho" would fix a dynamic size, and weighing would fix its parity.
-        plain = weight == 1 and x.is_cpu
-        return self.compute(x, kind, dims, length, "backward", 1.0 if plain else None)
+        """The layout that torch's FFT gives with MKL: each pass moves its dimensions inwards."""
+        shape, last = list(x.shape), dims[-1]
+        shape[last] = length // 2 + 1 if kind in ("rfft", "ihfft") else length
+        passes = [dims, [last]] if kind == "rfft" else [dims]
+        if kind in ("irfft", "hfft", "ihfft"):
+            passes = [[last], dims[:-1]] if kind == "ihfft" else [dims[:-1], [last]]
+        order = sorted(range(x.ndim), key=x.stride, reverse=True)
+        for moved in passes:
+            order.sort(key=moved.__contains__)
+        dtype = working_dtype(x.dtype, complex=kind not in ("irfft", "hfft"))
+        return torch.empty_permuted(shape, order, dtype=dtype, device=x.device)
+
+    def dispatched(self, *args: Any) -> Tensor:
+        return laid_out_like(self.fake(*args), self.compute(*args))
 
     def portable(
         self, x: Tensor, kind: str, dims: Sequence[int], length: int, norm: str, weight: float

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from . import _arguments
 from ._arguments import ArgumentError, overridable
+from ._stft import functions
 from ._transform import Kind, transform
 
-__all__ = ["fft", "ifft", "irfft", "rfft"]
+__all__ = ["fft", "ifft", "irfft", "istft", "rfft", "stft"]
 
 
 @overridable
@@ -58,6 +59,44 @@ def irfft(
         expected = " or ".join(str((*leading, length)) for length in lengths)
         raise ArgumentError(f"{op}: signal_sizes must be {expected} here, got {tuple(sizes)}")
     return _transform(op, "irfft", z, signal_ndim, normalized, sizes)
+
+
+@overridable
+def stft(
+    input: Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: Tensor | None = None,
+    center: bool = True,
+    pad_mode: str = "reflect",
+    normalized: bool = False,
+    onesided: bool | None = None,
+    return_complex: bool | None = None,
+) -> Tensor:
+    """`safefft.stft`, giving `(..., bins, frames, 2)` unless the input or the window is complex."""
+    if return_complex is None:
+        return_complex = any(isinstance(x, Tensor) and x.is_complex() for x in (input, window))
+    options = center, pad_mode, normalized, onesided, return_complex
+    return functions.stft(input, n_fft, hop_length, win_length, window, *options)
+
+
+@overridable
+def istft(
+    input: Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: Tensor | None = None,
+    center: bool = True,
+    normalized: bool = False,
+    onesided: bool | None = None,
+    length: int | None = None,
+    return_complex: bool = False,
+) -> Tensor:
+    """The inverse of `stft`, from `(..., bins, frames, 2)` or a complex spectrum."""
+    options = center, normalized, onesided, length, return_complex
+    return functions.istft(input, n_fft, hop_length, win_length, window, *options)
 
 
 def _transform(

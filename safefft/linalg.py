@@ -1,5 +1,45 @@
 """The norms of `torch.linalg`."""
 
-from ._norms import vector_norm
+from collections.abc import Sequence
+from typing import Any
 
-__all__ = ["vector_norm"]
+import torch
+from torch import Tensor
+
+from . import _stock
+from ._catalog import public
+from ._guard import Eps
+from ._norms import NORM_ADVICE, floating, vector_norm
+
+__all__ = ["norm", "vector_norm"]
+
+
+def _is_of_vectors(input: Any, ord: Any = None, dim: Any = None, *_: Any, **__: Any) -> bool:
+    """Whether this call of `linalg.norm` is a vector norm, as a Frobenius norm is too."""
+    if not isinstance(input, Tensor):
+        return False
+    count = input.ndim if dim is None else len(dim) if isinstance(dim, Sequence) else 1
+    if isinstance(ord, str):
+        return ord == "fro" and count == 2
+    return count == 1 or (ord is None and (dim is None or count == 2))
+
+
+@public(
+    "linalg.norm", when=_is_of_vectors, advice=NORM_ADVICE, has_kink=_is_of_vectors, pointwise=False
+)
+def norm(
+    input: Tensor,
+    ord: float | str | None = None,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    out: Tensor | None = None,
+    dtype: torch.dtype | None = None,
+    eps: Eps = None,
+) -> Tensor:
+    """`torch.linalg.norm`: `vector_norm` for vector and Frobenius norms, and else torch's own."""
+    x = floating("linalg.norm", "input", input)
+    if not _is_of_vectors(x, ord, dim):
+        return _stock.linalg_norm(x, ord, dim, keepdim, out=out, dtype=dtype)
+    order = 2 if ord is None or isinstance(ord, str) else ord
+    return vector_norm(x, order, dim, keepdim, dtype=dtype, out=out, eps=eps)

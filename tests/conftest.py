@@ -23,6 +23,7 @@ if DEVICE.type != "cpu":
 
 def pytest_addoption(parser):
     parser.addoption("--release", action="store_true", help="run the slow checks in tests/release")
+    parser.addoption("--no-skips", action="store_true", help="fail a test that lacks a package")
     parser.addoption("--kernel-server", help="a command that runs the CPU kernels elsewhere")
 
 
@@ -35,6 +36,22 @@ def pytest_ignore_collect(collection_path, config):
     return (
         collection_path == Path(__file__).with_name("release") and not config.option.release
     ) or None
+
+
+def without_skips(report, config):
+    if config.option.no_skips and report.skipped and "there is no GPU" not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"--no-skips: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return without_skips((yield), collector.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return without_skips((yield), item.config)
 
 
 @contextlib.contextmanager

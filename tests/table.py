@@ -146,6 +146,18 @@ OPS = [
                   pole=(0,), threshold=2) for kind in "pc"],
     *[holomorphic("log", safefft.log, torch.log, kind, mp.log, lambda x: [1 / x],
                   pole=(0,), default_eps=kind == "c", logarithm=True) for kind in "pc"],
+    *[holomorphic(f"log{base}", getattr(safefft, f"log{base}"), getattr(torch, f"log{base}"), kind,
+                  lambda x, b=base: mp.log(x, b), lambda x, b=base: [1 / (x * mp.log(b))],
+                  pole=(0,), default_eps=kind == "c", logarithm=True)
+      for base, kind in ((2, "p"), (10, "p"), (10, "c"))],
+    *[holomorphic("reciprocal", safefft.reciprocal, torch.reciprocal, kind, lambda x: 1 / x,
+                  lambda x: [-1 / x**2], pole=(0,), default_eps=kind == "c") for kind in "rc"],
+    *[holomorphic("rsqrt", safefft.rsqrt, torch.rsqrt, kind, lambda x: 1 / mp.sqrt(x),
+                  lambda x: [-0.5 / (x * mp.sqrt(x))], pole=(0,), default_eps=kind == "c",
+                  whole_range=kind == "p") for kind in "pc"],
+    *[holomorphic("sinc", safefft.sinc, torch.sinc, kind, mp.sincpi,
+                  lambda x: [(mp.cospi(x) - mp.sincpi(x)) / x], whole_range=False)
+      for kind in "rc"],
     *[holomorphic("div", safefft.div, torch.div, kinds, lambda a, b: a / b,
                   lambda a, b: [1 / b, -a / b**2], pole=(1,)) for kinds in ("rr", "cr", "cc")],
     *[power(*row) for row in [(0.3, "p"), (-0.7, "p"), (2.5, "p"), (3, "r"), (-2, "r"), (12, "r"),

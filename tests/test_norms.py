@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.autograd import gradcheck, gradgradcheck
 
+import safefft
 from safefft.linalg import vector_norm
 from safefft.nn.functional import normalize
 
@@ -141,3 +142,28 @@ def test_dtype_and_out():
 def test_bad_input_is_a_clear_error(call, message):
     with pytest.raises(RuntimeError, match=message):
         call()
+
+
+@pytest.mark.parametrize("order", [None, "fro", "nuc", 1, 2, 3, -1, math.inf])
+@pytest.mark.parametrize("dim", [None, 0, (1,), (1, 0), (0, 1, 2)])
+@pytest.mark.parametrize("shape", [(3,), (3, 4), (2, 3, 4)])
+@pytest.mark.parametrize(
+    ("ours", "stock"), [(safefft.norm, torch.norm), (safefft.linalg.norm, torch.linalg.norm)]
+)
+def test_the_general_norms_are_torchs(ours, stock, shape, dim, order):
+    x = torch.randn(shape, dtype=torch.float64)
+    try:
+        expected = evaluate(lambda x: stock(x, order, dim, True), [x])
+    except (RuntimeError, IndexError):
+        with pytest.raises((RuntimeError, IndexError)):
+            ours(x, order, dim, True)
+    else:
+        torch.testing.assert_close(evaluate(lambda x: ours(x, order, dim, True), [x]), expected)
+
+
+@pytest.mark.parametrize("norm", [safefft.norm, safefft.linalg.norm])
+@pytest.mark.parametrize("scale", [1e-25, 1e20])
+def test_a_frobenius_norm_whose_squares_leave_the_range(norm, scale):
+    value, gradient = evaluate(lambda x: norm(x, "fro"), [torch.tensor([[3.0], [4.0]]) * scale])
+    assert value.item() == pytest.approx(5 * scale, rel=1e-6, abs=0)
+    assert gradient.flatten().tolist() == pytest.approx([0.6, 0.8])

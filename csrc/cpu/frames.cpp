@@ -6,8 +6,6 @@
 namespace safefft::cpu {
 namespace {
 
-constexpr Index kGrain = 32768;  // elements of frames
-
 // Fills frames [begin, end), counted over all rows of the block.
 template <class T>
 SAFEFFT_INLINE void fill_frames(const FrameBlock<T>& block, Index begin, Index end) {
@@ -62,7 +60,7 @@ SAFEFFT_INLINE void add_padding(const FrameBlock<T>& block, Index row, Index low
 
 template <class T>
 void frame(const FrameBlock<T>& block) {
-  parallel_for(block.rows * block.count, kGrain / block.framing.size + 1,
+  parallel_for(block.rows * block.count, block.framing.size,
                [&](Index begin, Index end) { run_vectorised<fill_frames<T>>(block, begin, end); });
 }
 
@@ -73,8 +71,7 @@ void overlap_add(const FrameBlock<T>& block) {
   const Framing& framing = block.framing;
   Index low = max<Index>(block.low(), 0), span = min(block.high(), framing.samples) - low;
   if (span > 0) {
-    Index grain = kGrain / (framing.size / framing.hop + 1) + 1;
-    parallel_for(block.rows * span, grain, [&](Index begin, Index end) {
+    parallel_for(block.rows * span, framing.size / framing.hop + 1, [&](Index begin, Index end) {
       for (Index row = begin / span; row * span < end; ++row) {
         Index from = max<Index>(begin - row * span, 0), to = min(end - row * span, span);
         run_vectorised<add_frames<T>>(block, row, low + from, low + to);
@@ -82,7 +79,7 @@ void overlap_add(const FrameBlock<T>& block) {
     });
   }
   if (framing.padding == kConstant) return;
-  parallel_for(block.rows, kGrain / (8 * framing.size) + 1, [&](Index begin, Index end) {
+  parallel_for(block.rows, 8 * framing.size, [&](Index begin, Index end) {
     for (Index row = begin; row < end; ++row) {
       run_vectorised<add_padding<T>>(block, row, block.low(), min<Index>(block.high(), 0));
       run_vectorised<add_padding<T>>(block, row, max(block.low(), framing.period), block.high());

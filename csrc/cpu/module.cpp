@@ -19,6 +19,16 @@ PyObject* fail(const char* message) {
   return nullptr;
 }
 
+struct Interrupted {};
+
+// Runs Python's signal handlers, and throws if one raises, as that of Ctrl-C does.
+void check_signals() {
+  PyGILState_STATE state = PyGILState_Ensure();
+  int status = PyErr_CheckSignals();
+  PyGILState_Release(state);
+  if (status < 0) throw Interrupted();
+}
+
 template <class Work>
 PyObject* run_without_gil(Work work) {
   if (current_target < 0) return fail("no instruction set is configured");
@@ -28,6 +38,9 @@ PyObject* run_without_gil(Work work) {
   } catch (const std::bad_alloc&) {
     PyEval_RestoreThread(state);
     return PyErr_NoMemory();
+  } catch (Interrupted) {
+    PyEval_RestoreThread(state);
+    return nullptr;
   }
   PyEval_RestoreThread(state);
   Py_RETURN_NONE;
@@ -61,6 +74,7 @@ PyObject* configure(PyObject*, PyObject* args) {
   for (int i = 0; i < int(std::size(kTargets)); ++i) {
     if (!kTargets[i].usable || kTargets[i].name != name) continue;
     current_target = i;
+    between_waves = check_signals;
     torch_parallel_for = reinterpret_cast<ParallelFor>(parallel_for_address);
     Py_RETURN_NONE;
   }

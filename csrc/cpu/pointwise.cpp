@@ -8,8 +8,6 @@
 namespace safefft::cpu {
 namespace {
 
-constexpr Index kGrain = 16384;  // fewer elements do not pay for waking a thread
-
 template <auto>
 struct Tag;
 
@@ -93,7 +91,7 @@ struct Kernel<General, Quick> {
   static void run_staged(const Elements& elements, std::integer_sequence<int, I...>) {
     Index count = 1;
     for (Index d = 0; d < elements.dims; ++d) count *= elements.sizes[d];
-    parallel_for(count, kGrain, [&](Index begin, Index end) {
+    parallel_for(count, 2, [&](Index begin, Index end) {
       run_range(begin, end, Stage<Value<Args>>(elements, I)...);
     });
   }

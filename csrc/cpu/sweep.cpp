@@ -9,8 +9,7 @@
 namespace safefft::cpu {
 namespace {
 
-constexpr Index kGroups = 6;     // in a stretch, at least
-constexpr Index kGrain = 65536;  // elements of frames
+constexpr Index kGroups = 6;  // in a stretch, at least
 
 Index divided_up(Index a, Index b) { return (a + b - 1) / b; }
 
@@ -198,8 +197,7 @@ void run_task(const Sweep<T>& job) {
   for (Index parity : {0, 1}) {
     Index each = (divided_up(job.frames, plan.frames) + 1 - parity) / 2;  // in a row
     if (each == 0) break;
-    Index grain = kGrain / (plan.frames * job.size) + 1;
-    parallel_for(job.rows * each, grain, [&](Index begin, Index end) {
+    parallel_for(job.rows * each, plan.frames * job.size / 2, [&](Index begin, Index end) {
       try {
         Worker<T, Task> worker(job, plan, margins);
         for (Index i = begin; i < end; ++i) worker.run(i / each, i % each * 2 + parity);
@@ -209,7 +207,7 @@ void run_task(const Sweep<T>& job) {
     });
   }
   if (exhausted) throw std::bad_alloc();
-  parallel_for(job.slopes ? job.rows : 0, kGrain / (8 * job.size) + 1, [&](Index begin, Index end) {
+  parallel_for(job.slopes ? job.rows : 0, 4 * job.size, [&](Index begin, Index end) {
     for (Index row = begin; row < end; ++row) margins.fold(row);
   });
 }

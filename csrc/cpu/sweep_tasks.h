@@ -146,7 +146,8 @@ struct Spectrogram {
   }
 };
 
-// The options are w_log, w_lin and p. Three short loops overlap better than one long one.
+// The options are w_log, w_lin and p. A frame is given its weight, and what its sizes have been
+// divided by. Three short loops overlap better than one long one.
 template <class T>
 struct Magnitudes {
   static constexpr Index context = 0;
@@ -177,13 +178,16 @@ struct Magnitudes {
       x = self.bands[0].data(), y = self.bands[1].data(), anchor = self.bands[2].data();
     }
 
-    T w_log = self.job.options[0], w_lin = self.job.options[1];
+    T w_log = self.job.options[0];
     Number p{self.job.options[2]};
+    Reals<T> w_lin, unit = group.given[1];
+    SAFEFFT_EACH_LANE(lane)
+      w_lin[lane] = T(self.job.options[1]) * unit[lane] * (p.value == 2 ? unit[lane] : 1);
     for (Index i = 0, count = self.job.bands ? self.job.bands : group.bins; i < count; ++i) {
       SAFEFFT_EACH_LANE(lane) {  // hot
         T terms[3];
         formulas::size_terms_forward<kAny>(x[i][lane], y[i][lane], anchor[i][lane], weight[lane],
-                                           w_log, w_lin, p, terms[0], terms[1], terms[2],
+                                           w_log, w_lin[lane], p, terms[0], terms[1], terms[2],
                                            x[i][lane], y[i][lane]);
         distance[lane] += terms[0], gap[lane] += terms[1], energy[lane] += terms[2];
       }
@@ -280,13 +284,20 @@ struct Phases {
     }
     group.output[0] = sum;
     if (!self.job.slopes) return;
+    bool quick = are_moderate<T>(group.x, group.bins) && are_moderate<T>(&group.floor, 1);
+    quick ? pull<kModerate>(self, group) : pull<kAny>(self, group);
+  }
 
+  template <Range R>
+  static SAFEFFT_INLINE void pull(Phases& self, Group<T> group) {
+    const T *slope = &self.slopes[lanes], *by_bin = &self.by_bin[lanes];
+    const T* by_frame = &self.by_frame[lanes];
     for (Index bin = 0; bin < group.bins; ++bin) {
       SAFEFFT_EACH_LANE(lane) {  // hot
         Index i = bin * lanes + lane;
         T total = slope[i] + (by_bin[i] - by_bin[i + lanes]) + (by_frame[i] - by_frame[i + 1]);
         Complex<T> by_x;
-        formulas::phase_slope_forward<kAny>(total, group.x[bin][lane], group.floor, by_x);
+        formulas::phase_slope_forward<R>(total, group.x[bin][lane], group.floor, by_x);
         group.x[bin].set(lane, by_x);
       }
     }

@@ -35,6 +35,7 @@
   X(sqrt_backward, true) \
   X(pow_backward, true) \
   X(log_backward, true) \
+  X(scaled_log_backward, true) \
   X(div_backward, true) \
   X(floored_sizes_forward, false) \
   X(size_terms_forward, false) \
@@ -42,4 +43,4 @@
   X(compressed_terms_forward, true) \
   X(phase_gap_forward, false) \
   X(arc_terms_forward, false) \
-  X(phase_slope_forward, false)
+  X(phase_slope_forward, true)

@@ -2,7 +2,7 @@
 //
 // x is the input's bin and y the target's. A formula gives the loss's terms together with their
 // slopes by x. Where x is exactly 0 the slopes are taken at y, the anchor, so that silence learns.
-// The floor's square is a normal number, so whatever is floored needs no scaling.
+// Signals that are compared by magnitude have been scaled so that their squares stay in range.
 #pragma once
 
 #include "pointwise.h"
@@ -11,7 +11,7 @@ namespace safefft {
 
 // max(|z|, floor)
 template <class T>
-SAFEFFT_INLINE T floored(Complex<T> z, T floor) { return sqrt(max(dot(z, z), floor * floor)); }
+SAFEFFT_INLINE T floored(Complex<T> z, T floor) { return max(sqrt(dot(z, z)), floor); }
 
 template <class T>
 SAFEFFT_INLINE bool is_zero(Complex<T> z) { return (z.re == 0) & (z.im == 0); }
@@ -96,7 +96,7 @@ SAFEFFT_FORMULA arc_terms_forward(T a, T b, T weight, T& arc, T& slope) {
 }
 
 SAFEFFT_FORMULA phase_slope_forward(T by_angle, Complex<T> x, T floor, Complex<T>& slope) {
-  slope = times_i(x) * (by_angle / max(dot(x, x), floor * floor));
+  angle_backward<R>(by_angle, x, floor, slope);
 }
 
 }  // namespace formulas

@@ -170,10 +170,16 @@ SAFEFFT_FORMULA pow_backward(T grad, T x, T eps, Number p, T& grad_x) {
   grad_x = (x < 0) & (grad != 0) ? slope.re * left : slope.re;
 }
 
-SAFEFFT_FORMULA log_backward(Complex<T> grad, Complex<T> z, T eps, Complex<T>& grad_z) {
+// Of p·log(z).
+SAFEFFT_FORMULA scaled_log_backward(Complex<T> grad, Complex<T> z, T eps, Number p,
+                                    Complex<T>& grad_z) {
   Split<T> s(R, z);
   Taper<T> taper(s, eps);
-  grad_z = narrow(s.direction * wide(R, grad) * taper.ratio / taper.edge);
+  grad_z = narrow(s.direction * (wide(R, grad) * T(p.value)) * taper.ratio / taper.edge);
+}
+
+SAFEFFT_FORMULA log_backward(Complex<T> grad, Complex<T> z, T eps, Complex<T>& grad_z) {
+  scaled_log_backward<R>(grad, z, eps, {1}, grad_z);
 }
 
 SAFEFFT_FORMULA div_backward(Complex<T> grad, Complex<T> a, Complex<T> b, T eps,

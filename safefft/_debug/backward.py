@@ -14,12 +14,14 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import GradientEdge, Node, get_gradient_edge
 
+from .._catalog import Advice
 from .calls import Call, call_of, graph_of, is_leaf
 from .faults import Fault, Kind, blame, most_to_blame
 from .forward import Origins
 from .replay import fails_at_any_scale
 from .sites import Site
-from .values import is_finite, peak, tensors_in
+from .stalls import is_stuck_at_zero
+from .values import is_finite, peak, tensors_in, widened
 
 Gradients = Sequence[Tensor | None]
 
@@ -29,6 +31,13 @@ _SQUARE_OVERFLOWS = {
     for dtype in (torch.bfloat16, torch.float32, torch.complex64, torch.float64, torch.complex128)
 }
 _SURELY_FITS = torch.finfo(torch.float16).max / 2
+
+_TRACE_FORWARD = Advice("run the forward pass under trace() too, to learn its line and its input.")
+_CHECK_THE_SEED = Advice("no op is to blame. Check the gradient argument.")
+_SCALE_DOWN = Advice(
+    "scale the loss down or use a wider dtype; check any hook on this tensor, "
+    "and that .grad is cleared between steps."
+)
 
 
 @dataclass
@@ -74,7 +83,9 @@ class BackwardPass:
             (node, _is_fresh(node)) for node in self.calls if is_leaf(node)
         ]
         self.faults: list[Fault] = []
-        self.spikes: list[Flow] = []
+        self.stuck: list[Call] = []  # those whose whole input is 0, and so pass nothing on
+        # Gradients near the end of their range: each one's norm, its share of the limit, its flow.
+        self._large: list[tuple[float, float, Flow]] = []
         self.running: Node | None = None
         # How many nodes of each call are yet to run, if its inputs are to be let go after the last.
         self._remaining = Counter(() if retain_graph else self.calls.values())
@@ -128,8 +139,18 @@ class BackwardPass:
             fault = flow.fault or self._bad_sum(node, gradient)
             self._origins.mark(gradient, fault)
             self.faults.append(fault)
-        elif size > _SQUARE_OVERFLOWS.get(gradient.dtype, math.inf) and not self.scaled:
-            self.spikes.append(Flow(size, None, flow.steepest, flow.gain))
+        elif size > 1e-6 * (limit := _SQUARE_OVERFLOWS.get(gradient.dtype, math.inf)):
+            norm = size * torch.linalg.vector_norm(widened(gradient) / size).item()
+            self._large.append((norm, norm / limit, flow))
+
+    def spikes(self) -> list[Flow]:
+        """The largest flows, with the norm of all gradients, if that norm's square overflows."""
+        if self.scaled or math.hypot(*[share for _, share, _ in self._large]) <= 1:
+            return []
+        norm = math.hypot(*[norm for norm, _, _ in self._large])
+        least = min(1.0, max(share for _, share, _ in self._large))
+        flows = [flow for _, share, flow in self._large if share >= least]
+        return [Flow(norm, None, flow.steepest, flow.gain) for flow in flows]
 
     def _before(self, node: Node, incoming: Gradients) -> None:
         self.running = node
@@ -158,6 +179,8 @@ class BackwardPass:
                 fault = self._explain(node, gradient, incoming, flow)
                 onward.fault = most_to_blame([fault, onward.fault or fault])
                 continue
+            if not size and call and is_stuck_at_zero(call):
+                self.stuck += [call] * any(peak(g) > 0 for g in incoming if g is not None)
             if size > onward.size:
                 gain = size / flow.size if flow.size else 0.0
                 onward.gain, onward.steepest = (
@@ -174,8 +197,8 @@ class BackwardPass:
         call = self.calls[node]
         if call is None:
             headline = f"{node.name()} made {{}} in the backward pass"
-            advice = "run the forward pass under trace() too, to learn its line and its input."
-            return Fault.of(bad, self._overflow, headline, advice, None, node.name(), "backward")
+            name = node.name()
+            return Fault.of(bad, self._overflow, headline, _TRACE_FORWARD, None, name, "backward")
 
         causes = self._origins.behind(call, bad)
         cause = most_to_blame(causes) if causes else None
@@ -205,9 +228,8 @@ class BackwardPass:
         if fault := (flow and flow.fault) or self._origins.marked(seed):
             return fault
         headline = "{} was already in the gradient given to backward"
-        advice = "no op is to blame. Check the gradient argument."
         kind = Kind.SCALED if self.scaled else Kind.GIVEN
-        return Fault.of(seed, kind, headline, advice, self._site, direction="backward")
+        return Fault.of(seed, kind, headline, _CHECK_THE_SEED, self._site, direction="backward")
 
     def _bad_sum(self, node: Node | None, gradient: Tensor) -> Fault:
         """Finite gradients went in, so adding them up or a hook has done it."""
@@ -216,9 +238,7 @@ class BackwardPass:
             return earlier
         call = call_of(node)
         headline = "adding up the gradients of a tensor gave {}, though each was finite"
-        advice = (
-            "scale the loss down or use a wider dtype; check any hook on this tensor, "
-            "and that .grad is cleared between steps."
-        )
         site = call.site if call else self._site
-        return Fault.of(gradient, self._overflow, headline, advice, site, "accumulate", "backward")
+        return Fault.of(
+            gradient, self._overflow, headline, _SCALE_DOWN, site, "accumulate", "backward"
+        )

@@ -11,27 +11,16 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import Node
 
+from .._catalog import ENTRIES, Entry
+from . import patcher
 from .sites import Site
-from .values import is_dense, map_tensors
+from .values import grad_fn_of, is_dense, map_tensors
 
 clock = itertools.count(1)  # orders events across threads
 
 _TAG = "safefft.call"
-_ALIASES = {
-    "absolute": "abs",
-    "arctan2": "atan2",
-    "divide": "div",
-    "true_divide": "div",
-    "truediv": "div",
-    "rtruediv": "rdiv",
-    "linalg_norm": "norm",
-    "linalg_vector_norm": "vector_norm",
-}
 _IN_PLACE_OPERATORS = {"iadd", "isub", "imul", "idiv", "itruediv", "ifloordiv", "imod", "ipow"}
-_POINTWISE_WITHOUT_TAG = {
-    *("rdiv", "rpow", "polar", "complex", "to", "half", "float", "bfloat16", "to_polar"),
-    *("modulate", "with_magnitude", "abs_pow", "compress", "log_abs", "wrap_phase"),
-}
+_POINTWISE_WITHOUT_TAG = {"rpow", "complex", "to", "half", "float", "bfloat16"}
 # Calls that compute no numbers, or whose numbers are watched elsewhere.
 _INERT = {
     *("size", "dim", "numel", "stride", "len", "is_contiguous", "is_complex", "is_floating_point"),
@@ -51,6 +40,7 @@ class Op(NamedTuple):
     pointwise: bool = False
     inert: bool = False
     custom: bool = False  # a `torch.autograd.Function`
+    entry: Entry | None = None  # of this op, or of safefft's version of it
 
     def __str__(self) -> str:
         return f"safefft.{self.name}" if self.ours else self.name
@@ -68,9 +58,20 @@ def op_of(func: Callable[..., Any]) -> Op:
         name = name[1:] if name in _IN_PLACE_OPERATORS else name
     else:
         name, in_place = spelling.removesuffix("_"), spelling.endswith("_")
-    name = _ALIASES.get(name, name).removeprefix("fft_")
+    name = "rdiv" if name == "rtruediv" else name.removeprefix("fft_")
+    entry = _entry_of("div" if name == "rdiv" else name)
+    name = entry.name if entry and name != "rdiv" else name
     ours = (getattr(func, "__module__", None) or "").partition(".")[0] == "safefft"
-    return Op(name, ours, in_place, _is_pointwise(name), name in _INERT)
+    pointwise = entry.pointwise if entry else _is_pointwise(name)
+    return Op(name, ours, in_place, pointwise, name in _INERT, entry=entry)
+
+
+def _entry_of(name: str) -> Entry | None:
+    """That of the op of ours that has this name, or replaces the torch function that has."""
+    for entry in ENTRIES:
+        if name in (entry.name, *[n.replace(".", "_").strip("_") for n in entry.replaces]):
+            return entry
+    return None
 
 
 def _is_pointwise(name: str) -> bool:
@@ -93,7 +94,7 @@ class Input(NamedTuple):
     def of(cls, tensor: Tensor, copy: bool = False) -> Input:
         if not is_dense(tensor):
             return cls(torch.empty(0), -1, False, None)
-        maker = call_of(tensor.grad_fn)
+        maker = call_of(grad_fn_of(tensor))
         kept = tensor.detach().clone() if copy else tensor.detach()
         version = None if kept.is_inference() else kept._version
         return cls(kept, version, tensor.requires_grad, maker.op.name if maker else None)
@@ -121,7 +122,7 @@ class Call:
         copy: Tensor | None = None,
     ) -> None:
         self.op, self.func, self.site, self.scales_loss = op, func, site, scales_loss
-        self.time = next(clock)
+        self.time, self.patched = next(clock), patcher.is_on()
         self.inputs: list[Input] = []
         self.written: list[Tensor] = []
         self.returns_several = False
@@ -154,7 +155,7 @@ class Call:
 
     def tag(self, outputs: Iterable[Tensor], first_node: int) -> None:
         """Tag the nodes that this call made: those numbered from `first_node` on."""
-        nodes = [output.grad_fn for output in outputs]
+        nodes = [grad_fn_of(output) for output in outputs]
         while nodes:
             node = nodes.pop()
             if node is None or is_leaf(node) or node._sequence_nr() < first_node:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import enum
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -126,7 +127,7 @@ class Fault:
         lines += [f"  {detail}" for detail in self.details]
         lines.append(f"Fix: {self.advice}")
         if replay:
-            lines.append(f"Replay: python {replay}")
+            lines.append(f"Replay: python {shlex.quote(replay)}")
         error = NonFiniteError("\n".join(lines))
         error.op, error.direction, error.advice = self.op, self.direction, self.advice
         error.count, error.index, error.value = self.count, self.index, self.value

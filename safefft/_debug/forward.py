@@ -11,25 +11,26 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
+from .._catalog import Advice
 from .calls import Call, in_backward
 from .faults import Fault, Kind, blame, most_to_blame
 from .sites import Scope, Site
 from .values import FLOATING, has_nan, is_finite, non_finite, storage_of
 from .writes import Writes
 
-_CLEAN_THE_DATA = (
+_CLEAN_THE_DATA = Advice(
     "no op is to blame. Check the data where it is loaded (torch.isfinite(x).all()), "
     "and drop the sample or fill it in with torch.nan_to_num."
 )
-_RESTORE_THE_WEIGHT = (
+_RESTORE_THE_WEIGHT = Advice(
     "no op is to blame. An earlier step or the loaded checkpoint spoiled it: "
     "restart from finite weights under trace(), which stops before the bad update."
 )
-_TAME_THE_STEP = (
+_TAME_THE_STEP = Advice(
     "lower the learning rate, and keep the weights in float32: "
     "in float16 an optimizer's eps rounds to 0."
 )
-_MIND_THE_MASK = (
+_MIND_THE_MASK = Advice(
     "no op is to blame. If it is a mask, keep the masked positions out of the loss, "
     "or mask with torch.finfo(dtype).min."
 )

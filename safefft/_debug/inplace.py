@@ -6,12 +6,31 @@ from collections.abc import Iterator
 from torch import Tensor
 from torch.autograd.graph import Node
 
+from .._catalog import Advice
 from .calls import Call, call_of
 from .sites import Scope
 from .values import show_type
 from .writes import Write, Writes
 
 _TRANSFORM = re.compile(r"i?[rh]?fft[2n]?|i?stft")
+
+_STEP_LATER = Advice(
+    "run every backward() that needs these weights before the optimizer's step(), "
+    "or run the forward pass again after it; detach() what is carried between steps."
+)
+_OUT_OF_PLACE = Advice(
+    "write out of place (x = x / y for x /= y, torch.stack for filling a buffer, "
+    "inplace=False), or write to a .clone()."
+)
+_OUR_TRANSFORM = Advice("Or use safefft.{name}, which does not save its input.")
+_UNDER_NO_GRAD = Advice(
+    "to change the stored values (initialising, pruning, clipping), "
+    "write inside `with torch.no_grad():`."
+)
+_SPARE_THE_LEAF = Advice(
+    "To compute with changed values and train through them, leave the leaf alone: "
+    "write to `t.clone()`, or out of place (`w = weight * mask`, `t.scatter(...)`)."
+)
 
 
 def explain_overwrite(error: RuntimeError, node: Node | None, writes: Writes) -> str | None:
@@ -55,18 +74,11 @@ def _suspects(node: Node, call: Call, message: str) -> Iterator[Tensor]:
 
 def _overwrite_advice(call: Call, write: Write) -> str:
     if write.op.endswith(".step"):
-        return (
-            "run every backward() that needs these weights before the optimizer's step(), "
-            "or run the forward pass again after it; detach() what is carried between steps."
-        )
-    advice = (
-        "write out of place (x = x / y for x /= y, torch.stack for filling a buffer, "
-        "inplace=False), or write to a .clone()."
-    )
-    if _TRANSFORM.fullmatch(call.op.name) and not call.op.ours:
-        name = call.op.name if "stft" in call.op.name else f"fft.{call.op.name}"
-        advice += f" Or use safefft.{name}, which does not save its input."
-    return advice
+        return _STEP_LATER
+    if not _TRANSFORM.fullmatch(call.op.name) or call.op.ours:
+        return _OUT_OF_PLACE
+    name = call.op.name if "stft" in call.op.name else f"fft.{call.op.name}"
+    return f"{_OUT_OF_PLACE} {_OUR_TRANSFORM.format(name=name)}"
 
 
 def explain_leaf_write(
@@ -81,9 +93,7 @@ def explain_leaf_write(
         [
             f"{call.op} wrote in place to {'' if leaf is target else 'a view of '}{name}.",
             *call.site.quote("at"),
-            "Fix: to change the stored values (initialising, pruning, clipping), "
-            "write inside `with torch.no_grad():`.",
-            "To compute with changed values and train through them, leave the leaf alone: "
-            "write to `t.clone()`, or out of place (`w = weight * mask`, `t.scatter(...)`).",
+            f"Fix: {_UNDER_NO_GRAD}",
+            _SPARE_THE_LEAF,
         ]
     )

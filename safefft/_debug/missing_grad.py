@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import Node, get_gradient_edge
 
+from .._catalog import Advice
 from .calls import Call, call_of, clock, graph_of, is_leaf
 from .sites import Site
+from .values import grad_fn_of
 
 _DETACHING = {
     "detach": ".detach()",
@@ -23,6 +25,7 @@ _DETACHING = {
     "long": "a cast to integers",
     "int": "a cast to integers",
 }
+_KEEP, _MOVE = Advice("keep it in the graph"), Advice("move that line out of the block")
 _USE_TRACE = "run the step under `with safefft.trace():` and ask again"
 
 
@@ -39,7 +42,7 @@ class Cut(NamedTuple):
 
     @property
     def advice(self) -> str:
-        return "keep it in the graph" if self.by else "move that line out of the block"
+        return _KEEP if self.by else _MOVE
 
 
 @dataclass
@@ -88,23 +91,24 @@ class _History:
         cuts = [
             cut
             for tensor in inputs
-            if tensor.grad_fn is None
+            if grad_fn_of(tensor) is None
             for cut in self.cuts_behind.get(tensor) or ()
         ]
-        if torch.is_grad_enabled() and any(output.grad_fn for output in outputs):
+        if torch.is_grad_enabled() and any(map(grad_fn_of, outputs)):
             self.rejoined.update(cuts)
             for tensor in tracked:
-                if tensor.is_leaf:
+                if grad_fn_of(tensor) is None:
                     self.leaf(tensor).used = call.time
             return
 
         if tracked and (cut := _cut_by(call, outputs)):
             cuts.append(cut)
             for tensor in tracked:
-                for leaf in [tensor] if tensor.is_leaf else _leaves(graph_of([tensor.grad_fn])):
+                node = grad_fn_of(tensor)
+                for leaf in _leaves(graph_of([node])) if node else [tensor]:
                     self.leaf(leaf).cuts[cut] = leaf is not tensor
         for output in outputs if cuts else ():
-            if not (output.is_leaf and output.requires_grad and output._base is None):
+            if not (output._base is None and output.is_leaf and output.requires_grad):
                 self.cuts_behind.put(output, tuple(dict.fromkeys(cuts)))
 
     def note_backward(

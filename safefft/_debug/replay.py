@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import patcher
 from .calls import Call
 from .faults import Evidence, Fault, broadcasts_to
 from .values import is_finite
@@ -45,7 +46,8 @@ def save_replay(fault: Fault, directory: str | os.PathLike[str] | None) -> str |
                 os.makedirs(directory, exist_ok=True)
             handle, path = tempfile.mkstemp(".py", "safefft_replay_", directory)
             with open(handle, "w", encoding="utf-8") as file:
-                file.write(f"# {fault.headline}\n# at {fault.site}\n{script}")
+                # A repr, so that no line break or coding line in a name can become code.
+                file.write(f"{fault.headline!r}\n\n# at {str(fault.site)!r}\n{script}")
                 file.write('print(*results, sep="\\n")\n')
                 file.write('assert all(r.isfinite().all() for r in results), "not finite"\n')
         except OSError as error:  # the fault itself matters more than its replay
@@ -62,7 +64,19 @@ def fails_at_any_scale(fault: Fault) -> bool:
         return False
     silenced = replace(evidence, incoming=torch.zeros_like(evidence.incoming))
     script = _script(silenced, by_name=True)
-    return script is not None and _fails(script, silenced)
+    return script is not None and bool(_fails(script, silenced))
+
+
+def is_mended_by_patch(fault: Fault) -> bool:
+    """Whether the call ran with no patch, and is seen to pass under one."""
+    evidence = fault.evidence
+    if evidence is None or evidence.call.patched or evidence.call.op.ours:
+        return False
+    script = _script(evidence, by_name=True)
+    if script is None or not _fails(script, evidence):
+        return False
+    with patcher.in_this_thread():
+        return _fails(script, evidence) is False
 
 
 def _reductions(evidence: Evidence) -> Iterator[Evidence]:
@@ -90,7 +104,8 @@ def _reductions(evidence: Evidence) -> Iterator[Evidence]:
     yield evidence
 
 
-def _fails(script: str, evidence: Evidence) -> bool:
+def _fails(script: str, evidence: Evidence) -> bool | None:
+    """Whether the script gives a NaN or an infinity; None if it does not run."""
     namespace: dict[str, Any] = {"tensors": evidence.tensors, "gradient": evidence.incoming}
     device = evidence.tensors[0].device
     devices, kind = ([], "cuda") if device.type == "cpu" else ([device], device.type)
@@ -99,7 +114,7 @@ def _fails(script: str, evidence: Evidence) -> bool:
         try:
             exec(compile(script, "<replay>", "exec"), namespace)
         except Exception:  # a reduction that the op refuses, or an argument with no literal
-            return False
+            return None
     return not all(is_finite(result) for result in namespace["results"])
 
 
@@ -174,4 +189,4 @@ def _literal(tensor: Tensor) -> str:
     packed = base64.b85encode(zlib.compress(buffer.getvalue(), 1)).decode()
     rows = "\n".join(f'"{packed[i : i + 92]}"' for i in range(0, len(packed), 92))
     data = f"base64.b85decode(\n{textwrap.indent(rows, '    ')}\n)"
-    return f"torch.load(io.BytesIO(zlib.decompress({data}))){device}"
+    return f"torch.load(io.BytesIO(zlib.decompress({data})), weights_only=True){device}"

@@ -1,227 +1,126 @@
-"""Which of torch's calls the patch sends to safefft, and how.
+"""Which of torch's attributes the patch replaces, and how each call reaches safefft."""
 
-A route takes the patch's eps, torch's own function, and the caller's arguments under torch's
-names. It returns our result, or None to leave the call to torch.
-"""
-
-from collections.abc import Callable
-from typing import Any, TypeGuard
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from .._pointwise import arithmetic, magnitude, phase, power
-from .._pointwise.polar import polar as safe_polar
-from ..linalg import vector_norm as safe_vector_norm
-from ..nn.functional import normalize as safe_normalize
+from .. import fft, legacy
+from .._arguments import warn
+from .._catalog import ENTRIES, Condition, Entry, always, copy_to_keep, if_complex
+from .._guard import patch_eps
+from .._pointwise.arithmetic import div
+from .._pointwise.operands import result_precision
+from .._stft.functions import istft, stft
 from .values import FLOATING, HALF
 
-Route = Callable[..., Tensor | None]
-Stock = Callable[..., Any]
-Eps = float | None
-
-TRANSFORMS = tuple(
-    f"{kind}{dims}"
-    for kind in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
-    for dims in ("", "2", "n")
-)
+Function = Callable[..., Any]
 
 
-def _is_plain(x: Any) -> TypeGuard[Tensor]:
-    """Whether `x` is a dense floating tensor, and no subclass with its own table of functions."""
-    if not isinstance(x, Tensor):
-        return False
-    if type(x) is not Tensor and type(x) is not torch.nn.Parameter:
-        handler = getattr(type(x).__torch_function__, "__func__", None)
-        if handler is not None and handler is not Tensor.__torch_function__.__func__:  # type: ignore[attr-defined]
-            return False
-    return x.dtype in FLOATING and x.layout == torch.strided and not x.is_nested
+class Settings(NamedTuple):
+    eps: float | None
+    legacy: bool
 
 
-def _is_number(x: Any) -> bool:
-    return isinstance(x, (int, float, complex)) and not isinstance(x, bool)
+class Route(NamedTuple):
+    parameters: list[inspect.Parameter]  # those that torch's function and ours share
+    when: Condition
+    run: Function  # of the settings, torch's own function and the caller's arguments
 
 
-def _may_be_differentiated(x: Any) -> bool:
-    if isinstance(x, Tensor) and x.requires_grad and torch.is_grad_enabled():
-        return True
-    # Under vmap or forward mode, requires_grad does not tell.
-    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
-
-
-def _kept(x: Any, because_of: Any = None) -> Any:
-    """A copy of `x` for our op to save, where torch's saves none and so lets the caller edit it."""
-    is_saved = isinstance(x, Tensor) and any(
-        isinstance(t, Tensor) and _may_be_differentiated(t) for t in (x, because_of)
-    )
-    return x.clone() if is_saved else x
-
-
-def _in_torchs_dtype(ours: Stock, stock: Stock, *operands: Any) -> Tensor:
-    """Call `ours`. In half precision autocast and complex32 come in, so ask torch for its dtype."""
-    if not any(isinstance(x, Tensor) and x.dtype in HALF for x in operands):
-        return ours(*operands)
-    samples = [x.detach().new_ones((1,) * x.dim()) if _is_plain(x) else x for x in operands]
-    try:
-        dtype = stock(*samples).dtype
-    except RuntimeError:  # torch has no such kernel, so no code depends on its dtype
-        return ours(*operands)
-    if dtype not in HALF:
-        operands = tuple(
-            x.to(torch.promote_types(x.dtype, torch.float32)) if _is_plain(x) else x
-            for x in operands
+def routes() -> Iterator[tuple[Any, str, Route]]:
+    """Each attribute to replace: its owner, its name, and its route."""
+    for entry in ENTRIES:
+        route = Route(
+            _parameters(entry.function, *["eps"] * entry.takes_eps), entry.when, _op(entry)
         )
-    return ours(*operands).to(dtype)
+        for name in entry.replaces:
+            yield from _attributes(name, route)
+        if entry.function is div:
+            yield Tensor, "__rtruediv__", Route(route.parameters[:2], if_complex, _reflected(route))
+
+    transforms = {f"fft.{name}": getattr(fft, name) for name in fft.__all__}
+    for name, ours in (transforms | {"istft": istft}).items():
+        if not inspect.isbuiltin(ours):
+            yield from _attributes(name, Route(_parameters(ours), always, _transform(ours)))
+    yield from _attributes("stft", Route(_parameters(stft), always, _stft))
 
 
-def abs(eps: Eps, stock: Stock, input: Any) -> Tensor | None:
-    if not (_is_plain(input) and input.is_complex()):
-        return None
-    return _in_torchs_dtype(magnitude.abs, stock, input)
+def are_ours_to_take(*arguments: Any) -> bool:
+    """Whether some are floating, all tensors dense, and none a subclass with its own functions."""
+    floating = False
+    for x in arguments:
+        if not isinstance(x, Tensor):
+            continue
+        if type(x) is not Tensor and type(x) is not torch.nn.Parameter:
+            handler = getattr(type(x).__torch_function__, "__func__", None)
+            if handler is not None and handler is not Tensor.__torch_function__.__func__:  # type: ignore[attr-defined]
+                return False
+        if x.layout != torch.strided or x.is_nested:
+            return False
+        floating = floating or x.dtype in FLOATING
+    return floating
 
 
-def angle(eps: Eps, stock: Stock, input: Any) -> Tensor | None:
-    if not _is_plain(input):
-        return None
-    result = _in_torchs_dtype(lambda z: phase.angle(z, eps=eps), stock, input)
-    return result.contiguous() if input.is_complex() else result  # as torch's is, so .view works
+def _attributes(name: str, route: Route) -> Iterator[tuple[Any, str, Route]]:
+    *modules, last = name.split(".")
+    for owner in [functools.reduce(getattr, modules, torch)] if modules else [torch, Tensor]:
+        if hasattr(owner, last):
+            yield owner, last, route
 
 
-def sgn(eps: Eps, stock: Stock, input: Any) -> Tensor | None:
-    if not _is_plain(input):
-        return None
-    return _in_torchs_dtype(lambda z: phase.sgn(z, eps=eps), stock, input)
+def _parameters(function: Function, *added: str) -> list[inspect.Parameter]:
+    parameters = inspect.signature(function).parameters.values()
+    return [p for p in parameters if p.name not in ("out", *added)]
 
 
-def atan2(eps: Eps, stock: Stock, input: Any, other: Any) -> Tensor | None:
-    if not (_is_plain(input) and _is_plain(other)):
-        return None
-    return _in_torchs_dtype(lambda y, x: phase.atan2(y, x, eps=eps), stock, input, other)
+def _op(entry: Entry) -> Function:
+    patched, tapers, takes_eps = entry.patched, entry.tapers, entry.takes_eps
+
+    def ours(eps: float | None, *args: Any, **kwargs: Any) -> Tensor:
+        if not takes_eps:
+            return patched(*args, **kwargs)
+        if not tapers(*args, **kwargs):
+            eps = 0.0
+        elif eps is None:
+            eps = patch_eps(result_precision([*args, *kwargs.values()]))
+        return patched(*args, **kwargs, eps=eps)
+
+    def run(settings: Settings, stock: Function, *args: Any, **kwargs: Any) -> Tensor:
+        if not any(isinstance(x, Tensor) and x.dtype in HALF for x in args):
+            return ours(settings.eps, *args, **kwargs)
+        # In half precision autocast and complex32 come in, so ask torch for its dtype.
+        samples = [
+            x.detach().new_ones((1,) * x.dim()) if isinstance(x, Tensor) else x for x in args
+        ]
+        try:
+            dtype = stock(*samples, **kwargs).dtype
+        except RuntimeError:  # torch has no such kernel, so no code depends on its dtype
+            return ours(settings.eps, *args, **kwargs)
+        widened = args if dtype in HALF else [_at_least_float32(x) for x in args]
+        return ours(settings.eps, *widened, **kwargs).to(dtype)
+
+    return run
 
 
-def hypot(eps: Eps, stock: Stock, input: Any, other: Any) -> Tensor | None:
-    if not (_is_plain(input) and _is_plain(other)):
-        return None
-    x = input if input.requires_grad else _kept(input, other)
-    y = other if other.requires_grad else _kept(other, input)
-    return _in_torchs_dtype(magnitude.hypot, stock, x, y)
+def _at_least_float32(x: Any) -> Any:
+    is_half = isinstance(x, Tensor) and x.dtype in HALF
+    return x.to(torch.promote_types(x.dtype, torch.float32)) if is_half else x
 
 
-def polar(eps: Eps, stock: Stock, abs: Any, angle: Any) -> Tensor | None:
-    if not (_is_plain(abs) and _is_plain(angle)):
-        return None
-    return _in_torchs_dtype(safe_polar, stock, _kept(abs, angle), _kept(angle, abs))
+def _reflected(division: Route) -> Function:
+    def run(settings: Settings, stock: Function, divisor: Tensor, number: Any) -> Tensor:
+        # torch multiplies by the reciprocal, and so saves no divisor.
+        return division.run(settings, lambda a, b: stock(b, a), number, copy_to_keep(divisor))
+
+    return run
 
 
-def sqrt(eps: Eps, stock: Stock, input: Any) -> Tensor | None:
-    if not (_may_be_differentiated(input) and _is_plain(input)):
-        return None
-    return _in_torchs_dtype(lambda x: arithmetic.sqrt(x, eps=eps), stock, input)
-
-
-def pow(eps: Eps, stock: Stock, input: Any, exponent: Any) -> Tensor | None:
-    is_root = isinstance(exponent, float) and 0 < exponent < 1
-    if not (is_root and _is_plain(input) and _may_be_differentiated(input)):
-        return None
-    result = _in_torchs_dtype(lambda x, p: power.pow(x, p, eps=eps), stock, input, exponent)
-    return result.clone() if exponent == 0.5 else result  # sqrt saves its result; pow does not
-
-
-def log(eps: Eps, stock: Stock, input: Any) -> Tensor | None:
-    if not (_may_be_differentiated(input) and _is_plain(input)):
-        return None
-    # A tapered real log would stop cross-entropy from learning its worst samples.
-    if eps is None or not input.is_complex():
-        return _in_torchs_dtype(arithmetic.log, stock, input)
-    return _in_torchs_dtype(lambda z: arithmetic.log(z, eps=eps), stock, input)
-
-
-def _is_complex(x: Any) -> bool:
-    return x.is_complex() if isinstance(x, Tensor) else isinstance(x, complex)
-
-
-def div(eps: Eps, stock: Stock, input: Any, other: Any, rounding_mode: Any = None) -> Tensor | None:
-    if rounding_mode is not None or not (_is_complex(input) or _is_complex(other)):
-        return None
-    if not all(_is_plain(x) or _is_number(x) for x in (input, other)):
-        return None
-    if not (isinstance(input, Tensor) or isinstance(other, Tensor)):
-        return None
-    if not (isinstance(other, Tensor) and other.requires_grad):
-        input = _kept(input)
-    return _in_torchs_dtype(lambda a, b: arithmetic.div(a, b, eps=eps), stock, input, other)
-
-
-def rdiv(eps: Eps, stock: Stock, input: Any, other: Any) -> Tensor | None:
-    if not (_is_complex(input) or _is_complex(other)):
-        return None
-    # torch multiplies by the reciprocal, and so saves no divisor.
-    return div(eps, lambda a, b: stock(b, a), other, _kept(input))
-
-
-def vector_norm(
-    eps: Eps,
-    stock: Stock,
-    input: Any,
-    ord: Any = 2,
-    dim: Any = None,
-    keepdim: bool = False,
-    *,
-    dtype: torch.dtype | None = None,
-) -> Tensor | None:
-    if not (_is_plain(input) and _is_number(ord)):
-        return None
-    return _in_torchs_dtype(
-        lambda x: safe_vector_norm(x, ord, dim, keepdim, dtype=dtype),
-        lambda x: stock(x, ord, dim, keepdim, dtype=dtype),
-        input,
-    )
-
-
-def linalg_norm(
-    eps: Eps,
-    stock: Stock,
-    input: Any,
-    ord: Any = None,
-    dim: Any = None,
-    keepdim: bool = False,
-    *,
-    dtype: torch.dtype | None = None,
-) -> Tensor | None:
-    if not _is_plain(input):
-        return None
-    dims = input.dim() if dim is None else len(dim) if isinstance(dim, (tuple, list)) else 1
-    is_vector = dims == 1 or (ord is None and (dim is None or dims == 2))
-    if not is_vector:
-        return None
-    return vector_norm(
-        eps,
-        lambda x, _, *rest, dtype: stock(x, ord, *rest, dtype=dtype),
-        input,
-        2 if ord is None else ord,
-        dim,
-        keepdim,
-        dtype=dtype,
-    )
-
-
-def normalize(_: Eps, stock: Stock, input: Any, *args: Any, **kwargs: Any) -> Tensor | None:
-    if not _is_plain(input) or len(args) > 3:  # the fourth is `out`
-        return None
-    return _in_torchs_dtype(
-        lambda x: safe_normalize(x, *args, **kwargs),
-        lambda x: stock(x, *args, **kwargs),
-        input,
-    )
-
-
-def transform(ours: Stock) -> Route:
-    """The route to one of the FFTs, `stft` or `istft`."""
-
-    def route(eps: Eps, stock: Stock, input: Any, *args: Any, **kwargs: Any) -> Tensor | None:
-        if not _is_plain(input):
-            return None
+def _transform(ours: Function) -> Function:
+    def run(settings: Settings, stock: Function, input: Tensor, *args: Any, **kwargs: Any) -> Any:
         result = ours(input, *args, **kwargs)
         if input.dtype not in HALF or input.is_cpu:
             return result
@@ -231,21 +130,18 @@ def transform(ours: Stock) -> Route:
         except RuntimeError:
             return result
 
-    return route
+    return run
 
 
-def _all_real(args: tuple[Any, ...]) -> bool:
-    return (
-        len(args) == 2
-        and type(args[0]) is Tensor
-        and not args[0].is_complex()
-        and (type(args[1]) is float or (type(args[1]) is Tensor and not args[1].is_complex()))
-    )
-
-
-def _no_derivative(args: tuple[Any, ...]) -> bool:
-    return len(args) > 0 and not _may_be_differentiated(args[0])
-
-
-# Quick tests for the calls that an optimizer makes for every weight, which are none of ours.
-PASSES_BY: dict[Route, Callable[[tuple[Any, ...]], bool]] = {div: _all_real, sqrt: _no_derivative}
+def _stft(settings: Settings, stock: Function, *args: Any, **kwargs: Any) -> Tensor:
+    """Real input with no `return_complex` is an error in torch today, so it comes from old code."""
+    return_complex = args[9] if len(args) > 9 else kwargs.get("return_complex")
+    if return_complex is None and not if_complex(*args, **kwargs):
+        if settings.legacy:
+            return legacy.stft(*args, **kwargs)
+        warn(
+            "torch.stft was called with no return_complex, and under safefft.patch() gives a "
+            "complex result. If this is old code that expects real pairs in a last dimension of "
+            "2, use safefft.patch(legacy=True)."
+        )
+    return _transform(stft)(settings, stock, *args, **kwargs)

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -28,13 +28,24 @@ def swapped(owner: object, name: str, value: object) -> Iterator[None]:
 class ImportedNames:
     """Finds each `from torch import angle` in the loaded modules, and remembers where to look."""
 
-    def __init__(self, replacements: Mapping[int, object]) -> None:
-        self._replacements = replacements  # by the id of what they replace
+    def __init__(self, pairs: Sequence[tuple[object, object]]) -> None:
+        """Each pair is a function and its replacement."""
+        self._forth = {id(old): new for old, new in pairs}
+        self._back = {id(new): old for old, new in pairs}
+        self._either = {*self._forth, *self._back}
         self._modules: list[object] = []
         self._namespaces: list[_Namespace] = []
 
-    def rebind(self, stack: ExitStack) -> None:
-        """Put the replacements in, until `stack` is closed."""
+    @contextmanager
+    def replaced(self) -> Iterator[None]:
+        """Put the replacements in; then take out those, and any that were imported meanwhile."""
+        self._rebind(self._forth)
+        try:
+            yield
+        finally:
+            self._rebind(self._back)
+
+    def _rebind(self, replacements: Mapping[int, object]) -> None:
         if self._modules != list(sys.modules.values()):
             self._list_modules()
         main = getattr(sys.modules.get("__main__"), "__dict__", None)
@@ -42,10 +53,9 @@ class ImportedNames:
             members = space.members
             if space.size != len(members) or members is main:
                 space.size = len(members)
-                space.names = [n for n, x in list(members.items()) if id(x) in self._replacements]
+                space.names = [n for n, x in list(members.items()) if id(x) in self._either]
             for name in space.names:
-                if replacement := self._replacements.get(id(members.get(name))):
-                    stack.callback(_give_back, members, name, replacement, members[name])
+                if replacement := replacements.get(id(members.get(name))):
                     members[name] = replacement
 
     def _list_modules(self) -> None:
@@ -65,8 +75,3 @@ class _Namespace:
     members: dict[str, Any]
     size: int = -1  # when it was last searched
     names: Sequence[str] = ()
-
-
-def _give_back(members: dict[str, Any], name: str, replacement: object, original: object) -> None:
-    if members.get(name) is replacement:  # or the module has put the name to another use
-        members[name] = original

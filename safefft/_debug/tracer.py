@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import os
 import sys
@@ -9,27 +10,28 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from .. import _small_data
+from .advice import USE_PATCH
 from .backward import BackwardPass
+from .block import Block
 from .calls import Call, Op, in_backward, op_of
 from .faults import Fault, Kind, most_to_blame
 from .forward import Origins
 from .inplace import explain_leaf_write, explain_overwrite
 from .missing_grad import explain_missing_graph, history
 from .reach import Reach, Watcher
-from .replay import save_replay
+from .replay import is_mended_by_patch, save_replay
 from .sites import Owner, Site, owner_of
-from .taper import TAPERED, taper_warning
-from .values import is_dense, is_finite, tensors_in
+from .stalls import spike_warning, taper_warning, zero_warning
+from .swap import swapped
+from .values import grad_fn_of, is_dense, is_finite, tensors_in
 from .writes import Write, Writes
-
-if TYPE_CHECKING:
-    from contextlib import _GeneratorContextManager
 
 # Reading one of these off a scalar that is in a graph is how a program looks at its loss.
 _READS_THE_LOSS = frozenset({"item", "isnan", "isinf", "isfinite"})
@@ -44,14 +46,15 @@ def trace(
     action: Literal["raise", "warn"] = "raise",
     *,
     replay_dir: str | os.PathLike[str] | None = None,
-) -> _GeneratorContextManager[None]:
+) -> Block:
     """Find the op that first made a NaN or an infinity. A context manager, or a decorator.
 
     Only a fault that reaches the loss or a leaf's gradient is reported, so masks of `-inf` and
     `GradScaler`'s overflows pass. In a block with no backward pass, any that is not masked out
     again is reported when the block ends. Autograd's errors about in-place writes gain the lines
-    at fault. A gradient large enough to ruin Adam, and an input that lies mostly under an op's
-    `eps`, get a `RuntimeWarning`, once for each line.
+    at fault. A gradient large enough to ruin Adam or clipping, an input that lies mostly under
+    an op's `eps`, and one that is all 0 and so gets no gradient, each get a `RuntimeWarning`, once
+    for each line.
 
     Args:
         action: `"raise"` raises `NonFiniteError`; `"warn"` warns once for each line and goes on.
@@ -72,7 +75,7 @@ def trace(
         raise ValueError(f"trace: action must be 'raise' or 'warn', not {action!r}{hint}")
     if not isinstance(replay_dir, (str, os.PathLike, type(None))):
         raise TypeError(f"trace: replay_dir must be a path, not {type(replay_dir).__name__}")
-    return _tracing(_Options(action, replay_dir))
+    return Block("trace", lambda: _tracing(_Options(action, replay_dir)))
 
 
 _lock = threading.Lock()
@@ -119,6 +122,7 @@ class Tracer(Watcher):
         self._warned: set[object] = set()
         with ExitStack() as stack:
             self.reach.extend(stack)
+            stack.enter_context(swapped(_small_data, "observer", self._check_taper))
             self.close = stack.pop_all().close
 
     def __torch_function__(
@@ -169,7 +173,12 @@ class Tracer(Watcher):
             overwritten = [self._origins.of(t, site, scope) for t in targets if not is_finite(t)]
             if "out" in kwargs:
                 targets += tensors_in(kwargs["out"])
-            if op.name in _READS_THE_LOSS and inputs and inputs[0].grad_fn and not inputs[0].dim():
+            if (
+                op.name in _READS_THE_LOSS
+                and inputs
+                and not inputs[0].dim()
+                and grad_fn_of(inputs[0])
+            ):
                 self._check_loss(inputs[0], site, masks_too=False)
 
         first_node = torch.autograd._get_sequence_nr()
@@ -193,10 +202,6 @@ class Tracer(Watcher):
                 self._origins.follow(call, outputs, scope, overwritten)
             if not in_backward():
                 history.note_call(call, inputs, outputs)
-            if op.ours and op.name in TAPERED and torch.is_grad_enabled():
-                key = "taper", site.line, op
-                if key not in self._warned and (message := taper_warning(call)):
-                    self._warn(key, message, site)
         return result
 
     def backward(
@@ -245,6 +250,18 @@ class Tracer(Watcher):
         with torch._C.DisableTorchFunction():
             self._writes.record_step(optimizer, self.reach.site())
 
+    def _check_taper(
+        self, op: str, keyword: str, eps: float | Tensor, measure: Callable[[], Tensor | None]
+    ) -> None:
+        if not self._can_look or in_backward():
+            return
+        site = self.reach.site()
+        key = "taper", site.line, op
+        with torch._C.DisableTorchFunction():
+            sizes = None if key in self._warned else measure()
+            if sizes is not None and (message := taper_warning(op, keyword, eps, sizes)):
+                self._warn(key, message, site)
+
     def report_loose(self, options: _Options) -> None:
         faults = list(self._origins.loose.values())
         if faults:
@@ -262,20 +279,12 @@ class Tracer(Watcher):
 
     def _conclude(self, watched: BackwardPass, site: Site) -> None:
         self._origins.loose.clear()  # they have had their chance to do harm
-        for spike in watched.spikes:
-            call = spike.steepest
+        for spike in watched.spikes():
+            call = spike.steepest if math.isfinite(spike.gain) else None
             where = call.site if call else site
-            message = (
-                f"a gradient of {spike.size:.3g} reached a leaf. It is finite, but its square is "
-                "not, which can stop Adam from ever updating that weight again, and makes "
-                "clip_grad_norm_ zero every gradient."
-            )
-            if call and math.isfinite(spike.gain):
-                message += (
-                    f" The steepest op on its way was {call.op}, here, which multiplied it by "
-                    f"{spike.gain:.3g}. Near a pole, use safefft's op with an eps that tapers it."
-                )
-            self._warn(("spike", where.line), message, where)
+            self._warn(("spike", where.line), spike_warning(spike.size, call, spike.gain), where)
+        for call in watched.stuck:
+            self._warn(("zero", call.site.line), zero_warning(call), call.site)
         if faults := [fault for fault in watched.faults if fault.kind is not Kind.SCALED]:
             self._report(most_to_blame(faults), self.options[-1])
 
@@ -284,6 +293,8 @@ class Tracer(Watcher):
         key = fault.op, fault.direction, fault.site and fault.site.line
         if options.action == "warn" and key in self._warned:
             return
+        if fault.site and fault.site.package_line and is_mended_by_patch(fault):
+            fault = dataclasses.replace(fault, advice=f"{fault.advice} {USE_PATCH}")
         error = fault.error(save_replay(fault, options.replay_dir))
         if options.action == "raise":
             raise error

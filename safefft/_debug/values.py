@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C._functorch import is_functorch_wrapped_tensor, is_legacy_batchedtensor
+from torch.autograd.graph import Node
 
 Number = int | float | complex
 Index = tuple[int, ...]
@@ -53,6 +54,14 @@ def is_dense(tensor: Tensor) -> bool:
         and not (tensor.is_meta or tensor.is_nested)
         and not (is_functorch_wrapped_tensor(tensor) or is_legacy_batchedtensor(tensor))
     )
+
+
+def grad_fn_of(tensor: Tensor) -> Node | None:
+    """`tensor.grad_fn`, which torch refuses for some views whose base has been written to."""
+    try:
+        return tensor.grad_fn
+    except RuntimeError:
+        return None
 
 
 def storage_of(tensor: Tensor) -> torch.UntypedStorage | None:

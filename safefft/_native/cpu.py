@@ -13,6 +13,7 @@ from torch import Tensor
 from . import layout
 from .frames import Framing, pack_block
 from .kernels import Unavailable
+from .memory import address
 from .sweep import pack_sweep
 
 
@@ -43,7 +44,7 @@ class CpuKernels:
         self, name: str, operands: Sequence[layout.Operand], results: int, double: bool
     ) -> None:
         packed = _packed_layout(layout.forms(operands), results)
-        data = [x if isinstance(x, float) else x.data_ptr() for x in operands]
+        data = [x if isinstance(x, float) else address(x) for x in operands]
         self._module.pointwise(self._indices[name], double, packed, data)
 
     def frames(

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .memory import address
+
 PAD_MODES = ("constant", "reflect", "replicate", "circular")
 
 
@@ -56,8 +58,8 @@ def pack_block(
         rows,
         first,
         count,
-        signal.data_ptr(),
+        address(signal),
         *signal.stride(),
-        windows.data_ptr(),
-        buffer.data_ptr(),
+        address(windows),
+        address(buffer),
     )

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .frames import PAD_MODES, Framing
+from .memory import address
 
 # In the order of csrc/cpu/sweep.cpp, each with the number of signals that it reads.
 TASKS = {"Spectrogram": 1, "Magnitudes": 2, "Compressed": 2, "Phases": 2}
@@ -34,7 +35,7 @@ def pack_sweep(
     (_, givens, frames), outputs = given.shape, output.shape[1]
     bins, bands = (size // 2 + 1, 0) if filters is None else filters.shape
     if task != "Spectrogram":
-        counts = givens == 1 and 1 <= outputs <= (4 if task == "Magnitudes" else 1)
+        counts = givens == 2 and 1 <= outputs <= (4 if task == "Magnitudes" else 1)
     else:
         counts = (givens, outputs) == ((bands or bins, 0) if gradients else (0, bands or bins))
     tensors = [*signals, *gradients, window, floors, given, output]
@@ -64,7 +65,7 @@ def pack_sweep(
         raise ValueError(f"a {task} sweep of {framing} does not fit the tensors {shapes}")
 
     def two_addresses(pair: Sequence[Tensor]) -> list[int]:
-        return [*(x.data_ptr() for x in pair), 0, 0][:2]
+        return [*(address(x) for x in pair), 0, 0][:2]
 
     return struct.pack(
         "15q3d9P",
@@ -74,5 +75,5 @@ def pack_sweep(
         *[*options, 0.0, 0.0][:3],
         *two_addresses(signals),
         *two_addresses(gradients),
-        *(0 if x is None else x.data_ptr() for x in (window, filters, floors, given, output)),
+        *(0 if x is None else address(x) for x in (window, filters, floors, given, output)),
     )

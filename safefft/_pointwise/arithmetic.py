@@ -1,17 +1,18 @@
-"""Square roots, logarithms and quotients. They serve far beyond spectra, so they guard less."""
+"""Square roots and quotients. They serve far beyond spectra, so they guard less."""
 
-import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import _arguments, _stock
-from .._arguments import deliver, overridable
+from .._arguments import deliver
 from .._autograd import Args, may_need_derivative
+from .._catalog import Advice, Failure, always, copy_to_keep, if_complex, if_differentiated, public
 from .._guard import Eps, resolve_eps
+from .._small_data import notice, root
 from .base import Pointwise
-from .guard import Split, Taper, log_slope
+from .guard import Split, Taper
 from .operands import operands, rounded
 from .pair import Pair
 from .wide import wide
@@ -36,44 +37,34 @@ class _Sqrt(Pointwise):
         return (wide(grad) * taper.reach * taper.ratio / taper.edge * 0.5).narrow()
 
 
-_sqrt = _Sqrt("sqrt")
+square_root = _Sqrt("sqrt")
+
+_OF_NEGATIVE = Advice(
+    "the input is negative, where its root is not real. Clamp it before the op, as in "
+    "safefft.{name}(x.clamp(min=0){exponent}); or, if a complex root is meant, as for evanescent "
+    "waves, write safefft.{name}(x + 0j{exponent})."
+)
+_OF_ABS = Advice("write safefft.abs_pow(z, {p}) for abs(z) ** {p}; its gradient is 0 at 0.")
+_OF_ZERO = Advice("write safefft.sqrt(x), or safefft.hypot(a, b) for sqrt(a**2 + b**2).")
 
 
-@overridable
+def root_advice(failure: Failure) -> str | None:
+    """For `sqrt`, and `pow` with a fraction for its exponent."""
+    p = failure.second or 0.5
+    if isinstance(failure.value, float) and failure.value < 0:
+        return _OF_NEGATIVE.format(name=failure.name, exponent=f", {p}" if failure.second else "")
+    if failure.makers[0] == "abs" and 0 < p < 1 and failure.backward:
+        return _OF_ABS.format(p=p)
+    return _OF_ZERO if failure.name == "sqrt" and failure.backward else None
+
+
+@public("sqrt", when=if_differentiated, advice=root_advice, has_kink=always)
 def sqrt(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
     """`torch.sqrt`. The input is usually a squared size, so the gradient tapers under eps²."""
     x = _arguments.tensor("sqrt", "input", input)
-    return deliver("sqrt", _sqrt(x, eps=resolve_eps("sqrt", eps, x)), out)
-
-
-class _Log(Pointwise):
-    gives = ("same",)
-    native = ("backward",)
-
-    @staticmethod
-    def value(z: Tensor) -> Tensor | Pair:
-        if not z.is_complex():
-            return _stock.log(z)
-        # torch's is right while |z| is moderate, and near 1 keeps more digits than log(hypot).
-        s = Split(z)
-        size = _stock.log(s.point.tensor()).real + _stock.log(s.scale)
-        return Pair(size.masked_fill(z.isinf(), math.inf), _stock.atan2(z.imag, z.real))
-
-    @staticmethod
-    def pullback(grad: Tensor, z: Tensor, eps: Tensor) -> Pair:
-        return (log_slope(Split(z), eps) * grad).narrow()
-
-
-_log = _Log("log")
-
-
-@overridable
-def log(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
-    """`torch.log`. For real input `eps` defaults to 0: a taper would stop cross-entropy from
-    learning its worst samples."""
-    x = _arguments.tensor("log", "input", input)
-    eps = resolve_eps("log", 0.0 if eps is None and not x.is_complex() else eps, x)
-    return deliver("log", _log(_arguments.autocast_to_float32(x), eps=eps), out)
+    limit = resolve_eps("sqrt", eps, x)
+    notice("sqrt", eps, limit, x, sizes=root)
+    return deliver("sqrt", square_root(x, eps=limit), out)
 
 
 class _Div(Pointwise):
@@ -87,8 +78,8 @@ class _Div(Pointwise):
         # a·conj(b)/|b|², since torch's own quotient overflows near both ends of the range.
         s = Split(b)
         square = wide(s.point.dot(s.point)) * s.scale
-        quotient = (wide(Pair.of(a)) * s.point.conj() / square).narrow().tensor()
-        return torch.where(s.zero | a.isinf(), _stock.div(a, b), quotient)
+        scaled = (wide(Pair.of(a)) * s.point.conj() / square).narrow().tensor()
+        return torch.where(s.zero | a.isinf(), _stock.div(a, b), scaled)
 
     def keep(self, args: Args, result: Any) -> Args:
         # As in torch, the numerator may be edited afterwards unless the divisor needs it.
@@ -103,10 +94,50 @@ class _Div(Pointwise):
         return (g / s.radius).narrow(), grad_b.narrow()
 
 
-_div = _Div("div")
+quotient = _Div("div")
+
+_BY_NORM = Advice(
+    "write safefft.nn.functional.normalize(v, dim=...), which is 0 at 0. That loses the limit if "
+    "the direction is then scaled by a function of t = v.norm(), as in a rotation. There, write "
+    "v * safefft.sinc(t / pi) for sin(t) * v / t, and safefft.sinc(t / (2 * pi)) ** 2 / 2 for "
+    "(1 - cos(t)) / t ** 2."
+)
+_BY_ABS = Advice("write safefft.sgn(z) for z / abs(z); it is 0 at 0.")
+_BY_ZERO = Advice(
+    "the divisor is 0. Write safefft.compress(z, p) for z / abs(z) ** (1 - p); otherwise clamp "
+    "the divisor, or write torch.where(b != 0, safefft.div(a, b), 0)."
+)
+_MASKED = Advice("write safefft.div(a, b): its gradient is 0 where the result is masked.")
 
 
-@overridable
+def _div_advice(failure: Failure) -> str | None:
+    if failure.backward:
+        return _MASKED
+    if failure.value != 0:
+        return None
+    by_maker = {"norm": _BY_NORM, "vector_norm": _BY_NORM, "abs": _BY_ABS}
+    return by_maker.get(failure.makers[-1] or "", _BY_ZERO)
+
+
+def _is_guarded(input: Any, other: Any, *, rounding_mode: str | None = None) -> bool:
+    by_tensor = isinstance(other, Tensor) and if_differentiated(input, other)
+    return rounding_mode is None and (by_tensor or if_complex(input, other))
+
+
+def _patched_div(input: Any, other: Any, *, rounding_mode: None = None, eps: float) -> Tensor:
+    if isinstance(other, Tensor) and not other.requires_grad:
+        is_kept = torch.compiler.is_compiling() or may_need_derivative(other)
+        input = copy_to_keep(input) if is_kept else input
+    return div(input, other, eps=eps)
+
+
+@public(
+    *("div", "divide", "true_divide", "__truediv__"),
+    when=_is_guarded,
+    tapers=if_complex,
+    patched=_patched_div,
+    advice=_div_advice,
+)
 def div(
     input: Tensor | complex,
     other: Tensor | complex,
@@ -119,5 +150,6 @@ def div(
     if rounding_mode is not None or not (isinstance(input, Tensor) or isinstance(other, Tensor)):
         return _stock.div(input, other, rounding_mode=rounding_mode, out=out)  # type: ignore[arg-type]
     (a, b), precision = operands("div", input=input, other=other)
-    eps = resolve_eps("div", eps, a, b, like=b.dtype)  # the pole is the divisor's
-    return deliver("div", rounded(_div(a, b, eps=eps), precision), out)
+    limit = resolve_eps("div", eps, a, b, like=b.dtype)  # the pole is the divisor's
+    notice("div", eps, limit, b)
+    return deliver("div", rounded(quotient(a, b, eps=limit), precision), out)

@@ -151,14 +151,19 @@ class Formula:
         return _one_or_several(self._allocate(args, dtypes))
 
     def _allocate(self, args: Args, dtypes: Sequence[torch.dtype]) -> list[Tensor]:
-        """Empty results, laid out as in torch: like the first input of full size."""
+        """Empty results, laid out as torch's would be."""
         like = args[self.gradients]
         shape, device = like.shape, like.device
-        for x in args:
-            if isinstance(x, Tensor) and x is not like and (x.shape != shape or x.device != device):
-                like = _first_of_full_size(args[self.gradients :] + args[: self.gradients])
-                break
-        return [torch.empty_like(like, dtype=dtype) for dtype in dtypes]
+        tensors = [
+            x for x in args[self.gradients :] + args[: self.gradients] if isinstance(x, Tensor)
+        ]
+        if any(x.device != device for x in tensors):
+            raise ValueError(f"inputs are on several devices: {[x.device for x in tensors]}")
+        if all(x.shape == shape for x in tensors) and 0 not in like.stride():
+            return [torch.empty_like(like, dtype=dtype) for dtype in dtypes]
+        tensors = list(torch.broadcast_tensors(*tensors))
+        shape, order = tensors[0].shape, _memory_order(tensors)
+        return [torch.empty_permuted(shape, order, dtype=dtype, device=device) for dtype in dtypes]
 
     def _run_natively(self, args: Args, results: list[Tensor]) -> bool:
         if self.kernel is None or abs(args[-1]) > LARGEST_NATIVE_POWER:
@@ -214,12 +219,28 @@ def _schema(tensors: int, results: int) -> str:
     return f"({inputs}Tensor? local_eps, float eps, float p) -> {outputs}"
 
 
-def _first_of_full_size(args: Args) -> Tensor:
-    tensors = [x for x in args if isinstance(x, Tensor)]
-    if any(x.device != tensors[0].device for x in tensors):
-        raise ValueError(f"inputs are on several devices: {[x.device for x in tensors]}")
-    spread = torch.broadcast_tensors(*tensors)[0]
-    return next((x for x in tensors if x.shape == spread.shape), spread)
+def _memory_order(tensors: Sequence[Tensor]) -> list[int]:
+    """torch's order for a result's dimensions, outermost first, given its broadcast operands.
+
+    The first operand that has a stride in both of two dimensions decides between them.
+    """
+    shape, strides = tensors[0].shape, [x.stride() for x in tensors]
+
+    def is_outside(a: int, b: int) -> bool | None:
+        for own in strides:
+            if own[a] != 0 and own[b] != 0 and (own[a] != own[b] or shape[a] > shape[b]):
+                return bool(own[a] >= own[b])
+        return None
+
+    order = list(range(len(shape)))[::-1]
+    for i in range(1, len(order)):
+        for j in range(i - 1, -1, -1):
+            outside = is_outside(order[j], order[i])
+            if outside:
+                order[i], order[j], i = order[j], order[i], j
+            elif outside is not None:
+                break
+    return order[::-1]
 
 
 def _free_dimensions(args: Args) -> list[dict[int, int]]:

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from .. import _arguments, _stock
-from .._arguments import ArgumentError, deliver, overridable
+from .._arguments import ArgumentError, deliver
+from .._catalog import always, copy_to_keep, if_complex, public
 from .._guard import Eps, resolve_eps
+from .._small_data import notice
 from .base import Pointwise
 from .guard import Split, Taper, lifted, log_slope, power_slope
 from .operands import real_operands, rounded
@@ -43,7 +45,12 @@ class _RealAbs(Pointwise):
 _abs, _real_abs = _Abs("abs"), _RealAbs("real_abs")
 
 
-@overridable
+@public(
+    *("abs", "absolute", "__abs__"),
+    when=if_complex,
+    has_kink=if_complex,
+    advice="write safefft.abs(z): the same value, and a finite gradient.",
+)
 def abs(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`torch.abs`. Its gradient is exact down to the smallest subnormal, and 0 at 0."""
     if _arguments.is_integral(input):
@@ -69,7 +76,20 @@ class _Hypot(Pointwise):
 _hypot = _Hypot("hypot")
 
 
-@overridable
+def _patched_hypot(input: Tensor, other: Tensor) -> Tensor:
+    """torch saves only the inputs that need a gradient."""
+    pair = input, other
+    return hypot(
+        *[x if getattr(x, "requires_grad", False) else copy_to_keep(x, *pair) for x in pair]
+    )
+
+
+@public(
+    "hypot",
+    patched=_patched_hypot,
+    has_kink=always,
+    advice="write safefft.hypot(x, y): the same value, and a finite gradient.",
+)
 def hypot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`torch.hypot`. Its gradient is exact at every size, and 0 at (0, 0)."""
     (x, y), precision = real_operands("hypot", input=input, other=other)
@@ -91,7 +111,7 @@ class _AbsPow(Pointwise):
 _abs_pow = _AbsPow("abs_pow")
 
 
-@overridable
+@public(has_kink=lambda z, p, **_: p <= 1)
 def abs_pow(z: Tensor, p: float, *, eps: Eps = None) -> Tensor:
     """`abs(z) ** p`, for p > 0. With p < 1 the gradient tapers under `eps`."""
     z = _arguments.tensor("abs_pow", "z", z)
@@ -119,7 +139,7 @@ class _Compress(Pointwise):
 _compress = _Compress("compress")
 
 
-@overridable
+@public(has_kink=lambda z, p, **_: p < 1)
 def compress(z: Tensor, p: float, *, eps: Eps = None) -> Tensor:
     """`abs(z) ** p * sgn(z)`, for p > 0: a power on the magnitude, with the phase kept.
 
@@ -136,8 +156,11 @@ def _power_and_eps(op: str, z: Tensor, p: float, eps: Eps) -> tuple[float, float
     p = _arguments.number(op, "p", p)
     if not 0 < p < math.inf:
         raise ArgumentError(f"{op}: p must be positive and finite, got {p}")
-    eps = resolve_eps(op, eps, z)
-    return p, eps if p < 1 else 0.0  # from p = 1 on, the derivative is bounded near 0
+    limit = resolve_eps(op, eps, z)
+    if p >= 1:  # the derivative is bounded near 0
+        return p, 0.0
+    notice(op, eps, limit, z)
+    return p, limit
 
 
 class _LogAbs(Pointwise):
@@ -157,17 +180,18 @@ class _LogAbs(Pointwise):
 _log_abs = _LogAbs("log_abs")
 
 
-@overridable
+@public(has_kink=always)
 def log_abs(z: Tensor, floor: Eps = None) -> Tensor:
     """`log(max(abs(z), floor))`. Under the floor the gradient tapers, rather than vanishing.
 
     `floor` defaults to the dtype's default eps.
     """
     z = _arguments.tensor("log_abs", "z", z)
-    floor = resolve_eps("log_abs", floor, z, name="floor")
+    limit = resolve_eps("log_abs", floor, z, name="floor")
     smallest = torch.finfo(_arguments.working_dtype(z.dtype, complex=False)).tiny
-    if not isinstance(floor, Tensor) and 0 < floor < smallest:
+    if not isinstance(limit, Tensor) and 0 < limit < smallest:
         raise ArgumentError(
             f"log_abs: floor={floor} is too small for {z.dtype}; use 0, or at least {smallest:.3g}"
         )
-    return _log_abs(z, eps=floor)
+    notice("log_abs", floor, limit, z, keyword="floor")
+    return _log_abs(z, eps=limit)

@@ -1,6 +1,7 @@
 """The inputs of a pointwise op: tensors that broadcast, share a device and promote as in torch."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -18,12 +19,10 @@ def operands(op: str, **given: Tensor | complex) -> tuple[list[Tensor], torch.dt
     """
     tensors = [value for value in given.values() if isinstance(value, Tensor)]
     if len(tensors) == len(given) and _are_alike(tensors):
-        return tensors, REAL[tensors[0].dtype]
+        return [_arguments.tensor(op, *item) for item in given.items()], REAL[tensors[0].dtype]
     if not tensors:
         raise ArgumentTypeError(f"{op}: one of {', '.join(given)} must be a tensor")
-    floats = [t for t in tensors if t.dtype in REAL]
-    ranked = [t for t in floats if t.ndim] or floats
-    precision = _arguments.precision(*ranked) if ranked else torch.get_default_dtype()
+    precision = result_precision(tensors)
     device = ([t for t in tensors if t.ndim or not t.is_cpu] or tensors)[0].device
 
     results = []
@@ -43,6 +42,13 @@ def operands(op: str, **given: Tensor | complex) -> tuple[list[Tensor], torch.dt
         listed = ", ".join(f"{n} {tuple(s)}" for n, s in zip(given, shapes, strict=True))
         raise ArgumentError(f"{op}: the shapes do not broadcast: {listed}")
     return results, precision
+
+
+def result_precision(arguments: Sequence[Any]) -> torch.dtype:
+    """The real dtype to which torch promotes the tensors among a call's arguments."""
+    floats = [x for x in arguments if isinstance(x, Tensor) and x.dtype in REAL]
+    ranked = [x for x in floats if x.ndim] or floats
+    return _arguments.precision(*ranked) if ranked else torch.get_default_dtype()
 
 
 def real_operands(op: str, **given: Tensor) -> tuple[list[Tensor], torch.dtype]:

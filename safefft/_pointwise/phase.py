@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from .. import _arguments, _stock
-from .._arguments import deliver, overridable
+from .._arguments import deliver
+from .._catalog import always, if_complex, public
 from .._guard import Eps, resolve_eps
+from .._small_data import notice
 from .base import Pointwise
 from .guard import Split, Taper, lifted, log_slope
 from .operands import real_operands, rounded
@@ -52,12 +54,25 @@ class _RealAngle(_Step):
 _angle, _real_angle = _Angle("angle"), _RealAngle("real_angle")
 
 
-@overridable
+def _patched_angle(input: Tensor, *, eps: float) -> Tensor:
+    result = angle(input, eps=eps)
+    return result.contiguous() if input.is_complex() else result  # as torch's is, so .view works
+
+
+@public(
+    "angle",
+    patched=_patched_angle,
+    has_kink=if_complex,
+    advice="write safefft.angle(z): the same value, and a finite gradient.",
+)
 def angle(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
     """`torch.angle`. Its gradient is i·z/max(|z|, eps)²."""
     z = _arguments.tensor("angle", "input", input)
-    eps = resolve_eps("angle", eps, z)
-    return deliver("angle", _angle(z, eps=eps) if z.is_complex() else _real_angle(z), out)
+    limit = resolve_eps("angle", eps, z)
+    if not z.is_complex():
+        return deliver("angle", _real_angle(z), out)
+    notice("angle", eps, limit, z)
+    return deliver("angle", _angle(z, eps=limit), out)
 
 
 class _Atan2(Pointwise):
@@ -77,12 +92,18 @@ class _Atan2(Pointwise):
 _atan2 = _Atan2("atan2")
 
 
-@overridable
+@public(
+    "atan2",
+    "arctan2",
+    has_kink=always,
+    advice="write safefft.atan2(y, x): the same value, and a finite gradient.",
+)
 def atan2(input: Tensor, other: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
     """`torch.atan2`: the angle of `other + i·input`, with the gradient of `angle`."""
     (y, x), precision = real_operands("atan2", input=input, other=other)
-    eps = resolve_eps("atan2", eps, y, x, like=precision)
-    return deliver("atan2", rounded(_atan2(y, x, eps=eps), precision), out)
+    limit = resolve_eps("atan2", eps, y, x, like=precision)
+    notice("atan2", eps, limit, y, x)
+    return deliver("atan2", rounded(_atan2(y, x, eps=limit), precision), out)
 
 
 class _Sgn(Pointwise):
@@ -108,14 +129,21 @@ class _RealSgn(_Step):
 _sgn, _real_sgn = _Sgn("sgn"), _RealSgn("real_sgn")
 
 
-@overridable
+@public(
+    "sgn",
+    has_kink=if_complex,
+    advice="write safefft.sgn(z): the same value, and a finite gradient.",
+)
 def sgn(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
     """`torch.sgn`: z/|z|, and 0 at 0. Its gradient tapers under `eps`."""
     if _arguments.is_integral(input):
         return _stock.sgn(input, out=out)
     z = _arguments.tensor("sgn", "input", input)
-    eps = resolve_eps("sgn", eps, z)
-    return deliver("sgn", _sgn(z, eps=eps) if z.is_complex() else _real_sgn(z), out)
+    limit = resolve_eps("sgn", eps, z)
+    if not z.is_complex():
+        return deliver("sgn", _real_sgn(z), out)
+    notice("sgn", eps, limit, z)
+    return deliver("sgn", _sgn(z, eps=limit), out)
 
 
 class _WrapPhase(Pointwise):
@@ -135,7 +163,7 @@ class _WrapPhase(Pointwise):
 _wrap_phase = _WrapPhase("wrap_phase")
 
 
-@overridable
+@public()
 def wrap_phase(angle: Tensor) -> Tensor:
     """The same angle in [−π, π], accurate however large it was. Its gradient is 1."""
     return _wrap_phase(_arguments.tensor("wrap_phase", "angle", angle, real=True))

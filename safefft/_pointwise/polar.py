@@ -5,8 +5,10 @@ from typing import NamedTuple
 from torch import Tensor
 
 from .. import _arguments, _stock
-from .._arguments import deliver, overridable
+from .._arguments import deliver
+from .._catalog import copy_to_keep, public
 from .._guard import Eps, resolve_eps
+from .._small_data import notice
 from .base import Pointwise
 from .guard import Split
 from .operands import operands, real_operands
@@ -31,7 +33,16 @@ class _Polar(Pointwise):
 _polar = _Polar("polar")
 
 
-@overridable
+def _patched_polar(abs: Tensor, angle: Tensor) -> Tensor:
+    """torch saves only the result."""
+    return polar(copy_to_keep(abs, angle), copy_to_keep(angle, abs))
+
+
+@public(
+    "polar",
+    patched=_patched_polar,
+    advice="write safefft.polar(abs, angle): the same value, and a finite gradient.",
+)
 def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`torch.polar`, with the true gradient at `abs` ≤ 0 too."""
     inputs, _ = real_operands("polar", abs=abs, angle=angle)
@@ -62,12 +73,14 @@ _to_polar = _ToPolar("to_polar")
 
 def _to_pair(z: Tensor, *, eps: Eps) -> tuple[Tensor, Tensor]:
     z = _arguments.tensor("to_polar", "z", z)
-    return _to_polar(z, eps=resolve_eps("to_polar", eps, z))
+    limit = resolve_eps("to_polar", eps, z)
+    notice("to_polar", eps, limit, z)
+    return _to_polar(z, eps=limit)
 
 
 # A tensor subclass rebuilds a result from one iterable, which a named tuple refuses.
 _to_pair.__name__ = "to_polar"
-_overridable_to_pair = overridable(_to_pair)
+_overridable_to_pair = public()(_to_pair)
 
 
 def to_polar(z: Tensor, *, eps: Eps = None) -> MagnitudePhase:
@@ -97,7 +110,7 @@ class _Modulate(Pointwise):
 _modulate = _Modulate("modulate")
 
 
-@overridable
+@public()
 def modulate(z: Tensor, gain: Tensor | float = 1, phase: Tensor | float = 0) -> Tensor:
     """`z * gain * exp(1j * phase)`: a change of magnitude and phase that has no pole.
 
@@ -126,11 +139,12 @@ class _WithMagnitude(Pointwise):
 _with_magnitude = _WithMagnitude("with_magnitude")
 
 
-@overridable
+@public()
 def with_magnitude(z: Tensor, magnitude: Tensor | float, *, eps: Eps = None) -> Tensor:
     """`magnitude * exp(1j * angle(z))`: the phase of z under another magnitude."""
     _arguments.tensor("with_magnitude", "z", z)
     (z, magnitude), _ = operands("with_magnitude", z=z, magnitude=magnitude)
     _arguments.tensor("with_magnitude", "magnitude", magnitude, real=True)
-    eps = resolve_eps("with_magnitude", eps, z, magnitude, like=z.dtype)  # the pole is z's
-    return _with_magnitude(z, magnitude, eps=eps)
+    limit = resolve_eps("with_magnitude", eps, z, magnitude, like=z.dtype)  # the pole is z's
+    notice("with_magnitude", eps, limit, z)
+    return _with_magnitude(z, magnitude, eps=limit)

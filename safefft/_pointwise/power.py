@@ -1,18 +1,22 @@
-"""`pow`, with a number or a tensor for the exponent."""
+"""`pow`, with a number or a tensor for the exponent, and its special cases."""
 
 import math
 from fractions import Fraction
 from numbers import Integral
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import _arguments, _stock
-from .._arguments import deliver, overridable
+from .._arguments import deliver
+from .._catalog import Advice, Failure, copy_to_keep, if_complex, if_differentiated, public
 from .._guard import Eps, resolve_eps
-from .arithmetic import log, sqrt
+from .._small_data import notice, root
+from .arithmetic import quotient, root_advice, square_root
 from .base import Pointwise
 from .guard import Split, Taper
+from .logarithm import log
 from .monomial import has_float64
 from .operands import operands, rounded
 from .pair import Pair
@@ -110,7 +114,60 @@ def _masked(factor: Tensor, grad: Tensor, *inputs: Tensor) -> Tensor:
 _pow, _complex_pow, _tensor_pow = _Pow("pow"), _ComplexPow("complex_pow"), _TensorPow("tensor_pow")
 
 
-@overridable
+_AT_ZERO = Advice(
+    "write safefft.pow(x, {p}); its gradient is 0 at 0, and where the result is masked."
+)
+_AT_A_POLE = Advice(
+    "the input is 0, where this is infinite. Clamp the input, or mask the result: "
+    "torch.where(x != 0, safefft.{call}, 0)."
+)
+_MASKED = Advice("write safefft.{call}: its gradient is 0 where the result is masked.")
+
+
+def _pow_advice(failure: Failure) -> str | None:
+    p = failure.second
+    if isinstance(p, float) and p != round(p) and (advice := root_advice(failure)):
+        return advice
+    if isinstance(p, int | float) and p < 0 and not failure.backward and failure.value == 0:
+        return _AT_A_POLE.format(call=f"pow(x, {p})")
+    if failure.backward and (isinstance(p, Tensor) or _is_steep(p)):
+        return _AT_ZERO.format(p="p" if isinstance(p, Tensor) else p)
+    return None
+
+
+def _inverse_advice(failure: Failure) -> str | None:
+    text = _MASKED if failure.backward else _AT_A_POLE if failure.value == 0 else None
+    return text and text.format(call=f"{failure.name}(x)")
+
+
+def _is_steep(p: Any) -> bool:
+    """Whether this number, as an exponent, makes the derivative unbounded at 0."""
+    return isinstance(p, int | float) and p < 1 and p != 0
+
+
+def _is_guarded(input: Any, exponent: Any) -> bool:
+    is_steep = isinstance(exponent, Tensor) or _is_steep(exponent)
+    return is_steep and isinstance(input, Tensor) and if_differentiated(input, exponent)
+
+
+def _patched_pow(input: Any, exponent: Any, *, eps: float) -> Tensor:
+    """Only roots get the patch's eps."""
+    if isinstance(exponent, Tensor):
+        (_, y), precision = operands("pow", input=input, exponent=exponent)
+        is_root = (y.real > 0).to(_arguments.working_dtype(precision, complex=False))
+        return pow(input, exponent, eps=is_root * eps)
+    result = pow(input, exponent, eps=eps if exponent > 0 else 0.0)
+    return result.clone() if exponent == 0.5 else result  # sqrt saves its result; pow does not
+
+
+@public(
+    "pow",
+    "__pow__",
+    when=_is_guarded,
+    patched=_patched_pow,
+    advice=_pow_advice,
+    has_kink=lambda input, exponent, **_: _is_steep(exponent),
+)
 def pow(
     input: Tensor | complex,
     exponent: Tensor | complex,
@@ -140,8 +197,15 @@ def pow(
         if isinstance(exponent, Tensor | complex | torch.SymInt | torch.SymFloat)
         else float(exponent)
     )
+    if 0 < p < 1:
+        notice("pow", eps, size, x, sizes=root)
+    elif p < 0:
+        notice("pow", eps, under_pole, x)
+    elif isinstance(exponent, Tensor):
+        notice("pow", eps, size, x, y, sizes=_root_of_base)
+
     if p == 0.5:
-        result = sqrt(x, eps=size)
+        result = square_root(x, eps=size)
     elif p in (0, 1):
         result = _stock.pow(_arguments.widened(x), p)
     elif abs(p) <= largest:
@@ -153,3 +217,53 @@ def pow(
         limits = torch.where(real < 0, zero + under_pole, zero + under_root)
         result = _tensor_pow(x, y, eps=limits.masked_fill((real >= 1) | (real == 0), 0))
     return deliver("pow", rounded(result, precision), out)
+
+
+def _root_of_base(x: Tensor, y: Tensor) -> Tensor:
+    """What a tensor exponent compares with eps: nothing, unless it is between 0 and 1."""
+    return torch.where((y.real > 0) & (y.real < 1), root(x), 0)
+
+
+def _inverse_input(op: str, input: Tensor, eps: Eps) -> tuple[Tensor, float | Tensor]:
+    x = _arguments.tensor(op, "input", input)
+    limit = resolve_eps(op, 0.0 if eps is None and not x.is_complex() else eps, x)
+    notice(op, eps, limit, x)
+    return _arguments.autocast_to_float32(x), limit
+
+
+# torch saves the results of these two, and so lets the caller edit the input.
+def _patched_rsqrt(input: Tensor, *, eps: float) -> Tensor:
+    return rsqrt(copy_to_keep(input), eps=eps)
+
+
+def _patched_reciprocal(input: Tensor, *, eps: float) -> Tensor:
+    return reciprocal(copy_to_keep(input), eps=eps)
+
+
+@public(
+    "rsqrt",
+    when=if_differentiated,
+    tapers=if_complex,
+    patched=_patched_rsqrt,
+    advice=_inverse_advice,
+)
+def rsqrt(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
+    """`torch.rsqrt`. The gradient tapers under `eps`, which for real input defaults to 0."""
+    x, limit = _inverse_input("rsqrt", input, eps)
+    return deliver("rsqrt", (_complex_pow if x.is_complex() else _pow)(x, eps=limit, p=-0.5), out)
+
+
+@public(
+    "reciprocal",  # which is how torch divides a number by a tensor
+    when=lambda input: if_differentiated(input) or if_complex(input),
+    tapers=if_complex,
+    patched=_patched_reciprocal,
+    advice=_inverse_advice,
+)
+def reciprocal(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
+    """`torch.reciprocal`. The gradient tapers under `eps`, which for real input defaults to 0."""
+    x, limit = _inverse_input("reciprocal", input, eps)
+    result = (
+        quotient(x.new_ones(()), x, eps=limit) if x.is_complex() else _pow(x, eps=limit, p=-1.0)
+    )
+    return deliver("reciprocal", result, out)

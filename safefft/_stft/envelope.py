@@ -19,6 +19,8 @@ def synthesis_windows(window: Tensor, hop: int, frames: int) -> Tensor:
     """
     size = window.shape[0]
     reach = (size - 1) // hop  # the neighbours that overlap a frame on each side
+    if _is_surely_less(frames, reach):
+        reach = frames - 1
     peak = window.detach().abs().max()
     window = window / peak  # so that the square stays in range
     square = torch.constant_pad_nd(window * window, (reach * hop, reach * hop))
@@ -35,6 +37,15 @@ def synthesis_windows(window: Tensor, hop: int, frames: int) -> Tensor:
     return (window / envelope.masked_fill(lost, 1) / peak).masked_fill(lost, 0)
 
 
+def _is_surely_less(size: int, limit: int) -> bool:
+    """size < limit, but False rather than a constraint on a dynamic size."""
+    if not torch.compiler.is_compiling():
+        return size < limit
+    from torch.fx.experimental.symbolic_shapes import statically_known_true  # imports sympy
+
+    return statically_known_true(size < limit)
+
+
 def _check_coverage(
     window: Tensor, width: int, hop: int, frames: int, start: int, length: int
 ) -> Tensor:
@@ -48,7 +59,8 @@ def _check_coverage(
     window = window.cpu().to(torch.complex128 if window.is_complex() else torch.float64)
     if not window.any():
         raise ArgumentError("istft: window is zero everywhere")
-    level, returned = _levels(window, hop, frames, start, length)
+    # Any gap between frames is a hole, so a wider one need not be laid out.
+    level, returned = _levels(window, min(hop, len(window) + 1), frames, start, length)
     if (_holes(level) & returned).any():
         working = next(
             h

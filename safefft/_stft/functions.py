@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 
 from .. import _arguments, _onnx
-from .._arguments import ArgumentError, ArgumentTypeError, overridable, working_dtype
+from .._arguments import ArgumentError, ArgumentTypeError, LimitError, overridable, working_dtype
 from .._native.frames import PAD_MODES, Framing
 from .._pointwise.pair import parts_of
 from .._shards import all_but, is_sharded, on_shards
 from .envelope import check_coverage, synthesis_windows
 from .operators import analysis, synthesis
+
+_LONGEST_PADDED_FRAME = 2**22
 
 
 @overridable
@@ -41,6 +43,8 @@ def stft(
     if signal.ndim == 0 or signal.shape[-1] == 0:
         raise ArgumentError(f"stft: input must have samples, got shape {tuple(signal.shape)}")
     n_fft, hop, width = frame_sizes("stft", n_fft, hop_length, win_length)
+    check_length("stft", n_fft, signal.shape[-1])
+    warn_of_channels_last("stft", signal.shape)
     signal, window = _with_window("stft", signal, window, n_fft, width)
     is_complex = signal.is_complex() or window.is_complex()
     onesided = not is_complex if onesided is None else onesided
@@ -93,7 +97,6 @@ def istft(
             f"istft: input must be (..., bins, frames) with a frame, got shape {tuple(input.shape)}"
         )
     n_fft, hop, width = frame_sizes("istft", n_fft, hop_length, win_length)
-    spectrum, window = _with_window("istft", spectrum, window, n_fft, width)
     bins, frames = spectrum.shape[-2:]
     onesided = bins != n_fft if onesided is None else onesided
     expected = n_fft // 2 + 1 if onesided else n_fft
@@ -104,9 +107,14 @@ def istft(
         )
     if return_complex and onesided:
         raise ArgumentError("istft: Cannot have onesided input if return_complex is True")
+    spectrum, window = _with_window("istft", spectrum, window, n_fft, width)
     if window.is_complex() and not return_complex:
         raise ArgumentTypeError("istft: a complex window needs return_complex=True")
 
+    if hop > 2**31 and frames == 1:
+        hop = n_fft
+    elif hop > 2**31:
+        raise ArgumentError(f"istft: hop_length={hop} leaves samples uncovered; n_fft is {n_fft}")
     left = n_fft // 2 if center else 0
     covered = (frames - 1) * hop + n_fft - left
     samples = covered - left if length is None else _arguments.integer("istft", "length", length)
@@ -156,6 +164,23 @@ def frame_sizes(
     return n_fft, hop, width
 
 
+def check_length(op: str, n_fft: int, samples: int) -> None:
+    if n_fft > _LONGEST_PADDED_FRAME and n_fft > samples:
+        raise LimitError(
+            f"{op}: n_fft={n_fft} exceeds the input's {samples} samples, and the limit of "
+            f"{_LONGEST_PADDED_FRAME} for a frame that does"
+        )
+
+
+def warn_of_channels_last(op: str, shape: torch.Size) -> None:
+    """Audio files are read as (samples, channels), which would pass for many tiny clips."""
+    if not torch.compiler.is_compiling() and len(shape) > 1 and shape[-1] <= 8 and shape[-2] > 256:
+        _arguments.warn(
+            f"{op}: an input of shape {tuple(shape)} is taken as clips of {shape[-1]} samples "
+            "each. If it is (samples, channels), pass input.transpose(-1, -2)."
+        )
+
+
 def framing_of(
     op: str,
     samples: int,
@@ -169,6 +194,8 @@ def framing_of(
     """The frames of `stft`. Only the middle `span` of each, by default all, must fit the signal."""
     if center and pad_mode not in PAD_MODES:
         raise ArgumentError(f"{op}: pad_mode must be one of {PAD_MODES}, got {pad_mode!r}")
+    if hop > n_fft:  # a longer hop than this gives the same frames
+        hop = min(hop, samples + 2 * n_fft)
     span = n_fft if span is None else span
     left = n_fft // 2 if center else (n_fft - span) // 2
     room = samples + (2 * left if center else 0) - span

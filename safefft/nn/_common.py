@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .. import _arguments
-from .._arguments import REAL, ArgumentError, ArgumentTypeError, working_dtype
+from .._arguments import ArgumentError, ArgumentTypeError, working_dtype
 
 Window = str | Tensor | Callable[[int], Tensor]
 
@@ -30,82 +30,15 @@ class Layer(torch.nn.Module):
         return ", ".join(f"{name}={v!r}" for name, v in values.items() if v is not None)
 
 
-class LayerWithConstants(Layer):
-    """A module with windows or filters, which follow from its arguments.
-
-    They are buffers, but stay out of `state_dict`, and are restored from an original after each
-    cast or move. So `.half()` does not round them, and `to_empty()` does not lose them.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._originals: dict[str, Tensor] = {}
-
-    def _register_constant(self, name: str, value: Tensor) -> None:
-        if isinstance(value, torch.nn.Parameter):
-            self.register_parameter(name, value)
-            return
-        self._originals[name] = value.detach().clone()
-        self.register_buffer(
-            name, self._restored(name, value.detach(), torch.empty(0)), persistent=False
-        )
-
-    def _constant(self, name: str, input: Tensor) -> Tensor:
-        """A constant on the input's device and in its precision: nobody calls `.to()` on a loss."""
-        value: Tensor = getattr(self, name)
-        if (
-            name not in self._constants()
-            or not isinstance(input, Tensor)
-            or input.dtype not in REAL
-        ):
-            return value
-        dtype = working_dtype(input.dtype, complex=False)
-        if value.device == input.device and value.dtype == dtype:
-            return value
-        if value.device == input.device or torch.compiler.is_compiling() or not holds_data(input):
-            return self._restored(name, value, input)
-        with torch.inference_mode(False):  # a later call may save it for backward
-            value = self._buffers[name] = self._restored(name, value, input)  # to a GPU only once
-        return value
-
-    def _constants(self) -> list[str]:
-        """Those that the user has not replaced by a parameter."""
-        return [name for name in self._originals if name in self._buffers]
-
-    def _restored(self, name: str, current: Tensor, like: Tensor) -> Tensor:
-        """The original for `like`, but for whatever the user has changed in `current`."""
-        target = (like.device, working_dtype(like.dtype, complex=False))
-        original = self._originals[name].to(*target, copy=True)
-        if current.is_meta:
-            return original
-        if current.shape != original.shape:
-            return current.to(*target)
-        current = current.to(like.device)
-        kept = current == self._originals[name].to(current)
-        return torch.where(kept, original, current.to(*target))
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        before = {name: getattr(self, name) for name in self._constants()}
-        super()._apply(fn, recurse)
-        for name, old in before.items():
-            if getattr(self, name) is not old:
-                self._buffers[name] = self._restored(name, old, getattr(self, name))
-        return self
-
-    def _foreign_keys(self) -> Collection[str]:
-        """Where the torchaudio or auraloss module of the same name saves these constants."""
-        return ()
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        for key in self._foreign_keys():
-            state_dict.pop(prefix + key, None)  # torch hands each module its own copy
-        super()._load_from_state_dict(state_dict, prefix, *args)
-
-
 def holds_data(x: Tensor) -> bool:
     """Whether x is an ordinary tensor, not one that a tracer or a transform made."""
     plain = type(x) in (Tensor, torch.nn.Parameter) and not x.is_meta
     return plain and not torch._C._are_functorch_transforms_active()
+
+
+def is_readable(x: Tensor) -> bool:
+    """Whether Python may look at the values of x: no tracer records it, and no GPU must wait."""
+    return not torch.compiler.is_compiling() and x.is_cpu and holds_data(x)
 
 
 def make_window(op: str, window: Window, width: int, name: str = "window") -> Tensor:
@@ -131,12 +64,15 @@ def make_window(op: str, window: Window, width: int, name: str = "window") -> Te
     return _arguments.tensor(op, name, window, real=True)
 
 
+def is_autocast(x: Tensor) -> bool:
+    return not x.is_meta and torch.is_autocast_enabled(x.device.type)
+
+
 def without_autocast(x: Tensor) -> contextlib.AbstractContextManager[Any]:
     """A context in which matrix products keep their precision."""
-    kind = x.device.type
-    if kind != "meta" and torch.is_autocast_enabled(kind):
-        return torch.autocast(kind, enabled=False)
-    return contextlib.nullcontext()
+    return (
+        torch.autocast(x.device.type, enabled=False) if is_autocast(x) else contextlib.nullcontext()
+    )
 
 
 def like_input(result: Tensor, input: Tensor) -> Tensor:

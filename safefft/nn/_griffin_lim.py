@@ -38,22 +38,25 @@ def griffinlim(
         )
     frames = specgram.shape[-1]
     shortest = (frames - 1) * hop + n_fft % 2
-    if length is not None and not shortest <= count(op, "length", length) < shortest + hop:
+    samples = max(shortest, 1) if length is None else count(op, "length", length)
+    n_iter = count(op, "n_iter", n_iter, least=0)
+    if n_iter and length is not None and not shortest <= samples < shortest + hop:
         raise ArgumentError(
             f"{op}: {frames} frames at hop_length={hop} come from {shortest} to "
             f"{shortest + hop - 1} samples, got length={length}"
         )
-    samples = max(shortest, 1) if length is None else length
     inertia = _momentum(op, momentum) / (1 + momentum)
 
     def signal_of(spectrum: Tensor) -> Tensor:
         return istft(spectrum, n_fft, hop, width, window, onesided=True, length=samples)
 
     size = magnitude.abs_pow(specgram, 1 / positive(op, "power", power))
+    # Contiguous, so that a seed gives each bin the start that it has in torchaudio.
     start = torch.rand_like if rand_init else torch.ones_like
-    spectrum = size * start(size, dtype=working_dtype(size.dtype, complex=True))
+    dtype = working_dtype(size.dtype, complex=True)
+    spectrum = size * start(size, dtype=dtype, memory_format=torch.contiguous_format)
     previous = None
-    for _ in range(count(op, "n_iter", n_iter, least=0)):
+    for _ in range(n_iter):
         rebuilt = stft(signal_of(spectrum), n_fft, hop, width, window)
         ahead = rebuilt if previous is None else torch.sub(rebuilt, previous, alpha=inertia)
         spectrum, previous = with_magnitude(ahead, size), rebuilt

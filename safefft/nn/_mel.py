@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from .. import _arguments, _stock
-from .._arguments import ArgumentError
+from .._arguments import ArgumentError, LimitError
 from ._common import choice, count, non_negative, positive
 
 # Slaney's scale is linear up to 1 kHz, which is 15 mels, then gains 27 mels for each factor of 6.4.
 _KNEE_HZ, _KNEE_MELS, _LOG_STEP = 1000.0, 15.0, math.log(6.4) / 27
+_MOST_BANDS = 2**16
 
 
 def melscale_fbanks(
@@ -30,13 +31,33 @@ def melscale_fbanks(
     `mel_scale` is "htk" or "slaney". With `norm="slaney"` each filter has an area of 1, in Hz.
     """
     op = "melscale_fbanks"
-    nyquist = positive(op, "sample_rate", sample_rate) / 2
+    n_mels = band_count(op, "n_mels", n_mels)
     hertz = torch.linspace(
-        0, nyquist, count(op, "n_freqs", n_freqs), dtype=torch.float64, device="cpu"
+        0,
+        highest_frequency(op, sample_rate),
+        count(op, "n_freqs", n_freqs),
+        dtype=torch.float64,
+        device="cpu",
     )
-    filters = mel_filters(op, hertz, f_min, f_max, count(op, "n_mels", n_mels), norm, mel_scale)
+    filters = mel_filters(op, hertz, f_min, f_max, n_mels, norm, mel_scale)
+    if not torch.compiler.is_compiling() and (empty := empty_filters(filters)):
+        _arguments.warn(
+            f"{op}: {empty} of the n_mels={n_mels} filters cover no bin of the {n_freqs}, and give "
+            "zeros; use fewer mels or a larger n_fft"
+        )
     like = torch.empty(0, dtype=dtype, device=device)
     return filters.to(like.device, like.dtype)
+
+
+def band_count(op: str, name: str, value: int) -> int:
+    if count(op, name, value) > _MOST_BANDS:
+        raise LimitError(f"{op}: {name}={value} is over the limit of {_MOST_BANDS} bands")
+    return int(value)
+
+
+def highest_frequency(op: str, sample_rate: float) -> float:
+    """Half the sample rate, rounded down as in torchaudio."""
+    return positive(op, "sample_rate", sample_rate) // 2 or sample_rate / 2
 
 
 def mel_filters(

@@ -2,30 +2,39 @@
 
 import functools
 import math
-import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from .. import _arguments
-from .._arguments import ArgumentError, working_dtype
+from .._arguments import REAL, ArgumentError, working_dtype
 from .._guard import resolve_eps
-from .._native.frames import PAD_MODES
+from .._native.frames import PAD_MODES, Framing
 from .._norms import vector_norm
 from .._shards import all_but, is_sharded, on_shards
-from .._stft.functions import centred, frame_sizes, framing_of, stft
+from .._small_data import notice, radius
+from .._stft.functions import (
+    centred,
+    check_length,
+    frame_sizes,
+    framing_of,
+    stft,
+    warn_of_channels_last,
+)
+from .._stft.operators import analysis
 from ._common import (
-    LayerWithConstants,
     choice,
     count,
+    is_autocast,
     like_input,
     make_window,
     non_negative,
     positive,
 )
-from ._mel import empty_filters, melscale_fbanks
+from ._constants import LayerWithConstants
+from ._mel import band_count, highest_frequency, melscale_fbanks
 from ._power import power_spectrogram, powers
 
 _NORMALIZED = (False, True, "window", "frame_length")
@@ -34,7 +43,7 @@ _NORMALIZED = (False, True, "window", "frame_length")
 def spectrogram(
     waveform: Tensor,
     pad: int,
-    window: Tensor,
+    window: Tensor | None,
     n_fft: int,
     hop_length: int,
     win_length: int,
@@ -43,6 +52,7 @@ def spectrogram(
     center: bool = True,
     pad_mode: str = "reflect",
     onesided: bool = True,
+    return_complex: bool | None = None,
     *,
     filters: Tensor | None = None,
     eps: float | None = None,
@@ -51,19 +61,25 @@ def spectrogram(
 
     `power=None` gives the complex spectrum. `normalized` divides it by the window's norm (True or
     "window") or by √n_fft ("frame_length"). With `power` < 1 the gradient tapers under `eps`.
-    `filters`, `(bins, bands)`, then sum the bins into bands.
+    `filters`, `(bins, bands)`, then sum the bins into bands. As in torchaudio, `return_complex`
+    has no effect.
     """
     op = "spectrogram"
     signal = _arguments.tensor(op, "waveform", waveform)
+    n_fft, hop, width = frame_sizes(op, n_fft, hop_length, win_length)
+    if signal.ndim:
+        check_length(op, n_fft, signal.shape[-1] + 2 * count(op, "pad", pad, least=0))
+    if window is None:
+        window = torch.ones(width, dtype=REAL[signal.dtype], device=signal.device)
     window = _arguments.tensor(op, "window", window)
     eps = None if eps is None else non_negative(op, "eps", eps)
     if count(op, "pad", pad, least=0):
+        warn_of_channels_last(op, signal.shape)
         signal = torch.constant_pad_nd(signal, (pad, pad))
     if choice(op, "normalized", normalized, _NORMALIZED) in (True, "window"):
         window = window.to(working_dtype(_arguments.precision(signal, window), complex=False))
         window = window / vector_norm(window)
     by_length = normalized == "frame_length"
-    n_fft, hop, width = frame_sizes(op, n_fft, hop_length, win_length)
     if filters is not None:
         bins = n_fft // 2 + 1 if onesided else n_fft
         filters = _arguments.tensor(op, "filters", filters, real=True)
@@ -79,20 +95,31 @@ def spectrogram(
         if p is None or not onesided or not _is_ordinary(signal, window, width):
             z = stft(signal, n_fft, hop, width, window, center, pad_mode, by_length, onesided)
             return z if p is None else powers(z, filters, p, eps)
+        warn_of_channels_last(op, signal.shape)
         dtype = working_dtype(_arguments.precision(signal, window), complex=False)
         rows = signal.reshape(math.prod(signal.shape[:-1]), signal.shape[-1]).to(dtype)
         window = centred(window.to(dtype) * (n_fft**-0.5 if by_length else 1), n_fft)
         filters = None if filters is None else filters.to(dtype)
         framing = tuple(framing_of(op, signal.shape[-1], n_fft, hop, center, pad_mode))
-        result = power_spectrogram.apply(
-            rows, window, filters, framing, p, resolve_eps(op, eps, rows)
-        )
+        limit = resolve_eps(op, eps, rows)
+        if p < 1:
+            sizes = functools.partial(_small_magnitudes, window, framing, limit)
+            notice("nn.Spectrogram", eps, limit, rows, sizes=sizes)
+        result = power_spectrogram.apply(rows, window, filters, framing, p, limit)
         return result.reshape(*signal.shape[:-1], *result.shape[1:])
 
     if is_sharded(signal, window, filters):
         free = all_but(signal, [signal.ndim - 1])
         return on_shards(run, (signal, window, filters), (free, {}, {}))
     return run(signal, window, filters)
+
+
+def _small_magnitudes(window: Tensor, framing: Any, eps: Any, rows: Tensor) -> Tensor:
+    """|stft(rows)|; but just the loudest sample, if that is far above eps."""
+    peak = rows.abs().amax()
+    if peak > 1e3 * eps or rows.ndim != 2:
+        return peak
+    return radius(analysis(rows, window.detach()[None], Framing(*framing)))
 
 
 def _is_ordinary(signal: Tensor, window: Tensor, width: int) -> bool:
@@ -126,9 +153,6 @@ class Windowed(LayerWithConstants):
         window_fn = functools.partial(window_fn, **wkwargs) if wkwargs else window_fn
         self._register_constant("window", make_window(op, window_fn, self.win_length, "window_fn"))
 
-    def _foreign_keys(self) -> Collection[str]:
-        return ("window",)
-
 
 class Spectrogram(Windowed):
     """torchaudio's `Spectrogram`: from `(..., samples)` to `(..., bins, frames)`.
@@ -156,6 +180,7 @@ class Spectrogram(Windowed):
         center: bool = True,
         pad_mode: str = "reflect",
         onesided: bool = True,
+        return_complex: bool | None = None,
         *,
         eps: float | None = None,
     ) -> None:
@@ -164,7 +189,7 @@ class Spectrogram(Windowed):
         self.pad = count(op, "pad", pad, least=0)
         self.power = None if power is None else positive(op, "power", power)
         self.normalized = choice(op, "normalized", normalized, _NORMALIZED)
-        self.pad_mode = choice(op, "pad_mode", pad_mode, PAD_MODES)
+        self.pad_mode = choice(op, "pad_mode", pad_mode, PAD_MODES) if center else pad_mode
         self.center, self.onesided = center, onesided
         self.eps = None if eps is None else non_negative(op, "eps", eps)
 
@@ -187,7 +212,8 @@ class Spectrogram(Windowed):
             filters=filters,
             eps=self.eps,
         )
-        return like_input(result, waveform)
+        # Under autocast the next layer casts for itself, and float16 may not hold a loud bin.
+        return result if is_autocast(waveform) else like_input(result, waveform)
 
 
 class MelSpectrogram(Spectrogram):
@@ -222,7 +248,9 @@ class MelSpectrogram(Spectrogram):
         eps: float | None = None,
     ) -> None:
         op = "MelSpectrogram"
-        choice(op, "onesided", onesided, (None, True))
+        n_mels = band_count(op, "n_mels", n_mels)
+        if onesided is False:
+            _arguments.warn(f"{op}: as in torchaudio, onesided has no effect")
         power = positive(op, "power", power)
         super().__init__(
             *(n_fft, win_length, hop_length, pad, window_fn, power, normalized, wkwargs),
@@ -230,25 +258,19 @@ class MelSpectrogram(Spectrogram):
             pad_mode=pad_mode,
             eps=eps,
         )
-        nyquist = positive(op, "sample_rate", sample_rate) // 2  # torchaudio rounds it down
+        nyquist = highest_frequency(op, sample_rate)
         self.sample_rate, self.n_mels = sample_rate, n_mels
         self.f_min, self.f_max = f_min, nyquist if f_max is None else f_max
         self.norm, self.mel_scale = norm, mel_scale
         filters = melscale_fbanks(
-            *(self.n_fft // 2 + 1, f_min, self.f_max, n_mels, 2 * nyquist, norm, mel_scale),
+            *(self.n_fft // 2 + 1, f_min, self.f_max, n_mels, sample_rate, norm, mel_scale),
             dtype=torch.float64,
             device="cpu",
         )
-        if empty := empty_filters(filters):
-            warnings.warn(
-                f"{op}: {empty} of the n_mels={n_mels} filters cover no bin of n_fft={n_fft}, and "
-                "give zeros; use fewer mels or a larger n_fft",
-                stacklevel=2,
-            )
         self._register_constant("filters", filters)
 
     def forward(self, waveform: Tensor) -> Tensor:
         return self._spectrogram(waveform, self._constant("filters", waveform))
 
-    def _foreign_keys(self) -> Collection[str]:
-        return ("spectrogram.window", "mel_scale.fb")
+    def _foreign_keys(self) -> Mapping[str, str]:
+        return {"spectrogram.window": "window", "mel_scale.fb": "filters"}

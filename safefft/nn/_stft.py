@@ -7,8 +7,9 @@ from torch import Tensor
 
 from .. import _arguments
 from .._native.frames import PAD_MODES
-from .._stft.functions import frame_sizes, istft, stft
-from ._common import LayerWithConstants, Window, choice, count, make_window
+from .._stft.functions import check_length, frame_sizes, istft, stft, warn_of_channels_last
+from ._common import Window, choice, count, make_window
+from ._constants import LayerWithConstants
 
 
 def padded_stft(
@@ -30,6 +31,8 @@ def padded_stft(
     n_fft, hop, width = _sizes("padded_stft", window, n_fft, hop_length)
     signal = _arguments.tensor("padded_stft", "input", input)
     if not center and signal.ndim and signal.shape[-1] > 0:  # stft reports the others
+        check_length("padded_stft", n_fft, signal.shape[-1])
+        warn_of_channels_last("padded_stft", signal.shape)
         overlap = max(n_fft - hop, 0)
         signal = torch.constant_pad_nd(signal, (overlap, overlap))
     return stft(

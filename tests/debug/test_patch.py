@@ -5,6 +5,7 @@ import pickle
 import sys
 import threading
 import types
+import weakref
 from contextlib import nullcontext
 
 import pytest
@@ -18,8 +19,8 @@ from torch.utils.checkpoint import checkpoint
 import safefft
 
 TINY, ZERO = [3e-25 + 4e-25j], [0.0]
-# Under eps, angle's gradient is i·z / eps².
-TAPERED_ANGLE = -0.4 + 0.3j
+# Under the patch's eps of 1e-18, angle's gradient is i·z / eps².
+TAPERED_ANGLE = -4e11 + 3e11j
 
 
 def gradient(fn, values):
@@ -41,7 +42,7 @@ SPELLINGS = [
         *("torch.abs(input=x)", "torch.abs(x, out=None)"),
     ),
     *spellings(TINY, [TAPERED_ANGLE], "torch.angle(x)", "x.angle()", "imported_angle(x)"),
-    *spellings([3e-40 + 4e-40j], [(3.2 - 2.4j) * 1e-16], "torch.sgn(x)", "x.sgn()"),
+    *spellings([3e-40 + 4e-40j], [(3.2 - 2.4j) * 1e-4], "torch.sgn(x)", "x.sgn()"),
     *spellings(
         TINY,
         [TAPERED_ANGLE],
@@ -71,6 +72,21 @@ SPELLINGS = [
         *("torch.linalg.norm(x)", "torch.linalg.norm(x, 2)", "torch.linalg.norm(x[None])"),
         *("torch.linalg.norm(x[None], axis=1, keepdims=True)", "torch.linalg.vector_norm(x=x)"),
     ),
+    *spellings([3e20, 4e20], [0.6, 0.8], "torch.linalg.norm(x[None], 'fro')"),
+    *spellings(
+        [0.0, 1.0],
+        [0.0, 1.0],
+        *(
+            f"torch.where(x > 0, {source}, 0)"
+            for source in (
+                *("x.log10() * math.log(10)", "torch.log2(x) * math.log(2)", "-2 * x.rsqrt()"),
+                *("-torch.reciprocal(x)", "-(x**-1)", "-1 / x", "x.square() / x", "-2 * x**-0.5"),
+                *("x / x.detach().long()", "-(x ** torch.tensor(-1.0))"),
+            )
+        ),
+    ),
+    *spellings([1e-6], [-1e-6 * math.pi**2 / 3], "x.sinc()", "torch.special.sinc(x)"),
+    *spellings([0j], [0j], "x.abs() ** torch.tensor(0.3)"),
     *spellings([3e19, 4e19], [0.16 / 5e19, -0.12 / 5e19], "F.normalize(x, dim=0)"),
 ]
 
@@ -108,6 +124,7 @@ def test_a_name_imported_inside_the_block_follows_the_patch(monkeypatch):
     with safefft.patch():
         exec("from torch import sqrt", vars(module))
         assert pickle.loads(pickle.dumps(module.sqrt)) is torch.sqrt
+    assert pickle.loads(pickle.dumps(module.sqrt)) is torch._C._VariableFunctions.sqrt
     assert gradient(module.sqrt, ZERO) == math.inf
     with safefft.patch():
         assert gradient(module.sqrt, ZERO) == 0
@@ -145,11 +162,19 @@ class Picky(Tensor):
 @pytest.mark.parametrize(
     "source",
     [
-        *("x.abs()", "x / x", "2 / x", "x**2", "x**-0.5", "x**1.5", "x**x", "2**x"),
+        *(
+            "x.abs()",
+            "x / 2",
+            "2**x",
+            "x**2",
+            "x**1.5",
+            "x.detach() / x.detach()",
+            "2 / x.detach()",
+        ),
         *("x.clone().sqrt_()", "x.clone().pow_(0.3)", "torch.div(x, x, rounding_mode='floor')"),
-        *("torch.linalg.norm(x, 2)", "torch.linalg.norm(x, 'fro')", "torch.norm(x, 'nuc')"),
+        *("torch.linalg.norm(x, 2)", "torch.norm(x, 'nuc')"),
         *("torch.angle(x.detach(), out=torch.empty(2, 2))", "x.long().sqrt()", "x.long().angle()"),
-        *("x.detach().sqrt()", "x.detach().log()", "x.detach() ** 0.3", "(1j * x) / x.long()"),
+        *("x.detach().sqrt()", "x.detach().log()", "x.detach() ** 0.3"),
         *("x.to_sparse().sqrt().to_dense()", "x.as_subclass(Picky).sqrt()"),
         "torch.nested.as_nested_tensor(list(x), layout=torch.jagged).sqrt().values()",
     ],
@@ -217,7 +242,7 @@ def test_blocks_nest():
 
     with safefft.patch():
         with safefft.patch(eps=1e-10):
-            assert angle_gradient() == pytest.approx(TAPERED_ANGLE * 1e-4)
+            assert angle_gradient() == pytest.approx(TAPERED_ANGLE * 1e-16)
             with safefft.patch(eps=0):
                 assert angle_gradient() == pytest.approx((-1.6 + 1.2j) * 1e24)
         assert angle_gradient() == pytest.approx(TAPERED_ANGLE)
@@ -292,12 +317,92 @@ def test_code_compiled_in_the_block():
         assert gradient(fn, ZERO) == 0
 
 
-def test_a_compiled_function_call_follows_the_block():
-    fn = torch.compile(lambda x: torch.sqrt(x), backend="aot_eager", fullgraph=True)
+@pytest.mark.parametrize("source", ["torch.sqrt(x)", "x.sqrt()", "x**0.5"])
+def test_compiled_code_follows_the_block(source):
+    fn = torch.compile(eval(f"lambda x: {source}"), backend="aot_eager", fullgraph=True)
     assert gradient(fn, ZERO) == math.inf
     with safefft.patch():
         assert gradient(fn, ZERO) == 0
     assert gradient(fn, ZERO) == math.inf
+
+
+def test_a_block_for_each_step_compiles_once():
+    graphs = []
+    fn = torch.compile(lambda x: x.sqrt(), backend=lambda graph, _: graphs.append(graph) or graph)
+    for _ in range(3):
+        with safefft.patch():
+            assert gradient(fn, ZERO) == 0
+    assert len(graphs) == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "values", "expected"),
+    [
+        ("x.angle()", [3e-16 + 4e-16j], [-1.6e15 + 1.2e15j]),
+        ("(x**4).sum() ** 0.25", [1e-7], [1.0]),
+        ("(x**8).sum() ** 0.125", [1e-4], [1.0]),
+        ("x.double().mul(1e-110).sqrt() * 1e55", [1.0], [0.5]),
+        ("1e-15 / x", [1e-15j], [1e15 + 0j]),
+        ("x**-1 * 1e-30", [1e-25], [-1e20]),
+    ],
+)
+def test_a_small_input_keeps_its_gradient(source, values, expected):
+    with safefft.patch():
+        got = gradient(eval(f"lambda x: {source}"), values)
+    assert got.tolist() == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_ops_own_default_may_be_asked_for():
+    with safefft.patch(eps=1e-12):
+        assert gradient(torch.angle, [3e-16 + 4e-16j]).item() == pytest.approx(-4e8 + 3e8j)
+
+
+def test_phase_correlation_of_faint_images():
+    def correlation_gradient(a, b):
+        a = a.clone().requires_grad_()
+        product = torch.fft.fft2(a) * torch.fft.fft2(b).conj()
+        return torch.autograd.grad(torch.fft.ifft2(product / product.abs()).real[3, 5], a)[0]
+
+    a, b = torch.rand(2, 64, 64) * 1e-9
+    expected = correlation_gradient(a.double(), b.double())
+    with safefft.patch():
+        assert (correlation_gradient(a, b) - expected).norm() < 1e-3 * expected.norm()
+
+
+def test_a_learned_exponent_at_zero():
+    z, p = torch.tensor([0, 2j], requires_grad=True), torch.tensor(0.3, requires_grad=True)
+    with safefft.patch():
+        (z.abs() ** p).sum().backward()
+    assert z.grad.tolist() == pytest.approx([0, 0.3j * 2**-0.7])
+    assert p.grad.item() == pytest.approx(2**0.3 * math.log(2))
+
+
+def test_old_code_gets_real_pairs_from_stft_or_a_warning():
+    x, window = torch.randn(1000), torch.hann_window(256)
+    expected = torch.stft(x, 256, window=window, return_complex=True)
+    with safefft.patch(legacy=True):
+        pairs = torch.stft(x, 256, window=window)
+        torch.testing.assert_close(pairs.pow(2).sum(-1).sqrt(), expected.abs())
+        torch.testing.assert_close(torch.istft(pairs, 256, window=window, length=1000), x)
+        torch.testing.assert_close(x.stft(256, window=window, return_complex=True), expected)
+    with safefft.patch(), pytest.warns(UserWarning, match=r"patch\(legacy=True\)") as caught:
+        torch.testing.assert_close(torch.stft(x, 256, window=window), expected)
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("name", ["patch", "trace"])
+def test_a_block_that_is_never_entered_warns(name):
+    with pytest.warns(UserWarning, match=f"`with safefft.{name}") as caught:
+        getattr(safefft, name)()
+    assert caught[0].filename == __file__
+
+
+def test_a_block_entered_by_hand_stays_on():
+    leave = weakref.ref(block := safefft.patch())
+    block.__enter__()
+    del block
+    assert gradient(torch.sqrt, ZERO) == 0
+    leave().__exit__(None, None, None)
 
 
 def test_legacy_names():

@@ -26,6 +26,8 @@ CALLS = [
     *("z.abs()", "z.angle()", "x.angle()", "z.sgn()", "x.sgn()", "x.atan2(y)", "x.hypot(y)"),
     *("torch.polar(x, y)", "x.sqrt()", "z.sqrt()", "x**0.5", "x**0.3", "z**0.3", "x.log()"),
     *("z.log()", "z / w", "z / x", "x / z", "z / 3", "3 / z", "1j / x", "x / 1j", "z / x[0, 0]"),
+    *("x / y", "3 / x", "x.rsqrt()", "z.rsqrt()", "x.reciprocal()", "z.reciprocal()", "x**-1"),
+    *("x**y", "2**x", "z**-0.5", "x.log2()", "z.log10()", "x.sinc()", "x / y.detach()"),
     *("x.norm()", "z.norm(dim=0)", "x.norm(1)", "x.norm(dtype=torch.float64)", "F.normalize(x)"),
     *("torch.linalg.norm(x, dim=1)", "torch.linalg.vector_norm(z, float('inf'), 1, True)"),
     *("torch.fft.rfft(x)", "torch.fft.fft2(z)", "torch.fft.irfft(z, axis=0)"),

@@ -208,3 +208,16 @@ def test_activations_are_freed_without_the_garbage_collector(backward):
             assert storage() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.filterwarnings("error")
+def test_views_edited_under_no_grad():
+    with safefft.trace():
+        table = nn.Embedding(4, 2, padding_idx=0)
+        with torch.no_grad():
+            table.weight[1] *= 2
+            rows = table.weight.unbind()
+            table.weight.fill_(3)
+            rows[0].zero_().sum().item()
+        table(torch.arange(4)).square().sum().backward()
+    assert table.weight.grad.tolist() == [[0, 0], *[[6, 6]] * 3]

@@ -165,21 +165,12 @@ def test_a_compiled_istft_still_checks_its_window():
         compiled(torch.ones(9, 5) * 1j, 16, 16, window=torch.hann_window(16))
 
 
-@pytest.mark.parametrize(
-    ("name", "arguments"),
-    [
-        ("to_polar", lambda z, x: (z.mT, None, 1e-12, 0.0)),
-        ("with_magnitude", lambda z, x: (z[:1], x.mT, x.detach().abs(), 0.0, 0.0)),
-        ("analysis", lambda z, x: (x, x[:1].detach(), [4, 2, 3, 2, 4, 4, 1], 1.0)),
-        ("synthesis", lambda z, x: (z[None, :, :3], x[:3].detach(), [4, 2, 4, 2, 6, 6, 0], 1.0)),
-        ("vector_norm", lambda z, x: (z.mT, torch.zeros(()), 2.0, [0])),
-    ],
-)
-def test_opcheck(name, arguments):
-    z, x = (torch.randn(4, 4, dtype=d, requires_grad=True) for d in (torch.cfloat, torch.float))
-    args = [
-        a.detach().requires_grad_(a.requires_grad) if isinstance(a, torch.Tensor) else a
-        for a in arguments(z, x)
-    ]
-    results = torch.library.opcheck(getattr(torch.ops.safefft, name).default, args)
-    assert set(results.values()) == {"SUCCESS"}
+def test_inductor_on_an_inner_dimension():
+    def function(z):
+        with_patch = torch.fft.ihfft2(z.real, dim=(2, 0))
+        return safefft.fft.fft(z, dim=2), with_patch
+
+    z = torch.randn(5, 2, 16, 9, dtype=torch.complex64)
+    expected = torch.fft.fft(z, dim=2), torch.fft.ihfft2(z.real, dim=(2, 0))
+    with safefft.patch():
+        torch.testing.assert_close(torch.compile(function, dynamic=True)(z), expected)

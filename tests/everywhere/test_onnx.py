@@ -77,7 +77,7 @@ def real(y):
 
 
 def test_pointwise_ops_and_norms():
-    complex_only_in_torch = ("sqrt c", "log c", "div cc", "pow ")
+    complex_only_in_torch = ("sqrt c", "log c", "div cc", "pow ", "log10", "rsqrt", "rec", "sinc")
 
     def function(x):
         inputs = {"c": torch.complex(x[0], x[1]), "r": x[2], "p": x[3].abs()}

@@ -142,6 +142,31 @@ def test_equal_signals_give_zero_and_no_gradient(name, backend):
         assert not part.any()
 
 
+@pytest.mark.parametrize("size", [1e19, 1e25, 1e30])
+@pytest.mark.parametrize(
+    ("loss", "degree"),
+    [
+        (nn.MultiResolutionSTFTLoss(*RESOLUTIONS), 0),
+        (nn.MultiResolutionSTFTLoss(*RESOLUTIONS, w_sc=0, w_log_mag=0, w_lin_mag=1), 1),
+        (nn.PhaseLoss(32, 8), 0),
+    ],
+)
+def test_a_huge_signal_is_like_one_of_size_one(loss, degree, size, backend):
+    size = 2.0 ** round(math.log2(size))  # so that each rounding is the same
+    x, y = signals()
+    for lengths in None, [110, 50]:
+        value, *grads = with_gradients(lambda x, y, n=lengths: loss(x, y, n), x * size, y * size)
+        scaled = [value / size**degree, *[grad / size ** (degree - 1) for grad in grads]]
+        assert_near(scaled, with_gradients(lambda x, y, n=lengths: loss(x, y, n), x, y), 1e-5)
+
+
+def test_the_floor_holds_beside_a_huge_clip(backend):
+    x, y = (s * torch.tensor([[1e25], [1e-3]]) for s in signals())
+    x[:, 60:] = 0
+    loss, peer = (m.MultiResolutionSTFTLoss(*RESOLUTIONS) for m in (nn, auraloss()))
+    assert_near(loss(x, y), peer(x.double()[None], y.double()[None]), 1e-5)
+
+
 def test_spectral_rmse_of_equal_signals():
     loss, (x, _) = nn.CompressedSpectralLoss(1.0, 32, 8), signals()
     value, grad = with_gradients(lambda a: safefft.sqrt(loss(a, x)), x)
@@ -295,6 +320,14 @@ ONES = torch.ones(2, 99)
         (lambda: nn.MultiResolutionSTFTLoss(eps=1e-6, floor=1e-3), "only one of them"),
         (lambda: nn.MultiResolutionSTFTLoss(w_sc=0, w_log_mag=0), "must be positive"),
         (lambda: nn.CompressedSpectralLoss(p=-1), "p must be positive"),
+        (lambda: nn.CompressedSpectralLoss(512, 128), "p must be under 16.* before n_fft"),
+        (lambda: nn.functional.compressed_spectral_loss(ONES, ONES, 16), "p must be under 16"),
+        (
+            lambda: nn.functional.multi_resolution_stft_loss(
+                ONES, ONES, [8], [2], [8], filters=[torch.eye(5, 6)]
+            ),
+            "1 of the 6 filters cover no bin",
+        ),
         (lambda: nn.CompressedSpectralLoss(floor=0), "floor must be positive"),
         (lambda: nn.CompressedSpectralLoss(floor=1e-30)(ONES, ONES), "floor must be between"),
         (lambda: nn.PhaseLoss(rel_floor=2), "share of the peak"),

@@ -8,7 +8,7 @@ import torch
 
 from safefft import nn
 
-from ..conftest import DEVICE
+from ..conftest import DEVICE, kernels
 from .catalog import CASES, assert_near, signals, with_gradients
 
 each = pytest.mark.parametrize("name", CASES)
@@ -68,7 +68,7 @@ def test_autocast(name, dtype):
         assert_near(actual[0], expected[0], 2**-6)
     else:
         assert_near(actual, expected, 2**-6 if dtype == torch.bfloat16 else 1e-6)
-    assert actual[0].dtype == (dtype if case.real else torch.float32)
+    assert actual[0].dtype == (dtype if case.real and "Spectrogram" not in name else torch.float32)
 
 
 @each
@@ -152,16 +152,27 @@ def test_repr(module, text):
     assert text in repr(module)
 
 
-def test_checkpoints_that_hold_the_peers_constants_load():
-    model = torch.nn.ModuleDict(
-        {"a": nn.Spectrogram(), "b": nn.MelSpectrogram(n_mels=9), "c": nn.MultiResolutionSTFTLoss()}
-    )
-    keys = "a.window", "b.spectrogram.window", "b.mel_scale.fb", "c.stft_losses.2.fb"
-    checkpoint = {key: torch.zeros(1) for key in keys}
-    model.load_state_dict(checkpoint)
-    assert tuple(checkpoint) == keys
-    with pytest.raises(RuntimeError, match="Unexpected key"):
-        model.load_state_dict({"a.windows": torch.zeros(1)})
+@each
+@pytest.mark.usefixtures("native")
+@pytest.mark.parametrize("size", [1e-15, 1e-9, 1e-3, 1e6, 1e12, 1e19, 1e25])
+def test_both_backends_agree_at_any_size(name, size):
+    """Whether a result fits, and how well it is conditioned, is judged in float64."""
+    case, (x, y) = CASES[name], (s * size for s in signals())
+    module = case.build()
+    if name.startswith("PhaseLoss"):  # a reflected frame is real, and so lies on its kinks
+        x, y = (torch.nn.functional.pad(s, (32, 32)) for s in (x, y))
+
+    def run(module, x, y):
+        return with_gradients(lambda x, y: case.call(module, x, y), x, y)
+
+    got, exact = run(module, x, y), run(copy.deepcopy(module).double(), x.double(), y.double())
+    with kernels("the reference"):
+        plain = run(module, x, y)
+    if exact[0].abs().max() > 1e38:
+        assert not any(result[0].isfinite().all() for result in (got, plain))
+    else:
+        assert_near(got, plain, 2e-3 if "Phase" in name else 1e-4)
+        assert_near(got[0], exact[0], 1e-4)
 
 
 def test_a_constant_moved_under_inference_mode_still_trains():

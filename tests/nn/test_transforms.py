@@ -43,6 +43,19 @@ def test_compile_with_dynamic_shapes(name):
             assert_near(with_gradients(compiled, x, y), with_gradients(call, x, y), 1e-10)
 
 
+def check_under_inductor(name):
+    """Unlike `aot_eager`, it relies on the strides that each op declares."""
+    call, (x, y) = Call(name), (s.clone() for s in doubles(3, 170))
+    compiled = torch.compile(call, fullgraph=True, dynamic=True, options={"fx_graph_cache": False})
+    assert_near(with_gradients(compiled, x, y), with_gradients(call, x, y), 1e-9)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_spectral_conv_under_inductor():
+    """The others take too long here, and are among the release checks."""
+    check_under_inductor("SpectralConv")
+
+
 @pytest.mark.parametrize("name", COMPOSITE)
 def test_export(name):
     call, auto = Call(name), torch.export.Dim.DYNAMIC

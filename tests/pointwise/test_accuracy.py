@@ -20,7 +20,7 @@ SPECIAL = [0.0, -0.0, 1.0, -1.0, 3e38, -1e-44, INF, -INF, NAN]
 
 def test_every_export_has_a_row():
     exported = {
-        name
+        getattr(safefft, name).__name__  # an alias has that of its op
         for name in safefft.__all__
         if getattr(getattr(safefft, name), "__module__", "").startswith("safefft._pointwise")
     }
@@ -129,3 +129,24 @@ def test_angles_next_to_multiples_of_pi(dtype, backend):
                 expected, got = abs(expected), abs(got)
             assert ulps(got, expected, abs(expected), dtype) <= 4, given
     assert safefft.wrap_phase(x).abs().max() <= torch.tensor(math.pi, dtype=dtype)
+
+
+@both_precisions
+def test_sinc_near_zero_and_far_from_it(dtype, backend):
+    x = torch.cat([torch.logspace(-30, 0, 90), torch.logspace(0, 6, 90)]).to(dtype)
+    values, slopes = evaluate(safefft.sinc, [x])
+    with mp.workprec(400):
+        for t, value, slope in zip(
+            map(mp.mpf, x.tolist()), values.tolist(), slopes.tolist(), strict=True
+        ):
+            exact = (mp.cospi(t) - mp.sincpi(t)) / t
+            assert ulps(value, mp.sincpi(t), abs(mp.sincpi(t)), dtype) <= 4, t
+            # Beyond 1 the slope has zeros, and its error is measured against its envelope.
+            assert ulps(slope, exact, abs(exact) if t < 1 else 1 / t, dtype) <= GRADIENT_ULPS, t
+    zero = torch.zeros((), dtype=dtype)
+    assert torch.func.hessian(safefft.sinc)(zero).item() == pytest.approx(-(math.pi**2) / 3)
+
+
+def test_logarithms_are_exact_at_powers_of_their_base():
+    assert safefft.log10(torch.tensor([1000.0, 1e7])).tolist() == [3, 7]
+    assert safefft.log2(torch.tensor([8.0, 2.0**-140])).tolist() == [3, -140]

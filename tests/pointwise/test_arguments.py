@@ -44,7 +44,9 @@ OPERANDS = [
 ]
 
 
-@pytest.mark.parametrize("name", ["atan2", "hypot", "div", "pow"])
+@pytest.mark.parametrize(
+    "name", ["atan2", "hypot", "div", "pow", "arctan2", "divide", "true_divide"]
+)
 def test_binary_ops_promote_as_torch_does(name):
     compared = 0
     for a, b in itertools.product(OPERANDS, repeat=2):
@@ -62,7 +64,22 @@ def test_binary_ops_promote_as_torch_does(name):
     assert compared > 100
 
 
-@pytest.mark.parametrize("name", ["abs", "angle", "sgn", "sqrt", "log"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "abs",
+        "angle",
+        "sgn",
+        "sqrt",
+        "log",
+        "log2",
+        "log10",
+        "rsqrt",
+        "reciprocal",
+        "sinc",
+        "absolute",
+    ],
+)
 @pytest.mark.parametrize("dtype", DTYPES[1:], ids=str)
 def test_unary_ops_take_real_input_as_torch_does(name, dtype):
     x = torch.tensor([-2, -0.0, 0, 3]).to(dtype)

@@ -78,12 +78,20 @@ def test_lengths_around_the_vector_and_block_widths(op):
             torch.testing.assert_close(a, b[:n], rtol=2e-6, atol=2e-6 * b.abs().max().item())
 
 
-def native_outputs(op, inputs, grad):
-    """Those outputs that come from a kernel. The general ops leave some of theirs to torch."""
-    outputs = evaluate(op.call, inputs, grad)
+def assert_alike(op, got, expected):
+    """The same bits from a kernel. torch's own loops round differently in their scalar tails."""
+    torchs = (
+        1
+        if op.name.startswith(("sqrt", "rsqrt", "log ", "log2", "log10", "div", "rec", "pow"))
+        else 0
+    )
     if not op.whole_range or op.name.startswith(("abs_pow 9", "pow 12", "sqrt c")):
-        return ()
-    return outputs[1:] if op.name.startswith(("sqrt", "log ", "div", "pow")) else outputs
+        torchs = len(expected)
+    assert_same_bits(got[torchs:], expected[torchs:])
+    info = torch.finfo(expected[0].dtype)
+    tolerance = 8 * info.eps if op.whole_range else 200 * info.eps  # see docs/accuracy.md
+    for a, b in zip(got[:torchs], expected[:torchs], strict=True):
+        torch.testing.assert_close(a, b, rtol=tolerance, atol=info.tiny, equal_nan=True)
 
 
 @each_op
@@ -91,10 +99,10 @@ def native_outputs(op, inputs, grad):
 def test_an_element_does_not_depend_on_its_neighbours(op, dtype):
     """Alone, an element takes the scalar tail, and skips scaling if it can; in a crowd, neither."""
     inputs, grad, _ = reference(op, dtype, 0, 300)
-    crowd = native_outputs(op, inputs, grad)
+    crowd = evaluate(op.call, inputs, grad)
     for part in (slice(0, None, 3), *[slice(i, i + 1) for i in range(0, 300, 13)]):
-        alone = native_outputs(op, [x[part] for x in inputs], grad[part])
-        assert_same_bits(alone, [x[part] for x in crowd])
+        alone = evaluate(op.call, [x[part] for x in inputs], grad[part])
+        assert_alike(op, alone, [x[part] for x in crowd])
 
 
 @each_op
@@ -108,11 +116,11 @@ def test_the_ends_of_the_unscaled_range(op):
 
     inputs = [pick(kind == "c") for kind in op.inputs]
     grad = pick(op.call(*inputs).is_complex())
-    quick = native_outputs(op, inputs, grad)
+    quick = evaluate(op.call, inputs, grad)
     for x in inputs:
         x[::50] = 1e30
     kept = torch.arange(2000) % 50 != 0
-    assert_same_bits([x[kept] for x in native_outputs(op, inputs, grad)], [x[kept] for x in quick])
+    assert_alike(op, [x[kept] for x in evaluate(op.call, inputs, grad)], [x[kept] for x in quick])
 
 
 @on_cpu

@@ -106,7 +106,10 @@ def test_forward_mode_is_the_transpose_of_reverse_mode(op, scale):
     inputs = op.example(5, dtype=torch.float32)
     for i in op.pole or (0,):
         inputs[i] = inputs[i] * (scale if op.whole_range and "pow -" not in op.name else 1)
-    if op.name.startswith(("div", "log p")) and scale < 1e-30:
+    if (
+        op.name.startswith(("div", "log p", "log2 p", "log10 p", "reciprocal r", "rsqrt p"))
+        and scale < 1e-30
+    ):
         inputs = op.example(5, dtype=torch.float32)  # the derivative itself is out of range
     tangents = [torch.randn_like(x) for x in inputs]
     with forward_ad.dual_level():
@@ -152,6 +155,8 @@ def test_backward_keeps_only_the_inputs(op):
     with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
         value = op.call(*inputs)
     kept = [value] if op.name.startswith("sqrt") else inputs
+    if op.name == "reciprocal c":
+        saved.pop(0)  # the numerator, 1
     if op.name in ("pow pr", "pow cc"):
         saved.pop()  # the threshold, which depends on the exponent
     assert [x.data_ptr() for x in saved] == [x.data_ptr() for x in kept]

@@ -15,7 +15,7 @@ SOURCES = sorted((ROOT / "safefft").rglob("*.py"))
 # From the bottom up. A file may import from its own layer and from those before it.
 LAYERS = [
     ["_stock", "_arguments", "_shards", "_native"],
-    ["_guard", "_onnx"],
+    ["_catalog", "_guard", "_onnx", "_small_data"],
     ["_autograd", "_compile"],
     ["_pointwise"],
     ["_norms", "_transform"],

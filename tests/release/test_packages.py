@@ -98,6 +98,7 @@ def test_the_suite_on_the_oldest_and_newest_torch(versions, built, tmp_path):
         "librosa",
         "onnxscript",
         "onnxruntime",
+        "torchaudio==2.11.0",
     )
     shutil.copytree(ROOT / "tests", tmp_path / "tests")
     # These are about the checkout, and do not vary with torch.

@@ -59,5 +59,6 @@ def test_an_exported_program(file, backend):
 @each("schemas")
 def test_every_op_keeps_its_schema(file):
     """A program that was exported with its backward names more ops than those above."""
-    current = {str(schema) for schema in torch._C._jit_get_all_schemas()}
-    assert not set(file.read_text().splitlines()) - current
+    for then in map(torch._C.parse_schema, file.read_text().splitlines()):
+        now = getattr(torch.ops.safefft, then.name.removeprefix("safefft::")).default._schema
+        assert now.is_backward_compatible_with(then), now

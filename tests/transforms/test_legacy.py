@@ -33,13 +33,22 @@ def test_against_scipy(ndim, normalized, length):
         torch.testing.assert_close(back, x)
 
 
+def test_stft_has_real_pairs():
+    x, window = torch.randn(2, 64), torch.hann_window(16)
+    expected = torch.stft(x, 16, window=window, return_complex=True)
+    spectrum = legacy.stft(x, 16, window=window)
+    torch.testing.assert_close(spectrum, torch.view_as_real(expected))
+    torch.testing.assert_close(legacy.istft(spectrum, 16, window=window), x)
+    assert legacy.stft(x + 0j, 16, window=window).is_complex()
+
+
 def test_shapes():
     spectrum = legacy.rfft(torch.randn(8, 8), 2)
     assert spectrum.shape == (8, 5, 2)
     assert legacy.irfft(spectrum, 2).shape == (8, 9)
 
 
-@pytest.mark.parametrize("name", legacy.__all__)
+@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft"])
 def test_gradcheck(name):
     x = torch.randn(3, 4, 2, dtype=torch.float64, requires_grad=True)
     for check in (gradcheck, gradgradcheck):

@@ -13,6 +13,7 @@ from torch import Tensor
 from .. import layout
 from ..frames import Framing, pack_block
 from ..kernels import Declined
+from ..memory import address
 from .driver import Driver
 from .nvrtc import Nvrtc
 
@@ -68,9 +69,9 @@ class CudaKernels:
     ) -> None:
         dtypes = tuple([None if isinstance(x, float) else x.dtype for x in operands])
         plan = _plan(layout.forms(operands), dtypes, results)
-        data = [x if isinstance(x, float) else x.data_ptr() for x in operands]
+        data = [x if isinstance(x, float) else address(x) for x in operands]
         packed = plan.alignments is not None and not any(
-            address % size for address, size in zip(data, plan.alignments, strict=True) if size
+            start % size for start, size in zip(data, plan.alignments, strict=True) if size
         )
         fields: list[float] = [plan.elements, plan.dims, packed, *plan.sizes]
         for item, strides in zip(data, plan.strides, strict=True):

@@ -10,8 +10,8 @@ from ... import _arguments
 from ..._arguments import ArgumentError, ArgumentTypeError, precision, working_dtype
 from ..._native.frames import Framing
 from ..._shards import all_but, is_sharded, on_shards
-from ..._stft.functions import centred, frame_sizes, framing_of
-from .._common import holds_data, non_negative, positive
+from ..._stft.functions import centred, check_length, frame_sizes, framing_of, warn_of_channels_last
+from .._common import is_readable, non_negative, positive
 from .fused import spectral_peak, spectral_terms
 from .measures import Measure
 
@@ -19,6 +19,8 @@ Lengths = Tensor | Sequence[int] | int | None
 
 # The floor's square must be a normal number.
 _FLOORS = {torch.float32: (1e-18, 1e18), torch.float64: (1e-150, 1e150)}
+# Under 2 to this power, the squares of a whole batch's spectra have a finite sum.
+_LOUDEST = {torch.float32: 36, torch.float64: 450}
 
 
 class Clips:
@@ -36,7 +38,9 @@ class Clips:
         x, y = matching(op, input, target, real=True)
         if x.ndim == 0 or x.shape[-1] == 0:
             raise ArgumentError(f"{op}: input must have samples, got shape {tuple(x.shape)}")
+        warn_of_channels_last(op, x.shape)
         self.op, self.x, self.y = op, x, y
+        self.unit: Tensor | None = None
         self.lengths = None if lengths is None else _checked_lengths(op, lengths, x)
         self.floor, self.rel_floor = floors(op, floor, rel_floor)
         least, most = _FLOORS[x.dtype]
@@ -44,6 +48,26 @@ class Clips:
             raise ArgumentError(
                 f"{op}: floor must be between {least} and {most} in {x.dtype}, got {floor}"
             )
+
+    def bring_into_range(self) -> None:
+        """Divide both signals by a power of two, `unit`, if their squares could overflow."""
+        x, y = self.x, self.y
+        if x.numel() == 0:
+            return
+
+        def unit(x: Tensor, y: Tensor, lengths: Tensor | None) -> Tensor:
+            if lengths is not None:  # the padding may hold anything
+                ends = lengths[(..., *[None] * (x.ndim - lengths.ndim))]
+                inside = torch.arange(x.shape[-1], device=x.device) < ends
+                x, y = torch.where(inside, x, 0), torch.where(inside, y, 0)
+            peak = torch.stack([-x.amin(), x.amax(), -y.amin(), y.amax()]).amax()
+            exponent = peak.nan_to_num(0, 0).log2().ceil() - _LOUDEST[x.dtype]
+            return exponent.clamp(min=0).exp2()
+
+        args = x.detach(), y.detach(), self.lengths
+        found = on_shards(unit, args, [{}] * 3) if is_sharded(*args) else unit(*args)
+        if not (is_readable(found) and found == 1):
+            self.x, self.y, self.unit = x / found, y / found, found
 
     def totals(
         self,
@@ -58,6 +82,7 @@ class Clips:
         `window` is a tensor, or the width of a Hann window.
         """
         op, x = self.op, self.x
+        check_length(op, _arguments.integer(op, "n_fft", n_fft), x.shape[-1])
         if window is None or isinstance(window, int):
             width = frame_sizes(op, n_fft, hop_length, window)[2]
             dtype = working_dtype(torch.get_default_dtype(), complex=False)  # as the modules do
@@ -74,25 +99,27 @@ class Clips:
                 )
             bins = filters.shape[1]
 
-        def by_clip(x: Tensor, y: Tensor, lengths: Tensor | None) -> Tensor:
+        def by_clip(x: Tensor, y: Tensor, lengths: Tensor | None, unit: Tensor | None) -> Tensor:
             batch = x.shape[:-1]
             x, y = (s.reshape(math.prod(batch), s.shape[-1]) for s in (x, y))
             if lengths is not None:
                 lengths = lengths[(..., *[None] * (len(batch) - lengths.ndim))].expand(batch)
             x, y, weight, framing = _framed(op, x, y, lengths, n_fft, hop)
             floor = x.new_full((), self.floor).expand(x.shape[0])
+            if unit is not None:
+                floor, unit = floor / unit, unit.expand(x.shape[0])
             if self.rel_floor:
                 peak = spectral_peak(y.detach(), weight, window, tuple(framing))
                 floor = torch.maximum(floor, peak * self.rel_floor)
-            sums = spectral_terms(measure, x, y, floor, weight, window, filters, framing)
+            sums = spectral_terms(measure, x, y, floor, weight, window, filters, framing, unit)
             sums = torch.cat([sums, weight.sum(1, keepdim=True)], 1)
             return sums.reshape(*batch, sums.shape[1])
 
-        args = (x, self.y, self.lengths)
+        args = (x, self.y, self.lengths, self.unit)
         if is_sharded(*args):
             free = all_but(x, [x.ndim - 1])
             by_length = {} if self.lengths is None else all_but(self.lengths, [])
-            sums = on_shards(by_clip, args, (free, free, by_length))
+            sums = on_shards(by_clip, args, (free, free, by_length, {}))
             totals = on_shards(_batch_sum, [sums], [{}])
         else:
             totals = _batch_sum(by_clip(*args))
@@ -144,8 +171,7 @@ def _checked_lengths(op: str, lengths: Tensor | Sequence[int] | int, x: Tensor) 
         )
     lengths, samples = lengths.long(), x.shape[-1]
     # On a GPU the values go unread, since that would stall it; they are clamped instead.
-    readable = not torch.compiler.is_compiling() and lengths.is_cpu and holds_data(lengths)
-    if readable and ((lengths < 0) | (lengths > samples)).any():
+    if is_readable(lengths) and ((lengths < 0) | (lengths > samples)).any():
         raise ArgumentError(
             f"{op}: lengths must be between 0 and the input's {samples} samples, "
             f"got {int(lengths.min())} to {int(lengths.max())}"
@@ -176,6 +202,6 @@ def _framed(
         return padded.scatter(1, outside + half, signal.gather(1, sources))
 
     framing = framing_of(op, samples + 2 * half, n_fft, hop, center=False)
-    starts = torch.arange(framing.frames, device=x.device) * hop
+    starts = torch.arange(framing.frames, device=x.device) * framing.hop
     counted = (starts + n_fft <= ends + 2 * half) & (ends > 0)
     return reflected(x), reflected(y), counted.to(x.dtype), framing

@@ -39,6 +39,10 @@ class _Call(NamedTuple):
     name: str
     options: Sequence[float]
     side: int
+    unit: Tensor | None = None  # (rows,): what the signals and the floor have been divided by
+
+    def units(self) -> Tensor:
+        return torch.ones_like(self.floor) if self.unit is None else self.unit
 
     def measure(self) -> Measure:
         return Measure.named[self.name](*self.options)
@@ -57,9 +61,11 @@ class _Terms(Operator):
         call = _Call(*args)
         measure, framing = call.measure(), Framing(*call.geometry)
         sums, signals = (result.zero_() for result in self.fake(*args))
+        units = call.units()
         if call.side != _TARGET and measure.has_kernel() and can_sweep(call.x, framing.size):
             terms = call.x.new_empty(*sums.shape, framing.frames)
-            constants = call.window, call.filters, call.floor, call.weight[:, None]
+            given = torch.stack(torch.broadcast_tensors(call.weight, units[:, None]), 1)
+            constants = call.window, call.filters, call.floor, given
             sweep(call.name, call.options, call[:2], framing, *constants, terms, signals.unbind(1))
             return terms.sum(-1), signals
 
@@ -71,7 +77,8 @@ class _Terms(Operator):
             if frames != own:  # the block before has counted these
                 weight = torch.constant_pad_nd(weight, (0, 0, own.start - frames.start, 0))
             x, y = (_spectra(s[rows], windows, framing, frames) for s in (call.x, call.y))
-            bins = Bins(x, y, call.floor[rows, None, None], weight, call.filters, fused=True)
+            floor, unit = call.floor[rows, None, None], units[rows, None, None]
+            bins = Bins(x, y, floor, weight, call.filters, unit, fused=True)
             by_frame, slopes = measure(bins)
             sums[rows] += torch.stack(by_frame, 1).sum(-1)
             if call.side == _TARGET:
@@ -100,7 +107,7 @@ class _Terms(Operator):
         return functools.reduce(operator.add, parts), torch.zeros_like(kept[-1])
 
     def vmap(self, size: int, dims: Sequence[Any], args: Args) -> Any:
-        return _over_rows(self.apply, size, dims, args, by_row=4)
+        return _over_rows(self.apply, size, dims, args, by_row=(0, 1, 2, 3, 10))
 
     def _signals(self, kept: Args, side: int) -> Tensor:
         call = _Call(*kept[:-1])
@@ -109,7 +116,7 @@ class _Terms(Operator):
         measure, framing, windows = call.measure(), Framing(*call.geometry), call.window[None]
         x, y = (analysis(signal, windows, framing) for signal in (call.x, call.y))
         floor, weight = call.floor[:, None, None], call.weight[..., None]
-        bins = Bins(x, y, floor, weight, call.filters, fused=False)
+        bins = Bins(x, y, floor, weight, call.filters, call.units()[:, None, None], fused=False)
         slopes = measure(bins)[1] if side == _INPUT else measure.slopes_by_target(bins)
         return torch.stack([synthesis(s, windows / 2, framing, 2.0) for s in slopes], 1)
 
@@ -117,7 +124,8 @@ class _Terms(Operator):
 _TERMS = _Terms(
     "spectral_terms",
     "(Tensor x, Tensor y, Tensor floor, Tensor weight, Tensor window, Tensor? filters,"
-    " SymInt[] framing, str measure, float[] options, int side) -> (Tensor, Tensor)",
+    " SymInt[] framing, str measure, float[] options, int side, Tensor? unit=None)"
+    " -> (Tensor, Tensor)",
 )
 
 
@@ -130,6 +138,7 @@ def spectral_terms(
     window: Tensor,
     filters: Tensor | None,
     framing: Framing,
+    unit: Tensor | None,
 ) -> Tensor:
     """The measure's terms, summed over each row's frames. Only x and y get gradients."""
     side = _NEITHER
@@ -137,7 +146,7 @@ def spectral_terms(
         side = _INPUT if x.requires_grad else _TARGET if y.requires_grad else _NEITHER
     options = tuple([getattr(measure, field.name) for field in dataclasses.fields(measure)])  # type: ignore[arg-type]
     call = (x, y, floor, weight, window, filters, tuple(framing), type(measure).__name__, options)
-    return _TERMS.apply(*call, side)[0]
+    return _TERMS.apply(*call, side, unit)[0]
 
 
 def _spectra(signal: Tensor, windows: Tensor, framing: Framing, frames: slice) -> Tensor:
@@ -153,18 +162,21 @@ def _waves(slope: Tensor, size: int) -> Tensor:
     return _stock.irfftn(slope, (size,), (-1,), "forward")
 
 
-def _over_rows(op: Any, size: int, dims: Sequence[Any], args: Args, by_row: int) -> Any:
-    """The vmap rule of an op that works row by row on its first `by_row` arguments."""
-    if any(isinstance(d, int) for d in dims[by_row:]):  # each call has its own window or filters
-        pairs = list(zip(args, dims, strict=True))
-        results = [
+def _over_rows(op: Any, size: int, dims: Sequence[Any], args: Args, by_row: Sequence[int]) -> Any:
+    """The vmap rule of an op that works row by row on the arguments at the positions `by_row`."""
+    pairs = list(zip(args, dims, strict=True))
+    if any(isinstance(d, int) for i, d in enumerate(dims) if i not in by_row):
+        results = [  # each call has its own window or filters
             op(*[a.select(d, i) if isinstance(d, int) else a for a, d in pairs])
             for i in range(size)
         ]
         return tuple([torch.stack(parts) for parts in zip(*results, strict=True)])
-    rows = [batch_first(a, d, size) for a, d in zip(args[:by_row], dims, strict=False)]
-    folded = op(*[a.flatten(0, 1) for a in rows], *args[by_row:])
-    return tuple([result.unflatten(0, rows[0].shape[:2]) for result in folded])
+    folded = [
+        batch_first(a, d, size).flatten(0, 1) if i in by_row and a is not None else a
+        for i, (a, d) in enumerate(pairs)
+    ]
+    rows = batch_first(args[0], dims[0], size).shape[:2]
+    return tuple([result.unflatten(0, rows) for result in op(*folded)])
 
 
 def _peak(signal: Tensor, weight: Tensor, window: Tensor, geometry: Args) -> Tensor:
@@ -177,7 +189,9 @@ def _peak(signal: Tensor, weight: Tensor, window: Tensor, geometry: Args) -> Ten
 
 
 def _peak_of_each(info: Any, dims: Sequence[Any], *args: Any) -> tuple[Tensor, int]:
-    return _over_rows(lambda *a: (spectral_peak(*a),), info.batch_size, dims, args, by_row=2)[0], 0
+    return _over_rows(lambda *a: (spectral_peak(*a),), info.batch_size, dims, args, by_row=(0, 1))[
+        0
+    ], 0
 
 
 # Each row's largest magnitude in the frames that count. It has no derivative.

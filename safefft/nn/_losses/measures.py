@@ -17,6 +17,7 @@ class Bins(NamedTuple):
     floor: Tensor  # (rows, 1, 1)
     weight: Tensor  # (rows, frames, 1): 1 for a frame that counts, and 0 for one that does not
     filters: Tensor | None  # (bins, bands)
+    unit: Tensor  # (rows, 1, 1): what the signals and the floor have been divided by
     fused: bool  # whether kernels may run, whose results have no derivatives
 
     def swapped(self) -> "Bins":
@@ -68,8 +69,9 @@ class Magnitudes(Measure):
         return (4, 2, 3) if self.convergence else (1, 1, 1)
 
     def __call__(self, bins: Bins) -> tuple[list[Tensor], list[Tensor]]:
-        x, y, floor, weight, filters, fused = bins
-        weights = weight, bins.number(self.w_log), bins.number(self.w_lin)
+        x, y, floor, weight, filters, unit, fused = bins
+        w_lin = self.w_lin * unit * (unit if self.p == 2 else 1)
+        weights = weight, bins.number(self.w_log), w_lin
         if filters is None:
             distance, gap, energy, *slopes = formulas.magnitude_terms(
                 fused, x, y, *weights, eps=floor, p=self.p
@@ -115,7 +117,7 @@ class Compressed(Measure):
         return self.p <= LARGEST_NATIVE_POWER
 
     def __call__(self, bins: Bins) -> tuple[list[Tensor], list[Tensor]]:
-        x, y, floor, weight, _, fused = bins
+        x, y, floor, weight, _, _, fused = bins
         error, slope = formulas.compressed_terms(
             fused, x, y, weight * self.w_mag, weight * self.w_complex, eps=floor, p=self.p
         )
@@ -133,7 +135,7 @@ class Phases(Measure):
     context = 1
 
     def __call__(self, bins: Bins) -> tuple[list[Tensor], list[Tensor]]:
-        x, y, floor, weight, _, fused = bins
+        x, y, floor, weight, _, _, fused = bins
         gap = formulas.phase_gap(fused, x, y)
         arcs, slope = formulas.arc_terms(fused, gap, bins.number(0), weight * self.w_phase)
         term = arcs.sum(-1)

@@ -1,7 +1,7 @@
 """The multi-resolution STFT loss, with auraloss's arguments."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,8 +10,9 @@ from torch import Tensor
 from ..._arguments import ArgumentError, ArgumentTypeError
 from ..._pointwise.arithmetic import sqrt
 from ..._stft.functions import frame_sizes
-from .._common import LayerWithConstants, Window, choice, count, make_window, non_negative, positive
-from .._mel import bin_frequencies, empty_filters, mel_filters
+from .._common import Window, choice, is_readable, make_window, non_negative, positive
+from .._constants import LayerWithConstants
+from .._mel import band_count, bin_frequencies, empty_filters, mel_filters
 from .clips import Clips, Lengths, floors
 from .measures import Magnitudes
 
@@ -49,6 +50,10 @@ def multi_resolution_stft_loss(
     banks = [None] * len(fft_sizes) if filters is None else filters
     _check_counts(op, fft_sizes=fft_sizes, hop_sizes=hop_sizes, windows=windows, filters=banks)
     resolutions = list(zip(fft_sizes, hop_sizes, windows, banks, strict=True))
+    for n_fft, _, _, bank in resolutions:
+        if isinstance(bank, Tensor) and bank.ndim == 2 and bank.numel() and is_readable(bank):
+            _check_bands(op, n_fft, bank)
+    clips.bring_into_range()
 
     def measured(w_log: float, w_lin: float, convergence: bool) -> tuple[list[Any], list[Any]]:
         measure = Magnitudes(w_log, w_lin, _POWERS[mag_distance], 1.0 if convergence else 0.0)
@@ -197,19 +202,26 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
             rel_floor=self.rel_floor,
         )
 
-    def _foreign_keys(self) -> Collection[str]:
-        return [f"stft_losses.{i}.fb" for i in range(len(self.fft_sizes))]
+    def _foreign_keys(self) -> Mapping[str, str]:
+        return {f"stft_losses.{i}.fb": f"filters_{i}" for i in range(len(self.fft_sizes))}
+
+    def _from_foreign(self, value: Tensor) -> Tensor:
+        return value[0].T if value.ndim == 3 and len(value) == 1 else value  # (1, bands, bins)
 
 
 def _mel_bank(op: str, n_fft: int, sample_rate: float | None, n_bins: int | None) -> Tensor:
     if sample_rate is None or n_bins is None:
         raise ArgumentError(f"{op}: scale='mel' needs sample_rate and n_bins")
+    bands = band_count(op, "n_bins", n_bins)
     hertz = bin_frequencies(n_fft, positive(op, "sample_rate", sample_rate))
-    bands = count(op, "n_bins", n_bins)
     filters = mel_filters(op, hertz, 0.0, sample_rate / 2, bands, "slaney", "slaney")
+    _check_bands(op, n_fft, filters)
+    return filters
+
+
+def _check_bands(op: str, n_fft: int, filters: Tensor) -> None:
     if empty := empty_filters(filters):
         raise ArgumentError(
-            f"{op}: {empty} of the n_bins={n_bins} mel filters cover no bin of an FFT of {n_fft}, "
-            "so their logarithm is undefined; use fewer bins or larger fft_sizes"
+            f"{op}: {empty} of the {filters.shape[1]} filters cover no bin of an FFT of {n_fft}, "
+            "so their logarithm is undefined; use fewer bands (n_bins) or larger fft_sizes"
         )
-    return filters

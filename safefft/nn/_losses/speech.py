@@ -4,8 +4,10 @@ from typing import ClassVar
 
 from torch import Tensor
 
+from ..._arguments import ArgumentError
 from ..._stft.functions import frame_sizes
-from .._common import LayerWithConstants, Window, make_window, non_negative, positive
+from .._common import Window, make_window, non_negative, positive
+from .._constants import LayerWithConstants
 from .clips import Clips, Lengths, floors
 from .measures import Compressed, Phases
 
@@ -28,9 +30,7 @@ def compressed_spectral_loss(
     op = "compressed_spectral_loss"
     clips = Clips(op, input, target, lengths, floor, rel_floor)
     weights = _weights(op, w_mag=w_mag, w_complex=w_complex)
-    totals, bins = clips.totals(
-        Compressed(positive(op, "p", p), *weights), n_fft, hop_length, window
-    )
+    totals, bins = clips.totals(Compressed(_power(op, p), *weights), n_fft, hop_length, window)
     return totals[0] / bins
 
 
@@ -54,6 +54,15 @@ def phase_loss(
     weights = _weights(op, w_phase=w_phase, w_group_delay=w_group_delay, w_frequency=w_frequency)
     totals, bins = clips.totals(Phases(*weights), n_fft, hop_length, window)
     return totals[0] / bins
+
+
+def _power(op: str, p: float) -> float:
+    if positive(op, "p", p) >= 16:
+        raise ArgumentError(
+            f"{op}: p must be under 16, got {p}. It is the power of the magnitudes, such as 0.3, "
+            "and comes before n_fft"
+        )
+    return float(p)
 
 
 def _weights(op: str, **weights: float) -> list[float]:
@@ -106,9 +115,10 @@ class CompressedSpectralLoss(_SingleResolution):
         floor: float = 1e-4,
         rel_floor: float | None = None,
     ) -> None:
-        super().__init__(n_fft, hop_length, win_length, window, floor, rel_floor)
         op = "CompressedSpectralLoss"
-        self.p = positive(op, "p", p)
+        p = _power(op, p)
+        super().__init__(n_fft, hop_length, win_length, window, floor, rel_floor)
+        self.p = p
         self.w_mag, self.w_complex = _weights(op, w_mag=w_mag, w_complex=w_complex)
 
     def forward(self, input: Tensor, target: Tensor, lengths: Lengths = None) -> Tensor:

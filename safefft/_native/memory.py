@@ -1,0 +1,10 @@
+"""The addresses that kernels get."""
+
+from torch import Tensor
+
+from .._arguments import check_storage
+
+
+def address(x: Tensor) -> int:
+    check_storage(x)
+    return x.data_ptr()

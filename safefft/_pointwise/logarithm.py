@@ -1,0 +1,101 @@
+"""Logarithms. They serve far beyond spectra, so for real input they taper only on request."""
+
+import math
+
+from torch import Tensor
+
+from .. import _arguments, _stock
+from .._arguments import deliver
+from .._catalog import Advice, Failure, if_complex, if_differentiated, public
+from .._guard import Eps, resolve_eps
+from .._small_data import notice
+from .base import Pointwise
+from .guard import Split, log_slope
+from .pair import Pair
+
+
+class _Log(Pointwise):
+    gives = ("same",)
+    native = ("backward",)
+
+    @staticmethod
+    def value(z: Tensor) -> Tensor | Pair:
+        if not z.is_complex():
+            return _stock.log(z)
+        # torch's is right while |z| is moderate, and near 1 keeps more digits than log(hypot).
+        s = Split(z)
+        size = _stock.log(s.point.tensor()).real + _stock.log(s.scale)
+        return Pair(size.masked_fill(z.isinf(), math.inf), _stock.atan2(z.imag, z.real))
+
+    @staticmethod
+    def pullback(grad: Tensor, z: Tensor, eps: Tensor) -> Pair:
+        return (log_slope(Split(z), eps) * grad).narrow()
+
+
+class _ScaledLog(Pointwise):
+    """p·log(z), where p is 1/log(2) or 1/log(10)."""
+
+    gives = ("same",)
+    native = ("backward",)
+
+    @staticmethod
+    def value(z: Tensor, p: float) -> Tensor | Pair:
+        if z.is_complex():
+            return Pair.of(_Log.value(z)).map(lambda part: part * p)
+        return _stock.log2(z) if p > 1 else _stock.log10(z)  # exact at powers of the base
+
+    @staticmethod
+    def pullback(grad: Tensor, z: Tensor, eps: Tensor, p: float) -> Pair:
+        return (log_slope(Split(z), eps) * grad * p).narrow()
+
+
+_log, _scaled_log = _Log("log"), _ScaledLog("scaled_log")
+
+_NEGATIVE = Advice(
+    "the input is negative, where {name} is not real. Clamp it before the op, as in "
+    "x.clamp(min=floor).{name}(); or, if a complex result is meant, write safefft.{name}(x + 0j)."
+)
+_OF_SOFTMAX = Advice("write log_softmax(x){scale} for {name}(softmax(x)).")
+_OF_ZERO = Advice("write safefft.log_abs(x, floor=...){scale}: it is {name}(max(abs(x), floor)).")
+_OF_MASKED = Advice(
+    "write safefft.{name}(x): its gradient is 0 where the result is masked, and eps= tapers it."
+)
+
+
+def _advice(failure: Failure) -> str:
+    name = failure.name
+    if isinstance(failure.value, float) and failure.value < 0:
+        text = _NEGATIVE
+    elif failure.backward:
+        text = _OF_MASKED
+    else:
+        text = _OF_SOFTMAX if failure.makers[0] == "softmax" else _OF_ZERO
+    return text.format(name=name, scale=f" / math.log({name[3:]})" if name[3:] else "")
+
+
+def _logarithm(op: str, input: Tensor, out: Tensor | None, eps: Eps, base: int = 0) -> Tensor:
+    x = _arguments.tensor(op, "input", input)
+    limit = resolve_eps(op, 0.0 if eps is None and not x.is_complex() else eps, x)
+    notice(op, eps, limit, x)
+    x = _arguments.autocast_to_float32(x)
+    result = _scaled_log(x, eps=limit, p=1 / math.log(base)) if base else _log(x, eps=limit)
+    return deliver(op, result, out)
+
+
+@public("log", when=if_differentiated, tapers=if_complex, advice=_advice)
+def log(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
+    """`torch.log`. For real input `eps` defaults to 0: a taper would stop cross-entropy from
+    learning its worst samples."""
+    return _logarithm("log", input, out, eps)
+
+
+@public("log2", when=if_differentiated, tapers=if_complex, advice=_advice)
+def log2(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
+    """`torch.log2`, guarded as `log` is."""
+    return _logarithm("log2", input, out, eps, base=2)
+
+
+@public("log10", when=if_differentiated, tapers=if_complex, advice=_advice)
+def log10(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
+    """`torch.log10`, guarded as `log` is."""
+    return _logarithm("log10", input, out, eps, base=10)

@@ -1,0 +1,70 @@
+"""sin(πx)/(πx), whose derivatives cancel near 0."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .. import _arguments, _stock
+from .._arguments import deliver
+from .._catalog import if_differentiated, public
+from .base import Pointwise
+
+# sinc(x) = Σ cₖ·x^(2k). Under |x| = 1/2, twelve terms reach float64's precision.
+_SERIES = [(-(math.pi**2)) ** k / math.factorial(2 * k + 1) for k in range(12)]
+_SLOPE_SERIES = [2 * k * c for k, c in enumerate(_SERIES)][1:]
+
+
+def _series(coefficients: Sequence[float], x: Tensor) -> Tensor:
+    square, total = x * x, torch.full_like(x, coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = total * square + coefficient
+    return total
+
+
+def _split(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Where x is near 0; x there; and x elsewhere. Each is harmless where it goes unused."""
+    near = _stock.abs(x) < 0.5
+    return near, torch.where(near, x, 0), torch.where(near, 1, x)
+
+
+def _half_turns(x: Tensor) -> tuple[Tensor, Tensor]:
+    """An angle and a sign that have the sine and cosine of πx. Rounding πx would lose digits."""
+    whole = x.real.round()
+    return (x - whole) * math.pi, 1 - 2 * (whole % 2)
+
+
+class _Sinc(Pointwise):
+    gives = ("same",)
+    native = ()
+
+    @staticmethod
+    def value(x: Tensor) -> Tensor:
+        angle, sign = _half_turns(x)
+        value = _stock.div(angle.sin() * (sign / math.pi), x)
+        return torch.where(_stock.abs(x) < 1e-9, 1, value)
+
+    @staticmethod
+    def pullback(grad: Tensor, x: Tensor) -> Tensor:
+        near, small, large = _split(x)
+        angle, sign = _half_turns(large)
+        far = (angle.cos() - angle.sin() / math.pi / large) * sign / large
+        slope = torch.where(near, small * _series(_SLOPE_SERIES, small), far)
+        if slope.is_complex():  # which overflows far from the real axis, and may be masked
+            slope = torch.where((grad == 0) & x.isfinite() & ~slope.isfinite(), 0, slope)
+        return grad * slope.conj_physical()
+
+
+_sinc = _Sinc("sinc")
+
+
+@public(
+    "sinc",
+    "special.sinc",
+    when=if_differentiated,
+    advice="write safefft.sinc(x), whose first and second derivatives are right at 0.",
+)
+def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`torch.sinc`: sin(πx)/(πx). Its derivatives are accurate near 0, and at 0."""
+    return deliver("sinc", _sinc(_arguments.tensor("sinc", "input", input)), out)

@@ -1,0 +1,115 @@
+"""Windows and filters: buffers that follow from a layer's arguments, until they are changed."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _arguments
+from .._arguments import REAL, ArgumentError, ArgumentTypeError, working_dtype
+from ._common import Layer, holds_data
+
+
+class LayerWithConstants(Layer):
+    """A module with windows or filters, which follow from its arguments.
+
+    They are buffers, but enter `state_dict` only once changed, and are restored from an original
+    after each cast or move. So `.half()` does not round them, and `to_empty()` does not lose them.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._originals: dict[str, Tensor] = {}
+
+    def _register_constant(self, name: str, value: Tensor) -> None:
+        if isinstance(value, torch.nn.Parameter):
+            self.register_parameter(name, value)
+            return
+        self._originals[name] = value.detach().clone()
+        self.register_buffer(
+            name, self._restored(name, value.detach(), torch.empty(0)), persistent=False
+        )
+
+    def _constant(self, name: str, input: Tensor) -> Tensor:
+        """A constant on the input's device and in its precision: nobody calls `.to()` on a loss."""
+        value: Tensor = getattr(self, name)
+        if (
+            name not in self._constants()
+            or not isinstance(input, Tensor)
+            or input.dtype not in REAL
+        ):
+            return value
+        dtype = working_dtype(input.dtype, complex=False)
+        if value.device == input.device and value.dtype == dtype:
+            return value
+        if value.device == input.device or torch.compiler.is_compiling() or not holds_data(input):
+            return self._restored(name, value, input)
+        with torch.inference_mode(False):  # a later call may save it for backward
+            value = self._buffers[name] = self._restored(name, value, input)  # to a GPU only once
+        return value
+
+    def _constants(self) -> list[str]:
+        """Those that the user has not replaced by a parameter."""
+        return [name for name in self._originals if name in self._buffers]
+
+    def _restored(self, name: str, current: Tensor, like: Tensor) -> Tensor:
+        """The original for `like`, but for whatever the user has changed in `current`."""
+        target = (like.device, working_dtype(like.dtype, complex=False))
+        original = self._originals[name].to(*target, copy=True)
+        if current.is_meta:
+            return original
+        if current.shape != original.shape:
+            return current.to(*target)
+        current = current.to(like.device)
+        kept = current == self._originals[name].to(current)
+        return torch.where(kept, original, current.to(*target))
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        before = {name: getattr(self, name) for name in self._constants()}
+        super()._apply(fn, recurse)
+        for name, old in before.items():
+            if getattr(self, name) is not old:
+                self._buffers[name] = self._restored(name, old, getattr(self, name))
+        return self
+
+    def _foreign_keys(self) -> Mapping[str, str]:
+        """Where the torchaudio or auraloss module of the same name saves which constant."""
+        return {}
+
+    def _from_foreign(self, value: Tensor) -> Tensor:
+        """What was saved under one of `_foreign_keys`, in this layer's layout."""
+        return value
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        for name in self._constants():
+            value = getattr(self, name)
+            if holds_data(value) and not torch.equal(value, self._originals[name].to(value)):
+                destination[prefix + name] = value if keep_vars else value.detach()
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        # torch hands each module its own copy of the dict, and last of all the list of errors.
+        for key, name in self._foreign_keys().items():
+            if prefix + key in state_dict and getattr(self, name, None) is not None:
+                state_dict[prefix + name] = self._from_foreign(state_dict.pop(prefix + key))
+        for name in self._constants():
+            if prefix + name in state_dict:
+                try:
+                    self._load_constant(name, prefix + name, state_dict.pop(prefix + name))
+                except (ArgumentError, ArgumentTypeError) as error:
+                    args[-1].append(str(error))
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def _load_constant(self, name: str, key: str, value: Tensor) -> None:
+        current, value = (
+            getattr(self, name),
+            _arguments.tensor("load_state_dict", key, value, real=True),
+        )
+        if value.shape != current.shape:
+            raise ArgumentError(
+                f"size mismatch for {key}: the checkpoint has shape {tuple(value.shape)}, and "
+                f"this layer {tuple(current.shape)}."
+            )
+        device = value.device if current.is_meta else current.device
+        self._buffers[name] = value.detach().to(device, current.dtype, copy=True).contiguous()

@@ -1,0 +1,278 @@
+"""Each piece of advice is followed, and the gradient is then the right one."""
+
+import math
+import re
+import runpy
+import shlex
+import sys
+import warnings
+from contextlib import nullcontext
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import safefft
+from safefft._catalog import Advice
+
+from .lines import fault_of
+
+NAMES = {"torch": torch, "F": F, "safefft": safefft, "math": math, "pi": math.pi, "inf": math.inf}
+LN2, LN10 = math.log(2), math.log(10)
+
+
+class Root(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, guarded):
+        ctx.slope = torch.from_numpy(0.5 / x.detach().numpy() ** 0.5)
+        ctx.slope = ctx.slope.masked_fill(x == 0, 0) if guarded else ctx.slope
+        return x.sqrt()
+
+    @staticmethod
+    def backward(ctx, grad):
+        return torch.from_numpy(grad.numpy() * ctx.slope.numpy()), None
+
+
+NAMES["Root"] = Root
+ROTATE = "u = torch.tensor([1.0, 2, 3]); t = x.norm(); cross = torch.linalg.cross; "
+
+# The input x; a program, whose last expression is summed and differentiated; words of the advice;
+# the program as advised; and its gradient, from calculus.
+# fmt: off
+CASES = [
+    ([3e-40 + 4e-40j], "x.abs()", "safefft.abs(z)", "safefft.abs(x)", [0.6 + 0.8j]),
+    ([1j, 1e-25], "x.angle()", "safefft.angle(z)", "safefft.angle(x)", [-1, 0.1j]),
+    ([1j, 1e-40j], "x.sgn().real", "safefft.sgn(z)", "safefft.sgn(x).real", [1, 1e-16]),
+    ([1e-20], "x.atan2(torch.tensor(1e-21))", "safefft.atan2",
+     "safefft.atan2(x, torch.tensor(1e-21), eps=0) / 99", [1e-21 / 1.01e-40 / 99]),
+    ([0.0, 1], "x.hypot(x)", "safefft.hypot", "safefft.hypot(x, x)", [0, 2**0.5]),
+    ([1e-40], "torch.polar(x, torch.ones(1)).real", "safefft.polar",
+     "safefft.polar(x, torch.ones(1)).real", [math.cos(1)]),
+    ([3e20, 4e20], "x.norm()", "safefft.norm", "safefft.norm(x)", [0.6, 0.8]),
+    ([3e20, 4e20], "torch.linalg.vector_norm(x)", "safefft.linalg.vector_norm",
+     "safefft.linalg.vector_norm(x)", [0.6, 0.8]),
+    ([0.0, 0], "F.normalize(x.half(), dim=0)", "functional.normalize(x)",
+     "safefft.nn.functional.normalize(x.half(), dim=0)", [1e4, 1e4]),
+    ([0.0], "torch.autograd.grad(x.sinc().sum(), x, create_graph=True)[0]", "safefft.sinc",
+     "torch.autograd.grad(safefft.sinc(x).sum(), x, create_graph=True)[0]", [-math.pi**2 / 3]),
+    ([0.0, 4], "x.sqrt()", "safefft.sqrt(x)", "safefft.sqrt(x)", [0, 0.25]),
+    ([0j, 1], "x.abs() ** 0.3", "safefft.abs_pow(z, 0.3)", "safefft.abs_pow(x, 0.3)", [0, 0.3]),
+    ([0.0, 1], "x ** 0.3", "safefft.pow(x, 0.3)", "safefft.pow(x, 0.3)", [0, 0.3]),
+    ([0.0, 1], "x ** torch.tensor(0.3)", "safefft.pow(x, p)", "safefft.pow(x, torch.tensor(0.3))",
+     [0, 0.3]),
+    ([-4.0, 4], "x.sqrt()", "safefft.sqrt(x.clamp(min=0))", "safefft.sqrt(x.clamp(min=0))",
+     [0, 0.25]),
+    ([-4.0, 4], "x.sqrt()", "evanescent waves, write safefft.sqrt(x + 0j)",
+     "(1j * safefft.sqrt(x + 0j)).exp().real", [math.exp(-2) / 4, -math.sin(2) / 4]),
+    ([-1.0, 1], "x ** 1.5", "safefft.pow(x.clamp(min=0), 1.5)", "safefft.pow(x.clamp(min=0), 1.5)",
+     [0, 1.5]),
+    ([-1.0, 2], "x.log()", "x.clamp(min=floor).log()", "x.clamp(min=1e-5).log()", [0, 0.5]),
+    ([-1.0, 2], "x.log2()", "safefft.log2(x + 0j)", "safefft.log2(x + 0j).real",
+     [-1 / LN2, 0.5 / LN2]),
+    ([0.0, 2], "x.log()", "safefft.log_abs(x, floor=...): ", "safefft.log_abs(x, floor=1e-5)",
+     [0, 0.5]),
+    ([0.0, 2], "x.log10()", "safefft.log_abs(x, floor=...) / math.log(10)",
+     "safefft.log_abs(x, floor=1e-5) / math.log(10)", [0, 0.5 / LN10]),
+    ([0.0, -200], "x.softmax(0).log2()[1]", "log_softmax(x) / math.log(2)",
+     "x.log_softmax(0)[1] / math.log(2)", [-1 / LN2, 1 / LN2]),
+    ([0.0, 2], "torch.where(x > 0, x.log10(), 0)", "safefft.log10(x)",
+     "torch.where(x > 0, safefft.log10(x), 0)", [0, 0.5 / LN10]),
+    ([0.0, 1], "x.rsqrt()", "torch.where(x != 0, safefft.rsqrt(x), 0)",
+     "torch.where(x != 0, safefft.rsqrt(x), 0)", [0, -0.5]),
+    ([0.0, 1], "x ** -2", "torch.where(x != 0, safefft.pow(x, -2), 0)",
+     "torch.where(x != 0, safefft.pow(x, -2), 0)", [0, -2]),
+    ([0.0, 2], "torch.where(x > 0, x.reciprocal(), 0)", "safefft.reciprocal(x)",
+     "torch.where(x > 0, safefft.reciprocal(x), 0)", [0, -0.25]),
+    ([0.0, 2], "torch.where(x > 0, x.square() / x, 0)", "safefft.div(a, b)",
+     "torch.where(x > 0, safefft.div(x.square(), x), 0)", [0, 1]),
+    ([0.0, 2], "1 / x", "torch.where(b != 0, safefft.div(a, b), 0)",
+     "torch.where(x != 0, safefft.div(1, x), 0)", [0, -0.25]),
+    ([0j, 1], "(x / x.abs() ** 0.7).real", "safefft.compress(z, p)",
+     "safefft.compress(x, 0.3).real", [0, 0.3]),
+    ([0j, 1j], "(x / x.abs()).real", "safefft.sgn(z)", "safefft.sgn(x).real", [0, 1]),
+    ([[0.0, 0], [0, 2]],
+     "(x / x.norm(dim=1, keepdim=True))[1] + 0 * (x / x.norm(dim=1, keepdim=True))",
+     "normalize(v, dim=...)", "safefft.nn.functional.normalize(x, dim=1)[1]", [[0, 0], [0.5, 0]]),
+    ([0.0, 0, 0],
+     ROTATE + "k = x / t; (u + t.sin() * cross(k, u) + (1 - t.cos()) * cross(k, cross(k, u)))[0]",
+     "loses the limit",
+     ROTATE + "(u + cross(x * safefft.sinc(t / pi), u)"
+     " + safefft.sinc(t / (2 * pi)) ** 2 / 2 * cross(x, cross(x, u)))[0]",
+     [0, 3, -2]),
+    ([1e-40j], "safefft.angle(x, eps=0)", "larger eps= to safefft.angle",
+     "safefft.angle(x, eps=1e-12)", [-1e-16]),
+    ([0.0, 100], "x.exp().sum().log()", "torch.logsumexp", "x.logsumexp(0)", [0, 1]),
+    ([0.0, 100], "x.exp().clamp(max=100)", "clamp before exp", "x.clamp(max=math.log(100)).exp()",
+     [1, 0]),
+    ([0.0, 1], "x.acos()", "just inside [-1, 1]", "x.clamp(-0.999, 0.999).acos()", [-1, 0]),
+    ([1.0], "x[x > 2].mean()", "empty selection", "x[x > 2].sum() / (x > 2).sum().clamp(min=1)",
+     [0]),
+    ([0.0, 0], "F.cross_entropy(x[None], torch.tensor([-100]))", "ignore_index",
+     "F.cross_entropy(x[None], torch.tensor([0]))", [-0.5, 0.5]),
+    ([300.0], "x.half() * 300", "in float32", "x.half().float() * 300", [300]),
+    ([-2.0, 1], "x.lgamma()", "pole of lgamma", "x.clamp(min=0.5).lgamma()", [0, -0.5772157]),
+    ([0.0, 2], "x.acosh()", "clamp or mask the input before", "x.clamp(min=1.5).acosh()",
+     [0, 3**-0.5]),
+    ([0.0, 0], "x.masked_fill(x == 0, -inf).softmax(0)", "torch.finfo(dtype).min",
+     "x.masked_fill(x == 0, torch.finfo(x.dtype).min).softmax(0)", [0, 0]),
+    ([0.0, 1], "x.masked_fill(x == 0, -inf)", "keep the masked positions out",
+     "x.masked_fill(x == 0, -inf)[x != 0]", [0, 1]),
+    ([0.0, 4], "Root.apply(x, False)", "guard Root.backward", "Root.apply(x, True)", [0, 0.25]),
+    ([1.0, 1], "x * torch.tensor([2, math.nan])", "nan_to_num",
+     "x * torch.tensor([2, math.nan]).nan_to_num()", [2, 0]),
+    ([1.0], "m = torch.nn.Linear(1, 1); m.weight = torch.nn.Parameter(NAN); m(x)",
+     "restart from finite weights", "m = torch.nn.Linear(1, 1); m.weight.data.fill_(2); m(x)", [2]),
+    ([1.0],
+     "w = torch.ones(1).half().requires_grad_(); w.grad = 0 * w.data; torch.optim.Adam([w]).step()"
+     "; x * w",
+     "keep the weights in float32",
+     "w = torch.ones(1, requires_grad=True); w.grad = 0 * w.data; torch.optim.Adam([w]).step()"
+     "; x * w",
+     [1]),
+    ([1e-10], "h = x * 1e-30; h * 3e38 + h * 3e38", "use a wider dtype",
+     "h = x.double() * 1e-30; h * 3e38 + h * 3e38", [6e8]),
+    ([1.0], "(2 * x).backward(NAN[0]); 0 * x", "Check the gradient argument",
+     "(2 * x).backward(torch.ones(1)); 0 * x", [2]),
+    ([0.0], "ROOT_OF_ZERO + x", "run the forward pass under trace() too", "safefft.sqrt(x) + x",
+     [1]),
+    ([0.0], "y = x.exp(); y += 1; y", "write out of place", "y = x.exp(); y = y + 1; y", [1]),
+    ([1.0, 2], "h = 2 * x; y = torch.fft.rfft(h); h += 1; y.real", "Or use safefft.fft.rfft",
+     "h = 2 * x; y = safefft.fft.rfft(h); h += 1; y.real", [4, 0]),
+    ([3.0], "y = x * x; x.grad = 0 * x.data; torch.optim.SGD([x]).step(); y",
+     "run the forward pass again", "x.grad = 0 * x.data; torch.optim.SGD([x]).step(); x * x", [6]),
+    ([3.0], "x.mul_(2); x * x", "write inside `with torch.no_grad():`",
+     "torch.no_grad()(x.mul_)(2); x * x", [12]),
+    ([3.0], "x.mul_(2); x * x", "write to `t.clone()`", "x.clone().mul_(2) ** 2", [24]),
+    ([3.0], "2 * x.detach()", "keep it in the graph", "2 * x", [2]),
+    ([3.0], "torch.no_grad()(torch.mul)(x, 2)", "move that line out of the block",
+     "torch.mul(x, 2)", [2]),
+    ([2e-14], "safefft.angle(x + 2e-14j)", "pass eps=1e-17",
+     "safefft.angle(x + 2e-14j, eps=1e-17)", [-2.5e13]),
+    ([0j], "(x.abs() - 1) ** 2", "safefft.to_polar", "(safefft.to_polar(x).magnitude - 1) ** 2",
+     [-2]),
+    ([0j], "(safefft.abs_pow(x, 0.5) - 2) ** 2", "Start from small random values",
+     "(safefft.abs_pow(x + 0.01, 0.5) - 2) ** 2", [-19]),
+    ([1e-25, 1], "x.log()", "use safefft's op, with an eps", "safefft.log(x, eps=1e-6)",
+     [1e-13, 1]),
+    ([1e-25j], "safefft.angle(x, eps=0)", "Pass a larger eps= to safefft.angle",
+     "safefft.angle(x, eps=1e-6)", [-1e-13]),
+]
+# fmt: on
+
+
+def gradient(values, source, context=nullcontext):
+    x = torch.tensor(values, requires_grad=True)
+    outside = {"NAN": torch.tensor([[math.nan]]), "ROOT_OF_ZERO": x.sqrt()}
+    *statements, last = source.split("; ")
+    names = NAMES | outside | {"x": x}
+    with context():
+        exec("\n".join(statements), names)
+        eval(last, names).sum().backward()
+    return x.grad
+
+
+def told(step):
+    """All that `trace()` says of a step, by an error or by warnings."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            step()
+        except RuntimeError as error:
+            return str(error)
+    return "\n".join(str(warning.message) for warning in caught)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("values", "faulty", "words", "mended", "expected"), CASES, ids=[case[2] for case in CASES]
+)
+def test_advice_works(values, faulty, words, mended, expected):
+    assert words in told(lambda: gradient(values, faulty, safefft.trace))
+    got = gradient(values, mended)
+    torch.testing.assert_close(got, torch.tensor(expected).to(got), rtol=1e-4, atol=1e-30)
+
+
+@pytest.fixture
+def package(tmp_path):
+    """Makes a function of x that lies in an installed package."""
+
+    def install(source):
+        path = tmp_path / "site-packages" / "theirs.py"
+        path.parent.mkdir()
+        path.write_text(f"import torch\ndef function(x): return {source}\n")
+        return runpy.run_path(str(path))["function"]
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("source", "mended"),
+    [
+        ("x.sqrt()", [0, 0.25]),
+        ("torch.where(x > 0, x.square() / x, 0)", [0, 1]),
+        ("x / x", None),
+        ("x.log()", None),
+        ("(x - 1).sqrt()", None),
+        ("x.clone().sqrt_()", None),
+    ],
+)
+def test_the_patch_is_advised_only_where_it_mends(source, mended, package):
+    function, x = package(source), torch.tensor([0.0, 4], requires_grad=True)
+
+    def step():
+        x.grad = None
+        function(x).sum().backward()
+
+    assert ("safefft.patch()" in fault_of(step).advice) == bool(mended)
+    with safefft.patch():
+        if mended:
+            step()
+            assert x.grad.tolist() == mended
+        else:
+            assert "safefft.patch()" not in fault_of(step).advice
+
+
+def summed_phases(eps):
+    """The gradient after clipping. Each element's square fits, and their sum does not."""
+    z = torch.full((4000,), 1e-18j, requires_grad=True)
+    with safefft.patch(eps), safefft.trace():
+        z.angle().sum().backward()
+    torch.nn.utils.clip_grad_norm_([z], 1.0)
+    return z.grad
+
+
+def test_a_sum_of_squares_that_ruins_clipping():
+    with pytest.warns(RuntimeWarning, match=r"clip_grad_norm_.*larger eps= to safefft\.patch"):
+        assert not summed_phases(None).any()
+    with pytest.warns(RuntimeWarning, match="lie under its eps"):
+        assert summed_phases(1e-12).tolist() == pytest.approx([-(4000**-0.5)] * 4000, rel=1e-4)
+
+
+@pytest.mark.filterwarnings("error")
+def test_zeros_that_are_no_fault_get_no_warning():
+    for source in "x**2", "x.abs()", "(x + 0j).abs() ** 2", "(x + torch.arange(2) * 1j).abs()":
+        assert not gradient([0.0, 0], source, safefft.trace).any()
+
+
+def test_no_advice_goes_untried(package):
+    function = package("x.sqrt()")
+    steps = [lambda c=case: gradient(*c[:2], safefft.trace) for case in CASES]
+    steps.append(safefft.trace()(lambda: function(torch.zeros((), requires_grad=True)).backward()))
+    said = "\n".join(map(told, steps))
+    patterns = {text: re.sub(r"\\{\w+\\}", ".*", re.escape(text)) for text in Advice.ALL}
+    assert len(patterns) > 40
+    assert not [text for text, pattern in patterns.items() if not re.search(pattern, said)]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="such a name is not allowed there")
+def test_a_replay_quotes_names_as_text_and_loads_only_tensors(tmp_path):
+    name = f"a\n__import__('pathlib').Path({str(tmp_path / 'ran')!r}).touch()\r# coding: utf-7"
+    x = torch.zeros(3, 99, requires_grad=True)
+    code = compile("x.add(3e38).cumsum(1).cumsum(0).sum().backward()", name, "exec")
+    error = fault_of(lambda: exec(code, {"x": x}), replay_dir=tmp_path / "it's here")
+    with pytest.raises(AssertionError, match="not finite"):
+        runpy.run_path(error.replay)
+    assert not (tmp_path / "ran").exists()
+    assert shlex.split(str(error).rpartition("Replay: ")[2]) == ["python", error.replay]
+    assert "weights_only=True" in Path(error.replay).read_text()
