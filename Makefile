@@ -18,7 +18,9 @@ test: $(VENV)/has-dev $(BUILT)
 	$(RUN) -m mypy
 	$(RUN) -m pytest -q -n auto --maxprocesses 8 --dist loadfile
 
+# glibc is told to keep freed memory: page faults would move the times by 40%.
 bench: $(VENV)/has-dev $(BUILT)
+	MALLOC_TRIM_THRESHOLD_=4000000000 MALLOC_MMAP_THRESHOLD_=1000000000 \
 	$(RUN) -m pytest -q bench --benchmark-quiet
 
 # Uses the caller's own Python, which must have CUDA torch and pytest, and fetches nothing.

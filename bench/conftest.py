@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import safefft
+from tests.conftest import kernels
 
 SECONDS_PER_ROW = 1.5
 
@@ -54,6 +55,12 @@ def synchronise():
 def _one_seeded_thread():
     torch.set_num_threads(1)
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def plain():
+    with kernels("a benchmark asked for it"):
+        yield
 
 
 @pytest.fixture

@@ -21,3 +21,21 @@ def copy_step(function, *inputs):
     source = torch.ones(moved // 8, dtype=torch.float32, device=inputs[0].device)
     target = torch.empty_like(source)
     return lambda: target.copy_(source)
+
+
+def func_step(function, x):
+    grad = torch.randn_like(function(x))
+    gradient = torch.func.grad(lambda x: function(x).dot(grad))
+    return lambda: gradient(x)
+
+
+def penalty_step(function, x):
+    """Forward, backward, and backward through that backward, as in a gradient penalty."""
+    x = x.detach().requires_grad_()
+    grad, second = torch.randn_like(function(x)), torch.randn_like(x)
+
+    def step():
+        first = torch.autograd.grad(function(x), x, grad, create_graph=True)
+        return torch.autograd.grad(first, x, second)
+
+    return step

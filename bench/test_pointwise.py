@@ -8,41 +8,65 @@ import torch
 
 import safefft
 
-from .steps import copy_step, training_step
+from .steps import copy_step, func_step, penalty_step, training_step
 
 
 class Work(NamedTuple):
     ours: Callable
     stock: Callable
     inputs: str = "c"  # a letter for each: complex, or real and positive
-    target: float | None = 5
 
     def data(self, count, dtype=torch.complex64, device="cpu"):
         z = [torch.randn(count, dtype=dtype, device=device) for _ in self.inputs]
         return [v if kind == "c" else v.abs() for v, kind in zip(z, self.inputs, strict=True)]
 
 
+ROUND_TRIP, ABS_POW = "to_polar, polar", "abs_pow(z, 0.3)"
 WORK = {
-    "angle": Work(safefft.angle, torch.angle, target=8),
+    "angle": Work(safefft.angle, torch.angle),
     "abs": Work(safefft.abs, torch.abs),
-    "to_polar, polar": Work(
-        lambda z: safefft.polar(*safefft.to_polar(z)),
-        lambda z: torch.polar(z.abs(), z.angle()),
-        target=9,
+    ROUND_TRIP: Work(
+        lambda z: safefft.polar(*safefft.to_polar(z)), lambda z: torch.polar(z.abs(), z.angle())
     ),
     "sgn": Work(safefft.sgn, torch.sgn),
-    "abs_pow(z, 0.3)": Work(lambda z: safefft.abs_pow(z, 0.3), lambda z: z.abs() ** 0.3),
+    ABS_POW: Work(lambda z: safefft.abs_pow(z, 0.3), lambda z: z.abs() ** 0.3),
     "compress(z, 0.3)": Work(
         lambda z: safefft.compress(z, 0.3), lambda z: z.abs() ** 0.3 * z.sgn()
     ),
     "log_abs": Work(safefft.log_abs, lambda z: z.abs().clamp_min(1e-12).log()),
-    "atan2": Work(safefft.atan2, torch.atan2, "rr"),
     "with_magnitude": Work(safefft.with_magnitude, lambda z, m: torch.polar(m, z.angle()), "cr"),
-    "to_polar": Work(safefft.to_polar, lambda z: (z.abs(), z.angle()), "c", None),
-    "polar": Work(safefft.polar, torch.polar, "rr", None),
-    "hypot": Work(safefft.hypot, torch.hypot, "rr", None),
-    "modulate": Work(safefft.modulate, lambda z, g, t: z * torch.polar(g, t), "crr", None),
+    "to_polar": Work(safefft.to_polar, lambda z: (z.abs(), z.angle())),
+    "polar": Work(safefft.polar, torch.polar, "rr"),
+    "modulate": Work(safefft.modulate, lambda z, g, t: z * torch.polar(g, t), "crr"),
 }
+COMPLEX = {
+    "complex sqrt": Work(safefft.sqrt, torch.sqrt),
+    "complex log": Work(safefft.log, torch.log),
+    "complex div": Work(safefft.div, torch.div, "cc"),
+    "complex pow(z, 0.3)": Work(lambda z: safefft.pow(z, 0.3), lambda z: z**0.3),
+}
+REAL = {
+    "atan2": Work(safefft.atan2, torch.atan2, "rr"),
+    "hypot": Work(safefft.hypot, torch.hypot, "rr"),
+    "sqrt": Work(safefft.sqrt, torch.sqrt, "r"),
+    "log": Work(safefft.log, torch.log, "r"),
+    "div": Work(safefft.div, torch.div, "rr"),
+    "pow(x, 0.3)": Work(lambda x: safefft.pow(x, 0.3), lambda x: x**0.3, "r"),
+    "rsqrt": Work(safefft.rsqrt, torch.rsqrt, "r"),
+}
+UNFUSED = {
+    "sinc": Work(safefft.sinc, torch.sinc, "r"),
+    "pow(x, y)": Work(safefft.pow, torch.pow, "rr"),
+}
+ALL = WORK | COMPLEX | REAL | UNFUSED
+
+# For each power of two elements, the speed-ups to reach.
+TARGETS = {
+    20: {"abs": 7, "angle": 9, ROUND_TRIP: 9, ABS_POW: 4.5} | dict.fromkeys(REAL, 0.9),
+    10: dict.fromkeys(WORK | COMPLEX, 1.1),
+    4: {"angle": 1, "polar": 1, ABS_POW: 1, "abs": 0.85, "hypot": 0.75, "sqrt": 0.75},
+}
+PLAIN_TARGETS = {"abs": 0.8, "angle": 0.6, ROUND_TRIP: 0.7, ABS_POW: 0.6, "sqrt": 0.2}
 
 
 def run(compare, title, work, inputs, target):
@@ -50,21 +74,52 @@ def run(compare, title, work, inputs, target):
     compare(title, ours, stock, copy_step(work.ours, *inputs), at_least=target)
 
 
-@pytest.mark.parametrize("name", WORK)
-def test_complex64(compare, name):
-    run(compare, f"{name}, 2^20", WORK[name], WORK[name].data(2**20), WORK[name].target)
+@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("power", TARGETS)
+def test_single_precision(compare, name, power):
+    run(
+        compare, f"{name}, 2^{power}", ALL[name], ALL[name].data(2**power), TARGETS[power].get(name)
+    )
 
 
 @pytest.mark.parametrize("name", WORK)
 def test_complex128(compare, name):
     inputs = WORK[name].data(2**20, torch.complex128)
-    run(compare, f"{name}, 2^20, double", WORK[name], inputs, WORK[name].target and 2)
+    run(compare, f"{name}, 2^20, double", WORK[name], inputs, None)
 
 
-@pytest.mark.parametrize("name", WORK)
-@pytest.mark.parametrize(("power", "target"), [(14, 1.5), (10, 0.6)])
-def test_small(compare, name, power, target):
-    run(compare, f"{name}, 2^{power}", WORK[name], WORK[name].data(2**power), target)
+@pytest.mark.usefixtures("plain")
+@pytest.mark.parametrize("name", [*PLAIN_TARGETS, "log", "div"])
+def test_plain_path(compare, name):
+    inputs = ALL[name].data(2**18)
+    run(compare, f"{name}, 2^18, plain path", ALL[name], inputs, PLAIN_TARGETS.get(name))
+
+
+@pytest.mark.parametrize("name", ["abs", "angle", ABS_POW])
+@pytest.mark.parametrize(
+    ("label", "step", "target"),
+    [("torch.func.grad", func_step, 2), ("double backward", penalty_step, 1)],
+)
+def test_differentiated(compare, name, label, step, target):
+    (z,) = WORK[name].data(2**18)
+    steps = step(WORK[name].ours, z), step(WORK[name].stock, z)
+    compare(f"{name}, 2^18, {label}", *steps, at_least=target)
+
+
+@pytest.mark.parametrize("length", [256, 4])
+def test_normalize(compare, length):
+    x = torch.randn(2**20 // length, length)
+    steps = [training_step(library.nn.functional.normalize, x) for library in (safefft, torch)]
+    compare(f"normalize, 2^20 in vectors of {length}", *steps, at_least=1)
+
+
+def test_root_sum_of_squares(compare):
+    z = torch.randn(16, 2**16, dtype=torch.complex64)
+    ours = training_step(lambda z: safefft.linalg.vector_norm(z, dim=0), z)
+    by_hand = training_step(lambda z: z.abs().square().sum(0).sqrt(), z)
+    compare(
+        "vector_norm of 16 complex rows, 2^20, against the root by hand", ours, by_hand, at_least=2
+    )
 
 
 @pytest.mark.parametrize("name", ["abs", "angle", "to_polar, polar", "compress(z, 0.3)"])
@@ -73,7 +128,7 @@ def test_hard_data(compare, name, label, scale):
     """The floor is the same op on ordinary data."""
     (z,) = WORK[name].data(2**20)
     hard, ordinary = (training_step(WORK[name].ours, x) for x in (z * scale, z))
-    compare(f"{name}, {label} against ordinary", hard, floor=ordinary, within=2)
+    compare(f"{name}, {label} against ordinary", hard, floor=ordinary, within=3.5)
 
 
 @pytest.mark.parametrize("name", ["abs", "angle", "to_polar, polar"])

@@ -6,7 +6,7 @@ Replace `torch` with `safefft`: `safefft.angle`, `safefft.fft.rfft`, `safefft.st
 from . import fft, legacy, linalg, nn
 from ._debug import NonFiniteError, patch, trace, why_no_grad
 from ._native import backend
-from ._norms import norm
+from ._norms.functions import norm
 from ._pointwise.arithmetic import div, sqrt
 from ._pointwise.logarithm import log, log2, log10
 from ._pointwise.magnitude import abs, abs_pow, compress, hypot, log_abs

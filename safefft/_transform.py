@@ -5,13 +5,13 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from . import _arguments, _onnx, _stock
-from ._arguments import ArgumentError, ArgumentTypeError, DimensionError, working_dtype
-from ._autograd import Args, Gradients, Operator, is_ordinary, laid_out_like
+from ._core import arguments, onnx, stock
+from ._core.arguments import ArgumentError, ArgumentTypeError, DimensionError, working_dtype
+from ._core.autograd import Args, Gradients, Operator, is_ordinary, laid_out_like
+from ._core.shards import all_but, is_sharded, on_shards
+from ._core.torch_internals import in_forward_mode
 from ._pointwise.pair import Pair
-from ._shards import all_but, is_sharded, on_shards
 
 Kind = Literal["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]
 
@@ -55,26 +55,26 @@ class _Transform(Operator):
         if kind == "ihfft":
             half = self.compute(x, "rfft", dims[-1:], length, _SAME_SCALE[norm], weight)
             half.conj_physical_()
-            return _stock.ifftn(half, None, dims[:-1], norm) if dims[:-1] and x.numel() else half
+            return stock.ifftn(half, None, dims[:-1], norm) if dims[:-1] and x.numel() else half
         last = dims[-1]
         if x.numel() == 0:  # MKL refuses an empty batch
             return self.fake(x, kind, dims, length, norm, weight)
         if kind == "fft":
-            return _stock.fftn(x, None, dims, norm)
+            return stock.fftn(x, None, dims, norm)
         if kind == "ifft":
-            return _stock.ifftn(x, None, dims, norm).resolve_conj()
+            return stock.ifftn(x, None, dims, norm).resolve_conj()
         if kind == "rfft":
-            spectrum = _stock.rfftn(x, None, dims, norm)
+            spectrum = stock.rfftn(x, None, dims, norm)
             if weight != 1:
                 spectrum.narrow(last, 1, (length - 1) // 2).mul_(weight)
             return spectrum
 
         if weight != 1 or not x.is_cpu:
             if len(dims) > 1:
-                x, dims = _stock.ifftn(x, None, dims[:-1], norm), dims[-1:]
+                x, dims = stock.ifftn(x, None, dims[:-1], norm), dims[-1:]
             x, spectrum = _empty_with_last(x, last), x
             _weigh(x, spectrum, last, length, weight)
-        return _stock.irfftn(x, [*[x.shape[d] for d in dims[:-1]], length], dims, norm)
+        return stock.irfftn(x, [*[x.shape[d] for d in dims[:-1]], length], dims, norm)
 
     def fake(
         self, x: Tensor, kind: str, dims: Sequence[int], length: int, norm: str, weight: float
@@ -103,13 +103,13 @@ class _Transform(Operator):
             z, norm = z.conj(), _SAME_SCALE[norm]
         if kind in ("irfft", "hfft"):
             for d in dims[:-1]:
-                z = Pair.of(_stock.ifftn(z.tensor(), dim=(d,), norm=norm))
+                z = Pair.of(stock.ifftn(z.tensor(), dim=(d,), norm=norm))
             index = torch.arange(length, device=x.device)
             z = z.map(lambda part: part.index_select(last, torch.minimum(index, length - index)))
             z = Pair(z.re, z.im * _along(last, x, length - 2 * index).sign())
-            return _stock.ifftn(z.tensor(), dim=(last,), norm=norm).real
+            return stock.ifftn(z.tensor(), dim=(last,), norm=norm).real
 
-        step = _stock.ifftn if kind == "ifft" else _stock.fftn
+        step = stock.ifftn if kind == "ifft" else stock.fftn
         z = Pair.of(step(z.tensor(), dim=(last,), norm=norm))
         if kind in ("rfft", "ihfft"):
             # Noise in the imaginary parts of real bins would flip their phases from π to −π.
@@ -120,8 +120,8 @@ class _Transform(Operator):
             z = Pair.of(step(z.tensor(), dim=(d,), norm=norm))
         return (z.conj() if kind == "ihfft" else z).tensor()
 
-    def keep(self, args: Args, result: Any) -> Args:
-        return (args[0].is_complex(), *args[1:])
+    def keep(self, args: Args, result: Any) -> tuple[Args, Args]:
+        return (), (args[0].is_complex(), *args[1:])
 
     def backward(self, grads: Gradients, kept: Args, needed: Sequence[bool]) -> Gradients:
         was_complex, kind, dims, length, norm, weight = kept
@@ -166,8 +166,8 @@ def transform_1d(
     kind: Kind, input: Tensor, n: int | None, dim: int, norm: str | None, out: Tensor | None
 ) -> Tensor:
     if n is not None:
-        _check_size(kind, "n", _arguments.integer(kind, "n", n))
-    dim = _arguments.integer(kind, "dim", dim)
+        _check_size(kind, "n", arguments.integer(kind, "n", n))
+    dim = arguments.integer(kind, "dim", dim)
     return transform(kind, "", input, None if n is None else (n,), (dim,), norm, out)
 
 
@@ -182,7 +182,7 @@ def transform(
 ) -> Tensor:
     """`torch.fft.<kind><suffix>`"""
     op = kind + suffix
-    x = _arguments.widened(_arguments.tensor(op, "input", input))
+    x = arguments.widened(arguments.tensor(op, "input", input))
     norm = "backward" if norm is None else norm
     if norm not in _SAME_SCALE:
         raise ArgumentError(f"{op}: norm must be 'backward', 'ortho' or 'forward', got {norm!r}")
@@ -195,7 +195,7 @@ def transform(
         result = _run(kind, x, dims, sizes, norm)
     if out is not None and isinstance(out, Tensor) and out.is_complex() != result.is_complex():
         raise ArgumentTypeError(f"{op}: out is {out.dtype}, but the result is {result.dtype}")
-    return _arguments.deliver(op, result, out)
+    return arguments.deliver(op, result, out)
 
 
 def _run(kind: Kind, x: Tensor, dims: tuple[int, ...], sizes: list[int], norm: str) -> Tensor:
@@ -210,7 +210,7 @@ def _run(kind: Kind, x: Tensor, dims: tuple[int, ...], sizes: list[int], norm: s
             x = resized(x, d, size)
 
     if _is_best_left_to_torch(kind, x):
-        return getattr(_stock, kind + "n")(x, [*sizes[:-1], length], dims, norm)
+        return getattr(stock, kind + "n")(x, [*sizes[:-1], length], dims, norm)
     return _TRANSFORM.apply(x, kind, dims, length, norm, 1.0)
 
 
@@ -221,13 +221,15 @@ def _is_best_left_to_torch(kind: Kind, x: Tensor) -> bool:
         and x.is_complex()
         and x.numel() > 0
         and (x.is_cpu or kind in ("fft", "ifft"))
-        and (kind != "hfft" or (is_ordinary((x,)) and forward_ad._current_level < 0))  # vmap fails
+        and (
+            kind != "hfft" or (is_ordinary(x) and not x.is_conj() and not in_forward_mode())
+        )  # vmap fails
     )
 
 
 def resized(x: Tensor, dim: int, size: int) -> Tensor:
     """x cropped, or padded with zeros, at the end of a dimension counted from the front."""
-    if x.is_complex() and _onnx.is_exporting():  # which pads only real tensors
+    if x.is_complex() and onnx.is_exporting():  # which pads only real tensors
         return torch.view_as_complex(resized(torch.view_as_real(x), dim, size))
     if size <= x.shape[dim]:
         return x.narrow(dim, 0, size)
@@ -247,7 +249,7 @@ def _geometry(
     dim = dim if isinstance(dim, (tuple, Sequence)) else (dim,)
     if x.ndim == 0 and dim:
         raise DimensionError(f"{op}: Dimension specified as {dim[0]} but tensor has no dimensions")
-    dims = _arguments.dimensions(op, dim, x.ndim)
+    dims = arguments.dimensions(op, dim, x.ndim)
     if not dims and kind not in ("fft", "ifft"):
         raise ArgumentError(f"{op} must transform at least one axis, got dim={dim}")
     if s is not None and len(s) != len(dims):
@@ -257,7 +259,7 @@ def _geometry(
     if kind in ("irfft", "hfft"):
         sizes[-1] = 2 * (sizes[-1] - 1)
     for i, given in enumerate(s or ()):
-        size = _arguments.integer(op, "s", given)
+        size = arguments.integer(op, "s", given)
         if size != -1:
             sizes[i] = size
     for size in sizes:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from ._arguments import overridable
-from ._stock import fftfreq, fftshift, ifftshift, rfftfreq
+from ._core.shortcuts import entry
+from ._core.stock import fftfreq, fftshift, ifftshift, rfftfreq
 from ._transform import transform, transform_1d
 
 __all__ = [
@@ -43,7 +43,7 @@ _Norm = str | None
 _Out = Tensor | None
 
 
-@overridable
+@entry
 def fft(
     input: Tensor, n: int | None = None, dim: int = -1, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
@@ -51,7 +51,7 @@ def fft(
     return transform_1d("fft", input, n, dim, norm, out)
 
 
-@overridable
+@entry
 def fft2(
     input: Tensor, s: _Sizes = None, dim: _Dims = (-2, -1), norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
@@ -59,7 +59,7 @@ def fft2(
     return transform("fft", "2", input, s, dim, norm, out)
 
 
-@overridable
+@entry
 def fftn(
     input: Tensor, s: _Sizes = None, dim: _Dims = None, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
@@ -67,7 +67,7 @@ def fftn(
     return transform("fft", "n", input, s, dim, norm, out)
 
 
-@overridable
+@entry
 def ifft(
     input: Tensor, n: int | None = None, dim: int = -1, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
@@ -75,7 +75,7 @@ def ifft(
     return transform_1d("ifft", input, n, dim, norm, out)
 
 
-@overridable
+@entry
 def ifft2(
     input: Tensor, s: _Sizes = None, dim: _Dims = (-2, -1), norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
@@ -83,7 +83,7 @@ def ifft2(
     return transform("ifft", "2", input, s, dim, norm, out)
 
 
-@overridable
+@entry
 def ifftn(
     input: Tensor, s: _Sizes = None, dim: _Dims = None, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
@@ -91,7 +91,7 @@ def ifftn(
     return transform("ifft", "n", input, s, dim, norm, out)
 
 
-@overridable
+@entry
 def rfft(
     input: Tensor, n: int | None = None, dim: int = -1, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
@@ -99,7 +99,7 @@ def rfft(
     return transform_1d("rfft", input, n, dim, norm, out)
 
 
-@overridable
+@entry
 def rfft2(
     input: Tensor, s: _Sizes = None, dim: _Dims = (-2, -1), norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
@@ -107,7 +107,7 @@ def rfft2(
     return transform("rfft", "2", input, s, dim, norm, out)
 
 
-@overridable
+@entry
 def rfftn(
     input: Tensor, s: _Sizes = None, dim: _Dims = None, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
@@ -115,7 +115,7 @@ def rfftn(
     return transform("rfft", "n", input, s, dim, norm, out)
 
 
-@overridable
+@entry
 def irfft(
     input: Tensor, n: int | None = None, dim: int = -1, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
@@ -123,7 +123,7 @@ def irfft(
     return transform_1d("irfft", input, n, dim, norm, out)
 
 
-@overridable
+@entry
 def irfft2(
     input: Tensor, s: _Sizes = None, dim: _Dims = (-2, -1), norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
@@ -131,7 +131,7 @@ def irfft2(
     return transform("irfft", "2", input, s, dim, norm, out)
 
 
-@overridable
+@entry
 def irfftn(
     input: Tensor, s: _Sizes = None, dim: _Dims = None, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
@@ -139,7 +139,7 @@ def irfftn(
     return transform("irfft", "n", input, s, dim, norm, out)
 
 
-@overridable
+@entry
 def hfft(
     input: Tensor, n: int | None = None, dim: int = -1, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
@@ -147,7 +147,7 @@ def hfft(
     return transform_1d("hfft", input, n, dim, norm, out)
 
 
-@overridable
+@entry
 def hfft2(
     input: Tensor, s: _Sizes = None, dim: _Dims = (-2, -1), norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
@@ -155,7 +155,7 @@ def hfft2(
     return transform("hfft", "2", input, s, dim, norm, out)
 
 
-@overridable
+@entry
 def hfftn(
     input: Tensor, s: _Sizes = None, dim: _Dims = None, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
@@ -163,7 +163,7 @@ def hfftn(
     return transform("hfft", "n", input, s, dim, norm, out)
 
 
-@overridable
+@entry
 def ihfft(
     input: Tensor, n: int | None = None, dim: int = -1, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
@@ -171,7 +171,7 @@ def ihfft(
     return transform_1d("ihfft", input, n, dim, norm, out)
 
 
-@overridable
+@entry
 def ihfft2(
     input: Tensor, s: _Sizes = None, dim: _Dims = (-2, -1), norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
@@ -179,7 +179,7 @@ def ihfft2(
     return transform("ihfft", "2", input, s, dim, norm, out)
 
 
-@overridable
+@entry
 def ihfftn(
     input: Tensor, s: _Sizes = None, dim: _Dims = None, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:

@@ -9,39 +9,40 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from . import _arguments
-from ._arguments import ArgumentError, overridable
+from ._core import arguments
+from ._core.arguments import ArgumentError
+from ._core.shortcuts import entry
 from ._stft import functions
 from ._transform import Kind, transform
 
 __all__ = ["fft", "ifft", "irfft", "istft", "rfft", "stft"]
 
 
-@overridable
+@entry
 def fft(input: Tensor, signal_ndim: int, normalized: bool = False) -> Tensor:
     """The transform of `(..., *signal, 2)` over its `signal_ndim` signal dimensions."""
-    z = _arguments.from_real_pairs("legacy.fft", input)
+    z = arguments.from_real_pairs("legacy.fft", input)
     return torch.view_as_real(_transform("legacy.fft", "fft", z, signal_ndim, normalized))
 
 
-@overridable
+@entry
 def ifft(input: Tensor, signal_ndim: int, normalized: bool = False) -> Tensor:
     """The inverse of `fft`."""
-    z = _arguments.from_real_pairs("legacy.ifft", input)
+    z = arguments.from_real_pairs("legacy.ifft", input)
     return torch.view_as_real(_transform("legacy.ifft", "ifft", z, signal_ndim, normalized))
 
 
-@overridable
+@entry
 def rfft(
     input: Tensor, signal_ndim: int, normalized: bool = False, onesided: bool = True
 ) -> Tensor:
     """The transform of a real `(..., *signal)`, as `(..., *bins, 2)`."""
-    x = _arguments.tensor("legacy.rfft", "input", input, real=True)
+    x = arguments.tensor("legacy.rfft", "input", input, real=True)
     kind: Kind = "rfft" if onesided else "fft"
     return torch.view_as_real(_transform("legacy.rfft", kind, x, signal_ndim, normalized))
 
 
-@overridable
+@entry
 def irfft(
     input: Tensor,
     signal_ndim: int,
@@ -51,7 +52,7 @@ def irfft(
 ) -> Tensor:
     """The inverse of `rfft`. With no `signal_sizes`, one-sided input gives 2·bins − 1 samples."""
     op = "legacy.irfft"
-    z = _arguments.from_real_pairs(op, input)
+    z = arguments.from_real_pairs(op, input)
     *leading, bins = [z.shape[d] for d in _dimensions(op, z, signal_ndim)]
     lengths = (2 * bins - 1, 2 * bins - 2) if onesided else (bins,)
     sizes = list(signal_sizes or (*leading, lengths[0]))
@@ -61,7 +62,7 @@ def irfft(
     return _transform(op, "irfft", z, signal_ndim, normalized, sizes)
 
 
-@overridable
+@entry
 def stft(
     input: Tensor,
     n_fft: int,
@@ -81,7 +82,7 @@ def stft(
     return functions.stft(input, n_fft, hop_length, win_length, window, *options)
 
 
-@overridable
+@entry
 def istft(
     input: Tensor,
     n_fft: int,

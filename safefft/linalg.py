@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _stock
-from ._catalog import public
-from ._guard import Eps
-from ._norms import NORM_ADVICE, floating, vector_norm
+from ._core import stock
+from ._core.catalog import public
+from ._core.eps import Eps
+from ._norms.functions import NORM_ADVICE, floating, vector_norm
 
 __all__ = ["norm", "vector_norm"]
 
@@ -40,6 +40,6 @@ def norm(
     """`torch.linalg.norm`: `vector_norm` for vector and Frobenius norms, and else torch's own."""
     x = floating("linalg.norm", "input", input)
     if not _is_of_vectors(x, ord, dim):
-        return _stock.linalg_norm(x, ord, dim, keepdim, out=out, dtype=dtype)
+        return stock.linalg_norm(x, ord, dim, keepdim, out=out, dtype=dtype)
     order = 2 if ord is None or isinstance(ord, str) else ord
     return vector_norm(x, order, dim, keepdim, dtype=dtype, out=out, eps=eps)

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import safefft
+from safefft._core import plans
 
 from .release.remote import RemoteKernels
 
@@ -60,7 +61,11 @@ def kernels(replacement, device=DEVICE):
     safefft.backend(device)
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(safefft._native._found, device, replacement)
-        yield
+        plans.forget()
+        try:
+            yield
+        finally:
+            plans.forget()
 
 
 @pytest.fixture(autouse=True)

@@ -29,6 +29,10 @@ class Op:
     logarithm: bool = False  # measured against max(|result|, 1)
     whole_range: bool = True  # or else it has torch's accuracy, and only at ordinary sizes
 
+    def has_kernels(self, dtype):
+        """In float64, past a power of 4, the native backend runs the plain formulas too."""
+        return dtype != torch.float64 or not self.name.startswith(("abs_pow 9.7", "pow 12"))
+
     def example(self, *shape, dtype=torch.float64):
         """Inputs of ordinary size, away from poles, kinks and cuts."""
 
@@ -161,7 +165,7 @@ OPS = [
     *[holomorphic("div", safefft.div, torch.div, kinds, lambda a, b: a / b,
                   lambda a, b: [1 / b, -a / b**2], pole=(1,)) for kinds in ("rr", "cr", "cc")],
     *[power(*row) for row in [(0.3, "p"), (-0.7, "p"), (2.5, "p"), (3, "r"), (-2, "r"), (12, "r"),
-                              (0.3, "c"), (-1.5, "c"), (2, "c")]],
+                              (0.3, "c"), (-1.5, "c"), (2, "c"), (3, "c"), (2, "r")]],
     *[holomorphic("pow", lambda x, y: safefft.pow(x, y, eps=0), torch.pow, kinds,
                   lambda x, y: x**y, lambda x, y: [y * x**y / x, x**y * mp.log(x)],
                   whole_range=False) for kinds in ("pr", "cc")],
@@ -178,3 +182,10 @@ def evaluate(function, inputs, grad=None):
     value = function(*leaves)
     grad = torch.ones_like(value) if grad is None else grad
     return value.detach(), *torch.autograd.grad(value, leaves, grad)
+
+
+def penalty(function, x, *others):
+    """The gradient by x, in a form that can be differentiated again."""
+    x = x if x.requires_grad else x.detach().requires_grad_()
+    value = function(x, *others)
+    return torch.autograd.grad(value, x, value.cos(), create_graph=True)[0]

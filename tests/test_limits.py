@@ -153,7 +153,7 @@ def test_audio_with_its_channels_last_warns(call, shape):
 
 @pytest.fixture
 def fresh(monkeypatch):
-    monkeypatch.setattr(safefft._small_data, "_schedules", {})
+    safefft._core.small_data._schedules.clear()
 
 
 @each_guarded_op
@@ -202,5 +202,5 @@ def test_small_data_is_found_among_ordinary_calls(call):
 def test_the_search_for_small_data_dies_away():
     x, looks = torch.ones(1, requires_grad=True), []
     for _ in range(10000):
-        safefft._small_data.notice("op", None, 1e-12, x, sizes=lambda x: looks.append(x) or x)
+        safefft._core.small_data.notice("op", None, 1e-12, x, sizes=lambda x: looks.append(x) or x)
     assert 10 < len(looks) < 25

@@ -167,3 +167,31 @@ def test_a_frobenius_norm_whose_squares_leave_the_range(norm, scale):
     value, gradient = evaluate(lambda x: norm(x, "fro"), [torch.tensor([[3.0], [4.0]]) * scale])
     assert value.item() == pytest.approx(5 * scale, rel=1e-6, abs=0)
     assert gradient.flatten().tolist() == pytest.approx([0.6, 0.8])
+
+
+@pytest.mark.usefixtures("native")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64, torch.complex128], ids=str)
+@pytest.mark.parametrize("dim", [0, 1, 2, 3, (0, 1), (1, 3), (0, 2, 3), (0, 1, 2, 3)], ids=str)
+@pytest.mark.parametrize("shape", [(2, 3, 141, 5), (300, 1, 2, 37), (1, 259, 1, 1)], ids=str)
+@pytest.mark.parametrize(
+    "view", [lambda x: x, lambda x: x.permute(3, 0, 2, 1), lambda x: x.conj()[:, :, ::2]]
+)
+def test_the_kernel_over_any_dimensions(view, shape, dim, dtype):
+    x = view(torch.randn(shape, dtype=dtype))
+    stock = torch.linalg.vector_norm, torch.nn.functional.normalize
+    for ours, theirs in zip((vector_norm, normalize), stock, strict=True):
+        grad = torch.randn_like(theirs(x, 2, dim))
+        got = evaluate(lambda x, f=ours: f(x, 2, dim), [x], grad)
+        exact = evaluate(lambda x, f=theirs: f(x, 2, dim), [double(x)], double(grad))
+        for a, b in zip(got, exact, strict=True):
+            torch.testing.assert_close(double(a), b, rtol=4 * torch.finfo(dtype).eps, atol=1e-10)
+
+
+@pytest.mark.usefixtures("native")
+@pytest.mark.parametrize("dim", [0, 1])
+def test_the_thread_count_changes_nothing(dim):
+    x, results = torch.randn(700, 900), []
+    for threads in (3, 1):
+        torch.set_num_threads(threads)
+        results.append(evaluate(lambda x: normalize(x, dim=dim) * x, [x]))
+    assert all(map(torch.equal, *results))

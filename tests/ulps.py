@@ -1,5 +1,6 @@
 """Errors against mpmath in units of the last place, for the tests and for docs/accuracy.md."""
 
+import cmath
 import functools
 import math
 import random
@@ -12,6 +13,7 @@ from .table import evaluate
 
 DEFAULT_EPS = {torch.float32: 1e-12, torch.float64: 1e-100}
 GRADIENT_ULPS = 8
+PLAIN_ULPS = 16  # for values and gradients alike, where they are `well_inside` the range
 
 
 class Reference(NamedTuple):
@@ -101,16 +103,30 @@ def ulps(got, expected, size, dtype):
     return max(errors)
 
 
-def worst(op, dtype, eps, count, function=None):
-    """The worst (error, inputs) of the value, and of the gradients."""
+def well_inside(dtype, *sizes):
+    info = torch.finfo(dtype)
+    return all(size == 0 or 4 * info.tiny <= size <= info.max / 4 for size in sizes)
+
+
+def worst(op, dtype, eps, count, function=None, plain=False):
+    """The worst (error, inputs) of the value, and of the gradients.
+
+    The `plain` path promises digits only where a result, and for a gradient the derivative too, is
+    well inside the range. Elsewhere only NaN counts as an error.
+    """
     inputs, grad, expected = reference(op, dtype, eps, count)
     function = function or (functools.partial(op.call, eps=eps) if op.pole else op.call)
     outputs = [x.clone().tolist() for x in evaluate(function, inputs, grad)]
     with mp.workprec(160):
-        errors = [
-            [ulps(output[i], *pair, dtype) for output, pair in zip(outputs, row, strict=True)]
-            for i, row in enumerate(expected)
-        ]
+
+        def error(i, k):
+            result, size = expected[i][k]
+            derivative = size / abs(mp.mpmathify(grad[i].item())) if k else 1
+            is_promised = not plain or well_inside(dtype, size, derivative)
+            got = outputs[k][i]
+            return ulps(got, result, size, dtype) if is_promised or cmath.isnan(got) else 0
+
+        errors = [[error(i, k) for k in range(len(outputs))] for i in range(count)]
 
     def peak(values):
         i = max(range(count), key=values.__getitem__)

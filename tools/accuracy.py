@@ -16,7 +16,8 @@ KINDS = {"c": "complex", "r": "real", "p": "positive"}
 
 
 def cell(op: Op, dtype: torch.dtype, stock: bool = False) -> str:
-    errors = [error for error, _ in worst(op, dtype, 0, POINTS, op.stock if stock else None)]
+    plain = not stock and not (safefft.backend() == "native" and op.has_kernels(dtype))
+    errors = [error for error, _ in worst(op, dtype, 0, POINTS, op.stock if stock else None, plain)]
     return " / ".join(
         "NaN" if e == math.inf else f"{e:.1f}" if e < 1000 else "wrong" for e in errors
     )

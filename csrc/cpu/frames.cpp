@@ -22,7 +22,7 @@ SAFEFFT_INLINE void fill_frames(const FrameBlock<T>& block, Index begin, Index e
     for (Index j = 0; j < low; ++j) out[j] = block.framed(row, frame, j);
     if (stride == 1) {
       SAFEFFT_INDEPENDENT
-      for (Index j = low; j < high; ++j) out[j] = signal[start + j] * window[j];
+      for (Index j = low; j < high; ++j) out[j] = signal[start + j] * window[j];  // hot
     } else {
       for (Index j = low; j < high; ++j) out[j] = signal[(start + j) * stride] * window[j];
     }
@@ -41,7 +41,7 @@ SAFEFFT_INLINE void add_frames(const FrameBlock<T>& block, Index row, Index low,
     const T* __restrict data = block.frame_data(row, frame);
     const T* __restrict window = block.window(frame);
     SAFEFFT_INDEPENDENT
-    for (Index j = max<Index>(low - start, 0); j < end; ++j)
+    for (Index j = max<Index>(low - start, 0); j < end; ++j)  // hot
       signal[start + j] = fma(data[j], window[j], signal[start + j]);
   }
 }

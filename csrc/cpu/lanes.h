@@ -11,8 +11,13 @@
 #include "targets.h"
 
 // A loop over the lanes. It must stay a loop to become one vector operation.
+#ifdef __clang__
+#define SAFEFFT_STAY_A_LOOP _Pragma("clang loop unroll(disable) vectorize_width(kLanes<T>)")
+#else
+#define SAFEFFT_STAY_A_LOOP _Pragma("GCC unroll 1")
+#endif
 #define SAFEFFT_EACH_LANE(lane) \
-  SAFEFFT_INDEPENDENT _Pragma("GCC unroll 1") for (int lane = 0; lane < kLanes<T>; ++lane)
+  SAFEFFT_INDEPENDENT SAFEFFT_STAY_A_LOOP for (int lane = 0; lane < kLanes<T>; ++lane)
 
 namespace safefft::cpu {
 
@@ -92,7 +97,7 @@ class RealTransform {
   template <int Radix, bool Adjoint>
   static SAFEFFT_INLINE void butterfly(Complex<T> (&z)[Radix], Complex<T> turn, Complex<T> twice) {
     // Outputs k and Radix − k are even ± i·odd, and the adjoint swaps them.
-    auto mirror = [&](int k, Complex<T> even, Complex<T> odd) __attribute__((always_inline)) {
+    auto mirror = [&](int k, Complex<T> even, Complex<T> odd) SAFEFFT_LAMBDA {
       z[Adjoint ? Radix - k : k] = even + times_i(odd);
       z[Adjoint ? k : Radix - k] = even - times_i(odd);
     };

@@ -7,6 +7,7 @@
 #include <new>
 
 #include "kernels.h"
+#include "norms.h"
 #include "sweep.h"
 #include "targets.h"
 #include "threads.h"
@@ -81,17 +82,15 @@ PyObject* configure(PyObject*, PyObject* args) {
   return fail("this processor lacks that instruction set");
 }
 
-PyObject* pointwise(PyObject*, PyObject* args) {
-  Py_ssize_t index, length;
-  int in_double;
-  const char* packed;
-  PyObject* operands;
-  if (!PyArg_ParseTuple(args, "npy#O!", &index, &in_double, &packed, &length, &PyList_Type,
-                        &operands))
-    return nullptr;
+PyObject* pointwise(PyObject*, PyObject* const* args, Py_ssize_t count) {
+  if (count < 3) return fail("too few arguments");
+  Py_ssize_t index = PyLong_AsSsize_t(args[0]), length;
+  bool in_double = args[1] == Py_True;
+  char* packed;
+  if (PyBytes_AsStringAndSize(args[2], &packed, &length) < 0 || PyErr_Occurred()) return nullptr;
   if (index < 0 || size_t(index) >= pointwise_kernels().size()) return fail("no such kernel");
   const PointwiseKernel& kernel = pointwise_kernels()[index];
-  if (PyList_Size(operands) != kernel.operands) return fail("wrong number of operands");
+  if (count - 3 != kernel.operands) return fail("wrong number of operands");
 
   Index layout[kMaxDims + kMaxOperands * (1 + kMaxDims)];
   Index words = length / Index(sizeof(Index));
@@ -103,7 +102,7 @@ PyObject* pointwise(PyObject*, PyObject* args) {
   Elements elements{dims, layout, {}};
   double numbers[kMaxOperands];
   for (int i = 0; i < kernel.operands; ++i) {
-    PyObject* operand = PyList_GetItem(operands, i);
+    PyObject* operand = args[3 + i];
     const Index* entry = layout + dims + i * (1 + dims);
     bool is_number = PyFloat_Check(operand);
     if (is_number) numbers[i] = PyFloat_AsDouble(operand);
@@ -135,18 +134,21 @@ PyMethodDef methods[] = {
     {"instruction_sets", instruction_sets, METH_NOARGS, "Those this processor runs, best first."},
     {"kernel_names", kernel_names, METH_NOARGS, "The pointwise kernels, in the order of indices."},
     {"configure", configure, METH_VARARGS, "configure(instruction_set, torch_parallel_for)"},
-    {"pointwise", pointwise, METH_VARARGS,
-     "pointwise(index, in_double, layout, operands)\n\n"
+    {"pointwise", PyCFunction(reinterpret_cast<void (*)()>(pointwise)), METH_FASTCALL,
+     "pointwise(index, in_double, layout, *operands)\n\n"
      "`layout` packs 64-bit integers: the sizes, then each operand's dtype and strides. "
      "An operand is an address, or a float with the dtype of a double and strides of 0."},
     {"frame", on_block<frame<float>, frame<double>>, METH_VARARGS, "frame(in_double, block)"},
     {"overlap_add", on_block<overlap_add<float>, overlap_add<double>>, METH_VARARGS,
      "overlap_add(in_double, block)"},
+    {"norms", on_block<norms<float>, norms<double>>, METH_VARARGS, "norms(in_double, job)"},
     {"sweep", on_block<sweep<float>, sweep<double>>, METH_VARARGS, "sweep(in_double, job)"},
     {},
 };
 
-PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_cpu", "safefft's CPU kernels", -1, methods};
+PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, "_cpu", "safefft's CPU kernels", -1, methods, {}, {}, {}, {},
+};
 
 }  // namespace
 }  // namespace safefft::cpu

@@ -11,12 +11,17 @@ namespace {
 template <auto>
 struct Tag;
 
+// What a loop found in its block.
+struct Findings {
+  bool are_moderate, has_huge_angle;
+};
+
 // `General` is a formula for any input. `Quick` is its instance for moderate ones, or the same.
-template <auto General, auto Quick>
+template <class T, auto General, auto Quick>
 struct Kernel;
 
-template <class... Args, void (*General)(Args...), void (*Quick)(Args...)>
-struct Kernel<General, Quick> {
+template <class T, class... Args, void (*General)(Args...), void (*Quick)(Args...)>
+struct Kernel<T, General, Quick> {
   static constexpr int operands = sizeof...(Args);
   static_assert(operands <= kMaxOperands);
 
@@ -47,42 +52,46 @@ struct Kernel<General, Quick> {
     Formula(Slot<Args>::pass(columns[i], may_be_huge)...);
   }
 
+  static constexpr bool has_quick = !std::is_same_v<Tag<General>, Tag<Quick>>;
+
+  template <class Arg>
+  static SAFEFFT_INLINE void see(const Value<Arg>& value, Sizes<T>& sizes, Sizes<T>& angles) {
+    if constexpr (Slot<Arg>::is_angle) angles.limit(value, Format<T>::huge_angle);
+    else if constexpr (!has_quick || Slot<Arg>::is_result || Slot<Arg>::is_number) return;
+    else if constexpr (Slot<Arg>::is_eps) sizes.limit(value, Format<T>::most_moderate);
+    else sizes.expect_moderate(value);
+  }
+
+  // It watches the sizes as it goes: a pass of their own would take a quarter of the time.
   template <auto Formula>
-  static SAFEFFT_INLINE void vector_loop(Index count, Source<Args>... columns) {
+  static SAFEFFT_INLINE void vector_loop(Index count, Findings* findings, Source<Args>... columns) {
+    Sizes<T> sizes, angles;
     SAFEFFT_INDEPENDENT
-    for (Index i = 0; i < count; ++i) element<Formula>(i, false, columns...);
+    for (Index i = 0; i < count; ++i) {  // hot
+      (see<Args>(columns[i], sizes, angles), ...);
+      element<Formula>(i, false, columns...);
+    }
+    *findings = {sizes.are_within(), !angles.are_within()};
   }
 
   static SAFEFFT_INLINE void scalar_loop(Index count, Source<Args>... columns) {
     for (Index i = 0; i < count; ++i) element<General>(i, true, columns...);
   }
 
-  static constexpr bool has_quick = !std::is_same_v<Tag<General>, Tag<Quick>>;
-
-  // Loads one block of an operand, and notes what its sizes rule out.
-  template <class Arg>
-  static void load(Stage<Value<Arg>>& stage, Index begin, Index count, bool& moderate, bool& huge) {
-    if constexpr (!Slot<Arg>::is_result) stage.load(begin, count);
-    if constexpr (Slot<Arg>::is_angle) {
-      huge = huge || !stage.is_within(begin, count, 0, Format<Value<Arg>>::huge_angle);
-    } else if constexpr (has_quick && !Slot<Arg>::is_result && !Slot<Arg>::is_number) {
-      using Limits = Format<typename Stage<Value<Arg>>::Real>;
-      moderate = moderate &&
-                 stage.is_within(begin, count, Limits::least_moderate, Limits::most_moderate);
-    }
-  }
-
+  // A block is taken to be like the one before, and is done again where that was too hopeful.
   static void run_range(Index begin, Index end, Stage<Value<Args>>&&... stages) {
+    Findings found{true, false};
     for (; begin < end; begin += kBlock) {
       Index count = min(kBlock, end - begin);
-      bool moderate = true, huge = false;
-      (load<Args>(stages, begin, count, moderate, huge), ...);
-      auto* const* loops =
-          moderate ? Compiled<vector_loop<Quick>>::table : Compiled<vector_loop<General>>::table;
+      ((Slot<Args>::is_result ? void() : stages.load(begin, count)), ...);
+      if (found.are_moderate)
+        run_vectorised<vector_loop<Quick>>(count, &found, source<Args>(stages.block(begin))...);
+      if (!found.are_moderate)
+        run_vectorised<vector_loop<General>>(count, &found, source<Args>(stages.block(begin))...);
       if constexpr ((Slot<Args>::is_angle || ...)) {
-        if (huge) loops = Compiled<scalar_loop>::table;
+        if (found.has_huge_angle)
+          run_vectorised<scalar_loop>(count, source<Args>(stages.block(begin))...);
       }
-      loops[current_target](count, source<Args>(stages.block(begin))...);
       ((Slot<Args>::is_result ? stages.store(begin, count) : void()), ...);
     }
   }
@@ -105,7 +114,7 @@ struct Kernel<General, Quick> {
 
 const std::vector<PointwiseKernel>& pointwise_kernels() {
 #define SAFEFFT_KERNEL(name, scales, T) \
-  Kernel<formulas::name<kAny, T>, formulas::name<scales ? kModerate : kAny, T>>
+  Kernel<T, formulas::name<kAny, T>, formulas::name<scales ? kModerate : kAny, T>>
 #define SAFEFFT_ENTRY(name, scales)                                                              \
   {#name, SAFEFFT_KERNEL(name, scales, float)::operands, SAFEFFT_KERNEL(name, scales, float)::run, \
    SAFEFFT_KERNEL(name, scales, double)::run},

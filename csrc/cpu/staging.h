@@ -2,7 +2,6 @@
 // operand is staged through a buffer that stays in the first-level cache.
 #pragma once
 
-#include <cstdint>
 #include <type_traits>
 
 #include "../formulas/storage.h"
@@ -11,17 +10,12 @@
 
 namespace safefft::cpu {
 
-constexpr Index kBlock = 256;
+constexpr Index kBlock = 512;
 
 template <class T>
 constexpr Index kDTypeOf = sizeof(T) == sizeof(float) ? kFloat : kDouble;
 template <class T>
 constexpr Index kDTypeOf<Complex<T>> = sizeof(T) == sizeof(float) ? kComplexFloat : kComplexDouble;
-
-template <class T>
-T real_part(T);
-template <class T>
-T real_part(Complex<T>);
 
 // Calls visit(data), with `data` as a pointer to the operand's own type.
 template <class Visit>
@@ -76,24 +70,30 @@ SAFEFFT_INLINE void gather(const From* from, Index dims, const Index* sizes, con
   }
 }
 
-// Whether each of `count` numbers is 0 or has a size in [least, most]. NaN is larger than all.
+// Notes whether any size that a loop sees is out of bounds. Sizes are ordered like their bits, with
+// NaN above all. It ORs the signs of differences, since Clang vectorises no chain of minima.
 template <class T>
-SAFEFFT_INLINE void check_sizes(const T* x, Index count, T least, T most, bool* within) {
-  Bits<T> smallest = ~Bits<T>(0), largest = 0;
-  for (Index i = 0; i < count; ++i) {
-    Bits<T> size = bits(abs(x[i]));
-    smallest = min<Bits<T>>(smallest, size - 1);  // zero wraps around
-    largest = max(largest, size);
+struct Sizes {
+  Bits<T> signs = 0;
+
+  SAFEFFT_INLINE void limit(T x, T most) { signs |= bits(most) - bits(abs(x)); }
+
+  SAFEFFT_INLINE void expect_moderate(T x) {
+    Bits<T> size = bits(abs(x));
+    signs |= (size - bits(Format<T>::least_moderate)) & (0 - size);
+    limit(x, Format<T>::most_moderate);
   }
-  *within = (least == 0 || smallest >= bits(least) - 1) && largest <= bits(most);
-}
+  SAFEFFT_INLINE void expect_moderate(const Complex<T>& z) {
+    expect_moderate(z.re), expect_moderate(z.im);
+  }
+
+  SAFEFFT_INLINE bool are_within() const { return !(signs & bits(-T(0))); }
+};
 
 // One thread's view of one operand, as blocks of Value.
 template <class Value>
 class Stage {
  public:
-  using Real = decltype(real_part(Value()));
-
   Stage(const Elements& elements, int index)
       : elements_(elements), operand_(elements.operands[index]) {
     Index dense_stride = 1;
@@ -110,9 +110,16 @@ class Stage {
     return in_place_ ? static_cast<Value*>(operand_.data) + begin : buffer_;
   }
 
-  __attribute__((noinline)) void load(Index begin, Index count) {
-    if (in_place_) return prefetch(begin + kBlock);
-    if (constant_ && count <= loaded_) return;
+  void load(Index begin, Index count) {
+    if (!in_place_ && !(constant_ && count <= loaded_)) fill(begin, count);
+  }
+
+  void store(Index begin, Index count) {
+    if (!in_place_) empty(begin, count);
+  }
+
+ private:
+  __attribute__((noinline)) void fill(Index begin, Index count) {
     with_type(operand_, [&](auto* from) {
       using From = std::remove_pointer_t<decltype(from)>;
       run_vectorised<gather<From, Value>>(from, elements_.dims, elements_.sizes, operand_.strides,
@@ -121,28 +128,11 @@ class Stage {
     loaded_ = count;
   }
 
-  __attribute__((noinline)) bool is_within(Index begin, Index count, Real least, Real most) {
-    bool within;
-    Index reals = (constant_ ? 1 : count) * Index(sizeof(Value) / sizeof(Real));
-    run_vectorised<check_sizes<Real>>(reinterpret_cast<const Real*>(block(begin)), reals, least,
-                                      most, &within);
-    return within;
-  }
-
-  __attribute__((noinline)) void store(Index begin, Index count) {
-    if (in_place_) return;
+  __attribute__((noinline)) void empty(Index begin, Index count) {
     with_type(operand_, [&](auto* to) {
       using To = std::remove_pointer_t<decltype(to)>;
       run_vectorised<copy_run<Value, To>>(+buffer_, 1, to + begin, count);
     });
-  }
-
- private:
-  // The next block then arrives while this one is computed, not while it is checked.
-  void prefetch(Index begin) const {
-    auto address = reinterpret_cast<std::uintptr_t>(operand_.data) + begin * sizeof(Value);
-    for (std::size_t offset = 0; offset < kBlock * sizeof(Value); offset += 64)
-      __builtin_prefetch(reinterpret_cast<const void*>(address + offset));
   }
 
   const Elements& elements_;

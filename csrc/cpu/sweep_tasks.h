@@ -27,10 +27,11 @@ struct Group {
 // Whether the formulas may skip scaling for these values.
 template <class T, class Value>
 SAFEFFT_INLINE bool are_moderate(const Value* values, Index count) {
-  bool within;
-  check_sizes<T>(reinterpret_cast<const T*>(values), count * sizeof(Value) / sizeof(T),
-                 Format<T>::least_moderate, Format<T>::most_moderate, &within);
-  return within;
+  Sizes<T> sizes;
+  const T* reals = reinterpret_cast<const T*>(values);
+  count *= sizeof(Value) / sizeof(T);
+  for (Index i = 0; i < count; ++i) sizes.expect_moderate(reals[i]);
+  return sizes.are_within();
 }
 
 // A filter bank, less the zeros at the ends of each band. With no bands it passes bins through.
@@ -53,7 +54,8 @@ class Filters {
     for (size_t band = 0; band < ends_.size(); ++band) {
       Reals<T> sum{};
       for (Index bin = ends_[band].first; bin < ends_[band].second; ++bin, ++weight) {
-        SAFEFFT_EACH_LANE(lane) sum[lane] = fma(*weight, bins[bin][lane], sum[lane]);  // hot
+        SAFEFFT_EACH_LANE(lane)  // hot
+          sum[lane] = fma(*weight, bins[bin][lane], sum[lane]);
       }
       bands[band] = sum;
     }
@@ -92,7 +94,7 @@ struct Spectrogram {
 
   static SAFEFFT_INLINE void run(Spectrogram& self, Group<T> group) {
     double p = self.job.options[0];
-    auto is_quick = [&]() __attribute__((always_inline)) {
+    auto is_quick = [&]() SAFEFFT_LAMBDA {
       return are_moderate<T>(group.x, group.bins) && are_moderate<T>(&group.floor, 1);
     };
     if (self.job.slopes) {
@@ -115,7 +117,7 @@ struct Spectrogram {
   // is too long a chain to keep the processor busy; every column has a spare bin for that.
   template <Range R, int Whole>
   static SAFEFFT_INLINE void raise(Group<T> group, Reals<T>* powers, double p) {
-    auto power = [p](Complex<T> z) __attribute__((always_inline)) {
+    auto power = [=](Complex<T> z) SAFEFFT_LAMBDA {
       if constexpr (Whole == 2) return dot(z, z);
       else if constexpr (Whole == 1) return Split<T>(R, z).magnitude;
       else return narrow(pow(R, Split<T>(R, z).square, Power<T>(p / 2)));
@@ -130,10 +132,11 @@ struct Spectrogram {
 
   template <Range R, int Whole>
   static SAFEFFT_INLINE void pull(Group<T> group, const Reals<T>* grad, double p) {
-    auto slope = [p, eps = group.floor](T grad, Complex<T> z) __attribute__((always_inline)) {
+    T eps = group.floor;
+    auto slope = [=](T grad, Complex<T> z) SAFEFFT_LAMBDA {
       if constexpr (Whole == 2) z = (z + z) * grad;
-      else if constexpr (Whole == 1) formulas::abs_backward<R>(grad, z, z);
-      else formulas::abs_pow_backward<R>(grad, z, eps, {p}, z);
+      else if constexpr (Whole == 1) formulas::abs_backward<R>(grad, z, {eps}, z);
+      else formulas::abs_pow_backward<R>(grad, z, {eps}, {p}, z);
       return z;
     };
     for (Index bin = 0; bin < group.bins; bin += 2) {

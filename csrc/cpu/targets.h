@@ -63,3 +63,6 @@ void run_vectorised(Args&&... args) {
 #else
 #define SAFEFFT_INDEPENDENT _Pragma("GCC ivdep")
 #endif
+
+// A lambda in a loop must be inlined, or it is compiled for no instruction set.
+#define SAFEFFT_LAMBDA __attribute__((always_inline))

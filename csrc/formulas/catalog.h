@@ -1,6 +1,7 @@
 // The one list from which every dtype, instruction set and CUDA variant is made.
 #pragma once
 
+#include "arithmetic.h"
 #include "losses.h"
 #include "pointwise.h"
 
@@ -32,11 +33,28 @@
   X(modulate_backward, true) \
   X(with_magnitude_forward, true) \
   X(with_magnitude_backward, true) \
+  X(slope_forward, true) \
+  X(slope_backward, true) \
+  X(real_sqrt_forward, false) \
   X(sqrt_backward, true) \
+  X(real_sqrt_backward, true) \
+  X(pow_forward, true) \
   X(pow_backward, true) \
+  X(whole_pow_backward, true) \
+  X(inverse_pow_backward, true) \
+  X(complex_pow_backward, true) \
+  X(whole_complex_pow_backward, true) \
+  X(log_forward, true) \
+  X(scaled_log_forward, true) \
   X(log_backward, true) \
+  X(real_log_backward, true) \
   X(scaled_log_backward, true) \
+  X(real_scaled_log_backward, true) \
+  X(div_forward, true) \
   X(div_backward, true) \
+  X(real_div_backward, true) \
+  X(div_numerator_backward, true) \
+  X(real_div_numerator_backward, false) \
   X(floored_sizes_forward, false) \
   X(size_terms_forward, false) \
   X(magnitude_terms_forward, false) \

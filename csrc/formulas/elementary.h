@@ -88,8 +88,8 @@ SAFEFFT_INLINE Logarithm<T> log2(Wide<T> x, T tail = 0) {
 }
 
 template <class T>
-SAFEFFT_INLINE T log(Wide<T> x) {
-  Logarithm<T> l = log2(x);
+SAFEFFT_INLINE T log(Wide<T> x, T tail = 0) {
+  Logarithm<T> l = log2(x, tail);
   return (l.whole + l.fraction) * T(0.69314718055994531);
 }
 

@@ -44,12 +44,33 @@ struct Split {
     return {square.mantissa == 0 ? copysign(T(1), direction.re) : direction.re, direction.im};
   }
 
+  // What rounding took from the square's mantissa.
+  SAFEFFT_INLINE T square_tail() const {
+    Complex<T> m = point.mantissa;
+    T a = m.re * m.re, b = m.im * m.im, sum = square.mantissa;
+    return ((max(a, b) - sum) + min(a, b)) + (fma(m.re, m.re, -a) + fma(m.im, m.im, -b));
+  }
+
   // radius^p, from the exact square: p would multiply the rounding error of the radius.
   SAFEFFT_INLINE Wide<T> power(double p) const {
-    Complex<T> m = point.mantissa;
-    T a = m.re * m.re, b = m.im * m.im, sum = a + b, b_part = sum - a;
-    T tail = (fma(m.re, m.re, -a) + fma(m.im, m.im, -b)) + ((a - (sum - b_part)) + (b - b_part));
-    return pow(range, rescaled(square, sum), Power<T>(p / 2), tail);
+    return pow(range, square, Power<T>(p / 2), square_tail());
+  }
+};
+
+// |x|, held as `Split` holds a radius.
+template <class T>
+SAFEFFT_INLINE Wide<T> size_of(Range range, T x) {
+  return select((range == kAny) & is_infinite(x), Wide<T>{1, kBeyond<T>}, wide(range, abs(x)));
+}
+
+// The size under which a derivative tapers. Unlike other numbers it may be tiny and still count as
+// moderate: only 0 then lies under it, where each tapered derivative is 0 anyway.
+template <class T>
+struct Eps {
+  T value;
+
+  SAFEFFT_INLINE T in(Range range) const {
+    return range == kModerate && value < Format<T>::least_moderate ? T(0) : value;
   }
 };
 
@@ -59,10 +80,16 @@ template <class T>
 struct Taper {
   Wide<T> edge, ratio;
 
-  SAFEFFT_INLINE Taper(const Split<T>& z, T eps) {
-    edge = nonzero(select(z.is_under(eps), wide(z.range, eps), z.radius));
-    ratio = z.radius / edge;
-    if (z.range == kModerate) return;
+  SAFEFFT_INLINE Taper(const Split<T>& z, Eps<T> eps)
+      : Taper(z.range, z.radius, z.is_under(eps.in(z.range)), eps.value) {}
+
+  SAFEFFT_INLINE Taper(Range range, T x, Eps<T> eps)
+      : Taper(range, size_of(range, x), abs(x) < eps.in(range), eps.value) {}
+
+  SAFEFFT_INLINE Taper(Range range, Wide<T> radius, bool is_under, T eps) {
+    edge = nonzero(select(is_under, wide(range, eps), radius));
+    ratio = radius / edge;
+    if (range == kModerate) return;
     // A scaled radius over an unscaled eps has a large mantissa, which would crowd a product.
     T excess = exponent_of<T>(bits(ratio.mantissa > 1 ? ratio.mantissa : T(1)));
     ratio = {ratio.mantissa * two_to(-excess), ratio.exponent + excess};
@@ -71,20 +98,20 @@ struct Taper {
 
 // max(|z|, eps)², or some positive number at the pole.
 template <class T>
-SAFEFFT_INLINE Wide<T> edge_squared(const Split<T>& z, T eps) {
-  Wide<T> limit = wide(z.range, eps);
-  return nonzero(select(z.is_under(eps), limit * limit, z.square));
+SAFEFFT_INLINE Wide<T> edge_squared(const Split<T>& z, Eps<T> eps) {
+  Wide<T> limit = wide(z.range, eps.in(z.range));
+  return nonzero(select(z.is_under(eps.in(z.range)), limit * limit, z.square));
 }
 
 // z/max(|z|, eps)²: the tapered gradient of log|z|, and a quarter turn from that of angle(z).
 template <class T>
-SAFEFFT_INLINE WideComplex<T> log_slope(const Split<T>& z, T eps, Wide<T> grad) {
+SAFEFFT_INLINE WideComplex<T> log_slope(const Split<T>& z, Eps<T> eps, Wide<T> grad) {
   return z.point * (grad / edge_squared(z, eps));
 }
 
 // z·max(|z|, eps)^(p−2): the tapered gradient of |z|^p/p.
 template <class T>
-SAFEFFT_INLINE WideComplex<T> power_slope(const Split<T>& z, T eps, double p) {
+SAFEFFT_INLINE WideComplex<T> power_slope(const Split<T>& z, Eps<T> eps, double p) {
   return z.point * pow(z.range, edge_squared(z, eps), Power<T>(p / 2, -1));
 }
 

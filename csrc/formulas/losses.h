@@ -77,7 +77,7 @@ SAFEFFT_FORMULA compressed_terms_forward(Complex<T> x, Complex<T> y, T w_mag, T 
   T along = T(p.value) * fma(w_mag, size_gap, w_complex * dot(direction, gap));
   Complex<T> local{along, w_complex * cross(direction, gap)};
   Split<T> anchor(R, select(is_zero(x), y, x));
-  slope = narrow(power_slope(anchor, floor, p.value)) * (local * T(2));
+  slope = narrow(power_slope(anchor, {floor}, p.value)) * (local * T(2));
 }
 
 // Adding 0 clears the signs of zeros, which differ between FFTs.
@@ -96,7 +96,7 @@ SAFEFFT_FORMULA arc_terms_forward(T a, T b, T weight, T& arc, T& slope) {
 }
 
 SAFEFFT_FORMULA phase_slope_forward(T by_angle, Complex<T> x, T floor, Complex<T>& slope) {
-  angle_backward<R>(by_angle, x, floor, slope);
+  angle_backward<R>(by_angle, x, {floor}, slope);
 }
 
 }  // namespace formulas

@@ -21,7 +21,8 @@ namespace formulas {
 
 SAFEFFT_FORMULA abs_forward(Complex<T> z, T& out) { out = Split<T>(R, z).magnitude; }
 
-SAFEFFT_FORMULA abs_backward(T grad, Complex<T> z, Complex<T>& grad_z) {
+// Only the second derivative tapers under eps.
+SAFEFFT_FORMULA abs_backward(T grad, Complex<T> z, Eps<T>, Complex<T>& grad_z) {
   grad_z = Split<T>(R, z).direction * grad;
 }
 
@@ -30,7 +31,7 @@ SAFEFFT_FORMULA real_abs_backward(T grad, T x, T& grad_x) { grad_x = sign(x) * g
 SAFEFFT_FORMULA hypot_forward(T x, T y, T& out) { abs_forward<R>({x, y}, out); }
 
 // Each input is its own tensor, so the smaller keeps its digits even where x/radius underflows.
-SAFEFFT_FORMULA hypot_backward(T grad, T x, T y, T& grad_x, T& grad_y) {
+SAFEFFT_FORMULA hypot_backward(T grad, T x, T y, Eps<T>, T& grad_x, T& grad_y) {
   Split<T> z(R, {x, y});
   Wide<T> g = wide(R, grad), radius = nonzero(z.radius);
   grad_x = z.far ? z.direction.re * grad : narrow(wide(R, x) * (g / radius));
@@ -42,7 +43,8 @@ SAFEFFT_FORMULA abs_pow_forward(Complex<T> z, Number p, T& out) {
   out = s.far ? infinity<T>() : narrow(s.power(p.value));
 }
 
-SAFEFFT_FORMULA abs_pow_backward(T grad, Complex<T> z, T eps, Number p, Complex<T>& grad_z) {
+SAFEFFT_FORMULA abs_pow_backward(T grad, Complex<T> z, Eps<T> eps, Number p,
+                                 Complex<T>& grad_z) {
   grad_z = narrow(power_slope(Split<T>(R, z), eps, p.value) * (wide(R, grad) * T(p.value)));
 }
 
@@ -51,10 +53,10 @@ SAFEFFT_FORMULA log_abs_forward(Complex<T> z, T floor, T& out) {
   Wide<T> limit = wide(R, floor);
   Wide<T> square = select(s.is_under(floor) | (s.square.mantissa == 0), limit * limit, s.square);
   T special = square.mantissa == 0 ? -infinity<T>() : s.far ? infinity<T>() : square.mantissa;
-  out = (square.mantissa > 0) & !s.far ? log(square) / 2 : special;
+  out = ((square.mantissa > 0) & !s.far) ? log(square) / 2 : special;
 }
 
-SAFEFFT_FORMULA log_abs_backward(T grad, Complex<T> z, T floor, Complex<T>& grad_z) {
+SAFEFFT_FORMULA log_abs_backward(T grad, Complex<T> z, Eps<T> floor, Complex<T>& grad_z) {
   grad_z = narrow(log_slope(Split<T>(R, z), floor, wide(R, grad)));
 }
 
@@ -64,7 +66,7 @@ SAFEFFT_FORMULA compress_forward(Complex<T> z, Number p, Complex<T>& out) {
 }
 
 // Across z the slope is |z|^(p−1); along it, p times that.
-SAFEFFT_FORMULA compress_backward(Complex<T> grad, Complex<T> z, T eps, Number p,
+SAFEFFT_FORMULA compress_backward(Complex<T> grad, Complex<T> z, Eps<T> eps, Number p,
                                   Complex<T>& grad_z) {
   Split<T> s(R, z);
   WideComplex<T> g = wide(R, grad);
@@ -76,14 +78,14 @@ SAFEFFT_FORMULA compress_backward(Complex<T> grad, Complex<T> z, T eps, Number p
 
 SAFEFFT_FORMULA angle_forward(Complex<T> z, T& out) { out = argument(z); }
 
-SAFEFFT_FORMULA angle_backward(T grad, Complex<T> z, T eps, Complex<T>& grad_z) {
+SAFEFFT_FORMULA angle_backward(T grad, Complex<T> z, Eps<T> eps, Complex<T>& grad_z) {
   grad_z = times_i(narrow(log_slope(Split<T>(R, z), eps, wide(R, grad))));
 }
 
 SAFEFFT_FORMULA atan2_forward(T y, T x, T& out) { out = argument<T>({x, y}); }
 
 // As in hypot_backward, each input keeps its own exponent.
-SAFEFFT_FORMULA atan2_backward(T grad, T y, T x, T eps, T& grad_y, T& grad_x) {
+SAFEFFT_FORMULA atan2_backward(T grad, T y, T x, Eps<T> eps, T& grad_y, T& grad_x) {
   Split<T> z(R, {x, y});
   Wide<T> slope = wide(R, grad) / edge_squared(z, eps);
   grad_y = narrow(wide(R, z.far ? z.point.mantissa.re : x) * slope);
@@ -93,7 +95,7 @@ SAFEFFT_FORMULA atan2_backward(T grad, T y, T x, T eps, T& grad_y, T& grad_x) {
 SAFEFFT_FORMULA sgn_forward(Complex<T> z, Complex<T>& out) { out = Split<T>(R, z).direction; }
 
 // sgn(z) = exp(i·angle(z)), so only the part of the gradient across z counts.
-SAFEFFT_FORMULA sgn_backward(Complex<T> grad, Complex<T> z, T eps, Complex<T>& grad_z) {
+SAFEFFT_FORMULA sgn_backward(Complex<T> grad, Complex<T> z, Eps<T> eps, Complex<T>& grad_z) {
   Split<T> s(R, z);
   grad_z = times_i(narrow(log_slope(s, eps, cross(s.direction, wide(R, grad)))));
 }
@@ -119,7 +121,7 @@ SAFEFFT_FORMULA to_polar_forward(Complex<T> z, T& magnitude, T& phase) {
   angle_forward<R>(z, phase);
 }
 
-SAFEFFT_FORMULA to_polar_backward(T grad_magnitude, T grad_phase, Complex<T> z, T eps,
+SAFEFFT_FORMULA to_polar_backward(T grad_magnitude, T grad_phase, Complex<T> z, Eps<T> eps,
                                   Complex<T>& grad_z) {
   Split<T> s(R, z);
   grad_z = s.heading() * grad_magnitude + times_i(narrow(log_slope(s, eps, wide(R, grad_phase))));
@@ -142,7 +144,7 @@ SAFEFFT_FORMULA with_magnitude_forward(Complex<T> z, T magnitude, Complex<T>& ou
   out = Split<T>(R, z).heading() * magnitude;
 }
 
-SAFEFFT_FORMULA with_magnitude_backward(Complex<T> grad, Complex<T> z, T magnitude, T eps,
+SAFEFFT_FORMULA with_magnitude_backward(Complex<T> grad, Complex<T> z, T magnitude, Eps<T> eps,
                                         Complex<T>& grad_z, T& grad_magnitude) {
   Split<T> s(R, z);
   WideComplex<T> g = wide(R, grad);
@@ -150,49 +152,25 @@ SAFEFFT_FORMULA with_magnitude_backward(Complex<T> grad, Complex<T> z, T magnitu
   grad_magnitude = narrow(dot(s.heading(), g));
 }
 
-// General arithmetic. The values are torch's; real inputs arrive with a zero imaginary part.
+// What plain-torch derivatives are made of: c times the gradient of |z|^p, or of log|z| if p is 0
 
-// From the result: 1/(2·root), tapered by |x|/eps² = ratio².
-SAFEFFT_FORMULA sqrt_backward(Complex<T> grad, Complex<T> root, T eps, Complex<T>& grad_x) {
-  Split<T> s(R, root);
-  Taper<T> taper(s, eps);
-  grad_x = narrow(s.direction * wide(R, grad) * (taper.ratio * taper.ratio) / (taper.edge * T(2)));
-  // The root of a negative number is NaN, and may be masked afterwards.
-  grad_x = select((grad.re == 0) & (grad.im == 0), grad, grad_x);
+SAFEFFT_FORMULA slope_forward(Complex<T> c, Complex<T> z, Eps<T> eps, Number p, Complex<T>& out) {
+  T factor = p.value == 0 ? T(1) : T(p.value);
+  out = narrow(power_slope(Split<T>(R, z), eps, p.value) * (wide(R, c) * factor));
 }
 
-// Real x only. A negative x has a power if p is whole, and then the slope's sign is (−1)^(p−1).
-SAFEFFT_FORMULA pow_backward(T grad, T x, T eps, Number p, T& grad_x) {
-  double parity = abs(p.value - 2 * nearest_integer(p.value / 2));  // 0 or 1 if p is whole
-  T left = T(2 * parity - 1 + sqrt(parity * (parity - 1)));         // and NaN if it is not
-  Complex<T> slope;
-  abs_pow_backward<R>(grad, {abs(x), 0}, eps, p, slope);
-  grad_x = (x < 0) & (grad != 0) ? slope.re * left : slope.re;
-}
-
-// Of p·log(z).
-SAFEFFT_FORMULA scaled_log_backward(Complex<T> grad, Complex<T> z, T eps, Number p,
-                                    Complex<T>& grad_z) {
+// The slope is c·z·gain. Above eps the gain changes along z, which adds the term in p − 2.
+SAFEFFT_FORMULA slope_backward(Complex<T> grad, Complex<T> c, Complex<T> z, T eps, Number p,
+                               Complex<T>& grad_c, Complex<T>& grad_z) {
   Split<T> s(R, z);
-  Taper<T> taper(s, eps);
-  grad_z = narrow(s.direction * (wide(R, grad) * T(p.value)) * taper.ratio / taper.edge);
-}
-
-SAFEFFT_FORMULA log_backward(Complex<T> grad, Complex<T> z, T eps, Complex<T>& grad_z) {
-  scaled_log_backward<R>(grad, z, eps, {1}, grad_z);
-}
-
-SAFEFFT_FORMULA div_backward(Complex<T> grad, Complex<T> a, Complex<T> b, T eps,
-                             Complex<T>& grad_a, Complex<T>& grad_b) {
-  Split<T> s(R, b);
-  Taper<T> taper(s, eps);
-  WideComplex<T> g = s.heading() * wide(R, grad);
-  grad_a = narrow(g / s.radius);
-  bool pole = s.radius.mantissa == 0;  // where a zero gradient must not become 0/0
-  grad_a = {pole & (g.mantissa.re == 0) ? T(0) : grad_a.re,
-            pole & (g.mantissa.im == 0) ? T(0) : grad_a.im};
-  Wide<T> slope = taper.ratio / (taper.edge * taper.edge) * T(-1);
-  grad_b = narrow(s.direction * g * wide(R, conj(a)) * slope);
+  bool is_under = s.is_under(eps) | (s.square.mantissa == 0);
+  Wide<T> limit = wide(R, eps), square = select(is_under, limit * limit, s.square);
+  square = select(T(p.value) == 2, nonzero(square), square);  // 0^0 is 1
+  Wide<T> gain = pow(R, square, Power<T>(p.value / 2, -1)) * (p.value == 0 ? T(1) : T(p.value));
+  WideComplex<T> g = wide(R, grad) * gain, w = g * wide(R, conj(c));
+  T along = is_under ? T(0) : T(p.value - 2) * dot(s.direction, w.mantissa);
+  grad_c = narrow(g * rescaled(s.point, conj(s.point.mantissa)));
+  grad_z = narrow(rescaled(w, w.mantissa + s.direction * along));
 }
 
 }  // namespace formulas

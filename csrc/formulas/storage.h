@@ -64,7 +64,7 @@ SAFEFFT_INLINE void assign(const Complex<From>& from, Complex<To>& to) {
 template <class Argument>
 struct Slot {
   using Value = Argument;
-  static constexpr bool is_result = false, is_angle = false, is_number = false;
+  static constexpr bool is_result = false, is_angle = false, is_number = false, is_eps = false;
   static SAFEFFT_INLINE Argument pass(const Value& value, bool) {
     Argument copy;
     assign(value, copy);  // part by part: a whole-struct load is not vectorised
@@ -78,6 +78,12 @@ struct Slot<Angle<T>> : Slot<T> {
   static SAFEFFT_INLINE Angle<T> pass(const T& value, bool may_be_huge) {
     return {value, may_be_huge};
   }
+};
+
+template <class T>
+struct Slot<Eps<T>> : Slot<T> {
+  static constexpr bool is_eps = true;
+  static SAFEFFT_INLINE Eps<T> pass(const T& value, bool) { return {value}; }
 };
 
 template <>

@@ -32,8 +32,8 @@ struct Scale {
     using Signed = typename Format<T>::Signed;
     constexpr Signed unit = kExponentUnit<T>, one = Format<T>::bias * unit;
     Signed size = max<Signed>(bits(abs(a)), bits(abs(b)));
-    bool moderate = (size == 0) | ((size >= Signed(bits(Format<T>::least_moderate))) &
-                                   (size <= Signed(bits(Format<T>::most_moderate))));
+    Signed least = bits(Format<T>::least_moderate), most = bits(Format<T>::most_moderate);
+    bool moderate = (size == 0) | ((size >= least) & (size <= most));
     Signed field = moderate ? +one : clamp<Signed>(size & kExponentField<T>, +unit, 2 * one - unit);
     value = bit_cast<T>(field);
     reciprocal = bit_cast<T>(2 * one - field);

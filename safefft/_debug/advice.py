@@ -6,7 +6,7 @@ Advice about an op that safefft has stands beside that op. The rest is here.
 import torch
 from torch import Tensor
 
-from .._catalog import Advice, Failure
+from .._core.catalog import Advice, Failure
 from .calls import Call
 from .values import Number, has_nan
 

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import GradientEdge, Node, get_gradient_edge
 
-from .._catalog import Advice
+from .._core import torch_internals
+from .._core.catalog import Advice
 from .calls import Call, call_of, graph_of, is_leaf
 from .faults import Fault, Kind, blame, most_to_blame
 from .forward import Origins
@@ -57,7 +58,7 @@ def _node_of(target: Tensor | GradientEdge) -> Node | None:
 
 
 def _is_fresh(node: Any) -> bool:
-    return node.variable.grad is None and not node.variable._backward_hooks
+    return node.variable.grad is None and not torch_internals.hooks_of(node.variable)
 
 
 class BackwardPass:
@@ -154,10 +155,10 @@ class BackwardPass:
 
     def _before(self, node: Node, incoming: Gradients) -> None:
         self.running = node
-        self._first_node[node] = torch.autograd._get_sequence_nr()
+        self._first_node[node] = torch_internals.next_node_number()
 
     def _after(self, node: Node, outgoing: Gradients, incoming: Gradients) -> None:
-        with torch._C.DisableTorchFunction():
+        with torch_internals.DisableTorchFunction():
             self._pass_on(node, outgoing, incoming)
         call = self.calls[node]
         self._remaining[call] -= 1

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import Node
 
-from .._catalog import ENTRIES, Entry
+from .._core import torch_internals
+from .._core.catalog import ENTRIES, Entry
 from . import patcher
 from .sites import Site
 from .values import grad_fn_of, is_dense, map_tensors
@@ -96,7 +97,7 @@ class Input(NamedTuple):
             return cls(torch.empty(0), -1, False, None)
         maker = call_of(grad_fn_of(tensor))
         kept = tensor.detach().clone() if copy else tensor.detach()
-        version = None if kept.is_inference() else kept._version
+        version = None if kept.is_inference() else torch_internals.version_of(kept)
         return cls(kept, version, tensor.requires_grad, maker.op.name if maker else None)
 
     @property
@@ -104,7 +105,7 @@ class Input(NamedTuple):
         """Whether it still holds what the op saw. Sharded training frees weights between uses."""
         if self.tensor.numel() and not self.tensor.untyped_storage().nbytes():
             return False
-        return self.version is None or self.version == self.tensor._version
+        return self.version is None or self.version == torch_internals.version_of(self.tensor)
 
 
 class Call:
@@ -134,7 +135,7 @@ class Call:
         self.args: tuple[Any, ...] = map_tensors(record, args)
         self.kwargs: dict[str, Any] = map_tensors(record, kwargs) if kwargs else {}
         self.autocast: tuple[str, torch.dtype] | None = None
-        if self.inputs and torch._C._is_any_autocast_enabled():
+        if self.inputs and torch_internals.is_any_autocast_enabled():
             device = self.inputs[0].tensor.device.type
             if torch.is_autocast_enabled(device):
                 self.autocast = device, torch.get_autocast_dtype(device)
@@ -158,7 +159,7 @@ class Call:
         nodes = [grad_fn_of(output) for output in outputs]
         while nodes:
             node = nodes.pop()
-            if node is None or is_leaf(node) or node._sequence_nr() < first_node:
+            if node is None or is_leaf(node) or torch_internals.number_of(node) < first_node:
                 continue
             metadata: Any = node.metadata
             if _TAG not in metadata:
@@ -173,11 +174,11 @@ def call_of(node: Node | None) -> Call | None:
 
 def in_backward() -> bool:
     """Whether the code now running is a backward formula or a hook, rather than a recomputation."""
-    return torch._C._current_graph_task_id() != -1 and not torch.is_grad_enabled()
+    return torch_internals.graph_task_id() != -1 and not torch.is_grad_enabled()
 
 
 def is_leaf(node: Node) -> bool:
-    return isinstance(node, torch._C._functions.AccumulateGrad)  # type: ignore[attr-defined]
+    return isinstance(node, torch_internals.AccumulateGrad)
 
 
 def graph_of(roots: Iterable[Node | None]) -> Iterator[Node]:

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from .._catalog import Advice
+from .._core.catalog import Advice
 from .calls import Call, in_backward
 from .faults import Fault, Kind, blame, most_to_blame
 from .sites import Scope, Site

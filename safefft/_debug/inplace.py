@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from torch import Tensor
 from torch.autograd.graph import Node
 
-from .._catalog import Advice
+from .._core import torch_internals
+from .._core.catalog import Advice
 from .calls import Call, call_of
 from .sites import Scope
 from .values import show_type
@@ -69,7 +70,11 @@ def _suspects(node: Node, call: Call, message: str) -> Iterator[Tensor]:
             break
     # A write to a view hides its node inside another, which shows nothing of what it saved.
     tensors = [given.tensor for given in call.inputs] + call.written
-    yield from (t for t in tensors if not t.is_inference() and f"version {t._version};" in message)
+    yield from (
+        t
+        for t in tensors
+        if not t.is_inference() and f"version {torch_internals.version_of(t)};" in message
+    )
 
 
 def _overwrite_advice(call: Call, write: Write) -> str:
@@ -87,7 +92,7 @@ def explain_leaf_write(
     """For "a leaf Variable that requires grad is being used in an in-place operation"."""
     if "leaf Variable that requires grad" not in str(error):
         return None
-    leaf = target if target._base is None else target._base
+    leaf = target if torch_internals.base_of(target) is None else torch_internals.base_of(target)
     name = (scope and scope.name_of(leaf)) or f"a leaf that requires grad ({show_type(leaf)})"
     return "\n".join(
         [

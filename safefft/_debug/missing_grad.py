@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import Node, get_gradient_edge
 
-from .._catalog import Advice
+from .._core import torch_internals
+from .._core.catalog import Advice
 from .calls import Call, call_of, clock, graph_of, is_leaf
 from .sites import Site
 from .values import grad_fn_of
@@ -108,7 +109,9 @@ class _History:
                 for leaf in _leaves(graph_of([node])) if node else [tensor]:
                     self.leaf(leaf).cuts[cut] = leaf is not tensor
         for output in outputs if cuts else ():
-            if not (output._base is None and output.is_leaf and output.requires_grad):
+            if not (
+                torch_internals.base_of(output) is None and output.is_leaf and output.requires_grad
+            ):
                 self.cuts_behind.put(output, tuple(dict.fromkeys(cuts)))
 
     def note_backward(
@@ -130,7 +133,7 @@ def _cut_by(call: Call, outputs: list[Tensor]) -> Cut | None:
     if by := _DETACHING.get(call.op.name):
         return Cut(by, call.site)
     # Inside a Function's forward both kinds of autograd are off, and nothing is being cut.
-    by_user = torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()
+    by_user = torch_internals.is_forward_grad_enabled() or torch.is_inference_mode_enabled()
     if outputs and by_user and not torch.is_grad_enabled() and not call.written:
         return Cut(None, call.site)
     return None
@@ -154,7 +157,7 @@ def why_no_grad(tensor: Tensor) -> str:
     """
     if not isinstance(tensor, Tensor):
         raise TypeError(f"why_no_grad: tensor must be a Tensor, not {type(tensor).__name__}")
-    with torch._C.DisableTorchFunction():
+    with torch_internals.DisableTorchFunction():
         return f"This tensor {_reason(tensor)}."
 
 

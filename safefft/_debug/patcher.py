@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.utils import checkpoint
 
 from .. import legacy
+from .._core import torch_internals
 from .block import Block
 from .routes import Function, Settings
 from .stand_ins import replacements
@@ -132,10 +133,10 @@ def _install_checkpoints(stack: ExitStack) -> None:
 
     Otherwise a node of ours could be handed what torch's op saved, or the other way round.
     """
-    frame_init = checkpoint._CheckpointFrame.__init__
+    frame_init = torch_internals.CheckpointFrame.__init__
     reentrant_forward = checkpoint.CheckpointFunction.forward
     reentrant_backward = checkpoint.CheckpointFunction.backward
-    recomputation_hook = checkpoint._recomputation_hook
+    hook_owner, hook_name, recomputation_hook = torch_internals.replaceable("recomputation_hook")
 
     def init(frame: Any, recompute: Function, *args: Any, **kwargs: Any) -> None:
         frame_init(frame, _as_in(list(_open_blocks()))(recompute), *args, **kwargs)
@@ -151,10 +152,10 @@ def _install_checkpoints(stack: ExitStack) -> None:
 
     backward = _as_in([])(reentrant_backward)
     for owner, name, value in (
-        (checkpoint._CheckpointFrame, "__init__", init),
+        (torch_internals.CheckpointFrame, "__init__", init),
         (checkpoint.CheckpointFunction, "forward", staticmethod(forward)),
         (checkpoint.CheckpointFunction, "backward", staticmethod(backward)),
-        (checkpoint, "_recomputation_hook", recomputing),
+        (hook_owner, hook_name, recomputing),
     ):
         stack.enter_context(swapped(owner, name, value))
 
@@ -167,8 +168,8 @@ class _PatchedCompiler:
 
     def __init__(self, callback: Function, settings: Settings) -> None:
         self._callback = backend = callback
-        while hasattr(backend, "_torchdynamo_orig_backend"):
-            backend = backend._torchdynamo_orig_backend
+        while hasattr(backend, torch_internals.INNER_BACKEND):
+            backend = getattr(backend, torch_internals.INNER_BACKEND)
         self._key = backend, settings
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -181,10 +182,8 @@ class _PatchedCompiler:
 @functools.cache
 def _let_torch_list_its_functions() -> None:
     """torch builds these tables on first use and keeps them: they must not hold stand-ins."""
-    from torch._dynamo import trace_rules
-
-    trace_rules.get_torch_obj_rule_map()
-    trace_rules.get_tensor_method()
+    torch_internals.torch_object_rules()
+    torch_internals.tensor_method_rules()
     torch.overrides.get_overridable_functions()
     torch.overrides.get_testing_overrides()
 
@@ -200,15 +199,13 @@ def _install_stand_ins(stack: ExitStack) -> None:
 
 def _install_compiler(stack: ExitStack) -> None:
     """The compiler cannot tell a patched `x.sqrt()` from torch's, so keep its caches apart."""
-    from torch._dynamo import eval_frame
-
-    choose = eval_frame._callback_from_stance
+    owner, name, choose = torch_internals.replaceable("choose_compiler")
 
     def callback(given: Any) -> Any:
         chosen, blocks = choose(given), _open_blocks()[-1:]
         return _PatchedCompiler(chosen, blocks[0]) if blocks and callable(chosen) else chosen
 
-    stack.enter_context(swapped(eval_frame, "_callback_from_stance", callback))
+    stack.enter_context(swapped(owner, name, callback))
     config: Any = torch.compiler.config
     stack.callback(setattr, config, "cache_key_tag", config.cache_key_tag)
     config.cache_key_tag += "+safefft.patch"

@@ -17,25 +17,17 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.autograd.function import Function, _SingleLevelFunction
+from torch.autograd.function import Function
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
-from torch.overrides import (
-    TorchFunctionMode,
-    _get_current_function_mode,
-    _get_current_function_mode_stack,
-)
+from torch.overrides import TorchFunctionMode
 
+from .._core import torch_internals
 from .calls import Op
 from .sites import Scope, Site, current_site
 from .swap import swapped
-
-# Until torch 2.13, `Function.apply` is Python and ends in its base class, even where it was bound
-# to a name long ago. From 2.14 it is C, and only a fresh look-up can be caught.
-_APPLY = vars(torch._C._FunctionBase)["apply"]
-_APPLY_OWNER = Function if vars(Function)["apply"] is _APPLY else _SingleLevelFunction
 
 
 class Watcher(TorchFunctionMode, abc.ABC):
@@ -89,31 +81,38 @@ class Reach:
 
     def pause(self) -> None:
         """Take the mode off this thread: even passing an op through it costs microseconds."""
-        if _get_current_function_mode() is self._tracer:
+        if torch_internals.current_function_mode() is self._tracer:
             self._thread.paused = True
-            torch._C._pop_torch_function_stack()
+            torch_internals.pop_function_mode()
 
     def resume(self) -> None:
         """Undo `pause`. Modules and the block's end call this too, in case a step has raised."""
         if self._thread.paused:
             self._thread.paused = False
-            torch._C._push_on_torch_function_stack(self._tracer)
+            torch_internals.push_function_mode(self._tracer)
 
     def mode_on(self) -> AbstractContextManager[Any]:
         """Turn the mode on if it is off, as it is while it handles `Tensor.backward`."""
-        is_on = self._tracer in _get_current_function_mode_stack()
+        is_on = self._tracer in torch_internals.function_modes()
         return nullcontext() if is_on else self._tracer
 
     def extend(self, stack: ExitStack) -> None:
         """Install everything; closing `stack` takes it all out again."""
         tracer = self._tracer
-        engine = functools.partial(tracer.backward, torch.autograd._engine_run_backward)
+        engine_owner, engine_name, engine = torch_internals.replaceable("run_backward")
+        call_owner, call_name, call = torch_internals.replaceable("module_call")
+        # Until torch 2.13, `Function.apply` is Python and ends in its base class, even where it
+        # was bound to a name long ago. From 2.14 it is C, and only a fresh look-up can be caught.
+        apply = vars(torch_internals.FunctionBase)["apply"]
+        owner = (
+            Function if vars(Function)["apply"] is apply else torch_internals.SingleLevelFunction
+        )
         for context in (
             # A compiled graph has no lines to blame.
             torch.compiler.set_stance("force_eager"),
-            swapped(torch.autograd, "_engine_run_backward", engine),
-            swapped(nn.Module, "_call_impl", self._module_call(nn.Module._call_impl)),
-            swapped(_APPLY_OWNER, "apply", classmethod(self._function_apply())),
+            swapped(engine_owner, engine_name, functools.partial(tracer.backward, engine)),
+            swapped(call_owner, call_name, self._module_call(call)),
+            swapped(owner, "apply", classmethod(self._function_apply(apply))),
             swapped(threading.Thread, "start", self._thread_start(threading.Thread.start)),
             swapped(ThreadPoolExecutor, "submit", self._pool_submit(ThreadPoolExecutor.submit)),
             register_optimizer_step_pre_hook(tracer.before_step),
@@ -139,10 +138,10 @@ class Reach:
 
         return traced
 
-    def _function_apply(self) -> Callable[..., Any]:
+    def _function_apply(self, unbound: Any) -> Callable[..., Any]:
         def traced(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
-            apply = _APPLY.__get__(None, cls)
-            if self._tracer not in _get_current_function_mode_stack():  # it is part of an op
+            apply = unbound.__get__(None, cls)
+            if self._tracer not in torch_internals.function_modes():  # it is part of an op
                 return apply(*args, **kwargs)
             return self._tracer.watch(Op(cls.__name__, custom=True), apply, args, kwargs)
 

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from .. import fft, legacy
-from .._arguments import warn
-from .._catalog import ENTRIES, Condition, Entry, always, copy_to_keep, if_complex
-from .._guard import patch_eps
+from .._core.arguments import warn
+from .._core.catalog import ENTRIES, Condition, Entry, always, copy_to_keep, if_complex
+from .._core.eps import patch_eps
 from .._pointwise.arithmetic import div
 from .._pointwise.operands import result_precision
 from .._stft.functions import istft, stft

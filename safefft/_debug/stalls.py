@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from .._catalog import Advice
-from .._small_data import smaller_eps
+from .._core.catalog import Advice
+from .._core.small_data import smaller_eps
 from .advice import where_to_pass_eps
 from .calls import Call
 from .values import peak, widened

@@ -8,18 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arguments import ArgumentError, ArgumentTypeError, LimitError
+from .._core import torch_internals
+from .._core.arguments import ArgumentError, ArgumentTypeError, LimitError
 from .routes import Function, Route, Settings, are_ours_to_take, routes
 
 # torch's argument parser takes numpy's names too.
 _KEYWORDS = {"axis": "dim", "keepdims": "keepdim", "x2": "other"}
 _FIRST = ("input", "x", "a", "x1", "A")
-
-# Decompositions and the compiler must get the ops that they ask for: ours are made of them.
-_EXEMPT = (
-    *("torch._decomp", "torch._refs", "torch._prims", "torch._meta_registrations"),
-    *("torch._subclasses", "torch._dynamo", "torch._inductor", "torch.onnx"),
-)
 
 
 @functools.cache
@@ -83,8 +78,8 @@ def _stand_in(
     stand_in.__name__, stand_in.__doc__ = name, stock.__doc__
     stand_in.__module__ = owner.__module__ if owner is Tensor else owner.__name__
     stand_in.__qualname__ = f"Tensor.{name}" if owner is Tensor else name
-    if builtin := torch.jit._builtins._find_builtin(stock):
-        torch.jit._builtins._register_builtin(stand_in, builtin)
+    if builtin := torch_internals.find_builtin(stock):
+        torch_internals.register_builtin(stand_in, builtin)
     vars(stand_in)["__prepare_scriptable__"] = lambda: stock
     return stand_in
 
@@ -92,4 +87,4 @@ def _stand_in(
 def _caller_is_exempt() -> bool:
     module = sys._getframe(3).f_globals.get("__name__") or ""
     is_ours = module.startswith("safefft.") and "._debug." not in module  # which calls users' code
-    return is_ours or module.startswith(_EXEMPT) or torch._C._get_tracing_state() is not None
+    return is_ours or module.startswith(torch_internals.COMPILER_MODULES) or torch.jit.is_tracing()

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from .. import _small_data
+from .._core import small_data, torch_internals
 from .advice import USE_PATCH
 from .backward import BackwardPass
 from .block import Block
@@ -122,7 +122,7 @@ class Tracer(Watcher):
         self._warned: set[object] = set()
         with ExitStack() as stack:
             self.reach.extend(stack)
-            stack.enter_context(swapped(_small_data, "observer", self._check_taper))
+            stack.enter_context(swapped(small_data, "observer", self._check_taper))
             self.close = stack.pop_all().close
 
     def __torch_function__(
@@ -146,10 +146,10 @@ class Tracer(Watcher):
     def _can_look(self) -> bool:
         """Under a transform or another tracer, tensors hold no numbers or our ops would count."""
         return self.is_open and not (
-            torch._C._are_functorch_transforms_active()
-            or torch._C._len_torch_dispatch_stack()
-            or torch._C._get_tracing_state()
-            or torch._C._is_torch_function_all_disabled()  # as it is during our own work
+            torch_internals.transforms_active()
+            or torch_internals.dispatch_stack_size()
+            or torch.jit.is_tracing()
+            or torch_internals.is_torch_function_disabled()  # as it is during our own work
         )
 
     def watch(
@@ -164,7 +164,7 @@ class Tracer(Watcher):
         if not self._can_look:
             return func(*args, **kwargs)
         scope, site = self.reach.scope, self.reach.site()
-        with torch._C.DisableTorchFunction():
+        with torch_internals.DisableTorchFunction():
             inputs = tensors_in((args, kwargs) if kwargs else args)
             in_place = op.in_place or kwargs.get("inplace") is True
             targets = tensors_in(args[:1] or inputs[:1]) if in_place else []
@@ -181,22 +181,22 @@ class Tracer(Watcher):
             ):
                 self._check_loss(inputs[0], site, masks_too=False)
 
-        first_node = torch.autograd._get_sequence_nr()
+        first_node = torch_internals.next_node_number()
         try:
             result = func(*args, **kwargs)
         except RuntimeError as error:
             if targets:
-                with torch._C.DisableTorchFunction():
+                with torch_internals.DisableTorchFunction():
                     _append(error, explain_leaf_write(error, call, targets[0], scope))
             raise
 
-        with torch._C.DisableTorchFunction():
+        with torch_internals.DisableTorchFunction():
             outputs = targets or tensors_in(result)
             call.returns_several = isinstance(result, (tuple, list))
             call.tag(outputs, first_node)
             for target in filter(is_dense, targets):
                 call.written.append(target.detach())
-                call.tag(tensors_in(target._base), first_node)
+                call.tag(tensors_in(torch_internals.base_of(target)), first_node)
                 self._writes.record(target, Write(str(op), site, call.time))
             if targets or not _is_view(outputs, inputs):
                 self._origins.follow(call, outputs, scope, overwritten)
@@ -214,9 +214,9 @@ class Tracer(Watcher):
         accumulates = kwargs["accumulate_grad"]
         site, losses = self.reach.site(), tensors_in(roots)
         self.passes += 1
-        is_nested = torch._C._current_graph_task_id() != -1
+        is_nested = torch_internals.graph_task_id() != -1
         outer = self._running[-1] if is_nested and self._running else None
-        with torch._C.DisableTorchFunction():
+        with torch_internals.DisableTorchFunction():
             # Given a gradient, backward may start from any tensor, masks and all.
             spoiled = [self._check_loss(loss, site) for loss in losses if loss.numel() == 1]
             watched = BackwardPass(roots, seeds, self._origins, site, outer, retain_graph)
@@ -228,14 +228,14 @@ class Tracer(Watcher):
             with watched.hooked(), self.reach.mode_on():
                 gradients = engine(roots, *args, **kwargs)
         except RuntimeError as error:
-            with torch._C.DisableTorchFunction():
+            with torch_internals.DisableTorchFunction():
                 _append(error, explain_overwrite(error, watched.running, self._writes))
                 _append(error, explain_missing_graph(error, losses))
             raise
         finally:
             self._running.remove(watched)
 
-        with torch._C.DisableTorchFunction():
+        with torch_internals.DisableTorchFunction():
             if accumulates:
                 watched.check_leaves()
             else:
@@ -247,7 +247,7 @@ class Tracer(Watcher):
     def before_step(self, optimizer: Optimizer, args: Sequence[Any], kwargs: Any) -> None:
         if not any(map(callable, (*args, *kwargs.values()))):  # a closure has to be watched
             self.reach.pause()
-        with torch._C.DisableTorchFunction():
+        with torch_internals.DisableTorchFunction():
             self._writes.record_step(optimizer, self.reach.site())
 
     def _check_taper(
@@ -257,7 +257,7 @@ class Tracer(Watcher):
             return
         site = self.reach.site()
         key = "taper", site.line, op
-        with torch._C.DisableTorchFunction():
+        with torch_internals.DisableTorchFunction():
             sizes = None if key in self._warned else measure()
             if sizes is not None and (message := taper_warning(op, keyword, eps, sizes)):
                 self._warn(key, message, site)
@@ -265,7 +265,7 @@ class Tracer(Watcher):
     def report_loose(self, options: _Options) -> None:
         faults = list(self._origins.loose.values())
         if faults:
-            with torch._C.DisableTorchFunction():
+            with torch_internals.DisableTorchFunction():
                 self._report(most_to_blame(faults), options)
 
     def _check_loss(self, loss: Tensor, site: Site, masks_too: bool = True) -> bool:
@@ -308,7 +308,7 @@ class Tracer(Watcher):
 
 def _is_view(outputs: list[Tensor], inputs: list[Tensor]) -> bool:
     """Whether the op handed back its input or a view of it, and so made no new numbers."""
-    return bool(outputs and inputs) and torch._C._is_alias_of(outputs[0], inputs[0])  # type: ignore[attr-defined]
+    return bool(outputs and inputs) and torch_internals.is_alias_of(outputs[0], inputs[0])
 
 
 def _append(error: RuntimeError, explanation: str | None) -> None:

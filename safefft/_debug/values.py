@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C._functorch import is_functorch_wrapped_tensor, is_legacy_batchedtensor
 from torch.autograd.graph import Node
+
+from .._core import torch_internals
 
 Number = int | float | complex
 Index = tuple[int, ...]
@@ -52,7 +53,10 @@ def is_dense(tensor: Tensor) -> bool:
         type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
         and tensor.layout is torch.strided
         and not (tensor.is_meta or tensor.is_nested)
-        and not (is_functorch_wrapped_tensor(tensor) or is_legacy_batchedtensor(tensor))
+        and not (
+            torch_internals.is_transform_wrapper(tensor)
+            or torch_internals.is_legacy_batched(tensor)
+        )
     )
 
 

@@ -1,17 +1,18 @@
-"""Chooses between native kernels and plain torch. Only this package touches `data_ptr()`."""
+"""Chooses between native kernels and plain torch. Only this package passes addresses on."""
 
 import os
 from collections.abc import Callable, Hashable, Sequence
-from typing import Literal
+from typing import Literal, TypeVar
 
 import torch
 from torch import Tensor
 
-from .._arguments import warn
+from .._core.arguments import warn
 from .cpu import CpuKernels
 from .cuda.kernels import CudaKernels
 from .kernels import Declined, Kernels, Unavailable
 
+_T = TypeVar("_T")
 Trial = Callable[[Kernels], tuple[Sequence[Tensor], Sequence[Tensor]]]
 
 _CHOICE = os.environ.get("SAFEFFT_BACKEND", "")
@@ -45,29 +46,28 @@ def cpu_kernels() -> CpuKernels | None:
 
 
 def attempt(
-    device: torch.device, key: Hashable, launch: Callable[[Kernels], None], trial: Trial
-) -> bool:
-    """Launch a kernel, or return False: then the caller runs plain torch.
+    device: torch.device, key: Hashable, use: Callable[[Kernels], _T], trial: Trial
+) -> _T | None:
+    """`use` a kernel, or return None: then the caller runs plain torch.
 
     A kernel that is compiled at run time must first pass a trial, which gives its results on a
     small input and those of plain torch. `key` names the kernel and its dtypes.
     """
     kernels = _found.get(device) or _look_up(device)
     if isinstance(kernels, str):
-        return False
+        return None
     try:
         if kernels.proven is not None and key not in kernels.proven:
             if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
-                return False  # a trial waits for the device
+                return None  # a trial waits for the device
             _compare(key, *trial(kernels))
             kernels.proven.add(key)
-        launch(kernels)
+        return use(kernels)
     except Declined:
-        return False
+        return None
     except Unavailable as reason:
         _give_up(device, reason)
-        return False
-    return True
+        return None
 
 
 def sample(like: Tensor, seed: int) -> Tensor:

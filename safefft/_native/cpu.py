@@ -10,10 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._core import torch_internals
 from . import layout
 from .frames import Framing, pack_block
-from .kernels import Unavailable
-from .memory import address
+from .kernels import Launch, Unavailable
+from .norms import pack_vectors
 from .sweep import pack_sweep
 
 
@@ -42,10 +43,11 @@ class CpuKernels:
 
     def pointwise(
         self, name: str, operands: Sequence[layout.Operand], results: int, double: bool
-    ) -> None:
+    ) -> Launch:
         packed = _packed_layout(layout.forms(operands), results)
-        data = [x if isinstance(x, float) else address(x) for x in operands]
-        self._module.pointwise(self._indices[name], double, packed, data)
+        run = functools.partial(self._module.pointwise, self._indices[name], double, packed)
+        numbers, start = [x for x in operands if isinstance(x, float)], Tensor.data_ptr
+        return lambda inputs, results: run(*map(start, inputs), *numbers, *map(start, results))
 
     def frames(
         self,
@@ -64,6 +66,11 @@ class CpuKernels:
         job = pack_sweep(task, options, framing, *tensors)
         self._module.sweep(tensors[-1].dtype == torch.float64, job)
 
+    def norms(self, task: str, sizes: tuple[int, int, int], eps: float, *tensors: Any) -> None:
+        """Run a task on the arguments of `pack_vectors`. Only the CPU has this kernel."""
+        job = pack_vectors(task, sizes, eps, *tensors)
+        self._module.norms(tensors[0].dtype in (torch.float64, torch.complex128), job)
+
 
 @functools.lru_cache(maxsize=1024)
 def _packed_layout(forms: tuple[layout.Form, ...], results: int) -> bytes:
@@ -77,7 +84,7 @@ def _packed_layout(forms: tuple[layout.Form, ...], results: int) -> bytes:
 def _torch_parallel_for() -> int:
     """The address of torch's stable C entry to its thread pool, or 0."""
     try:
-        function = ctypes.CDLL(torch._C.__file__).torch_parallel_for
-    except (OSError, AttributeError):
+        function = ctypes.CDLL(torch_internals.LIBRARY).torch_parallel_for
+    except (OSError, AttributeError, TypeError):
         return 0
     return ctypes.cast(function, ctypes.c_void_p).value or 0

@@ -1,6 +1,6 @@
 """What the kernels of any device offer."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Protocol
 
 from torch import Tensor
@@ -8,8 +8,12 @@ from torch import Tensor
 from .frames import Framing
 from .layout import Operand
 
+# Takes the tensors that a kernel reads, and those that it writes. The caller has checked that their
+# storages are whole, and that they are laid out like the operands that the launch was made for.
+Launch = Callable[[Sequence[Tensor], Sequence[Tensor]], None]
 
-class Unavailable(Exception):
+
+class Unavailable(RuntimeError):
     """Why a device cannot have its native kernels."""
 
 
@@ -24,8 +28,10 @@ class Kernels(Protocol):
     def proven(self) -> set[Hashable] | None:
         """The kernels that have passed their trial, or None if these need none."""
 
-    def pointwise(self, name: str, operands: Sequence[Operand], results: int, double: bool) -> None:
-        """Run a formula of csrc/formulas. The last `results` operands are written."""
+    def pointwise(
+        self, name: str, operands: Sequence[Operand], results: int, double: bool
+    ) -> Launch:
+        """Prepare a formula of csrc/formulas for operands like these: inputs, numbers, results."""
 
     def frames(
         self,

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from .._arguments import check_storage
+from .._core.arguments import check_storage
 
 
 def address(x: Tensor) -> int:

@@ -1,40 +1,50 @@
 """Square roots and quotients. They serve far beyond spectra, so they guard less."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .. import _arguments, _stock
-from .._arguments import deliver
-from .._autograd import Args, may_need_derivative
-from .._catalog import Advice, Failure, always, copy_to_keep, if_complex, if_differentiated, public
-from .._guard import Eps, resolve_eps
-from .._small_data import notice, root
+from .._core import arguments, stock
+from .._core.arguments import deliver
+from .._core.autograd import Args, Gradients, may_need_derivative
+from .._core.catalog import (
+    Advice,
+    Failure,
+    always,
+    copy_to_keep,
+    if_complex,
+    if_differentiated,
+    public,
+)
+from .._core.eps import Eps, resolve_eps
+from .._core.small_data import notice, root
 from .base import Pointwise
-from .guard import Split, Taper
+from .building_blocks import direction, size, slope, taper_ratio, times
+from .formula import Formula
 from .operands import operands, rounded
-from .pair import Pair
-from .wide import wide
+from .pair import Pair, Value, conj, mapped, tensor_of
+from .split import Split
 
 
 class _Sqrt(Pointwise):
     gives = ("same",)
-    native = ("backward",)
+    native = ("real forward", "real backward", "complex backward")
 
     @staticmethod
     def value(x: Tensor) -> Tensor:
-        return _stock.sqrt(x)
+        return stock.sqrt(x)
 
-    def keep(self, args: Args, result: Any) -> Args:
-        return (result, *args[1:])
+    def keep(self, args: Args, result: Any) -> tuple[Args, Args]:
+        return (result, args[1]), args[2:]
 
     @staticmethod
-    def pullback(grad: Tensor, root: Tensor, eps: Tensor) -> Pair:
-        # 1/(2·root), tapered by |x|/eps² = ratio². The root of a negative number is NaN, and may
-        # be masked afterwards.
-        taper = Taper(Split(root.masked_fill(root.isnan() & (grad == 0), 1)), eps)
-        return (wide(grad) * taper.reach * taper.ratio / taper.edge * 0.5).narrow()
+    def pullback(grad: Tensor, root: Tensor, eps: Tensor) -> Value:
+        # 1/(2·root), tapered by |x|/eps² = ratio²: one ratio here, and one in the slope.
+        # The root of a negative number is NaN, and may be masked afterwards.
+        root = torch.where(grad.bool(), root, tensor_of(mapped(root, lambda x: x.nan_to_num(1))))
+        return slope(grad, root * (2 * taper_ratio(size(root), eps)), 2 * eps)
 
 
 square_root = _Sqrt("sqrt")
@@ -61,7 +71,7 @@ def root_advice(failure: Failure) -> str | None:
 @public("sqrt", when=if_differentiated, advice=root_advice, has_kink=always)
 def sqrt(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
     """`torch.sqrt`. The input is usually a squared size, so the gradient tapers under eps²."""
-    x = _arguments.tensor("sqrt", "input", input)
+    x = arguments.operand("sqrt", "input", input)
     limit = resolve_eps("sqrt", eps, x)
     notice("sqrt", eps, limit, x, sizes=root)
     return deliver("sqrt", square_root(x, eps=limit), out)
@@ -69,32 +79,48 @@ def sqrt(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor
 
 class _Div(Pointwise):
     gives = ("same",)
-    native = ("backward",)
+    native = ("complex forward", "real backward", "complex backward")
 
     @staticmethod
-    def value(a: Tensor, b: Tensor) -> Tensor | Pair:
+    def value(a: Tensor, b: Tensor) -> Value:
         if not b.is_complex():
-            return Pair.of(a) / b if a.is_complex() else _stock.div(a, b)
+            return Pair.of(a) / b if a.is_complex() else stock.div(a, b)
         # a·conj(b)/|b|², since torch's own quotient overflows near both ends of the range.
-        s = Split(b)
-        square = wide(s.point.dot(s.point)) * s.scale
-        scaled = (wide(Pair.of(a)) * s.point.conj() / square).narrow().tensor()
-        return torch.where(s.zero | a.isinf(), _stock.div(a, b), scaled)
-
-    def keep(self, args: Args, result: Any) -> Args:
-        # As in torch, the numerator may be edited afterwards unless the divisor needs it.
-        a, b, *options = args
-        return (a if may_need_derivative(b) else a.new_zeros(()), b, *options)
+        x, y = Split(a), Split(b)
+        scaled = tensor_of(times(x.point * y.point.conj() / y.square, x.scale / y.scale))
+        return torch.where(b.imag == 0, (Pair.of(a) / b.real).tensor(), scaled)
 
     @staticmethod
-    def pullback(grad: Tensor, a: Tensor, b: Tensor, eps: Tensor) -> tuple[Pair, Pair]:
-        s = Split(b)
-        taper, g = Taper(s, eps), wide(grad) * s.heading
-        grad_b = g * a.conj() * taper.reach / taper.edge**2 * -1
-        return (g / s.radius).narrow(), grad_b.narrow()
+    def pullback(grad: Tensor, a: Tensor, b: Tensor, eps: Tensor) -> tuple[Value, Value]:
+        # conj(−a/b²) is conj(a)·sgn(b) times the gradient of 1/|b|.
+        by_b = times(slope(conj(a), b, eps, -1.0), direction(b))
+        return _by_numerator(grad, b), times(grad, by_b)
+
+    def keep(self, args: Args, result: Any) -> tuple[Args, Args]:
+        # As in torch, the numerator may be edited afterwards unless the divisor needs it.
+        a, b, local_eps = args[:3]
+        return (a if may_need_derivative(b) else a.new_zeros(()), b, local_eps), args[3:]
+
+    def backward(self, grads: Gradients, kept: Args, needed: Sequence[bool]) -> Gradients:
+        if needed[1]:
+            return super().backward(grads, kept, needed)
+        by_a = _numerator_backward.apply(grads[0], kept[1], None, 0.0, 0.0)
+        return [by_a if kept[0].is_complex() else by_a.real]
+
+
+def _by_numerator(grad: Tensor, b: Tensor) -> Value:
+    b = b.masked_fill((b == 0) & (grad == 0), 1)
+    return quotient.inline(grad, tensor_of(conj(b)))
 
 
 quotient = _Div("div")
+_numerator_backward = Formula(
+    "div_numerator_backward",
+    _by_numerator,
+    lambda args: [args[0].dtype],
+    lambda args: f"{'' if args[0].is_complex() else 'real_'}div_numerator_backward",
+    1,
+)
 
 _BY_NORM = Advice(
     "write safefft.nn.functional.normalize(v, dim=...), which is 0 at 0. That loses the limit if "
@@ -148,7 +174,7 @@ def div(
 ) -> Tensor:
     """`torch.div`. The divisor's gradient tapers under `eps`; 0/0 is still NaN."""
     if rounding_mode is not None or not (isinstance(input, Tensor) or isinstance(other, Tensor)):
-        return _stock.div(input, other, rounding_mode=rounding_mode, out=out)  # type: ignore[arg-type]
+        return stock.div(input, other, rounding_mode=rounding_mode, out=out)  # type: ignore[arg-type]
     (a, b), precision = operands("div", input=input, other=other)
     limit = resolve_eps("div", eps, a, b, like=b.dtype)  # the pole is the divisor's
     notice("div", eps, limit, b)

@@ -2,51 +2,55 @@
 
 import math
 
+import torch
 from torch import Tensor
 
-from .. import _arguments, _stock
-from .._arguments import deliver
-from .._catalog import Advice, Failure, if_complex, if_differentiated, public
-from .._guard import Eps, resolve_eps
-from .._small_data import notice
+from .._core import arguments, stock
+from .._core.arguments import deliver
+from .._core.catalog import Advice, Failure, if_complex, if_differentiated, public
+from .._core.eps import Eps, resolve_eps
+from .._core.small_data import notice
 from .base import Pointwise
-from .guard import Split, log_slope
-from .pair import Pair
+from .building_blocks import slope
+from .pair import Pair, Value, scaled
+from .split import parts
 
 
 class _Log(Pointwise):
     gives = ("same",)
-    native = ("backward",)
+    native = ("complex forward", "real backward", "complex backward")
 
     @staticmethod
-    def value(z: Tensor) -> Tensor | Pair:
+    def value(z: Tensor) -> Value:
         if not z.is_complex():
-            return _stock.log(z)
+            return stock.log(z)
         # torch's is right while |z| is moderate, and near 1 keeps more digits than log(hypot).
-        s = Split(z)
-        size = _stock.log(s.point.tensor()).real + _stock.log(s.scale)
-        return Pair(size.masked_fill(z.isinf(), math.inf), _stock.atan2(z.imag, z.real))
+        point, info = parts(z), torch.finfo(z.dtype)
+        larger = point.larger_part()
+        scale = (larger / larger.clamp(2.0**-24, 2.0**24)).nan_to_num(1).clamp(min=info.tiny)
+        size = stock.log((point / scale).tensor()).real + stock.log(scale)
+        return Pair(size, stock.atan2(point.im, point.re))
 
     @staticmethod
-    def pullback(grad: Tensor, z: Tensor, eps: Tensor) -> Pair:
-        return (log_slope(Split(z), eps) * grad).narrow()
+    def pullback(grad: Tensor, z: Tensor, eps: Tensor) -> Value:
+        return slope(grad, z, eps)
 
 
 class _ScaledLog(Pointwise):
     """p·log(z), where p is 1/log(2) or 1/log(10)."""
 
     gives = ("same",)
-    native = ("backward",)
+    native = ("complex forward", "real backward", "complex backward")
 
     @staticmethod
-    def value(z: Tensor, p: float) -> Tensor | Pair:
+    def value(z: Tensor, p: float) -> Value:
         if z.is_complex():
-            return Pair.of(_Log.value(z)).map(lambda part: part * p)
-        return _stock.log2(z) if p > 1 else _stock.log10(z)  # exact at powers of the base
+            return scaled(_Log.value(z), p)
+        return stock.log2(z) if p > 1 else stock.log10(z)  # exact at powers of the base
 
     @staticmethod
-    def pullback(grad: Tensor, z: Tensor, eps: Tensor, p: float) -> Pair:
-        return (log_slope(Split(z), eps) * grad * p).narrow()
+    def pullback(grad: Tensor, z: Tensor, eps: Tensor, p: float) -> Value:
+        return scaled(slope(grad, z, eps), p)
 
 
 _log, _scaled_log = _Log("log"), _ScaledLog("scaled_log")
@@ -74,10 +78,10 @@ def _advice(failure: Failure) -> str:
 
 
 def _logarithm(op: str, input: Tensor, out: Tensor | None, eps: Eps, base: int = 0) -> Tensor:
-    x = _arguments.tensor(op, "input", input)
+    x = arguments.operand(op, "input", input)
     limit = resolve_eps(op, 0.0 if eps is None and not x.is_complex() else eps, x)
     notice(op, eps, limit, x)
-    x = _arguments.autocast_to_float32(x)
+    x = arguments.autocast_to_float32(x)
     result = _scaled_log(x, eps=limit, p=1 / math.log(base)) if base else _log(x, eps=limit)
     return deliver(op, result, out)
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _arguments
-from .._arguments import REAL, ArgumentError, ArgumentTypeError, working_dtype
+from .._core import arguments
+from .._core.arguments import REAL, ArgumentError, ArgumentTypeError, working_dtype
 
 
 def operands(op: str, **given: Tensor | complex) -> tuple[list[Tensor], torch.dtype]:
@@ -17,9 +17,10 @@ def operands(op: str, **given: Tensor | complex) -> tuple[list[Tensor], torch.dt
     A tensor with dimensions outranks a scalar tensor, which outranks a number. What is outranked
     is computed in the result's working dtype, and so is never rounded to half precision.
     """
-    tensors = [value for value in given.values() if isinstance(value, Tensor)]
-    if len(tensors) == len(given) and _are_alike(tensors):
-        return [_arguments.tensor(op, *item) for item in given.items()], REAL[tensors[0].dtype]
+    tensors: list[Any] = list(given.values())
+    if _are_alike(tensors):
+        return tensors, REAL[tensors[0].dtype]
+    tensors = [value for value in tensors if isinstance(value, Tensor)]
     if not tensors:
         raise ArgumentTypeError(f"{op}: one of {', '.join(given)} must be a tensor")
     precision = result_precision(tensors)
@@ -30,32 +31,32 @@ def operands(op: str, **given: Tensor | complex) -> tuple[list[Tensor], torch.dt
         if not isinstance(value, Tensor):
             results.append(_scalar(op, name, value, precision, device))
             continue
-        if _arguments.is_integral(value):
-            value = value.to(working_dtype(precision, complex=False))
-        value = _arguments.tensor(op, name, value)
+        if arguments.is_integral(value):
+            value = arguments.converted(value, working_dtype(precision, complex=False))
+        value = arguments.tensor(op, name, value)
         if torch.promote_types(REAL[value.dtype], precision) != precision:
             value = value.to(working_dtype(precision, complex=value.is_complex()))
-        results.append(_arguments.on_device(op, name, value, device))
+        results.append(arguments.on_device(op, name, value, device))
 
     shapes = [t.shape for t in results]
-    if _arguments.broadcast_shape(shapes) is None:
+    if arguments.broadcast_shape(shapes) is None:
         listed = ", ".join(f"{n} {tuple(s)}" for n, s in zip(given, shapes, strict=True))
         raise ArgumentError(f"{op}: the shapes do not broadcast: {listed}")
     return results, precision
 
 
-def result_precision(arguments: Sequence[Any]) -> torch.dtype:
+def result_precision(given: Sequence[Any]) -> torch.dtype:
     """The real dtype to which torch promotes the tensors among a call's arguments."""
-    floats = [x for x in arguments if isinstance(x, Tensor) and x.dtype in REAL]
+    floats = [x for x in given if isinstance(x, Tensor) and x.dtype in REAL]
     ranked = [x for x in floats if x.ndim] or floats
-    return _arguments.precision(*ranked) if ranked else torch.get_default_dtype()
+    return arguments.precision(*ranked) if ranked else torch.get_default_dtype()
 
 
 def real_operands(op: str, **given: Tensor) -> tuple[list[Tensor], torch.dtype]:
     """`operands`, where each must be a real tensor."""
     for name, value in given.items():
         if not isinstance(value, Tensor) or value.is_complex():
-            _arguments.tensor(op, name, value, real=True)  # raises
+            arguments.tensor(op, name, value, real=True)  # raises
     return operands(op, **given)
 
 
@@ -64,18 +65,24 @@ def rounded(result: Tensor, precision: torch.dtype) -> Tensor:
     return result if result.dtype is precision or result.is_complex() else result.to(precision)
 
 
-def _are_alike(tensors: list[Tensor]) -> bool:
-    """The usual case, in which there is nothing to promote, move or broadcast."""
-    if not all(x.dtype in REAL and x.layout is torch.strided and not x.is_nested for x in tensors):
-        return False
-    first, *others = [(REAL[x.dtype], x.ndim, x.device, x.shape) for x in tensors]
-    return all(other == first for other in others)
+def _are_alike(values: list[Any]) -> bool:
+    """The usual case: dense tensors, with nothing to promote, move or broadcast."""
+    first = values[0]
+    for x in values:
+        if not isinstance(x, Tensor) or x.layout is not torch.strided or x.is_nested:
+            return False
+        if x.dtype not in REAL or REAL[x.dtype] is not REAL[first.dtype]:
+            return False
+    for x in values[1:]:
+        if x.device != first.device or x.ndim != first.ndim or x.shape != first.shape:
+            return False
+    return True
 
 
 def _scalar(op: str, name: str, value: Any, precision: torch.dtype, device: torch.device) -> Tensor:
     dtype = working_dtype(precision, complex=isinstance(value, complex))
     if not isinstance(value, complex | torch.SymInt | torch.SymFloat):
-        value = _arguments.number(op, name, value)
+        value = arguments.number(op, name, value)
         if abs(value) > torch.finfo(dtype).max:  # which `torch.full` refuses
             value = math.copysign(math.inf, value)
     return torch.full((), value, dtype=dtype, device=device)

@@ -36,6 +36,9 @@ class Pair:
     def map(self, function: Callable[[Tensor], Tensor]) -> "Pair":
         return Pair(function(self.re), function(self.im))
 
+    def is_complex(self) -> bool:
+        return True
+
     def larger_part(self) -> Tensor:
         return torch.maximum(self.re.abs(), self.im.abs())
 
@@ -67,9 +70,29 @@ class Pair:
         return Pair(self.re / other, self.im / other)
 
 
-def parts_of(x: Tensor) -> tuple[Tensor, ...]:
+Value = Tensor | Pair  # real or complex
+
+
+def tensor_of(x: Value) -> Tensor:
+    return x.tensor() if isinstance(x, Pair) else x
+
+
+def mapped(x: Value, function: Callable[[Tensor], Tensor]) -> Value:
+    """A function of each part."""
+    return Pair.of(x).map(function) if x.is_complex() else function(tensor_of(x))
+
+
+def scaled(x: Value, factor: float) -> Value:
+    return mapped(x, lambda part: part * factor)
+
+
+def conj(x: Value) -> Value:
+    return Pair.of(x).conj() if x.is_complex() else x
+
+
+def parts_of(x: Value) -> tuple[Tensor, ...]:
     """The real and imaginary parts, or just a real x."""
     if not x.is_complex():
-        return (x,)
+        return (tensor_of(x),)
     z = Pair.of(x)
     return z.re, z.im

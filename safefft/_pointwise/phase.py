@@ -5,21 +5,16 @@ import math
 import torch
 from torch import Tensor
 
-from .. import _arguments, _stock
-from .._arguments import deliver
-from .._catalog import always, if_complex, public
-from .._guard import Eps, resolve_eps
-from .._small_data import notice
+from .._core import arguments, stock
+from .._core.arguments import deliver
+from .._core.catalog import always, if_complex, public
+from .._core.eps import Eps, resolve_eps
+from .._core.small_data import notice
 from .base import Pointwise
-from .guard import Split, Taper, lifted, log_slope
+from .building_blocks import sign, slope, unit
 from .operands import real_operands, rounded
 from .pair import Pair
-from .wide import Wide, wide
-
-
-def phase_slope(z: Split, eps: Tensor, grad: Wide) -> Pair:
-    """grad·i·z/max(|z|, eps)²: the tapered gradient of angle(z)."""
-    return (log_slope(z, eps) * grad).narrow().times_i()
+from .split import parts
 
 
 class _Angle(Pointwise):
@@ -27,11 +22,12 @@ class _Angle(Pointwise):
 
     @staticmethod
     def value(z: Tensor) -> Tensor:
-        return _stock.atan2(z.imag, z.real)
+        point = parts(z)
+        return stock.atan2(point.im, point.re)
 
     @staticmethod
     def pullback(grad: Tensor, z: Tensor, eps: Tensor) -> Pair:
-        return phase_slope(Split(z), eps, wide(grad))
+        return Pair.of(slope(grad, z, eps)).times_i()
 
 
 class _Step(Pointwise):
@@ -48,7 +44,7 @@ class _Step(Pointwise):
 class _RealAngle(_Step):
     @staticmethod
     def value(x: Tensor) -> Tensor:
-        return _stock.angle(x)
+        return stock.angle(x)
 
 
 _angle, _real_angle = _Angle("angle"), _RealAngle("real_angle")
@@ -67,7 +63,7 @@ def _patched_angle(input: Tensor, *, eps: float) -> Tensor:
 )
 def angle(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
     """`torch.angle`. Its gradient is i·z/max(|z|, eps)²."""
-    z = _arguments.tensor("angle", "input", input)
+    z = arguments.operand("angle", "input", input)
     limit = resolve_eps("angle", eps, z)
     if not z.is_complex():
         return deliver("angle", _real_angle(z), out)
@@ -80,13 +76,12 @@ class _Atan2(Pointwise):
 
     @staticmethod
     def value(y: Tensor, x: Tensor) -> Tensor:
-        return _stock.atan2(y, x)
+        return stock.atan2(y, x)
 
     @staticmethod
     def pullback(grad: Tensor, y: Tensor, x: Tensor, eps: Tensor) -> tuple[Tensor, Tensor]:
-        z, scale = lifted(x, y)
-        slope = wide(grad) * scale / Taper(Split(z, scale), eps).edge ** 2
-        return (slope * z.re).narrow(), -(slope * z.im).narrow()
+        radial = Pair.of(slope(grad, Pair(x, y), eps))
+        return radial.re, -radial.im
 
 
 _atan2 = _Atan2("atan2")
@@ -106,27 +101,13 @@ def atan2(input: Tensor, other: Tensor, *, out: Tensor | None = None, eps: Eps =
     return deliver("atan2", rounded(_atan2(y, x, eps=limit), precision), out)
 
 
-class _Sgn(Pointwise):
-    gives = ("complex",)
-
-    @staticmethod
-    def value(z: Tensor) -> Pair:
-        return Split(z).direction
-
-    @staticmethod
-    def pullback(grad: Tensor, z: Tensor, eps: Tensor) -> Pair:
-        # sgn(z) = exp(i·angle(z)), so only the part of the gradient across z counts.
-        s = Split(z)
-        return phase_slope(s, eps, wide(grad).across(s.direction))
-
-
 class _RealSgn(_Step):
     @staticmethod
     def value(x: Tensor) -> Tensor:
-        return torch.where(x.isnan(), x, x.sign())
+        return sign(x)
 
 
-_sgn, _real_sgn = _Sgn("sgn"), _RealSgn("real_sgn")
+_real_sgn = _RealSgn("real_sgn")
 
 
 @public(
@@ -136,14 +117,14 @@ _sgn, _real_sgn = _Sgn("sgn"), _RealSgn("real_sgn")
 )
 def sgn(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
     """`torch.sgn`: z/|z|, and 0 at 0. Its gradient tapers under `eps`."""
-    if _arguments.is_integral(input):
-        return _stock.sgn(input, out=out)
-    z = _arguments.tensor("sgn", "input", input)
+    if arguments.is_integral(input):
+        return stock.sgn(input, out=out)
+    z = arguments.operand("sgn", "input", input)
     limit = resolve_eps("sgn", eps, z)
     if not z.is_complex():
         return deliver("sgn", _real_sgn(z), out)
     notice("sgn", eps, limit, z)
-    return deliver("sgn", _sgn(z, eps=limit), out)
+    return deliver("sgn", unit(z, eps=limit), out)
 
 
 class _WrapPhase(Pointwise):
@@ -153,7 +134,7 @@ class _WrapPhase(Pointwise):
     @staticmethod
     def value(angle: Tensor) -> Tensor:
         # Subtracting turns of a rounded 2π would lose every digit of a large angle.
-        return torch.where(angle.abs() <= math.pi, angle, _stock.atan2(angle.sin(), angle.cos()))
+        return torch.where(angle.abs() <= math.pi, angle, stock.atan2(angle.sin(), angle.cos()))
 
     @staticmethod
     def pullback(grad: Tensor, angle: Tensor) -> Tensor:
@@ -166,4 +147,4 @@ _wrap_phase = _WrapPhase("wrap_phase")
 @public()
 def wrap_phase(angle: Tensor) -> Tensor:
     """The same angle in [−π, π], accurate however large it was. Its gradient is 1."""
-    return _wrap_phase(_arguments.tensor("wrap_phase", "angle", angle, real=True))
+    return _wrap_phase(arguments.operand("wrap_phase", "angle", angle, real=True))

@@ -4,17 +4,16 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from .. import _arguments, _stock
-from .._arguments import deliver
-from .._catalog import copy_to_keep, public
-from .._guard import Eps, resolve_eps
-from .._small_data import notice
+from .._core import arguments, stock
+from .._core.arguments import deliver
+from .._core.catalog import copy_to_keep, public
+from .._core.eps import Eps, resolve_eps
+from .._core.small_data import notice
 from .base import Pointwise
-from .guard import Split
+from .building_blocks import across, heading, slope, times
 from .operands import operands, real_operands
-from .pair import Pair
-from .phase import phase_slope
-from .wide import wide
+from .pair import Pair, Value, conj
+from .split import Split, parts
 
 
 class _Polar(Pointwise):
@@ -26,8 +25,8 @@ class _Polar(Pointwise):
 
     @staticmethod
     def pullback(grad: Tensor, magnitude: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
-        heading, g = Pair.phasor(angle), wide(grad)
-        return g.along(heading).narrow(), (g.across(heading) * magnitude).narrow()
+        u, g = Pair.phasor(angle), Pair.of(grad)
+        return u.dot(g), Pair.of(times(g, u.conj() * magnitude)).im
 
 
 _polar = _Polar("polar")
@@ -59,20 +58,19 @@ class _ToPolar(Pointwise):
 
     @staticmethod
     def value(z: Tensor) -> tuple[Tensor, Tensor]:
-        point = Pair.of(z)
-        return _stock.hypot(point.re, point.im), _stock.atan2(point.im, point.re)
+        point = parts(z)
+        return stock.hypot(point.re, point.im), stock.atan2(point.im, point.re)
 
     @staticmethod
     def pullback(grad_magnitude: Tensor, grad_phase: Tensor, z: Tensor, eps: Tensor) -> Pair:
-        s = Split(z)
-        return s.heading * grad_magnitude + phase_slope(s, eps, wide(grad_phase))
+        return heading(z, eps) * grad_magnitude + Pair.of(slope(grad_phase, z, eps)).times_i()
 
 
 _to_polar = _ToPolar("to_polar")
 
 
 def _to_pair(z: Tensor, *, eps: Eps) -> tuple[Tensor, Tensor]:
-    z = _arguments.tensor("to_polar", "z", z)
+    z = arguments.operand("to_polar", "z", z)
     limit = resolve_eps("to_polar", eps, z)
     notice("to_polar", eps, limit, z)
     return _to_polar(z, eps=limit)
@@ -95,16 +93,15 @@ class _Modulate(Pointwise):
     gives = ("complex",)
 
     @staticmethod
-    def value(z: Tensor, gain: Tensor, phase: Tensor) -> Pair:
-        return (wide(Pair.of(z)) * Pair.phasor(phase) * gain).narrow()
+    def value(z: Tensor, gain: Tensor, phase: Tensor) -> Value:
+        s = Split(z)
+        return times(s.point * Pair.phasor(phase), s.scale * gain)
 
     @staticmethod
-    def pullback(
-        grad: Tensor, z: Tensor, gain: Tensor, phase: Tensor
-    ) -> tuple[Pair, Tensor, Tensor]:
-        g = wide(grad) * Pair.phasor(phase).conj()
-        local = g * wide(Pair.of(z).conj())  # the gradient along z and across it, times |z|
-        return (g * gain).narrow(), local.real.narrow(), (local.imag * gain).narrow()
+    def pullback(grad: Tensor, z: Tensor, gain: Tensor, phase: Tensor) -> tuple[Value, ...]:
+        u, result = Pair.phasor(phase), _modulate.inline(z, gain, phase)
+        by_gain, by_phase = times(grad, conj(times(z, u))), times(grad, conj(result))
+        return times(grad, u.conj() * gain), by_gain, Pair.of(by_phase).im
 
 
 _modulate = _Modulate("modulate")
@@ -116,10 +113,10 @@ def modulate(z: Tensor, gain: Tensor | float = 1, phase: Tensor | float = 0) -> 
 
     Unlike a round trip through `to_polar` and `polar`, its gradient is exact at 0 too.
     """
-    _arguments.tensor("modulate", "z", z)
+    arguments.operand("modulate", "z", z)
     (z, gain, phase), _ = operands("modulate", z=z, gain=gain, phase=phase)
-    _arguments.tensor("modulate", "gain", gain, real=True)
-    _arguments.tensor("modulate", "phase", phase, real=True)
+    arguments.operand("modulate", "gain", gain, real=True)
+    arguments.operand("modulate", "phase", phase, real=True)
     return _modulate(z, gain, phase)
 
 
@@ -128,12 +125,12 @@ class _WithMagnitude(Pointwise):
 
     @staticmethod
     def value(z: Tensor, magnitude: Tensor) -> Pair:
-        return Split(z).heading * magnitude
+        return heading(z) * magnitude
 
     @staticmethod
-    def pullback(grad: Tensor, z: Tensor, magnitude: Tensor, eps: Tensor) -> tuple[Pair, Tensor]:
-        s, g = Split(z), wide(grad)
-        return phase_slope(s, eps, g.across(s.heading) * magnitude), g.along(s.heading).narrow()
+    def pullback(grad: Tensor, z: Tensor, magnitude: Tensor, eps: Tensor) -> tuple[Value, Tensor]:
+        u = heading(z)
+        return across(u, times(conj(grad), slope(magnitude, z, eps))), u.dot(Pair.of(grad))
 
 
 _with_magnitude = _WithMagnitude("with_magnitude")
@@ -142,9 +139,9 @@ _with_magnitude = _WithMagnitude("with_magnitude")
 @public()
 def with_magnitude(z: Tensor, magnitude: Tensor | float, *, eps: Eps = None) -> Tensor:
     """`magnitude * exp(1j * angle(z))`: the phase of z under another magnitude."""
-    _arguments.tensor("with_magnitude", "z", z)
+    arguments.operand("with_magnitude", "z", z)
     (z, magnitude), _ = operands("with_magnitude", z=z, magnitude=magnitude)
-    _arguments.tensor("with_magnitude", "magnitude", magnitude, real=True)
+    arguments.operand("with_magnitude", "magnitude", magnitude, real=True)
     limit = resolve_eps("with_magnitude", eps, z, magnitude, like=z.dtype)  # the pole is z's
     notice("with_magnitude", eps, limit, z)
     return _with_magnitude(z, magnitude, eps=limit)

@@ -1,70 +1,72 @@
 """`pow`, with a number or a tensor for the exponent, and its special cases."""
 
 import math
-from fractions import Fraction
 from numbers import Integral
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .. import _arguments, _stock
-from .._arguments import deliver
-from .._catalog import Advice, Failure, copy_to_keep, if_complex, if_differentiated, public
-from .._guard import Eps, resolve_eps
-from .._small_data import notice, root
+from .._core import arguments, stock
+from .._core.arguments import deliver
+from .._core.autograd import Args, check_storages
+from .._core.catalog import Advice, Failure, copy_to_keep, if_complex, if_differentiated, public
+from .._core.eps import Eps, resolve_eps
+from .._core.small_data import notice, root
 from .arithmetic import quotient, root_advice, square_root
 from .base import Pointwise
-from .guard import Split, Taper
+from .building_blocks import heading, size, slope, taper_ratio, times
 from .logarithm import log
-from .monomial import has_float64
 from .operands import operands, rounded
-from .pair import Pair
-from .wide import wide
+from .pair import Value, conj, scaled, tensor_of
+from .split import power
 
 
 class _Pow(Pointwise):
     """A real base, and a number other than 0 and 1."""
 
     gives = ("real",)
-    native = ("backward",)
 
     @staticmethod
     def value(x: Tensor, p: float) -> Tensor:
-        if p == -2:  # torch squares first, which overflows where the result is subnormal
-            return x.reciprocal().square()
-        # torch rounds p to float32, and log(x) multiplies that error by up to 100.
-        rounded = p * 2**16 != round(p * 2**16)
-        return _stock.pow(x.double() if rounded and has_float64(x.device) else x, p)
+        # For p = −2 torch squares first, which overflows where the result is subnormal.
+        return x.reciprocal().square() if p == -2 else power(x, p)
 
     @staticmethod
-    def pullback(grad: Tensor, x: Tensor, eps: Tensor, p: float) -> Tensor:
+    def pullback(grad: Tensor, x: Tensor, eps: Tensor, p: float) -> Value:
         if p != round(p):  # a negative base gives NaN, which may be masked afterwards
             x = x.masked_fill((x < 0) & (grad == 0), 1)
         if p > 1:
-            return (wide(grad) * wide(x) ** (Fraction(p) - 1) * p).narrow()
-        below = x.abs() < eps
-        edge = torch.where(below, torch.where(x < 0, -eps, eps), x.masked_fill(x == 0, math.inf))
-        ratio = wide(torch.where(below, x, 1)) / wide(torch.where(below, edge, 1))
-        return (wide(grad) * wide(edge) ** (Fraction(p) - 1) * ratio * p).narrow()
+            return times(grad, (x if p == 2 else tensor_of(_pow.inline(x, p=p - 1))) * p)
+        left = (-1.0) ** p if p == round(p) else math.nan  # x^p/|x|^p for a negative x
+        return slope(grad, x, eps, p) * torch.ones_like(x).masked_fill(x < 0, left)
+
+    def kernel_for(self, direction: str, args: Args) -> str | None:
+        p = args[-1]
+        if direction == "backward":
+            special = "whole_" if p in (2, 3) else "inverse_" if p in (-1, -0.5) else ""
+            return f"{special}pow_backward"
+        return None if p == round(p) or p == -0.5 else "pow_forward"  # else torch's is as quick
 
 
 class _ComplexPow(Pointwise):
     """A complex base, and a real number other than 0 and 1."""
 
     gives = ("complex",)
-    native = ()
 
     @staticmethod
     def value(z: Tensor, p: float) -> Tensor:
-        return _stock.pow(z, p)
+        return stock.pow(z, p)
 
     @staticmethod
-    def pullback(grad: Tensor, z: Tensor, eps: Tensor, p: float) -> Pair:
+    def pullback(grad: Tensor, z: Tensor, eps: Tensor, p: float) -> Value:
         if p < 1:
             return _base_gradient(grad, z, eps.new_full((), p), eps)
-        slope = _masked(pow(z, p - 1, eps=0), grad, z)
-        return (wide(grad) * slope.conj() * p).narrow()
+        return times(grad, scaled(conj(_masked(pow(z, p - 1, eps=0), grad, z)), p))
+
+    def kernel_for(self, direction: str, args: Args) -> str | None:
+        kernel = "whole_complex_pow_backward" if args[-1] in (2, 3) else "complex_pow_backward"
+        return kernel if direction == "backward" else None
 
 
 class _TensorPow(Pointwise):
@@ -75,32 +77,31 @@ class _TensorPow(Pointwise):
 
     @staticmethod
     def value(x: Tensor, y: Tensor) -> Tensor:
-        return _stock.pow(x, y)
+        return stock.pow(x, y)
 
     @staticmethod
-    def pullback(grad: Tensor, x: Tensor, y: Tensor, eps: Tensor) -> tuple[Pair, Pair | Tensor]:
+    def pullback(grad: Tensor, x: Tensor, y: Tensor, eps: Tensor) -> tuple[Value, Value]:
         x = x.to(grad.dtype)
         base = x.masked_fill(x == 0, 1)  # 0^y is flat in y
-        power, logarithm = _masked(_tensor_pow(base, y), grad, x, y), log(base, eps=0)
-        grad_y = wide(grad) * power.conj() * _masked(logarithm, grad, x).conj()
-        return _base_gradient(grad, x, y, eps), grad_y.narrow()
+        result, logarithm = _masked(_tensor_pow(base, y), grad, x, y), log(base, eps=0)
+        by_y = times(result, _masked(logarithm, grad, x))
+        return _base_gradient(grad, x, y, eps), times(grad, conj(by_y))
 
 
-def _base_gradient(grad: Tensor, x: Tensor, y: Tensor, eps: Tensor) -> Pair:
+def _base_gradient(grad: Tensor, x: Tensor, y: Tensor, eps: Tensor) -> Value:
     """grad·conj(y·x^(y−1)), tapered."""
-    s = Split(x)
-    taper = Taper(s, eps)
-    heading = s.heading.tensor() if x.is_complex() else torch.ones_like(x).masked_fill(x < 0, -1)
-    edge = torch.where(taper.below, heading * eps, x)
+    radius = size(x)
+    u = heading(x).tensor() if x.is_complex() else torch.ones_like(x).masked_fill(x < 0, -1)
+    edge = torch.where(radius < eps, u * eps, x)
     # y − 1 is exact from 1/2 on; before that, take x^y and divide. At a pole, x^y is not used.
     steep, shifted = y.real < 1, y.real >= 0.5
     edge = edge.masked_fill((edge == 0) & steep, 1)
     exponent = y - shifted.to(y.dtype)
-    power = torch.where((edge == 0) & (exponent == 0), 1, _tensor_pow(edge, exponent))
-    slope = wide(grad) * y.conj() * _masked(power, grad, x, y).conj()
-    for factor, used in ((taper.ratio, steep), (wide(s.heading) / taper.edge, ~shifted)):
-        slope = slope * factor.where(used)
-    return slope.narrow()
+    raised = torch.where((edge == 0) & (exponent == 0), 1, _tensor_pow(edge, exponent))
+    factor = conj(times(y, _masked(raised, grad, x, y)))
+    ratio = taper_ratio(radius, eps).masked_fill((radius == 0) & steep & (eps == 0), 0)
+    tapered, divided = tensor_of(times(factor, ratio)), tensor_of(slope(factor, x, eps))
+    return times(grad, torch.where(shifted, tapered, divided))
 
 
 def _masked(factor: Tensor, grad: Tensor, *inputs: Tensor) -> Tensor:
@@ -154,7 +155,8 @@ def _patched_pow(input: Any, exponent: Any, *, eps: float) -> Tensor:
     """Only roots get the patch's eps."""
     if isinstance(exponent, Tensor):
         (_, y), precision = operands("pow", input=input, exponent=exponent)
-        is_root = (y.real > 0).to(_arguments.working_dtype(precision, complex=False))
+        check_storages((y,))
+        is_root = (y.real > 0).to(arguments.working_dtype(precision, complex=False))
         return pow(input, exponent, eps=is_root * eps)
     result = pow(input, exponent, eps=eps if exponent > 0 else 0.0)
     return result.clone() if exponent == 0.5 else result  # sqrt saves its result; pow does not
@@ -179,18 +181,20 @@ def pow(
 
     With a negative exponent it tapers under `eps`, which then defaults to 0.
     """
-    if all(isinstance(x, Integral) or _arguments.is_integral(x) for x in (input, exponent)):
-        return _stock.pow(input, exponent, out=out)  # type: ignore[arg-type]
+    if all(isinstance(x, Integral) or arguments.is_integral(x) for x in (input, exponent)):
+        return stock.pow(input, exponent, out=out)  # type: ignore[arg-type]
     (x, y), precision = operands("pow", input=input, exponent=exponent)
-    size = resolve_eps("pow", eps, x, y, like=precision)
-    largest = torch.finfo(_arguments.working_dtype(precision, complex=False)).max
+    root_eps = resolve_eps("pow", eps, x, y, like=precision)
+    largest = torch.finfo(arguments.working_dtype(precision, complex=False)).max
     under_root = (
-        (size * size).clamp(max=largest) if isinstance(size, Tensor) else min(size * size, largest)
+        (root_eps * root_eps).clamp(max=largest)
+        if isinstance(root_eps, Tensor)
+        else min(root_eps * root_eps, largest)
     )
-    under_pole = 0.0 if eps is None else size
-    if _arguments.is_autocast_to_float32(x):
-        precision = _arguments.working_dtype(precision, complex=False)
-        x = _arguments.widened(x)
+    under_pole = 0.0 if eps is None else root_eps
+    if arguments.is_autocast_to_float32(x):
+        precision = arguments.working_dtype(precision, complex=False)
+        x = arguments.widened(x)
 
     p = (
         math.nan
@@ -198,22 +202,23 @@ def pow(
         else float(exponent)
     )
     if 0 < p < 1:
-        notice("pow", eps, size, x, sizes=root)
+        notice("pow", eps, root_eps, x, sizes=root)
     elif p < 0:
         notice("pow", eps, under_pole, x)
     elif isinstance(exponent, Tensor):
-        notice("pow", eps, size, x, y, sizes=_root_of_base)
+        notice("pow", eps, root_eps, x, y, sizes=_root_of_base)
 
     if p == 0.5:
-        result = square_root(x, eps=size)
+        result = square_root(x, eps=root_eps)
     elif p in (0, 1):
-        result = _stock.pow(_arguments.widened(x), p)
+        result = stock.pow(arguments.widened(arguments.tensor("pow", "input", x)), p)
     elif abs(p) <= largest:
         limit = under_pole if p < 0 else under_root if p < 1 else 0.0
         result = (_complex_pow if x.is_complex() else _pow)(x, eps=limit, p=p)
     else:
-        real = _arguments.widened(y.detach()).real
-        zero = real.new_zeros((), dtype=_arguments.widened(x).real.dtype)
+        check_storages((y,))
+        real = arguments.widened(y.detach()).real
+        zero = real.new_zeros((), dtype=arguments.widened(x).real.dtype)
         limits = torch.where(real < 0, zero + under_pole, zero + under_root)
         result = _tensor_pow(x, y, eps=limits.masked_fill((real >= 1) | (real == 0), 0))
     return deliver("pow", rounded(result, precision), out)
@@ -225,10 +230,10 @@ def _root_of_base(x: Tensor, y: Tensor) -> Tensor:
 
 
 def _inverse_input(op: str, input: Tensor, eps: Eps) -> tuple[Tensor, float | Tensor]:
-    x = _arguments.tensor(op, "input", input)
+    x = arguments.operand(op, "input", input)
     limit = resolve_eps(op, 0.0 if eps is None and not x.is_complex() else eps, x)
     notice(op, eps, limit, x)
-    return _arguments.autocast_to_float32(x), limit
+    return arguments.autocast_to_float32(x), limit
 
 
 # torch saves the results of these two, and so lets the caller edit the input.

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .. import _arguments, _stock
-from .._arguments import deliver
-from .._catalog import if_differentiated, public
+from .._core import arguments, stock
+from .._core.arguments import deliver
+from .._core.catalog import if_differentiated, public
 from .base import Pointwise
 
 # sinc(x) = Σ cₖ·x^(2k). Under |x| = 1/2, twelve terms reach float64's precision.
@@ -25,7 +25,7 @@ def _series(coefficients: Sequence[float], x: Tensor) -> Tensor:
 
 def _split(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Where x is near 0; x there; and x elsewhere. Each is harmless where it goes unused."""
-    near = _stock.abs(x) < 0.5
+    near = stock.abs(x) < 0.5
     return near, torch.where(near, x, 0), torch.where(near, 1, x)
 
 
@@ -42,8 +42,8 @@ class _Sinc(Pointwise):
     @staticmethod
     def value(x: Tensor) -> Tensor:
         angle, sign = _half_turns(x)
-        value = _stock.div(angle.sin() * (sign / math.pi), x)
-        return torch.where(_stock.abs(x) < 1e-9, 1, value)
+        value = stock.div(angle.sin() * (sign / math.pi), x)
+        return torch.where(stock.abs(x) < 1e-9, 1, value)
 
     @staticmethod
     def pullback(grad: Tensor, x: Tensor) -> Tensor:
@@ -67,4 +67,4 @@ _sinc = _Sinc("sinc")
 )
 def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`torch.sinc`: sin(πx)/(πx). Its derivatives are accurate near 0, and at 0."""
-    return deliver("sinc", _sinc(_arguments.tensor("sinc", "input", input)), out)
+    return deliver("sinc", _sinc(arguments.operand("sinc", "input", input)), out)

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arguments import ArgumentError, warn
-from .._autograd import define
+from .._core.arguments import ArgumentError, warn
+from .._core.autograd import define
 
 # As shares of the envelope's peak: under the first a sample is lost, under the second fragile.
 _UNCOVERED, _FRAGILE = 1e-11, 1e-3

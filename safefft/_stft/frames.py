@@ -50,12 +50,12 @@ def overlap_add(
 def _run(
     name: str, signal: Tensor, buffer: Tensor, windows: Tensor, framing: Framing, frames: slice
 ) -> None:
-    if not _native.attempt(
-        signal.device,
-        (name, signal.dtype),
-        lambda kernels: kernels.frames(name, framing, frames.start, signal, windows, buffer),
-        lambda kernels: _trial(kernels, name, signal),
-    ):
+    def launch(kernels: _native.Kernels) -> bool:
+        kernels.frames(name, framing, frames.start, signal, windows, buffer)
+        return True
+
+    key = name, signal.dtype
+    if not _native.attempt(signal.device, key, launch, lambda k: _trial(k, name, signal)):
         _run_in_torch(name, signal, buffer, windows, framing, frames)
 
 

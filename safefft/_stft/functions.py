@@ -6,18 +6,24 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from .. import _arguments, _onnx
-from .._arguments import ArgumentError, ArgumentTypeError, LimitError, overridable, working_dtype
+from .._core import arguments, onnx
+from .._core.arguments import (
+    ArgumentError,
+    ArgumentTypeError,
+    LimitError,
+    working_dtype,
+)
+from .._core.shards import all_but, is_sharded, on_shards
+from .._core.shortcuts import entry
 from .._native.frames import PAD_MODES, Framing
 from .._pointwise.pair import parts_of
-from .._shards import all_but, is_sharded, on_shards
 from .envelope import check_coverage, synthesis_windows
 from .operators import analysis, synthesis
 
 _LONGEST_PADDED_FRAME = 2**22
 
 
-@overridable
+@entry
 def stft(
     input: Tensor,
     n_fft: int,
@@ -39,7 +45,7 @@ def stft(
     until the last frame ends with the signal. Without it the last samples lie under the foot of a
     single window, and masking the spectrum blows them up.
     """
-    signal = _arguments.widened(_arguments.tensor("stft", "input", input))
+    signal = arguments.widened(arguments.tensor("stft", "input", input))
     if signal.ndim == 0 or signal.shape[-1] == 0:
         raise ArgumentError(f"stft: input must have samples, got shape {tuple(signal.shape)}")
     n_fft, hop, width = frame_sizes("stft", n_fft, hop_length, win_length)
@@ -72,7 +78,7 @@ def stft(
     return run(signal, window)
 
 
-@overridable
+@entry
 def istft(
     input: Tensor,
     n_fft: int,
@@ -89,9 +95,9 @@ def istft(
 
     End samples that no window covers come back as 0. Such samples in the interior are an error.
     """
-    spectrum = _arguments.widened(_arguments.tensor("istft", "input", input))
+    spectrum = arguments.widened(arguments.tensor("istft", "input", input))
     if not spectrum.is_complex():
-        spectrum = _arguments.from_real_pairs("istft", spectrum)
+        spectrum = arguments.from_real_pairs("istft", spectrum)
     if spectrum.ndim < 2 or spectrum.shape[-1] == 0:
         raise ArgumentError(
             f"istft: input must be (..., bins, frames) with a frame, got shape {tuple(input.shape)}"
@@ -117,11 +123,11 @@ def istft(
         raise ArgumentError(f"istft: hop_length={hop} leaves samples uncovered; n_fft is {n_fft}")
     left = n_fft // 2 if center else 0
     covered = (frames - 1) * hop + n_fft - left
-    samples = covered - left if length is None else _arguments.integer("istft", "length", length)
+    samples = covered - left if length is None else arguments.integer("istft", "length", length)
     if samples < 0:
         raise ArgumentError(f"istft: length must not be negative, got {length}")
     if not torch.compiler.is_compiling() and samples > covered:
-        _arguments.warn(
+        arguments.warn(
             f"istft: length={length} is beyond the last frame, so the end is padded with zeros"
         )
     # The kernels want a sample to work on, even where none is returned.
@@ -131,7 +137,7 @@ def istft(
     def run(spectrum: Tensor, window: Tensor) -> Tensor:
         rows = spectrum.reshape(math.prod(spectrum.shape[:-2]), bins, frames).transpose(1, 2)
         scale: Tensor | float = 1.0
-        if not _onnx.is_exporting():
+        if not onnx.is_exporting():
             scale = check_coverage(window.detach(), width, hop, frames, left, samples)
         windows = synthesis_windows(window, hop, frames) * (
             scale * n_fft ** (-0.5 if normalized else -1)
@@ -153,9 +159,9 @@ def frame_sizes(
     op: str, n_fft: int, hop_length: int | None, win_length: int | None
 ) -> tuple[int, int, int]:
     """n_fft, the hop and the window's width: checked, with torch's defaults."""
-    n_fft = _arguments.integer(op, "n_fft", n_fft)
-    hop = n_fft // 4 if hop_length is None else _arguments.integer(op, "hop_length", hop_length)
-    width = n_fft if win_length is None else _arguments.integer(op, "win_length", win_length)
+    n_fft = arguments.integer(op, "n_fft", n_fft)
+    hop = n_fft // 4 if hop_length is None else arguments.integer(op, "hop_length", hop_length)
+    width = n_fft if win_length is None else arguments.integer(op, "win_length", win_length)
     for name, value in (("n_fft", n_fft), ("hop_length", hop), ("win_length", width)):
         if value < 1:
             raise ArgumentError(f"{op}: {name} must be positive, got {value}")
@@ -175,7 +181,7 @@ def check_length(op: str, n_fft: int, samples: int) -> None:
 def warn_of_channels_last(op: str, shape: torch.Size) -> None:
     """Audio files are read as (samples, channels), which would pass for many tiny clips."""
     if not torch.compiler.is_compiling() and len(shape) > 1 and shape[-1] <= 8 and shape[-2] > 256:
-        _arguments.warn(
+        arguments.warn(
             f"{op}: an input of shape {tuple(shape)} is taken as clips of {shape[-1]} samples "
             "each. If it is (samples, channels), pass input.transpose(-1, -2)."
         )
@@ -224,17 +230,17 @@ def _with_window(
 ) -> tuple[Tensor, Tensor]:
     """x and the centred window, in one precision."""
     if window is None:
-        _arguments.warn(
+        arguments.warn(
             f"{op}: A window was not provided, so a rectangular one is used, which leaks"
         )
         window = torch.ones(width, dtype=working_dtype(x.dtype, complex=False), device=x.device)
-    window = _arguments.tensor(op, "window", window)
+    window = arguments.tensor(op, "window", window)
     if window.shape != (width,):
         raise ArgumentError(
             f"{op}: window must be 1-D of size win_length={width}, got shape {tuple(window.shape)}"
         )
-    window = _arguments.on_device(op, "window", window, x.device)
-    precision = _arguments.precision(x, window)
+    window = arguments.on_device(op, "window", window, x.device)
+    precision = arguments.precision(x, window)
     x, window = (t.to(working_dtype(precision, complex=t.is_complex())) for t in (x, window))
     return x, centred(window, n_fft)
 

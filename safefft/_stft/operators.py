@@ -15,9 +15,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _stock
-from .._arguments import working_dtype
-from .._autograd import Args, Gradients, Operator, batch_first, may_need_derivative
+from .._core import stock
+from .._core.arguments import working_dtype
+from .._core.autograd import (
+    Args,
+    Gradients,
+    Operator,
+    batch_first,
+    check_storages,
+    may_need_derivative,
+)
 from .._native.frames import Framing
 from .._transform import transform_1d, unmirrored_bins
 from .frames import bare_frames, blocks, frame, overlap_add, window_rows
@@ -30,9 +37,9 @@ class _Bilinear(Operator):
     def __call__(self, x: Tensor, windows: Tensor, framing: Framing, edge: float = 1.0) -> Tensor:
         return self.apply(x, windows, tuple(framing), edge)
 
-    def keep(self, args: Args, result: Any) -> Args:
+    def keep(self, args: Args, result: Any) -> tuple[Args, Args]:
         x, windows, framing, edge = args
-        return x if may_need_derivative(windows) else None, windows, Framing(*framing), edge
+        return (x if may_need_derivative(windows) else None, windows), (Framing(*framing), edge)
 
     def jvp(self, tangents: Gradients, kept: Args) -> Tensor:
         x, windows, framing, edge = kept
@@ -62,7 +69,7 @@ class _Analysis(_Bilinear):
         spectrum = self.fake(signal, windows, geometry, edge)
         for block in blocks(signal, framing):
             frames = frame(signal[block.rows], windows, framing, block.frames)
-            part = _stock.rfftn(frames, dim=(-1,))
+            part = stock.rfftn(frames, dim=(-1,))
             if edge != 1:
                 unmirrored_bins(part, -1, framing.size).mul_(edge)
             if part.shape == spectrum.shape:
@@ -76,6 +83,7 @@ class _Analysis(_Bilinear):
         return transform_1d("rfft", frames, None, -1, None, None)
 
     def backward(self, grads: Any, kept: Args, needed: Sequence[bool]) -> Gradients:
+        check_storages((*grads, *kept))
         signal, windows, framing, edge = kept
         return [
             synthesis(grads[0], windows / 2, framing, 2 * edge) if needed[0] else None,
@@ -98,7 +106,7 @@ class _Synthesis(_Bilinear):
                 part = part.clone(memory_format=torch.contiguous_format)
                 edges = unmirrored_bins(part, -1, framing.size)
                 edges.copy_(edges.real * edge)
-            frames = _stock.irfftn(part, (framing.size,), (-1,), "forward")
+            frames = stock.irfftn(part, (framing.size,), (-1,), "forward")
             overlap_add(signal[block.rows], frames, windows, framing, block.frames)
         return signal
 
@@ -118,6 +126,7 @@ class _Synthesis(_Bilinear):
         return torch.constant_pad_nd(signal, (0, 1))[:, index.clamp(max=signal.shape[1])]
 
     def backward(self, grads: Any, kept: Args, needed: Sequence[bool]) -> Gradients:
+        check_storages((*grads, *kept))
         spectrum, windows, framing, edge = kept
         return [
             analysis(grads[0], windows * 2, framing, edge / 2) if needed[0] else None,

@@ -9,8 +9,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from .. import _arguments
-from .._arguments import ArgumentError, ArgumentTypeError, working_dtype
+from .._core import arguments
+from .._core.arguments import ArgumentError, ArgumentTypeError, working_dtype
+from .._core.torch_internals import is_transforming
 
 Window = str | Tensor | Callable[[int], Tensor]
 
@@ -33,7 +34,7 @@ class Layer(torch.nn.Module):
 def holds_data(x: Tensor) -> bool:
     """Whether x is an ordinary tensor, not one that a tracer or a transform made."""
     plain = type(x) in (Tensor, torch.nn.Parameter) and not x.is_meta
-    return plain and not torch._C._are_functorch_transforms_active()
+    return plain and not is_transforming()
 
 
 def is_readable(x: Tensor) -> bool:
@@ -61,7 +62,7 @@ def make_window(op: str, window: Window, width: int, name: str = "window") -> Te
         )
     if window.is_meta and not isinstance(window, torch.nn.Parameter):
         raise ArgumentError(f"{op}: a {name} on meta has no values; pass a name or a function")
-    return _arguments.tensor(op, name, window, real=True)
+    return arguments.tensor(op, name, window, real=True)
 
 
 def is_autocast(x: Tensor) -> bool:
@@ -88,21 +89,21 @@ def choice(op: str, name: str, value: Any, choices: Collection[Any]) -> Any:
 
 
 def count(op: str, name: str, value: Any, least: int = 1) -> int:
-    value = _arguments.integer(op, name, value)
+    value = arguments.integer(op, name, value)
     if value < least:
         raise ArgumentError(f"{op}: {name} must be at least {least}, got {value}")
     return value
 
 
 def positive(op: str, name: str, value: Any) -> float:
-    value = _arguments.number(op, name, value)
+    value = arguments.number(op, name, value)
     if not 0 < value < math.inf:
         raise ArgumentError(f"{op}: {name} must be positive and finite, got {value}")
     return value
 
 
 def non_negative(op: str, name: str, value: Any) -> float:
-    value = _arguments.number(op, name, value)
+    value = arguments.number(op, name, value)
     if not 0 <= value < math.inf:
         raise ArgumentError(f"{op}: {name} must be at least 0 and finite, got {value}")
     return value

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _arguments
-from .._arguments import REAL, ArgumentError, ArgumentTypeError, working_dtype
+from .._core import arguments
+from .._core.arguments import REAL, ArgumentError, ArgumentTypeError, working_dtype
 from ._common import Layer, holds_data
 
 
@@ -34,24 +34,22 @@ class LayerWithConstants(Layer):
     def _constant(self, name: str, input: Tensor) -> Tensor:
         """A constant on the input's device and in its precision: nobody calls `.to()` on a loss."""
         value: Tensor = getattr(self, name)
-        if (
-            name not in self._constants()
-            or not isinstance(input, Tensor)
-            or input.dtype not in REAL
-        ):
+        if not isinstance(input, Tensor) or input.dtype not in REAL:
             return value
         dtype = working_dtype(input.dtype, complex=False)
-        if value.device == input.device and value.dtype == dtype:
+        if (value.device == input.device and value.dtype == dtype) or name not in self._constants():
             return value
         if value.device == input.device or torch.compiler.is_compiling() or not holds_data(input):
             return self._restored(name, value, input)
         with torch.inference_mode(False):  # a later call may save it for backward
-            value = self._buffers[name] = self._restored(name, value, input)  # to a GPU only once
+            value = self._restored(name, value, input)
+        setattr(self, name, value)  # so it goes to a GPU only once
         return value
 
     def _constants(self) -> list[str]:
         """Those that the user has not replaced by a parameter."""
-        return [name for name in self._originals if name in self._buffers]
+        buffers = dict(self.named_buffers(recurse=False, remove_duplicate=False))
+        return [name for name in self._originals if name in buffers]
 
     def _restored(self, name: str, current: Tensor, like: Tensor) -> Tensor:
         """The original for `like`, but for whatever the user has changed in `current`."""
@@ -70,7 +68,7 @@ class LayerWithConstants(Layer):
         super()._apply(fn, recurse)
         for name, old in before.items():
             if getattr(self, name) is not old:
-                self._buffers[name] = self._restored(name, old, getattr(self, name))
+                setattr(self, name, self._restored(name, old, getattr(self, name)))
         return self
 
     def _foreign_keys(self) -> Mapping[str, str]:
@@ -104,7 +102,7 @@ class LayerWithConstants(Layer):
     def _load_constant(self, name: str, key: str, value: Tensor) -> None:
         current, value = (
             getattr(self, name),
-            _arguments.tensor("load_state_dict", key, value, real=True),
+            arguments.tensor("load_state_dict", key, value, real=True),
         )
         if value.shape != current.shape:
             raise ArgumentError(
@@ -112,4 +110,4 @@ class LayerWithConstants(Layer):
                 f"this layer {tuple(current.shape)}."
             )
         device = value.device if current.is_meta else current.device
-        self._buffers[name] = value.detach().to(device, current.dtype, copy=True).contiguous()
+        setattr(self, name, value.detach().to(device, current.dtype, copy=True).contiguous())

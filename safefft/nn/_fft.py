@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from .. import _arguments, fft
+from .. import fft
+from .._core import arguments
 from ._common import Layer, choice
 
 Sizes = int | Sequence[int]
@@ -14,7 +15,7 @@ NORMS = (None, "backward", "ortho", "forward")
 
 def integers(op: str, name: str, value: Sizes) -> tuple[int, ...]:
     values = value if isinstance(value, Sequence) else (value,)
-    return tuple([_arguments.integer(op, name, v) for v in values])
+    return tuple([arguments.integer(op, name, v) for v in values])
 
 
 class _Transform(Layer):

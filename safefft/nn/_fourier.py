@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _arguments, fft
-from .._arguments import ArgumentError, ArgumentTypeError, precision, widened, working_dtype
+from .. import fft
+from .._core import arguments
+from .._core.arguments import ArgumentError, ArgumentTypeError, precision, widened, working_dtype
+from .._core.shards import is_sharded, on_shards
 from .._pointwise.polar import polar, to_polar
-from .._shards import is_sharded, on_shards
 from ._common import Layer, choice, count, like_input, non_negative, without_autocast
 from ._fft import NORMS, Sizes, integers
 
@@ -29,8 +30,8 @@ def polar_block(
 
     The spectrum of a real input is one-sided along the last of `dim`.
     """
-    x = _arguments.tensor("polar_block", "input", input)
-    dims = _arguments.dimensions("polar_block", dim, x.ndim)
+    x = arguments.tensor("polar_block", "input", input)
+    dims = arguments.dimensions("polar_block", dim, x.ndim)
     sizes = [x.shape[d] for d in dims]
     forward, inverse = (fft.fftn, fft.ifftn) if x.is_complex() else (fft.rfftn, fft.irfftn)
     pair: tuple[Tensor, Tensor] = to_polar(forward(x, None, dims, norm), eps=eps)
@@ -50,7 +51,7 @@ def fourier_unit(
 
     `fn` gets, and returns, twice the channels: each one's real part, then its imaginary part.
     """
-    x = _arguments.tensor("fourier_unit", "input", input, real=True)
+    x = arguments.tensor("fourier_unit", "input", input, real=True)
     if x.ndim != 4:
         raise ArgumentError(
             "fourier_unit: input must be (batch, channels, height, width), "
@@ -73,8 +74,8 @@ def spectral_conv(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> 
     Those that a small input lacks go unused.
     """
     op = "spectral_conv"
-    x = _arguments.tensor(op, "input", input, real=True)
-    weight = _arguments.tensor(op, "weight", weight, real=True)
+    x = arguments.tensor(op, "input", input, real=True)
+    weight = arguments.tensor(op, "weight", weight, real=True)
     if weight.ndim < 4 or weight.shape[-1] != 2 or any(n % 2 for n in weight.shape[2:-2]):
         raise ArgumentError(
             f"{op}: weight must be (in_channels, out_channels, 2·m₁, …, mₙ, 2), "
@@ -85,7 +86,7 @@ def spectral_conv(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> 
             f"{op}: input must be (batch, {weight.shape[0]} channels, {weight.ndim - 3} more "
             f"dimensions), got shape {tuple(x.shape)}"
         )
-    if bias is not None and _arguments.tensor(op, "bias", bias).shape != weight.shape[1:2]:
+    if bias is not None and arguments.tensor(op, "bias", bias).shape != weight.shape[1:2]:
         raise ArgumentError(
             f"{op}: bias must have shape ({weight.shape[1]},), got {tuple(bias.shape)}"
         )

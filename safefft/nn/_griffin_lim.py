@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _arguments
-from .._arguments import ArgumentError, widened, working_dtype
+from .._core import arguments
+from .._core.arguments import ArgumentError, widened, working_dtype
 from .._pointwise import magnitude
 from .._pointwise.polar import with_magnitude
 from .._stft.functions import frame_sizes, istft, stft
@@ -29,7 +29,7 @@ def griffinlim(
 ) -> Tensor:
     """A waveform whose `spectrogram` is near `specgram`, by the fast Griffin-Lim algorithm."""
     op = "griffinlim"
-    specgram = widened(_arguments.tensor(op, "specgram", specgram, real=True))
+    specgram = widened(arguments.tensor(op, "specgram", specgram, real=True))
     n_fft, hop, width = frame_sizes(op, n_fft, hop_length, win_length)
     if specgram.ndim < 2 or specgram.shape[-2] != n_fft // 2 + 1:
         raise ArgumentError(

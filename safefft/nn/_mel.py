@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from .. import _arguments, _stock
-from .._arguments import ArgumentError, LimitError
+from .._core import arguments, stock
+from .._core.arguments import ArgumentError, LimitError
 from ._common import choice, count, non_negative, positive
 
 # Slaney's scale is linear up to 1 kHz, which is 15 mels, then gains 27 mels for each factor of 6.4.
@@ -41,7 +41,7 @@ def melscale_fbanks(
     )
     filters = mel_filters(op, hertz, f_min, f_max, n_mels, norm, mel_scale)
     if not torch.compiler.is_compiling() and (empty := empty_filters(filters)):
-        _arguments.warn(
+        arguments.warn(
             f"{op}: {empty} of the n_mels={n_mels} filters cover no bin of the {n_freqs}, and give "
             "zeros; use fewer mels or a larger n_fft"
         )
@@ -66,7 +66,7 @@ def mel_filters(
     """The filters at the frequencies `hertz`."""
     choice(op, "norm", norm, (None, "slaney"))
     htk = choice(op, "mel_scale", scale, ("htk", "slaney")) == "htk"
-    if not non_negative(op, "f_min", f_min) < _arguments.number(op, "f_max", f_max) < math.inf:
+    if not non_negative(op, "f_min", f_min) < arguments.number(op, "f_max", f_max) < math.inf:
         raise ArgumentError(f"{op}: f_max must be finite and above f_min={f_min}, got {f_max}")
     low, high = _to_mels(f_min, htk), _to_mels(f_max, htk)
     inner = [_to_hertz(low + (high - low) * i / (n_mels + 1), htk) for i in range(1, n_mels + 1)]
@@ -81,7 +81,7 @@ def mel_filters(
 
 
 def bin_frequencies(n_fft: int, sample_rate: float) -> Tensor:
-    return _stock.rfftfreq(n_fft, 1 / sample_rate, dtype=torch.float64, device="cpu")
+    return stock.rfftfreq(n_fft, 1 / sample_rate, dtype=torch.float64, device="cpu")
 
 
 def empty_filters(filters: Tensor) -> int:

@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from .._autograd import Args, Gradients, Operator, define, is_differentiating
+from .._core.autograd import Args, Gradients, Operator, check_storages, define, is_differentiating
+from .._core.derivatives import pull_back
+from .._core.torch_internals import in_forward_mode, is_transforming
 from .._native.frames import Framing
 from .._pointwise import magnitude
-from .._pointwise.base import LARGEST_NATIVE_POWER
+from .._pointwise.formula import LARGEST_NATIVE_POWER
 from .._stft.operators import analysis
 from ._common import without_autocast
 from ._sweep import can_sweep, sweep
@@ -40,11 +41,8 @@ class _PowerSpectrogram(Operator):
         if torch.compiler.is_dynamo_compiling():
             return super().apply(*args)  # which comes back here, past Dynamo
         x, window, filters, geometry, p, _ = args
-        plain = (
-            forward_ad._current_level < 0
-            and not torch._C._are_functorch_transforms_active()
-            and not torch._C._any_requires_grad(window, filters)
-        )
+        learnt = window.requires_grad or (filters is not None and filters.requires_grad)
+        plain = not (learnt or in_forward_mode() or is_transforming())
         if plain and p <= LARGEST_NATIVE_POWER and can_sweep(x, int(geometry[0])):
             return super().apply(*args)
         return _composed(*args)
@@ -62,15 +60,10 @@ class _PowerSpectrogram(Operator):
         return output
 
     def backward(self, grads: Any, kept: Args, needed: Sequence[bool]) -> Gradients:
-        if torch._C._are_functorch_transforms_active():
-            return torch.func.vjp(lambda x: _composed(x, *kept[1:]), kept[0])[1](grads[0])
-        if not is_differentiating():
-            return [_backward_op(grads[0], *kept)]
-        create_graph = torch.is_grad_enabled()
-        with torch.enable_grad():  # not torch.func, which refuses to run under checkpointing
-            return torch.autograd.grad(
-                _composed(*kept), kept[0], grads[0], create_graph=create_graph
-            )
+        check_storages((*grads, *kept))
+        if is_differentiating() or is_transforming():
+            return pull_back(_composed, grads, kept, needed)
+        return [_backward_op(grads[0], *kept)]
 
 
 def _sweep(

@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from .. import _arguments
-from .._arguments import REAL, ArgumentError, working_dtype
-from .._guard import resolve_eps
+from .._core import arguments
+from .._core.arguments import REAL, ArgumentError, working_dtype
+from .._core.eps import resolve_eps
+from .._core.shards import all_but, is_sharded, on_shards
+from .._core.small_data import notice, radius
 from .._native.frames import PAD_MODES, Framing
-from .._norms import vector_norm
-from .._shards import all_but, is_sharded, on_shards
-from .._small_data import notice, radius
+from .._norms.functions import vector_norm
 from .._stft.functions import (
     centred,
     check_length,
@@ -65,30 +65,30 @@ def spectrogram(
     has no effect.
     """
     op = "spectrogram"
-    signal = _arguments.tensor(op, "waveform", waveform)
+    signal = arguments.tensor(op, "waveform", waveform)
     n_fft, hop, width = frame_sizes(op, n_fft, hop_length, win_length)
     if signal.ndim:
         check_length(op, n_fft, signal.shape[-1] + 2 * count(op, "pad", pad, least=0))
     if window is None:
         window = torch.ones(width, dtype=REAL[signal.dtype], device=signal.device)
-    window = _arguments.tensor(op, "window", window)
+    window = arguments.tensor(op, "window", window)
     eps = None if eps is None else non_negative(op, "eps", eps)
     if count(op, "pad", pad, least=0):
         warn_of_channels_last(op, signal.shape)
         signal = torch.constant_pad_nd(signal, (pad, pad))
     if choice(op, "normalized", normalized, _NORMALIZED) in (True, "window"):
-        window = window.to(working_dtype(_arguments.precision(signal, window), complex=False))
+        window = window.to(working_dtype(arguments.precision(signal, window), complex=False))
         window = window / vector_norm(window)
     by_length = normalized == "frame_length"
     if filters is not None:
         bins = n_fft // 2 + 1 if onesided else n_fft
-        filters = _arguments.tensor(op, "filters", filters, real=True)
+        filters = arguments.tensor(op, "filters", filters, real=True)
         if power is None or filters.ndim != 2 or filters.shape[0] != bins or not filters.shape[1]:
             raise ArgumentError(
                 f"{op}: filters need a power and the shape ({bins} bins, bands), got "
                 f"power={power} and shape {tuple(filters.shape)}"
             )
-        filters = _arguments.on_device(op, "filters", filters, signal.device)
+        filters = arguments.on_device(op, "filters", filters, signal.device)
     p = None if power is None else positive(op, "power", power)
 
     def run(signal: Tensor, window: Tensor, filters: Tensor | None) -> Tensor:
@@ -96,7 +96,7 @@ def spectrogram(
             z = stft(signal, n_fft, hop, width, window, center, pad_mode, by_length, onesided)
             return z if p is None else powers(z, filters, p, eps)
         warn_of_channels_last(op, signal.shape)
-        dtype = working_dtype(_arguments.precision(signal, window), complex=False)
+        dtype = working_dtype(arguments.precision(signal, window), complex=False)
         rows = signal.reshape(math.prod(signal.shape[:-1]), signal.shape[-1]).to(dtype)
         window = centred(window.to(dtype) * (n_fft**-0.5 if by_length else 1), n_fft)
         filters = None if filters is None else filters.to(dtype)
@@ -250,7 +250,7 @@ class MelSpectrogram(Spectrogram):
         op = "MelSpectrogram"
         n_mels = band_count(op, "n_mels", n_mels)
         if onesided is False:
-            _arguments.warn(f"{op}: as in torchaudio, onesided has no effect")
+            arguments.warn(f"{op}: as in torchaudio, onesided has no effect")
         power = positive(op, "power", power)
         super().__init__(
             *(n_fft, win_length, hop_length, pad, window_fn, power, normalized, wkwargs),

@@ -5,7 +5,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from .. import _arguments
+from .._core import arguments
 from .._native.frames import PAD_MODES
 from .._stft.functions import check_length, frame_sizes, istft, stft, warn_of_channels_last
 from ._common import Window, choice, count, make_window
@@ -29,7 +29,7 @@ def padded_stft(
     nothing of the future.
     """
     n_fft, hop, width = _sizes("padded_stft", window, n_fft, hop_length)
-    signal = _arguments.tensor("padded_stft", "input", input)
+    signal = arguments.tensor("padded_stft", "input", input)
     if not center and signal.ndim and signal.shape[-1] > 0:  # stft reports the others
         check_length("padded_stft", n_fft, signal.shape[-1])
         warn_of_channels_last("padded_stft", signal.shape)
@@ -54,9 +54,9 @@ def padded_istft(
 ) -> Tensor:
     """The inverse of `padded_stft`. With no `length`, the signal keeps its padding at the end."""
     n_fft, hop, width = _sizes("padded_istft", window, n_fft, hop_length)
-    spectrum = _arguments.tensor("padded_istft", "input", input)
+    spectrum = arguments.tensor("padded_istft", "input", input)
     if not spectrum.is_complex():
-        spectrum = _arguments.from_real_pairs("padded_istft", spectrum)
+        spectrum = arguments.from_real_pairs("padded_istft", spectrum)
     if length is not None:
         length = count("padded_istft", "length", length, least=0)
 
@@ -78,7 +78,7 @@ def padded_istft(
 
 
 def _sizes(op: str, window: Tensor, n_fft: int, hop: int | None) -> tuple[int, int, int]:
-    return frame_sizes(op, n_fft, hop, _arguments.tensor(op, "window", window).numel())
+    return frame_sizes(op, n_fft, hop, arguments.tensor(op, "window", window).numel())
 
 
 class _Framed(LayerWithConstants):

@@ -1,6 +1,6 @@
 """The functions behind the layers and losses."""
 
-from .._norms import normalize
+from .._norms.functions import normalize
 from ._fourier import fourier_unit, polar_block, spectral_conv
 from ._griffin_lim import griffinlim
 from ._losses.image import focal_frequency_loss

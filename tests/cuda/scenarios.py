@@ -13,7 +13,7 @@ from safefft._stft import frames
 
 from ..conftest import kernels
 from ..nn.catalog import LOSSES
-from ..table import OPS, evaluate
+from ..table import OPS, evaluate, penalty
 
 CPU = torch.device("cpu")
 
@@ -84,6 +84,17 @@ SCENARIOS = {
         for name in ("abs", "atan2", "with_magnitude")
         for dtype in (torch.float16, torch.bfloat16)
     },
+    **{
+        f"second derivative {name} {dtype}": Scenario(
+            functools.partial(penalty, function), pointwise(BY_NAME[name], dtype).inputs
+        )
+        for name, function in {
+            "angle": safefft.angle,
+            "div rr": lambda a, b: safefft.div(a, b.detach()) * b,
+            "div cc": lambda a, b: safefft.div(a, b.detach()) * b,
+        }.items()
+        for dtype in (torch.float32, torch.float64)
+    },
     "eps for each row": Scenario(
         lambda z: safefft.angle(z, eps=torch.arange(3.0)[:, None]),
         lambda: BY_NAME["angle"].example(3, 900, dtype=torch.float32),
@@ -113,8 +124,11 @@ def bodies():
     found = set()
 
     class Recorder(cuda.CudaKernels):
-        def _launch(self, body, blocks, parameters):
+        def _function(self, body):
             found.add(body)
+
+        def _launch(self, function, blocks, parameters):
+            pass
 
     recorder = Recorder("", None, None, None)
     recorder.proven = None

@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 
 import safefft
-from safefft._catalog import Advice
+from safefft._core.catalog import Advice
 
 from .lines import fault_of
 

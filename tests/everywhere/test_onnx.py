@@ -9,6 +9,7 @@ import safefft
 
 from ..table import OPS
 
+onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -22,6 +23,7 @@ def assert_exports(model, example, *others, dynamic=()):
         expected = model(x)
         expected = expected if isinstance(expected, list) else [expected]
         torch.testing.assert_close([torch.tensor(y) for y in got], expected, rtol=1e-4, atol=1e-4)
+    return program.model_proto
 
 
 class Lambda(nn.Module):
@@ -70,6 +72,15 @@ def test_other_layers():
             return [self.mel(x.flatten(1)), self.conv(x)]
 
     assert_exports(Layers(), torch.randn(2, 3, 16, 16), torch.randn(5, 3, 16, 16), dynamic=(0,))
+
+
+@pytest.mark.parametrize("power", [1, 2, 0.3])
+def test_a_spectrogram_has_no_float64(power):
+    model = assert_exports(safefft.nn.Spectrogram(64, power=power), torch.randn(2, 300))
+    types = {value.type.tensor_type.elem_type for value in model.graph.value_info}
+    types |= {a.i for node in model.graph.node for a in node.attribute if a.name == "to"}
+    assert onnx.TensorProto.FLOAT in types
+    assert onnx.TensorProto.DOUBLE not in types
 
 
 def real(y):

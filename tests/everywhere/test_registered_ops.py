@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import safefft
 
 from ..nn.catalog import AUDIO_LOSSES, CASES
-from ..table import OPS, evaluate
+from ..table import OPS, evaluate, penalty
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("native")]
 NAMES = sorted(
@@ -34,6 +34,10 @@ def exercise():
         evaluate(op.call, [inputs[0][:, :1], *inputs[1:]])
         if op.pole:
             evaluate(functools.partial(op.call, eps=torch.rand(4).double()), inputs)
+    for op in OPS:
+        if op.name in ("sgn", "angle", "div cc"):  # their pullbacks are made of further ops
+            z, *others = (permuted(x) for x in op.example(3, 4, 5))
+            evaluate(lambda z, op=op, others=others: penalty(op.call, z, *others), [z])
     x, z = (permuted(torch.randn(4, 6, 5, dtype=d)) for d in (torch.double, torch.cdouble))
     for kind in "fft", "ifft", "rfft", "irfft", "hfft", "ihfft":
         for dims in (1,), (1, 0), (0, 2):

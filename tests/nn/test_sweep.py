@@ -54,8 +54,9 @@ def step(module, x, y):
 def test_formulas_pass_the_trial_that_a_gpu_sets_them(formula, inputs, dtype):
     like = {"r": torch.ones(1, dtype=dtype), "c": torch.ones(1, dtype=dtype) + 0j}
     args = (*[like[kind] for kind in inputs], 0.0, 1.0)
-    results = [like[kind[0]] for kind in formula.gives]
-    got, expected = formula._trial(safefft._native.cpu_kernels(), args, results)
+    got, expected = formula.trial(
+        safefft._native.cpu_kernels(), formula.kernel(args), dtype == torch.float64, args
+    )
     assert_near(got, expected, 16 * torch.finfo(dtype).eps)
 
 

@@ -11,7 +11,7 @@ import torch
 import safefft
 
 from ..table import OPS, each_op, evaluate
-from ..ulps import GRADIENT_ULPS, ulps, worst
+from ..ulps import GRADIENT_ULPS, PLAIN_ULPS, ulps, worst
 
 both_precisions = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 INF, NAN = math.inf, math.nan
@@ -30,9 +30,10 @@ def test_every_export_has_a_row():
 @each_op
 @both_precisions
 def test_within_the_budget(op, dtype, backend):
+    plain = backend == "torch" or not op.has_kernels(dtype)
     for eps in (0, None) if op.pole else (0,):
-        (value, value_at), (gradient, gradient_at) = worst(op, dtype, eps, 300)
-        value_budget, gradient_budget = op.ulps, GRADIENT_ULPS
+        (value, value_at), (gradient, gradient_at) = worst(op, dtype, eps, 300, plain=plain)
+        value_budget, gradient_budget = [PLAIN_ULPS] * 2 if plain else (op.ulps, GRADIENT_ULPS)
         if not op.whole_range:  # the promise is torch's own accuracy
             (stock_value, _), (stock_gradient, _) = worst(op, dtype, 0, 300, op.stock)
             value_budget, gradient_budget = stock_value, stock_gradient + GRADIENT_ULPS

@@ -9,7 +9,7 @@ import safefft
 from safefft._native.cpu import CpuKernels
 
 from ..conftest import DEVICE, kernels
-from ..table import each_op, evaluate
+from ..table import OPS, each_op, evaluate, penalty
 from ..ulps import reference
 
 pytestmark = pytest.mark.usefixtures("native")
@@ -171,3 +171,39 @@ def test_the_registered_ops_check_what_the_public_ones_would():
         torch.ops.safefft.hypot(x, torch.ones(4), None, 0.0, 0.0)
     with pytest.raises(TypeError, match="int8"):
         torch.ops.safefft.atan2_backward(x, x, x, x.to(torch.int8), 0.0, 0.0)
+
+
+def operations(step):
+    """The name and the input types of each op that a step runs, however deep inside others."""
+    with torch.profiler.profile(record_shapes=True) as profile:
+        step()
+    return [(event.name, event.input_dtypes, event.input_shapes) for event in profile.events()]
+
+
+@pytest.mark.filterwarnings("ignore:.*[Pp]rofil")
+def test_the_plain_path_uses_no_float64():
+    """Some devices have none. Python numbers show as doubles with no dimensions."""
+    steps = [(op.call, op.example(5, dtype=torch.float32)) for op in OPS]
+    for function in safefft.linalg.vector_norm, safefft.nn.functional.normalize:
+        steps += [(lambda x, f=function, p=p: f(x, p, 0), [torch.randn(5)]) for p in (2, 0.3, 3)]
+    with kernels("a device with no kernels"):
+        found = operations(lambda: [evaluate(functools.partial(penalty, f), x) for f, x in steps])
+    types = {t for _, dtypes, shapes in found for t, s in zip(dtypes, shapes, strict=False) if s}
+    assert "float" in types
+    assert not [name for name in types if "double" in name]
+
+
+@on_cpu
+@pytest.mark.filterwarnings("ignore:.*[Pp]rofil")
+@pytest.mark.parametrize(
+    "function", [safefft.abs, safefft.angle, lambda z: safefft.abs_pow(z, 0.3)]
+)
+def test_first_derivatives_stay_native_where_they_may_be_differentiated(function):
+    z = torch.randn(5, dtype=torch.complex64, requires_grad=True)
+    for step in (
+        lambda: torch.func.grad(lambda z: function(z).sum())(z),
+        lambda: torch.autograd.grad(function(z).sum(), z, create_graph=True),
+    ):
+        names = {name for name, *_ in operations(step)}
+        assert "aten::sum" in names
+        assert not names & {"aten::mul", "aten::div", "aten::abs"}

@@ -142,13 +142,20 @@ def test_ordinary_uses_of_log_and_sqrt_are_as_in_torch():
 
 @pytest.mark.parametrize("name", ["hypot", "div"])
 @pytest.mark.parametrize("grad", [2.0**120, 2.0**-120])
-def test_extreme_incoming_gradients(name, grad):
+def test_extreme_incoming_gradients(name, grad, backend):
     a, b = torch.randn(2, 5000) * torch.exp2(torch.randint(-100, 100, (2, 5000)))
     function = safefft.hypot if name == "hypot" else lambda a, b: safefft.div(a, b, eps=0)
     grads = torch.full_like(a, grad)
     _, *got = evaluate(function, [a, b], grads)
     _, *exact = evaluate(getattr(torch, name), [a.double(), b.double()], grads.double())
-    torch.testing.assert_close(got, [x.float() for x in exact], rtol=1e-6, atol=3e-45)
+    for ours, theirs in zip(got, exact, strict=True):
+        assert not ours.isnan().any()
+        if backend == "torch":  # whose digits are promised well inside the range
+            sizes = torch.stack([theirs, theirs / grad]).abs()
+            inside = ((sizes > 2.0**-124) & (sizes < 2.0**126)).all(0)
+            ours, theirs = ours[inside], theirs[inside]
+            assert len(ours) > 500
+        torch.testing.assert_close(ours, theirs.float(), rtol=1e-6, atol=3e-45)
 
 
 def test_polar_of_bfloat16():

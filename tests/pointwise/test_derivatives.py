@@ -65,6 +65,35 @@ def test_second_derivative_at_zero(function, slope, backend):
     assert second.item() == pytest.approx(complex(slope).conjugate())
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda v, **k: safefft.abs(torch.complex(v[0], v[1]), **k),
+        lambda v, **k: safefft.hypot(v[0], v[1], **k),
+        safefft.linalg.vector_norm,
+    ],
+    ids=["abs", "hypot", "vector_norm"],
+)
+@pytest.mark.parametrize(("scale", "eps"), [(1e-40, None), (1e-15, None), (1e-15, 0), (1, None)])
+def test_the_hessian_of_a_magnitude_tapers(function, scale, eps, backend):
+    v = torch.tensor([3.0, 4.0]) * scale
+    radius = v.double().norm()
+    u = v.double() / radius
+    expected = (torch.eye(2) - u[:, None] * u) * radius / max(radius, 1e-12 * (eps is None)) ** 2
+    call = functools.partial(function, eps=eps)
+    for hessian in torch.autograd.functional.hessian(call, v), torch.func.hessian(call)(v):
+        torch.testing.assert_close(hessian, expected.float(), rtol=1e-4, atol=0)
+
+
+@each_op
+def test_third_derivatives(op):
+    def gradient(*inputs):
+        value = op.call(*inputs)
+        return torch.autograd.grad(value, inputs, value.sin(), create_graph=True)
+
+    assert gradgradcheck(gradient, leaves(op.example(2)), fast_mode=True)
+
+
 def second_derivatives(function, inputs):
     inputs = leaves([x.detach() for x in inputs])
     value = function(*inputs)

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "cpu/kernels.h"
+#include "cpu/norms.h"
 #include "cpu/sweep.h"
 #include "cpu/targets.h"
 #include "cpu/threads.h"
@@ -40,17 +41,17 @@ static void run_block(const std::string& name, const Bytes& packed, std::vector<
 }
 
 // A job ends with the addresses of its operands, in order.
-template <class T>
-static void run_sweep(Bytes& packed, std::vector<Bytes>& data) {
+template <class Job>
+static void run_job(void (*kernel)(const Job&), Bytes& packed, std::vector<Bytes>& data) {
   char* slot = packed.data() + packed.size() - data.size() * sizeof(void*);
   for (Bytes& bytes : data) {
     void* address = bytes.data();
     std::memcpy(slot, &address, sizeof address);
     slot += sizeof address;
   }
-  Sweep<T> job;
+  Job job;
   std::memcpy(static_cast<void*>(&job), packed.data(), sizeof job);
-  sweep(job);
+  kernel(job);
 }
 
 static void run_pointwise(const std::string& name, bool in_double, const Bytes& packed,
@@ -78,7 +79,9 @@ int main(int, char** arguments) {
     for (Bytes& bytes : data) receive(bytes);
     bool in_double = header[0];
     if (name == "sweep") {
-      (in_double ? run_sweep<double> : run_sweep<float>)(packed, data);
+      in_double ? run_job(sweep<double>, packed, data) : run_job(sweep<float>, packed, data);
+    } else if (name == "norms") {
+      in_double ? run_job(norms<double>, packed, data) : run_job(norms<float>, packed, data);
     } else if (name == "frame" || name == "overlap_add") {
       (in_double ? run_block<double> : run_block<float>)(name, packed, data);
     } else {

@@ -8,6 +8,7 @@ import torch
 
 from safefft._native import cpu, layout
 from safefft._native.frames import pack_block
+from safefft._native.norms import pack_vectors
 from safefft._native.sweep import pack_sweep
 
 
@@ -18,7 +19,11 @@ class RemoteKernels(cpu.CpuKernels):
         self.server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def pointwise(self, name, operands, results, double):
-        self.call(name, double, cpu._packed_layout(layout.forms(operands), results), operands)
+        packed = cpu._packed_layout(layout.forms(operands), results)
+        numbers = [x for x in operands if isinstance(x, float)]
+        return lambda inputs, results: self.call(
+            name, double, packed, [*inputs, *numbers, *results]
+        )
 
     def frames(self, name, framing, first, signal, windows, buffer):
         block = pack_block(name, framing, first, signal, windows, buffer)
@@ -28,6 +33,10 @@ class RemoteKernels(cpu.CpuKernels):
         job = pack_sweep(task, options, framing, signals, gradients, *others)
         operands = [*[*signals, None][:2], *[*gradients, None, None][:2], *others]
         self.call("sweep", others[0].dtype == torch.float64, job, operands)
+
+    def norms(self, task, sizes, eps, *tensors):
+        job = pack_vectors(task, sizes, eps, *tensors)
+        self.call("norms", tensors[0].real.dtype == torch.float64, job, tensors)
 
     def call(self, name, double, packed, operands):
         data = [memory_of(x) for x in operands]

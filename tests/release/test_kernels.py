@@ -1,4 +1,4 @@
-"""The kernels' tests under AddressSanitizer and UBSan, and for AArch64 under qemu."""
+"""The kernels under Clang; their tests under AddressSanitizer, UBSan and, for AArch64, qemu."""
 
 import runpy
 import shlex
@@ -8,12 +8,14 @@ import pytest
 
 from safefft._native.cpu import CpuKernels
 
+from ..project.test_compilers import check, each_source
 from .tools import ROOT, require, run
 
 TESTS = [
     *(f"tests/pointwise/test_{name}.py" for name in ("accuracy", "backends", "cases")),
     "tests/transforms/test_stft.py",
     "tests/nn/test_sweep.py",
+    "tests/test_norms.py",
 ]
 
 
@@ -28,6 +30,12 @@ def build(compiler, target, *flags):
 def run_tests(*server):
     options = [f"--kernel-server={shlex.join(server)}", "-q", "-x"]
     print(run(sys.executable, "-m", "pytest", *TESTS, *options).splitlines()[-1])
+
+
+@each_source
+def test_under_clang(source, tmp_path):
+    require("clang++")
+    check("clang++", source, tmp_path)
 
 
 def test_under_sanitizers(tmp_path):

@@ -3,17 +3,17 @@
 import functools
 import math
 import struct
+from array import array
 from collections.abc import Callable, Hashable, Sequence
 from ctypes import c_void_p
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import layout
 from ..frames import Framing, pack_block
-from ..kernels import Declined
-from ..memory import address
+from ..kernels import Declined, Launch
 from .driver import Driver
 from .nvrtc import Nvrtc
 
@@ -66,17 +66,22 @@ class CudaKernels:
 
     def pointwise(
         self, name: str, operands: Sequence[layout.Operand], results: int, double: bool
-    ) -> None:
+    ) -> Launch:
         dtypes = tuple([None if isinstance(x, float) else x.dtype for x in operands])
         plan = _plan(layout.forms(operands), dtypes, results)
-        data = [x if isinstance(x, float) else address(x) for x in operands]
-        packed = plan.alignments is not None and not any(
-            start % size for start, size in zip(data, plan.alignments, strict=True) if size
-        )
-        fields: list[float] = [plan.elements, plan.dims, packed, *plan.sizes]
-        for item, strides in zip(data, plan.strides, strict=True):
-            fields += (item, *strides)
-        self._launch(pointwise_body(name, dtypes, double), plan.blocks, plan.format.pack(*fields))
+        function = self._function(pointwise_body(name, dtypes, double))
+        numbers, start = [x for x in operands if isinstance(x, float)], Tensor.data_ptr
+
+        def launch(inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+            data: list[Any] = [*map(start, inputs), *numbers, *map(start, results)]
+            fields = plan.fields.copy()
+            fields[_PACKED] = plan.alignments is not None and not any(
+                data[index] % size for index, size in plan.alignments
+            )
+            fields[_OPERANDS] = data
+            self._launch(function, plan.blocks, plan.format.pack(*fields))
+
+        return launch
 
     def frames(
         self,
@@ -92,13 +97,15 @@ class CudaKernels:
         # Both kernels stride over their work, so any number of blocks would be right.
         each_row = count * _WARP if name == "frame" else (count - 1) * framing.hop + size
         blocks = min(-(-rows * each_row // _THREADS), _MOST_BLOCKS)
-        self._launch(frames_body(name, signal.dtype), blocks, block)
+        self._launch(self._function(frames_body(name, signal.dtype)), blocks, block)
 
-    def _launch(self, body: str, blocks: int, parameters: bytes) -> None:
-        function = self._functions.get(body)
-        if function is None:
+    def _function(self, body: str) -> c_void_p:
+        if body not in self._functions:
             binary = self._compile(f"SAFEFFT_KERNEL(kernel, {body})\n")
-            function = self._functions[body] = self._driver.load(binary, "kernel")
+            self._functions[body] = self._driver.load(binary, "kernel")
+        return self._functions[body]
+
+    def _launch(self, function: c_void_p, blocks: int, parameters: bytes) -> None:
         self._driver.launch(function, blocks, _THREADS, self._current_stream(), parameters)
 
 
@@ -114,13 +121,14 @@ def frames_body(name: str, dtype: torch.dtype) -> str:
 
 
 class _Plan(NamedTuple):
-    elements: int
     blocks: int
-    dims: int
-    sizes: list[int]
-    strides: list[list[int]]
-    alignments: list[int] | None  # what vector loads need of each address; None if strides forbid
-    format: struct.Struct
+    format: struct.Struct  # of `Parameters` in csrc/cuda/pointwise.cuh
+    fields: list[Any]  # its values, of which each launch sets `_PACKED` and `_OPERANDS`
+    # The alignment that vector loads need of each dense operand; None if strides forbid them.
+    alignments: list[tuple[int, int]] | None
+
+
+_PACKED, _OPERANDS = 2, slice(4, None, 2)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -136,15 +144,10 @@ def _plan(
         raise Declined("too many dimensions or elements for one launch")
     alignments = None
     if all(own in ([0], [1]) for own in strides):
-        alignments = [size * width * own[0] for size, own in zip(itemsizes, strides, strict=True)]
-    unused = [0] * (_MAX_DIMS - len(sizes))
-    operands = "".join(f"{'P' if dtype else 'd'}{_MAX_DIMS}q" for dtype in dtypes)
-    return _Plan(
-        count,
-        blocks,
-        len(sizes),
-        sizes + unused,
-        [own + unused for own in strides],
-        alignments,
-        struct.Struct(f"{3 + _MAX_DIMS}q{operands}"),
-    )
+        alignments = [(i, size * width) for i, size in enumerate(itemsizes) if strides[i][0]]
+    fields: list[Any] = [count, len(sizes), False, array("q", sizes).tobytes()]
+    for own in strides:
+        fields += 0, array("q", own).tobytes()
+    dimensions = f"{8 * _MAX_DIMS}s"  # which pads with zeros
+    operands = "".join(("P" if dtype else "d") + dimensions for dtype in dtypes)
+    return _Plan(blocks, struct.Struct(f"3q{dimensions}{operands}"), fields, alignments)

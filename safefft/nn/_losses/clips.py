@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ... import _arguments
-from ..._arguments import ArgumentError, ArgumentTypeError, precision, working_dtype
+from ..._core import arguments
+from ..._core.arguments import ArgumentError, ArgumentTypeError, precision, working_dtype
+from ..._core.shards import all_but, is_sharded, on_shards
 from ..._native.frames import Framing
-from ..._shards import all_but, is_sharded, on_shards
 from ..._stft.functions import centred, check_length, frame_sizes, framing_of, warn_of_channels_last
 from .._common import is_readable, non_negative, positive
 from .fused import spectral_peak, spectral_terms
@@ -82,7 +82,7 @@ class Clips:
         `window` is a tensor, or the width of a Hann window.
         """
         op, x = self.op, self.x
-        check_length(op, _arguments.integer(op, "n_fft", n_fft), x.shape[-1])
+        check_length(op, arguments.integer(op, "n_fft", n_fft), x.shape[-1])
         if window is None or isinstance(window, int):
             width = frame_sizes(op, n_fft, hop_length, window)[2]
             dtype = working_dtype(torch.get_default_dtype(), complex=False)  # as the modules do
@@ -126,19 +126,19 @@ class Clips:
         return totals, (totals[-1].detach() * bins).clamp(min=1)
 
     def _constant(self, name: str, value: Tensor, ndim: int) -> Tensor:
-        value = _arguments.tensor(self.op, name, value, real=True)
+        value = arguments.tensor(self.op, name, value, real=True)
         if value.ndim != ndim:
             raise ArgumentError(f"{self.op}: {name} must be {ndim}-D, got {tuple(value.shape)}")
         if value.requires_grad:
             raise ArgumentError(f"{self.op}: {name} gets no gradient; detach it")
-        return _arguments.on_device(self.op, name, value, self.x.device).to(self.x.dtype)
+        return arguments.on_device(self.op, name, value, self.x.device).to(self.x.dtype)
 
 
 def matching(op: str, input: Tensor, target: Tensor, *, real: bool) -> tuple[Tensor, Tensor]:
     """A loss's two arguments, of one shape, on one device, in one working precision."""
-    x = _arguments.tensor(op, "input", input, real=real)
-    y = _arguments.on_device(
-        op, "target", _arguments.tensor(op, "target", target, real=real), x.device
+    x = arguments.tensor(op, "input", input, real=real)
+    y = arguments.on_device(
+        op, "target", arguments.tensor(op, "target", target, real=real), x.device
     )
     if x.shape != y.shape:
         raise ArgumentError(
@@ -162,7 +162,7 @@ def _batch_sum(sums: Tensor) -> Tensor:
 def _checked_lengths(op: str, lengths: Tensor | Sequence[int] | int, x: Tensor) -> Tensor:
     if not isinstance(lengths, Tensor):
         lengths = torch.tensor(lengths, device="cpu")
-    if not _arguments.is_integral(lengths) or lengths.dtype == torch.bool:
+    if not arguments.is_integral(lengths) or lengths.dtype == torch.bool:
         raise ArgumentTypeError(f"{op}: lengths must be counts of samples, got {lengths.dtype}")
     if lengths.ndim >= x.ndim or lengths.shape != x.shape[: lengths.ndim]:
         raise ArgumentError(

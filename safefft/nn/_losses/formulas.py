@@ -15,28 +15,28 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ... import _stock
-from ..._arguments import working_dtype
+from ..._core import stock
+from ..._core.arguments import working_dtype
+from ..._core.autograd import Args
 from ..._pointwise import magnitude, phase
-from ..._pointwise.base import Formula, Kind
+from ..._pointwise.base import Kind
+from ..._pointwise.formula import Formula
 from ..._pointwise.pair import Pair
 
 
 class BinFormula(Formula):
     def __init__(self, function: Callable[..., Any], gives: tuple[Kind, ...]) -> None:
-        super().__init__(function.__name__, "forward", function, ("forward",))
-        self.gives = gives
+        def dtypes(args: Args) -> list[torch.dtype]:
+            return [working_dtype(args[0].dtype, complex=kind == "complex") for kind in gives]
+
+        name = function.__name__
+        super().__init__(name, function, dtypes, lambda _: f"{name}_forward", None)
 
     def __call__(
         self, fused: bool, *tensors: Tensor, eps: Tensor | None = None, p: float = 0.0
     ) -> Any:
         """The results: in one pass if `fused`, and otherwise in a form with derivatives."""
-        dtypes = [working_dtype(tensors[0].dtype, complex=k == "complex") for k in self.gives]
-        args = (*tensors, eps, 0.0, p)
-        if fused:
-            return self.run(args, dtypes)
-        results = self.evaluate(args, dtypes)
-        return results[0] if len(results) == 1 else results
+        return (self.compute if fused else self.portable)(*tensors, eps, 0.0, p)
 
 
 def _giving(*kinds: Kind) -> Callable[[Callable[..., Any]], BinFormula]:
@@ -77,7 +77,7 @@ def size_terms(
 ) -> tuple[Tensor, ...]:
     """For two sizes: their distance, their squared gap and y²; then the slopes of the first two."""
     gap = x - y
-    logarithmic, log_slope = _distance(_stock.log(x / y), p)
+    logarithmic, log_slope = _distance(stock.log(x / y), p)
     linear, linear_slope = _distance(gap, p)
     terms = (w_log * logarithmic + w_lin * linear, gap * gap, y * y)
     slopes = (w_log * log_slope / anchor + w_lin * linear_slope, 2 * gap)
@@ -109,14 +109,14 @@ def compressed_terms(
     along = p * (w_mag * size_gap + w_complex * direction.dot(gap))
     local = Pair(along, w_complex * direction.cross(gap))
     edge = _edge(anchor, eps)
-    return error, Pair.of(anchor) / edge * local * (2 * _stock.pow(edge, p - 1))
+    return error, Pair.of(anchor) / edge * local * (2 * stock.pow(edge, p - 1))
 
 
 @_giving("real")
 def phase_gap(x: Tensor, y: Tensor) -> Tensor:
     """angle(x) − angle(y). Adding 0 clears the signs of zeros, which differ between FFTs."""
     x, y = x.detach(), y.detach()  # what follows from the gap is piecewise constant in it
-    return _stock.atan2(x.imag + 0, x.real + 0) - _stock.atan2(y.imag + 0, y.real + 0)
+    return stock.atan2(x.imag + 0, x.real + 0) - stock.atan2(y.imag + 0, y.real + 0)
 
 
 @_giving("real", "real")
@@ -124,7 +124,7 @@ def arc_terms(a: Tensor, b: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """The shorter arc between two angles of a few turns at most, and its slope by the first."""
     gap = a - b
     gap = gap - math.tau * (gap / math.tau).round()
-    return weight * _stock.abs(gap), weight * _sign(gap)
+    return weight * stock.abs(gap), weight * _sign(gap)
 
 
 @_giving("complex")

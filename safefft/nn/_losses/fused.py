@@ -14,8 +14,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ... import _stock
-from ..._autograd import Args, Gradients, Operator, batch_first, define, is_differentiating
+from ..._core import stock
+from ..._core.autograd import (
+    Args,
+    Gradients,
+    Operator,
+    batch_first,
+    check_storages,
+    define,
+    is_differentiating,
+)
 from ..._native.frames import Framing
 from ..._pointwise import magnitude
 from ..._stft.frames import blocks, frame, overlap_add
@@ -87,10 +95,13 @@ class _Terms(Operator):
                 overlap_add(signal, _waves(slope, framing.size), halves, framing, frames)
         return sums, signals
 
-    def keep(self, args: Args, result: Any) -> Args:
-        return (*args, result[1])
+    def keep(self, args: Args, result: Any) -> tuple[Args, Args]:
+        call = _Call(*args)
+        return (result[1], call.unit, *call[:6]), call[6:10]
 
     def backward(self, grads: Any, kept: Args, needed: Sequence[bool]) -> Gradients:
+        check_storages((*grads, *kept))
+
         def pulled(side: int) -> Tensor:
             signals = self._signals(kept, side)
             return (signals * grads[0][:, : signals.shape[1], None]).sum(1)
@@ -98,27 +109,31 @@ class _Terms(Operator):
         return [pulled(_INPUT) if needed[0] else None, pulled(_TARGET) if needed[1] else None]
 
     def jvp(self, tangents: Gradients, kept: Args) -> tuple[Tensor, Tensor]:
-        terms = _Call(*kept[:-1]).measure().counts()[0]
-        parts = [kept[0].new_zeros(kept[0].shape[0], terms)]
+        signals, terms = kept[0], _call_of(kept).measure().counts()[0]
+        parts = [signals.new_zeros(signals.shape[0], terms)]
         for side, tangent in zip((_INPUT, _TARGET), tangents, strict=False):
             if tangent is not None:
                 part = (self._signals(kept, side) * tangent[:, None]).sum(-1)
                 parts.append(torch.constant_pad_nd(part, (0, terms - part.shape[1])))
-        return functools.reduce(operator.add, parts), torch.zeros_like(kept[-1])
+        return functools.reduce(operator.add, parts), torch.zeros_like(signals)
 
     def vmap(self, size: int, dims: Sequence[Any], args: Args) -> Any:
         return _over_rows(self.apply, size, dims, args, by_row=(0, 1, 2, 3, 10))
 
     def _signals(self, kept: Args, side: int) -> Tensor:
-        call = _Call(*kept[:-1])
+        signals, call = kept[0], _call_of(kept)
         if not is_differentiating():
-            return kept[-1] if side == call.side else self.apply(*call._replace(side=side))[1]
+            return signals if side == call.side else self.apply(*call._replace(side=side))[1]
         measure, framing, windows = call.measure(), Framing(*call.geometry), call.window[None]
         x, y = (analysis(signal, windows, framing) for signal in (call.x, call.y))
         floor, weight = call.floor[:, None, None], call.weight[..., None]
         bins = Bins(x, y, floor, weight, call.filters, call.units()[:, None, None], fused=False)
         slopes = measure(bins)[1] if side == _INPUT else measure.slopes_by_target(bins)
         return torch.stack([synthesis(s, windows / 2, framing, 2.0) for s in slopes], 1)
+
+
+def _call_of(kept: Args) -> _Call:
+    return _Call(*kept[2:])._replace(unit=kept[1])
 
 
 _TERMS = _Terms(
@@ -150,7 +165,7 @@ def spectral_terms(
 
 
 def _spectra(signal: Tensor, windows: Tensor, framing: Framing, frames: slice) -> Tensor:
-    return _stock.rfftn(frame(signal, windows, framing, frames), dim=(-1,))
+    return stock.rfftn(frame(signal, windows, framing, frames), dim=(-1,))
 
 
 def _waves(slope: Tensor, size: int) -> Tensor:
@@ -159,7 +174,7 @@ def _waves(slope: Tensor, size: int) -> Tensor:
     edges[..., 0].mul_(2)
     if not slope.is_cpu:  # cuFFT may not ignore these
         edges[..., 1].zero_()
-    return _stock.irfftn(slope, (size,), (-1,), "forward")
+    return stock.irfftn(slope, (size,), (-1,), "forward")
 
 
 def _over_rows(op: Any, size: int, dims: Sequence[Any], args: Args, by_row: Sequence[int]) -> Any:

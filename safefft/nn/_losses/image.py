@@ -2,10 +2,11 @@
 
 from torch import Tensor
 
-from ... import _arguments, _stock, fft
-from ..._arguments import ArgumentError
+from ... import fft
+from ..._core import arguments, stock
+from ..._core.arguments import ArgumentError
+from ..._core.shards import is_sharded, on_shards
 from ..._pointwise import magnitude
-from ..._shards import is_sharded, on_shards
 from .._common import Layer, count, non_negative
 from .clips import matching
 
@@ -35,9 +36,9 @@ def focal_frequency_loss(
     batch, channels, height, width = *x.shape[:2], x.shape[2] // parts, x.shape[3] // parts
     shape = (1 if ave_spectrum else batch, parts * parts, channels, height, width)
     if matrix is not None:
-        matrix = _arguments.tensor(op, "matrix", matrix, real=True).detach()
-        matrix = _arguments.on_device(op, "matrix", matrix, x.device)
-        if _arguments.broadcast_shape([matrix.shape, shape]) != shape:
+        matrix = arguments.tensor(op, "matrix", matrix, real=True).detach()
+        matrix = arguments.on_device(op, "matrix", matrix, x.device)
+        if arguments.broadcast_shape([matrix.shape, shape]) != shape:
             raise ArgumentError(
                 f"{op}: matrix of shape {tuple(matrix.shape)} does not broadcast to "
                 f"(batch, patches, channels, height, width) = {shape}"
@@ -67,10 +68,10 @@ def focal_frequency_loss(
 def _focus(size: Tensor, alpha: float, logarithmic: bool, over_batch: bool) -> Tensor:
     """|error|^alpha, or the log of 1 more, as a share of its peak."""
     if logarithmic:
-        size = _stock.pow(size, alpha).log1p()
+        size = stock.pow(size, alpha).log1p()
     peak = size.amax() if over_batch else size.amax((-2, -1), keepdim=True)
     share = size / peak.masked_fill(peak == 0, 1)
-    return share if logarithmic or alpha == 1 else _stock.pow(share, alpha)
+    return share if logarithmic or alpha == 1 else stock.pow(share, alpha)
 
 
 class FocalFrequencyLoss(Layer):

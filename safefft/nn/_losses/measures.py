@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from ..._pointwise.base import LARGEST_NATIVE_POWER
+from ..._pointwise.formula import LARGEST_NATIVE_POWER
 from .._common import without_autocast
 from . import formulas
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._arguments import ArgumentError, ArgumentTypeError
+from ..._core.arguments import ArgumentError, ArgumentTypeError
 from ..._pointwise.arithmetic import sqrt
 from ..._stft.functions import frame_sizes
 from .._common import Window, choice, is_readable, make_window, non_negative, positive

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from ..._arguments import ArgumentError
+from ..._core.arguments import ArgumentError
 from ..._stft.functions import frame_sizes
 from .._common import Window, make_window, non_negative, positive
 from .._constants import LayerWithConstants

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from . import _stock
+from . import stock
 
 
 def is_exporting() -> bool:
@@ -37,7 +37,7 @@ def _sides(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
 
 def _hypot(x: Tensor, y: Tensor) -> Tensor:
     long, share = _sides(x, y)
-    return long * _stock.sqrt(1 + share * share)
+    return long * stock.sqrt(1 + share * share)
 
 
 def _atan2(y: Tensor, x: Tensor) -> Tensor:
@@ -55,8 +55,8 @@ class Portable(TorchFunctionMode):
     where the DC bin of half of all frames lies."""
 
     _REPLACED: dict[Any, Callable[..., Tensor]] = {  # noqa: RUF012
-        _stock.hypot: _hypot,
-        _stock.atan2: _atan2,
+        stock.hypot: _hypot,
+        stock.atan2: _atan2,
         Tensor.copysign: _copysign,
         Tensor.isinf: _isinf,
     }

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from . import _arguments
-from ._arguments import REAL, ArgumentError, precision
+from . import arguments
+from .arguments import REAL, ArgumentError, precision
 
 Eps = float | Tensor | None
 
@@ -39,22 +39,21 @@ def resolve_eps(
 
     A tensor's values go unread, since that would stall a GPU.
     """
-    dtype = precision(*inputs)
     if eps is None:
-        return default_eps(like or dtype)
-    working = _arguments.working_dtype(dtype, complex=False)
+        return _DEFAULTS[REAL[like or precision(*inputs)]]
+    working = arguments.working_dtype(precision(*inputs), complex=False)
     if not isinstance(eps, Tensor):
-        value = _arguments.number(op, name, eps)
+        value = arguments.number(op, name, eps)
         if not 0 <= value <= _LARGEST[working]:
             raise ArgumentError(
                 f"{op}: {name} must be at least 0 and finite in {working}, got {eps}"
             )
         return value
 
-    eps = _arguments.tensor(op, name, eps, real=True)
-    shape = _arguments.broadcast_shape([x.shape for x in inputs])
-    if shape is None or _arguments.broadcast_shape([shape, eps.shape]) != shape:
+    eps = arguments.tensor(op, name, eps, real=True)
+    shape = arguments.broadcast_shape([x.shape for x in inputs])
+    if shape is None or arguments.broadcast_shape([shape, eps.shape]) != shape:
         raise ArgumentError(
             f"{op}: {name} of shape {tuple(eps.shape)} does not broadcast to the input's {shape}"
         )
-    return _arguments.on_device(op, name, eps.detach(), inputs[0].device).to(working)
+    return arguments.on_device(op, name, eps.detach(), inputs[0].device).to(working)

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, NamedTuple, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from ._arguments import overridable
+from .shortcuts import entry
+from .torch_internals import in_forward_mode, is_transforming
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -57,7 +57,7 @@ def if_differentiated(*args: Any, **kwargs: Any) -> bool:
             if isinstance(x, Tensor) and x.requires_grad:
                 return True
     # Under vmap or forward mode, requires_grad does not tell.
-    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+    return in_forward_mode() or is_transforming()
 
 
 def copy_to_keep(x: Any, *others: Any) -> Any:
@@ -115,7 +115,7 @@ def public(
         advice = Advice(advice)
 
     def declare(function: Callable[_P, _R]) -> Callable[_P, _R]:
-        op = overridable(function)
+        op = entry(function)
         ENTRIES.append(
             Entry(op, replaces, when, tapers, patched or op, advice, has_kink, pointwise)
         )

@@ -9,7 +9,7 @@ from torch import Tensor
 def is_sharded(*values: object) -> bool:
     # By name, because importing DTensor would slow every user's start.
     for value in values:  # noqa: SIM110 (every call pays for this, and a generator costs more)
-        if type(value).__name__ == "DTensor":
+        if type(value) is not Tensor and type(value).__name__ == "DTensor":
             return True
     return False
 

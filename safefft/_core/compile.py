@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ._autograd import Operator
+from .autograd import Operator
 
 
 # Dynamo refuses a Function with its own jvp, and the bare op would make compile(jvp(f)) silently

@@ -1,18 +1,13 @@
 """What every public function does with its arguments: check them, promote them, honour `out=`."""
 
-import functools
 import inspect
 import operator
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import handle_torch_function, has_torch_function
-
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
 
 
 # Both are RuntimeErrors too, since that is what code written for torch catches.
@@ -43,9 +38,7 @@ REAL = {
     torch.complex128: torch.float64,
 }
 
-
-# torch's builtins take these too.
-_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 def working_dtype(dtype: torch.dtype, *, complex: bool) -> torch.dtype:
@@ -57,8 +50,7 @@ def working_dtype(dtype: torch.dtype, *, complex: bool) -> torch.dtype:
 
 def widened(x: Tensor) -> Tensor:
     """`x` in its working dtype."""
-    dtype = working_dtype(x.dtype, complex=x.is_complex())
-    return x if x.dtype == dtype else x.to(dtype)
+    return converted(x, working_dtype(x.dtype, complex=x.is_complex()))
 
 
 def precision(*inputs: Tensor) -> torch.dtype:
@@ -79,30 +71,17 @@ def autocast_to_float32(x: Tensor) -> Tensor:
     return widened(x) if is_autocast_to_float32(x) else x
 
 
-def overridable(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """Show a function to `__torch_function__` modes and subclasses as one op, like torch's own."""
-
-    @functools.wraps(function)
-    def public(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        if kwargs:
-            kwargs = {_NUMPY_NAMES.get(k, k): v for k, v in kwargs.items()}  # type: ignore[assignment]
-        given = (*args, *kwargs.values())
-        if not torch.compiler.is_dynamo_compiling() and has_torch_function(given):
-            return handle_torch_function(public, given, *args, **kwargs)
-        return function(*args, **kwargs)
-
-    # torch.compile counts recompilations by code object, so each function needs its own.
-    public.__code__ = public.__code__.replace(co_name=function.__name__)  # type: ignore[attr-defined]
-    return public
+def span(x: Tensor) -> int:
+    """How many elements of its storage lie from the first of `x` to the last."""
+    if x.is_contiguous():
+        return x.numel()
+    return 1 + sum((n - 1) * step for n, step in zip(x.shape, x.stride(), strict=True))
 
 
 def check_storage(x: Tensor) -> None:
     """Raise unless all of `x` is in memory. Sharded training frees tensors that stay in use."""
-    count = x.numel()
-    if count and not x.is_contiguous():
-        count = 1 + sum((n - 1) * step for n, step in zip(x.shape, x.stride(), strict=True))
-    needed, held = (x.storage_offset() + count) * x.itemsize, x.untyped_storage().nbytes()
-    if count and needed > held:
+    needed, held = (x.storage_offset() + span(x)) * x.itemsize, x.untyped_storage().nbytes()
+    if needed > held and x.numel():
         raise ArgumentError(
             f"a tensor of shape {tuple(x.shape)} needs {needed} bytes, but its storage has {held}: "
             "it was freed or resized while still in use"
@@ -111,17 +90,28 @@ def check_storage(x: Tensor) -> None:
 
 def has_memory(x: Tensor) -> bool:
     """Whether `x` is neither a stand-in made by a tracer or a transform, nor on an odd device."""
-    return (
-        not torch.compiler.is_compiling()
-        and type(x) in (Tensor, torch.nn.Parameter)
-        and (x.is_cpu or x.is_cuda)
-        and torch._C._has_storage(x)
-        and not x._is_zerotensor()
-    )
+    if torch.compiler.is_compiling() or type(x) not in PLAIN_TYPES or not (x.is_cpu or x.is_cuda):
+        return False
+    try:
+        x.untyped_storage()
+    except RuntimeError:
+        return False
+    return True
 
 
 def tensor(op: str, name: str, value: object, *, real: bool = False) -> Tensor:
-    """`value` as a dense tensor of a supported dtype. Integers become floats, as in torch."""
+    """`operand`, with its storage checked."""
+    x = operand(op, name, value, real=real)
+    if has_memory(x):
+        check_storage(x)
+    return x
+
+
+def operand(op: str, name: str, value: object, *, real: bool = False) -> Tensor:
+    """`value` as a dense tensor of a supported dtype. Integers become floats, as in torch.
+
+    It is for a tensor that goes straight to an `Operator`, which checks the storage.
+    """
     if not isinstance(value, Tensor):
         raise ArgumentTypeError(f"{op}: {name} must be a tensor, got {type(value).__name__}")
     if value.layout != torch.strided or value.is_nested:
@@ -129,15 +119,22 @@ def tensor(op: str, name: str, value: object, *, real: bool = False) -> Tensor:
         raise ArgumentTypeError(f"{op}: {name} must be a dense tensor, got {kind}")
     if real and value.is_complex():
         raise ArgumentTypeError(f"{op}: {name} must be real, got {value.dtype}")
-    if has_memory(value):
-        check_storage(value)
     if value.dtype in REAL:
         return value
     if value.is_floating_point() or value.is_quantized:
         raise ArgumentTypeError(
             f"{op}: {name} has the unsupported dtype {value.dtype}; convert it to float32"
         )
-    return value.to(torch.get_default_dtype())
+    return converted(value, torch.get_default_dtype())
+
+
+def converted(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """`x.to(dtype)`, which in torch reads a freed storage unchecked."""
+    if x.dtype == dtype:
+        return x
+    if has_memory(x):
+        check_storage(x)
+    return x.to(dtype)
 
 
 def from_real_pairs(op: str, input: Tensor) -> Tensor:

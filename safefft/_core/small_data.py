@@ -1,5 +1,6 @@
 """Notices when the taper, meant for a few elements near a pole, covers all of an op's input."""
 
+import collections
 import functools
 import math
 from collections.abc import Callable
@@ -7,8 +8,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from . import _stock
-from ._arguments import warn, widened
+from . import shortcuts, stock
+from .arguments import PLAIN_TYPES, check_storage, has_memory, warn, widened
+from .torch_internals import dispatch_modes, without_transforms
 
 Sizes = Callable[..., Tensor]
 
@@ -16,16 +18,16 @@ Sizes = Callable[..., Tensor]
 observer: Callable[[str, str, float | Tensor, Callable[[], Tensor | None]], None] | None = None
 
 # For each op, and whether it ran on a CPU: how many calls it has had, and which to look at next.
-_schedules: dict[tuple[str, bool], list[float]] = {}
+_schedules: dict[tuple[str, bool], list[float]] = collections.defaultdict(lambda: [0, 1])
 
 
 def radius(*parts: Tensor) -> Tensor:
-    return functools.reduce(_stock.hypot, [_stock.abs(widened(x)) for x in parts])
+    return functools.reduce(stock.hypot, [stock.abs(widened(x)) for x in parts])
 
 
 def root(x: Tensor) -> Tensor:
     """The size whose square is `x`."""
-    return _stock.sqrt(radius(x))
+    return stock.sqrt(radius(x))
 
 
 def notice(
@@ -40,15 +42,24 @@ def notice(
 
     Calls are looked at ever more rarely, and on a GPU, which must wait for the answer, only once.
     """
-    if torch.compiler.is_compiling() or not torch.is_grad_enabled():
+    if torch.compiler.is_compiling():
         return
-    if not torch._C._any_requires_grad(*inputs):
+    look = functools.partial(_look, op, given, eps, sizes, keyword)
+    shortcuts.log(look, inputs)
+    look(*inputs)
+
+
+def _look(
+    op: str, given: object, eps: float | Tensor, sizes: Sizes, keyword: str, *inputs: Tensor
+) -> None:
+    is_wanted = inputs[0].requires_grad or inputs[-1].requires_grad  # there are two at most
+    if not is_wanted or not torch.is_grad_enabled():
         return
     if observer is not None:
         observer(op, keyword, eps, lambda: _measured(inputs, sizes))
     elif given is None and isinstance(eps, float) and eps > 0:
         on_cpu = inputs[0].is_cpu
-        schedule = _schedules.setdefault((op, on_cpu), [0, 1])
+        schedule = _schedules[op, on_cpu]
         schedule[0] += 1
         if schedule[0] >= schedule[1] and (found := _measured(inputs, sizes)) is not None:
             # Not doubling, which would never reach one of three calls that take turns.
@@ -69,15 +80,17 @@ def smaller_eps(size: float) -> str:
 
 def _measured(inputs: tuple[Tensor, ...], sizes: Sizes) -> Tensor | None:
     """The sizes, or None if there are no numbers to read, or a tracer would record the reading."""
-    if torch._C._len_torch_dispatch_stack() or torch.jit.is_tracing():
+    if dispatch_modes() or torch.jit.is_tracing() or without_transforms is None:
         return None
     values = [torch.func.debug_unwrap(x) for x in inputs]
     for x in values:
-        if type(x) not in (Tensor, torch.nn.Parameter) or x.is_meta or not x.numel():
+        if type(x) not in PLAIN_TYPES or x.is_meta or not x.numel():
             return None
         if x.is_cuda and torch.cuda.is_current_stream_capturing():
             return None
+        if has_memory(x):
+            check_storage(x)
     if len(values) > 1 and any(x.ndim != y.ndim for x, y in zip(inputs, values, strict=True)):
         return None  # vmap's dimensions may not line up
-    with torch._C._DisableFuncTorch(), torch.no_grad():
+    with without_transforms(), torch.no_grad():
         return sizes(*[x.detach() for x in values])

@@ -1,0 +1,24 @@
+// The 2-norm and normalisation, forward and backward, each in one pass over memory.
+#pragma once
+
+#include "../formulas/config.h"
+
+namespace safefft::cpu {
+
+// In the order of safefft/_native/norms.py, which packs and checks `Vectors`.
+enum NormTask : Index { kNorm, kNormBackward, kNormalize, kNormalizeBackward };
+
+// `x` is dense, (outer, length, inner, parts), with its vectors along `length` and 2 parts if it is
+// complex. Norms and their gradients are (outer, inner); everything else is like `x`.
+template <class T>
+struct Vectors {
+  Index task, outer, length, inner, parts;
+  double eps;  // the least divisor in normalising
+  const T *x, *grad;
+  T* out;
+};
+
+template <class T>
+void norms(const Vectors<T>& job);
+
+}  // namespace safefft::cpu

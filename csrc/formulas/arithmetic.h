@@ -1,0 +1,144 @@
+// Roots, powers, logarithms and quotients, in the manner of pointwise.h. Where there is no forward
+// formula, the value is torch's. A `real_` formula takes over where all inputs are real.
+#pragma once
+
+#include "pointwise.h"
+
+namespace safefft::formulas {
+
+SAFEFFT_FORMULA real_sqrt_forward(T x, T& out) { out = sqrt(x); }
+
+// From the result: 1/(2·root), tapered by |x|/eps² = ratio². The root of a negative number is NaN,
+// and may be masked afterwards.
+SAFEFFT_FORMULA real_sqrt_backward(T grad, T root, Eps<T> eps, T& grad_x) {
+  Taper<T> taper(R, root, eps);
+  T slope = narrow(wide(R, grad) * (taper.ratio * taper.ratio) / (taper.edge * T(2)));
+  grad_x = grad == 0 ? grad : slope;
+}
+
+SAFEFFT_FORMULA sqrt_backward(Complex<T> grad, Complex<T> root, Eps<T> eps, Complex<T>& grad_x) {
+  Split<T> s(R, root);
+  Taper<T> taper(s, eps);
+  grad_x = narrow(s.direction * wide(R, grad) * (taper.ratio * taper.ratio) / (taper.edge * T(2)));
+  grad_x = select((grad.re == 0) & (grad.im == 0), grad, grad_x);
+}
+
+// For a p that is not whole.
+SAFEFFT_FORMULA pow_forward(T x, Number p, T& out) {
+  T at_zero = p.value > 0 ? T(0) : infinity<T>();
+  T power = narrow(pow(R, size_of(R, x), Power<T>(p.value)));
+  out = x == 0 ? at_zero : ((x < 0) & !is_infinite(x)) ? infinity<T>() * 0 : power;
+}
+
+// A negative x has a power if p is whole, and then the slope's sign is (−1)^(p−1).
+SAFEFFT_FORMULA pow_backward(T grad, T x, Eps<T> eps, Number p, T& grad_x) {
+  double parity = abs(p.value - 2 * nearest_integer(p.value / 2));  // 0 or 1 if p is whole
+  T left = T(2 * parity - 1 + sqrt(parity * (parity - 1)));         // and NaN if it is not
+  Wide<T> size = size_of(R, x);
+  Wide<T> edge = nonzero(select(abs(x) < eps.in(R), wide(R, eps.value), size));
+  Wide<T> gain = pow(R, edge * edge, Power<T>(p.value / 2, -1)) * T(p.value);
+  T slope = narrow(size * gain * wide(R, grad));
+  grad_x = ((x < 0) & (grad != 0)) ? slope * left : slope;
+}
+
+// p·x^(p−1) for p of 2 or 3, which needs no logarithm.
+SAFEFFT_FORMULA whole_pow_backward(T grad, T x, Eps<T>, Number p, T& grad_x) {
+  Wide<T> base = wide(R, x), one{1, 0};
+  grad_x = narrow(wide(R, grad) * T(p.value) * base * select(T(p.value) == 3, base, one));
+}
+
+// The same for p of −1 or −1/2.
+SAFEFFT_FORMULA inverse_pow_backward(T grad, T x, Eps<T> eps, Number p, T& grad_x) {
+  Taper<T> taper(R, x, eps);
+  Wide<T> edge = taper.edge;
+  T half = R == kModerate ? T(0) : nearest_integer(edge.exponent / 2);
+  half = is_infinite(x) ? edge.exponent / 2 : half;
+  Wide<T> root{sqrt(edge.mantissa * two_to(edge.exponent - 2 * half)), half};
+  bool is_root = T(p.value) != -1;
+  Wide<T> gain = taper.ratio / (edge * select(is_root, root, edge)) * T(p.value);
+  T slope = narrow(wide(R, grad) * gain);
+  grad_x = (is_root & (x < 0) & (grad != 0)) ? infinity<T>() * 0 : slope;
+}
+
+// conj(p·z^(p−1)) is the gradient of |z|^p, turned back by p·angle(z).
+SAFEFFT_FORMULA complex_pow_backward(Complex<T> grad, Complex<T> z, Eps<T> eps, Number p,
+                                     Complex<T>& grad_z) {
+  Complex<T> turn = phasor(Angle<T>{T(-p.value) * argument(z), false}) * T(p.value);
+  grad_z = narrow(turn * power_slope(Split<T>(R, z), eps, p.value) * wide(R, grad));
+}
+
+SAFEFFT_FORMULA whole_complex_pow_backward(Complex<T> grad, Complex<T> z, Eps<T>, Number p,
+                                           Complex<T>& grad_z) {
+  WideComplex<T> base = wide(R, conj(z));
+  bool is_cube = T(p.value) == 3;
+  WideComplex<T> rest{select(is_cube, base.mantissa, {1, 0}), is_cube ? base.exponent : T(0)};
+  grad_z = narrow(wide(R, grad) * T(p.value) * base * rest);
+}
+
+// The exact square keeps the digits of log|z| near |z| = 1.
+SAFEFFT_FORMULA log_forward(Complex<T> z, Complex<T>& out) {
+  Split<T> s(R, z);
+  T square = s.square.mantissa;
+  T special = s.far ? infinity<T>() : square == 0 ? -infinity<T>() : square;
+  out = {((square > 0) & !s.far) ? log(s.square, s.square_tail()) / 2 : special, argument(z)};
+}
+
+SAFEFFT_FORMULA scaled_log_forward(Complex<T> z, Number p, Complex<T>& out) {
+  log_forward<R>(z, out);
+  out = out * T(p.value);
+}
+
+// Of p·log(x).
+SAFEFFT_FORMULA real_scaled_log_backward(T grad, T x, Eps<T> eps, Number p, T& grad_x) {
+  Taper<T> taper(R, x, eps);
+  grad_x = flip_sign(narrow(wide(R, grad) * T(p.value) * taper.ratio / taper.edge), bits(x));
+}
+
+SAFEFFT_FORMULA real_log_backward(T grad, T x, Eps<T> eps, T& grad_x) {
+  real_scaled_log_backward<R>(grad, x, eps, {1}, grad_x);
+}
+
+SAFEFFT_FORMULA scaled_log_backward(Complex<T> grad, Complex<T> z, Eps<T> eps, Number p,
+                                    Complex<T>& grad_z) {
+  Split<T> s(R, z);
+  grad_z = narrow(s.point * wide(R, grad) * T(p.value) / edge_squared(s, eps));
+}
+
+SAFEFFT_FORMULA log_backward(Complex<T> grad, Complex<T> z, Eps<T> eps, Complex<T>& grad_z) {
+  scaled_log_backward<R>(grad, z, eps, {1}, grad_z);
+}
+
+// a·conj(b)/|b|². A real divisor, which may be 0, just divides each part.
+SAFEFFT_FORMULA div_forward(Complex<T> a, Complex<T> b, Complex<T>& out) {
+  Split<T> s(R, b);
+  Wide<T> square = rescaled(s.point, s.square.mantissa);
+  out = select(b.im == 0, a / b.re, narrow(conj(s.point.mantissa) * wide(R, a) / square));
+}
+
+// A zero gradient at a zero divisor must not become 0/0.
+SAFEFFT_FORMULA real_div_numerator_backward(T grad, T b, T& grad_a) {
+  grad_a = grad / (((grad == 0) & (b == 0)) ? T(1) : b);
+}
+
+SAFEFFT_FORMULA div_numerator_backward(Complex<T> grad, Complex<T> b, Complex<T>& grad_a) {
+  div_forward<R>(grad, conj(b), grad_a);
+  bool pole = (b.re == 0) & (b.im == 0);
+  grad_a = {(pole & (grad.re == 0)) ? T(0) : grad_a.re, (pole & (grad.im == 0)) ? T(0) : grad_a.im};
+}
+
+SAFEFFT_FORMULA real_div_backward(T grad, T a, T b, Eps<T> eps, T& grad_a, T& grad_b) {
+  real_div_numerator_backward<R>(grad, b, grad_a);
+  Taper<T> taper(R, b, eps);
+  grad_b = -narrow(wide(R, grad) * wide(R, a) * (taper.ratio / (taper.edge * taper.edge)));
+}
+
+SAFEFFT_FORMULA div_backward(Complex<T> grad, Complex<T> a, Complex<T> b, Eps<T> eps,
+                             Complex<T>& grad_a, Complex<T>& grad_b) {
+  div_numerator_backward<R>(grad, b, grad_a);
+  Split<T> s(R, b);
+  Taper<T> taper(s, eps);
+  Wide<T> slope = taper.ratio / (taper.edge * taper.edge) * T(-1);
+  grad_b = narrow(s.direction * (s.direction * wide(R, grad)) * wide(R, conj(a)) * slope);
+}
+
+}  // namespace safefft::formulas

@@ -1,0 +1,114 @@
+"""The thin way into a public function: its checks run once, and like calls skip them.
+
+A function is watched the first time that it gets plain tensors of some form. If its result came
+straight from one op on its leading arguments, later calls go straight to that op. So the checks of
+such a function must depend only on forms and options; anything else it does, it must `log`.
+"""
+
+import functools
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+from torch.overrides import handle_torch_function, has_torch_function
+
+from . import plans
+from .arguments import REAL
+from .torch_internals import in_forward_mode, is_eager
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+# torch's builtins take these too.
+_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+
+
+class _Call(NamedTuple):
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    result: Any  # None for a call that is made for its effect, on tensors alone
+
+
+_calls: ContextVar[list[_Call] | None] = ContextVar("calls", default=None)
+is_watched = _calls.get
+
+
+def log(function: Callable[..., Any], args: tuple[Any, ...], result: Any = None) -> None:
+    if (calls := _calls.get()) is not None:
+        calls.append(_Call(function, args, result))
+
+
+def entry(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Make a function public: one op to `__torch_function__`, like torch's own, and quick."""
+
+    def make(*_: Any) -> _Shortcut:
+        return _Shortcut()
+
+    @functools.wraps(function)
+    def public(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        given: tuple[Any, ...] = args
+        if kwargs:
+            kwargs = {_NUMPY_NAMES.get(k, k): v for k, v in kwargs.items()}  # type: ignore[assignment]
+            given = (*args, *kwargs.values(), tuple(kwargs))
+        if is_dynamo_compiling():
+            return function(*args, **kwargs)
+        if has_torch_function(given):
+            return handle_torch_function(public, given, *args, **kwargs)
+        shortcut = plans.find(make, given) if is_eager() and not in_forward_mode() else None
+        if shortcut is None or not shortcut.is_possible or is_watched() is not None:
+            return function(*args, **kwargs)
+        if shortcut.run is None:
+            return shortcut.learn(lambda: function(*args, **kwargs), given)
+        return shortcut.run(given)
+
+    # torch.compile counts recompilations by code object, so each function needs its own.
+    public.__code__ = public.__code__.replace(co_name=function.__name__)  # type: ignore[attr-defined]
+    return public
+
+
+class _Shortcut:
+    is_possible = True
+    run: Callable[[tuple[Any, ...]], Any] | None = None
+
+    def learn(self, call: Callable[[], _R], given: tuple[Any, ...]) -> _R:
+        if not plans.may_be_kept(given):
+            return call()
+        calls: list[_Call] = []
+        token = _calls.set(calls)
+        try:
+            result = call()
+        finally:
+            _calls.reset(token)
+        self.run = _replay(calls, given, result)
+        self.is_possible = self.run is not None
+        return result
+
+
+def _replay(calls: list[_Call], given: tuple[Any, ...], result: Any) -> Callable[..., Any] | None:
+    """What repeats the calls on other arguments like `given`, if that is all it takes."""
+    tensors = [x for x in given if isinstance(x, Tensor)]
+    count, places = len(tensors), {id(x): i for i, x in enumerate(tensors)}
+    if not calls or calls[-1].result is not result or len(places) != count:
+        return None
+    if any(x.is_cuda and REAL[x.dtype].itemsize == 2 for x in tensors if x.dtype in REAL):
+        return None  # autocast has a say
+    run, args, _ = calls[-1]  # the ops that it is made of have ended before it
+    options, effects = args[count:], [call for call in calls if call.result is None]
+    if [*map(id, args[:count])] != [*map(id, given[:count])] or _has_tensor(options, given[count:]):
+        return None
+    if not all(id(x) in places for effect in effects for x in effect.args):
+        return None
+    steps = [(effect.function, [places[id(x)] for x in effect.args]) for effect in effects]
+
+    def replay(given: tuple[Any, ...]) -> Any:
+        for effect, positions in steps:
+            effect(*map(given.__getitem__, positions))
+        return run(*given[:count], *options)
+
+    return replay
+
+
+def _has_tensor(*groups: tuple[Any, ...]) -> bool:
+    return any(isinstance(x, Tensor) for group in groups for x in group)

@@ -1,0 +1,145 @@
+"""Every private name of torch that safefft uses. Any release of torch may drop one.
+
+The ops then take the public, slower way. `trace()` and `patch()` reach into torch by their nature,
+so they look their names up on first use, and say which one is missing.
+"""
+
+import contextlib
+import functools
+import operator
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+
+def _find(path: str, fallback: Any = None) -> Any:
+    try:
+        return pkgutil.resolve_name(path)
+    except (ImportError, AttributeError):
+        return fallback
+
+
+# What may be going on around a call. Without the name, assume that it is.
+
+is_transforming: Callable[[], bool] = _find(
+    "torch._C:_are_functorch_transforms_active", lambda: True
+)
+dispatch_modes: Callable[[], int] = _find("torch._C:_len_torch_dispatch_stack", lambda: 1)
+
+
+def in_forward_mode() -> bool:
+    return getattr(forward_ad, "_current_level", 0) >= 0
+
+
+try:
+    _thread_keys = torch._C._dispatch_tls_local_include_set
+    _UNUSUAL_KEYS = ~(
+        torch._C.DispatchKeySet(torch._C.DispatchKey.ADInplaceOrView)
+        | torch._C.DispatchKeySet(torch._C.DispatchKey.BackendSelect)
+    ).raw_repr()
+except AttributeError:
+    _UNUSUAL_KEYS = 0
+
+
+def is_eager() -> bool:
+    """Whether this thread has no dispatch mode, transform or tracer."""
+    return _UNUSUAL_KEYS != 0 and not _thread_keys().raw_repr() & _UNUSUAL_KEYS
+
+
+# Leaving inference mode turns forward mode on, and entering it skips autograd's dispatch.
+
+with_forward_mode: Callable[[], contextlib.AbstractContextManager[Any]] = (
+    functools.partial(_enable, True)
+    if (_enable := _find("torch.autograd.forward_ad:_set_fwd_grad_enabled"))
+    else functools.partial(torch.inference_mode, False)
+)
+_BelowAutograd = _find("torch._C:_AutoDispatchBelowAutograd")
+
+
+def below_autograd(op: Callable[..., Any], *args: Any) -> Any:
+    """Call a registered op, past its own autograd rule."""
+    if _BelowAutograd is not None:
+        with _BelowAutograd():
+            return op(*args)
+    with torch.inference_mode():
+        result = op(*args)
+    return result.clone() if isinstance(result, Tensor) else tuple(y.clone() for y in result)
+
+
+# None if it is missing: a transform's data then goes unread.
+without_transforms = _find("torch._C:_DisableFuncTorch")
+
+# The library that exports `torch_parallel_for`. Without it the kernels run on one thread.
+LIBRARY: str | None = _find("torch._C:__file__")
+
+
+# For `trace()` and `patch()` alone.
+
+# Decompositions and the compiler, which must get the ops that they ask for.
+COMPILER_MODULES = (
+    *("torch._decomp", "torch._refs", "torch._prims", "torch._meta_registrations"),
+    *("torch._subclasses", "torch._dynamo", "torch._inductor", "torch.onnx"),
+)
+base_of, version_of = operator.attrgetter("_base"), operator.attrgetter("_version")
+hooks_of, number_of = operator.attrgetter("_backward_hooks"), operator.methodcaller("_sequence_nr")
+INNER_BACKEND = "_torchdynamo_orig_backend"
+
+_TOOLS = {
+    "AccumulateGrad": "torch._C:_functions.AccumulateGrad",
+    "CheckpointFrame": "torch.utils.checkpoint:_CheckpointFrame",
+    "DisableTorchFunction": "torch._C:DisableTorchFunction",
+    "FunctionBase": "torch._C:_FunctionBase",
+    "SingleLevelFunction": "torch.autograd.function:_SingleLevelFunction",
+    "current_function_mode": "torch.overrides:_get_current_function_mode",
+    "find_builtin": "torch.jit._builtins:_find_builtin",
+    "function_modes": "torch.overrides:_get_current_function_mode_stack",
+    "graph_task_id": "torch._C:_current_graph_task_id",
+    "is_alias_of": "torch._C:_is_alias_of",
+    "is_any_autocast_enabled": "torch._C:_is_any_autocast_enabled",
+    "is_forward_grad_enabled": "torch._C:_is_fwd_grad_enabled",
+    "is_legacy_batched": "torch._C._functorch:is_legacy_batchedtensor",
+    "is_torch_function_disabled": "torch._C:_is_torch_function_all_disabled",
+    "is_transform_wrapper": "torch._C._functorch:is_functorch_wrapped_tensor",
+    "next_node_number": "torch.autograd:_get_sequence_nr",
+    "pop_function_mode": "torch._C:_pop_torch_function_stack",
+    "push_function_mode": "torch._C:_push_on_torch_function_stack",
+    "register_builtin": "torch.jit._builtins:_register_builtin",
+    "tensor_method_rules": "torch._dynamo.trace_rules:get_tensor_method",
+    "torch_object_rules": "torch._dynamo.trace_rules:get_torch_obj_rule_map",
+    # Here an answer on the safe side would make `trace()` skip every call.
+    "transforms_active": "torch._C:_are_functorch_transforms_active",
+    "dispatch_stack_size": "torch._C:_len_torch_dispatch_stack",
+}
+_REPLACED = {
+    "choose_compiler": "torch._dynamo.eval_frame:_callback_from_stance",
+    "module_call": "torch.nn:Module._call_impl",
+    "recomputation_hook": "torch.utils.checkpoint:_recomputation_hook",
+    "run_backward": "torch.autograd:_engine_run_backward",
+}
+
+
+def _require(path: str) -> Any:
+    if (found := _find(path)) is None:
+        raise RuntimeError(
+            f"safefft's trace and patch need {path.replace(':', '.')}, which torch "
+            f"{torch.__version__} lacks. Upgrade safefft; its ops and layers work as they are."
+        )
+    return found
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _TOOLS:
+        raise AttributeError(name)
+    return globals().setdefault(name, _require(_TOOLS[name]))
+
+
+def replaceable(name: str) -> tuple[Any, str, Any]:
+    """A function that the tools wrap: its owner, its name there, and its present value."""
+    path = _REPLACED[name]
+    value, (module, attribute) = _require(path), path.split(":")
+    owner, _, attribute = attribute.rpartition(".")
+    return _require(f"{module}:{owner}"), attribute, value

@@ -1,0 +1,1 @@
+"""Vector norms and normalisation, with the squares kept in range."""

@@ -1,0 +1,130 @@
+"""The public norms: their arguments, and the cases that are left to torch."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .._core import arguments, stock
+from .._core.arguments import REAL, ArgumentError, ArgumentTypeError, deliver
+from .._core.catalog import Advice, always, public
+from .._core.eps import Eps, default_eps, resolve_eps
+from .._core.small_data import notice
+from .operators import norm_op, normalize_op
+from .scaling import over
+
+
+@public(
+    "linalg.vector_norm",
+    advice="write safefft.linalg.vector_norm(x), whose squares stay in range.",
+    has_kink=always,
+    pointwise=False,
+)
+def vector_norm(
+    x: Tensor,
+    ord: float = 2,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: torch.dtype | None = None,
+    out: Tensor | None = None,
+    eps: Eps = None,
+) -> Tensor:
+    """`torch.linalg.vector_norm`, whose squares neither overflow nor underflow.
+
+    The gradient at a zero vector is 0. For 0 < ord < 1 it tapers at elements under `eps`. For
+    ord = 2 the second derivative tapers at norms under `eps`.
+    """
+    x = floating("vector_norm", "x", x)
+    ord = _order("vector_norm", "ord", ord)
+    if dtype is not None:
+        if dtype.is_complex != x.is_complex() or torch.promote_types(x.dtype, dtype) != dtype:
+            raise ArgumentTypeError(f"vector_norm: dtype={dtype} cannot hold x, which is {x.dtype}")
+        x = x.to(dtype)
+    limit = resolve_eps("vector_norm", eps, x)
+    if 0 < ord < 1:
+        notice("vector_norm", eps, limit, x)
+    x = arguments.autocast_to_float32(x)
+    if ord == 0 or x.numel() == 0:
+        return stock.vector_norm(x, ord, dim, keepdim, out=out)
+    vectors, dims = _vectors("vector_norm", x, dim)
+    norm = norm_op(vectors, limit if 0 < ord < 1 or ord == 2 else 0.0, ord, dims)
+    if not (keepdim and x.ndim):
+        for d in sorted(dims, reverse=True):  # one at a time, for the DTensor of older torch
+            norm = norm.squeeze(d)
+    return deliver("vector_norm", norm, out)
+
+
+NORM_ADVICE = Advice(
+    "write safefft.norm for torch.norm, or safefft.linalg.norm: their squares stay in range."
+)
+
+
+# torch's own is written in Python, and so reaches a patched `vector_norm` by itself.
+@public(advice=NORM_ADVICE, has_kink=always, pointwise=False)
+def norm(
+    input: Tensor,
+    p: float | str | None = "fro",
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    out: Tensor | None = None,
+    dtype: torch.dtype | None = None,
+    *,
+    eps: Eps = None,
+) -> Tensor:
+    """`torch.norm`: `linalg.vector_norm` for vector and Frobenius norms, and else torch's own."""
+    x = floating("norm", "input", input)
+    if isinstance(p, str) and (p != "fro" or (isinstance(dim, Sequence) and len(dim) > 2)):
+        return stock.norm(x, p, dim, keepdim, out, dtype)
+    order = 2 if p is None or isinstance(p, str) else p
+    return vector_norm(x, order, dim, keepdim, dtype=dtype, out=out, eps=eps)
+
+
+@public(
+    "nn.functional.normalize",
+    advice="write safefft.nn.functional.normalize(x), whose squares stay in range.",
+    pointwise=False,
+)
+def normalize(
+    input: Tensor,
+    p: float = 2.0,
+    dim: int | Sequence[int] = 1,
+    eps: float = 1e-12,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`torch.nn.functional.normalize`: `input / max(norm, eps)`, right at every size.
+
+    In float16, `eps` is at least 1e-4, so that the gradient 1/eps fits.
+    """
+    x = floating("normalize", "input", input)
+    p = _order("normalize", "p", p)
+    floor = resolve_eps("normalize", arguments.number("normalize", "eps", eps), x)
+    if REAL[x.dtype] == torch.float16:
+        floor = max(floor, default_eps(torch.float16))
+    x = arguments.autocast_to_float32(x)
+    vectors, dims = _vectors("normalize", x, dim)
+    if p == 0 or x.numel() == 0:
+        result = over(x, stock.vector_norm(x, p, dim, keepdim=True).clamp_min(floor))
+    else:
+        result = normalize_op(vectors, floor, p, dims)
+    return deliver("normalize", result if x.ndim else result.reshape(()), out)
+
+
+def floating(op: str, name: str, x: Tensor) -> Tensor:
+    if arguments.is_integral(x):
+        raise ArgumentTypeError(f"{op}: {name} must be floating point or complex, got {x.dtype}")
+    return arguments.tensor(op, name, x)
+
+
+def _order(op: str, name: str, ord: float) -> float:
+    ord = arguments.number(op, name, ord.item() if isinstance(ord, Tensor) else ord)
+    if ord != ord:
+        raise ArgumentError(f"{op}: {name} must not be NaN")
+    return ord
+
+
+def _vectors(op: str, x: Tensor, dim: int | Sequence[int] | None) -> tuple[Tensor, tuple[int, ...]]:
+    """x with at least one dimension, and the dimensions of its vectors: by default, all."""
+    x = x if x.ndim else x[None]
+    dims = () if dim is None else arguments.dimensions(op, dim, x.ndim)
+    return x, dims or tuple(range(x.ndim))

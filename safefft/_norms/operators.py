@@ -1,0 +1,216 @@
+"""The norm, normalisation and their backwards as ops: a CPU kernel for ord = 2, or plain torch."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _native
+from .._core import stock
+from .._core.arguments import REAL, widened, working_dtype
+from .._core.autograd import (
+    Args,
+    Gradients,
+    Operator,
+    batch_first,
+    broadcast_batches,
+    is_differentiating,
+    laid_out_like,
+    may_need_derivative,
+)
+from .._core.shards import all_but, is_sharded, on_shards
+from .._pointwise.building_blocks import direction, slope, taper_ratio, times
+from .._pointwise.pair import tensor_of
+from .._pointwise.split import power
+from .scaling import Dims, exponent_of, extreme, inner, ldexp, over, rescaled, two_to
+
+
+def _precise(x: Tensor, ord: float) -> Tensor:
+    """An uncommon order multiplies rounding errors by itself or its reciprocal. So the native
+    backend, whose devices all have float64, works in that."""
+    if ord in (1, 2, math.inf, -math.inf) or _native.backend(x.device) != "native":
+        return widened(x)
+    return x.to(torch.complex128 if x.is_complex() else torch.float64)
+
+
+def _norm(x: Tensor, eps: Tensor, ord: float, dims: Dims) -> Tensor:
+    x, exponent = rescaled(_precise(x, ord), ord, dims)
+    if ord == 2:
+        return ldexp(stock.sqrt(inner(x, x, dims)), exponent)
+    sizes = stock.abs(x)
+    norm = sizes.sum(dims, keepdim=True) if ord == 1 else extreme(sizes, ord, dims)
+    if ord != 1 and not math.isinf(ord):
+        total = power(sizes / norm, ord).sum(dims, keepdim=True)
+        norm = torch.where((norm == 0) | norm.isinf(), norm, norm * power(total, 1 / ord))
+    return ldexp(norm, exponent)
+
+
+def _norm_backward(grad: Tensor, x: Tensor, eps: Tensor, ord: float, dims: Dims) -> Tensor:
+    """grad·sgn(x)·(|x|/‖x‖)^(ord−1), which is unbounded only for 0 < ord < 1."""
+    x = _precise(x, ord)
+    grad, eps = grad.to(REAL[x.dtype]), eps.to(REAL[x.dtype])
+    if ord == 2:
+        is_watched = is_differentiating() and may_need_derivative(x)
+        return _unit_vectors(_moved_out(x, eps, dims) if is_watched else x, dims) * grad
+    unit, exponent = rescaled(x, ord, dims)
+    if math.isinf(ord):  # ties share the gradient, as in torch
+        sizes = stock.abs(unit)
+        chosen = (sizes == extreme(sizes, ord, dims)).to(grad.dtype)
+        return tensor_of(direction(x) * (chosen / chosen.sum(dims, keepdim=True)) * grad)
+
+    norm = norm_op(unit, 0.0, ord, dims)
+    divisor = norm.masked_fill(norm == 0, 1)
+    if 0 < ord < 2:  # here an element counts even where |x|/‖x‖ underflows
+        a, b, c = (power(factor, 1 - Fraction(ord)) for factor in (divisor, *two_to(exponent)))
+        gradient = slope(a * b * c / ord, x, eps, ord)
+    else:  # with a negative order, one zero makes the norm 0, whatever the others are
+        gradient = slope((norm != 0).to(grad.dtype) / ord, over(unit, divisor), eps, ord)
+    return tensor_of(times(gradient, grad))
+
+
+def _unit_vectors(x: Tensor, dims: Dims) -> Tensor:
+    unit = rescaled(x, 2, dims)[0]
+    norm = norm_op(unit, 0.0, 2.0, dims)
+    return over(unit, norm.masked_fill(norm == 0, math.inf))
+
+
+def _moved_out(x: Tensor, eps: Tensor, dims: Dims) -> Tensor:
+    """Short vectors moved out to the length eps, with their derivative scaled by ‖x‖/eps: so that
+    the norm's second derivative tapers."""
+    fixed = x.detach()
+    norm = norm_op(fixed, 0.0, 2.0, dims)
+    moved = _unit_vectors(fixed, dims) * eps + (x - fixed) * taper_ratio(norm, eps)
+    return torch.where(norm < eps, moved, x)
+
+
+def _normalized(x: Tensor, eps: Tensor, ord: float, dims: Dims) -> tuple[Tensor, ...]:
+    """The result y = x/(divisor·2^exponent), the two others, and where eps is the divisor."""
+    x = _precise(x, ord)
+    unit, exponent = rescaled(x, ord, dims)
+    norm = norm_op(unit, 0.0, ord, dims)
+    clamped = ldexp(norm, exponent) < eps
+    eps_exponent = exponent_of(eps)
+    divisor = torch.where(clamped, ldexp(eps, -eps_exponent), norm)
+    exponent = torch.where(clamped, eps_exponent, exponent).to(norm.dtype)
+    return over(ldexp(x, -exponent), divisor), divisor, exponent, clamped
+
+
+def _normalize_jacobian(
+    v: Tensor, x: Tensor, eps: Tensor, ord: float, dims: Dims, *, transposed: bool = True
+) -> Tensor:
+    """(1 − y·∇‖x‖ᵀ)/‖x‖, or its transpose, applied to v."""
+    y, divisor, exponent, clamped = _normalized(x, eps, ord, dims)
+    free = (~clamped).to(divisor.dtype)
+    if ord == 2:
+        gradient = y * free
+    else:
+        gradient = _norm_backward(free, y.masked_fill(clamped, 1), free.new_zeros(()), ord, dims)
+    v, size = rescaled(v.to(y.dtype), 2, dims)
+    v = v - (gradient * inner(y, v, dims) if transposed else y * inner(gradient, v, dims))
+    return ldexp(over(v, divisor), size - exponent)
+
+
+class _Reduction(Operator):
+    """An op on the vectors along `dims`, with the arguments ([grad,] x, eps, ord, dims)."""
+
+    def __init__(self, name: str, function: Callable[..., Tensor]) -> None:
+        self.function = function
+        grad = "Tensor grad, " if name.endswith("_backward") else ""
+        super().__init__(name, f"({grad}Tensor x, Tensor eps, float ord, int[] dims) -> Tensor")
+
+    def __call__(self, x: Tensor, eps: float | Tensor, ord: float, dims: Dims) -> Tensor:
+        if is_sharded(x):
+            if isinstance(eps, Tensor):
+                eps = eps.expand(x.shape)
+            return on_shards(self, (x, eps, ord, dims), [all_but(x, dims)] * 2 + [{}, {}])
+        if not isinstance(eps, Tensor):
+            eps = torch.full((), eps, dtype=working_dtype(x.dtype, complex=False), device=x.device)
+        return self.apply(x, eps, ord, tuple(dims))
+
+    def fake(self, *args: Any) -> Tensor:
+        return torch.empty_like(args[-4], dtype=self.dtype(args[-4]))
+
+    def dtype(self, x: Tensor) -> torch.dtype:
+        return x.dtype
+
+    def portable(self, *args: Any) -> Tensor:
+        return self.function(*args).to(self.dtype(args[-4]))
+
+    def compute(self, *args: Any) -> Tensor:
+        *grads, x, eps, ord, dims = args
+        result, kernels = self.fake(*args), _native.cpu_kernels()
+        if not (kernels and x.is_cpu and ord == 2 and eps.ndim == 0 and x.numel()):
+            return laid_out_like(result, self.portable(*args))
+
+        order, sizes = _arrangement(x.shape, x.stride(), tuple(dims))
+        dtype = working_dtype(result.dtype, complex=result.is_complex())
+        out = result
+        if result.dtype != dtype or not result.permute(order).is_contiguous():
+            out = torch.empty_permuted(result.shape, order, dtype=dtype, device=x.device)
+        x, *grads = (widened(y).permute(order).contiguous() for y in (x, *grads))
+        kernels.norms(
+            self.name, sizes, eps.item(), x, grads[0] if grads else None, out.permute(order)
+        )
+        return result if out is result else result.copy_(out)
+
+    def vmap(self, size: int, dims: Sequence[Any], args: Args) -> Tensor:
+        *tensors, eps, ord, reduced = args
+        tensors = [batch_first(x, dim, size) for x, dim in zip(tensors, dims, strict=False)]
+        eps = broadcast_batches((0, dims[len(tensors)]), (tensors[-1], eps))[1]
+        return self.apply(*tensors, eps, ord, tuple(d + 1 for d in reduced))
+
+
+@functools.lru_cache(maxsize=256)
+def _arrangement(
+    shape: Sequence[int], strides: Sequence[int], dims: Dims
+) -> tuple[list[int], tuple[int, int, int]]:
+    """An order of dimensions in which `dims` are together, if possible that of memory; and the
+    counts of elements before, along and after them."""
+    order = sorted(range(len(shape)), key=strides.__getitem__, reverse=True)
+    first = max((order.index(d) for d in dims if shape[d] > 1), default=0)
+    groups = (
+        [d for d in order[:first] if d not in dims],
+        [d for d in order if d in dims],
+        [d for d in order[first:] if d not in dims],
+    )
+    outer, length, inner = (math.prod(shape[d] for d in group) for group in groups)
+    return [d for group in groups for d in group], (outer, length, inner)
+
+
+class _Norm(_Reduction):
+    def fake(self, x: Tensor, eps: Tensor, ord: float, dims: Dims) -> Tensor:
+        shape = [1 if d in dims else size for d, size in enumerate(x.shape)]
+        return x.new_empty(shape, dtype=self.dtype(x))
+
+    def dtype(self, x: Tensor) -> torch.dtype:
+        return REAL[x.dtype]
+
+    def backward(self, grads: Gradients, kept: Args, needed: Sequence[bool]) -> Gradients:
+        return [_norm_backward_op.apply(grads[0], *kept)]
+
+    def jvp(self, tangents: Any, kept: Args) -> Tensor:
+        x, eps, ord, dims = kept
+        ones = torch.ones_like(self.fake(widened(x), eps, ord, dims))
+        gradient = _norm_backward_op.apply(ones, widened(x), eps, ord, dims)
+        return inner(gradient, widened(tangents[0]), dims).to(self.dtype(x))
+
+
+class _Normalize(_Reduction):
+    def dtype(self, x: Tensor) -> torch.dtype:
+        return torch.complex64 if x.dtype == torch.complex32 else x.dtype
+
+    def backward(self, grads: Gradients, kept: Args, needed: Sequence[bool]) -> Gradients:
+        return [_normalize_backward_op.apply(grads[0], *kept)]
+
+    def jvp(self, tangents: Any, kept: Args) -> Tensor:
+        return _normalize_jacobian(tangents[0], *kept, transposed=False).to(self.dtype(kept[0]))
+
+
+norm_op = _Norm("vector_norm", _norm)
+normalize_op = _Normalize("normalize", lambda *args: _normalized(*args)[0])
+_norm_backward_op = _Reduction("vector_norm_backward", _norm_backward)
+_normalize_backward_op = _Reduction("normalize_backward", _normalize_jacobian)

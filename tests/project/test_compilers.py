@@ -1,0 +1,58 @@
+"""The kernels build without a warning, and every loop marked `// hot` is vectorised.
+
+A loop that the compiler gives up on is still right, and up to 17 times slower.
+"""
+
+import re
+import runpy
+import shutil
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+SETUP = runpy.run_path(ROOT / "setup.py")
+each_source = pytest.mark.parametrize("source", sorted(p.name for p in ROOT.glob("csrc/cpu/*.cpp")))
+
+
+def hot_lines(source):
+    """Those in a source file and in the headers that only it includes."""
+    paths = [ROOT / "csrc/cpu" / source]
+    if source == "sweep.cpp":
+        paths += [ROOT / "csrc/cpu" / name for name in ("lanes.h", "sweep_tasks.h")]
+    return {
+        (path.name, number)
+        for path in paths
+        for number, line in enumerate(path.read_text().splitlines(), 1)
+        if line.endswith("// hot")
+    }
+
+
+def check(compiler, source, folder):
+    is_clang = "clang" in subprocess.check_output([compiler, "--version"], text=True)
+    flags = (
+        ["-Rpass=loop-vectorize", "-Rpass-missed=loop-vectorize", "-fno-caret-diagnostics"]
+        if is_clang
+        else [*SETUP["TUNING"], "-fopt-info-vec-optimized-missed"]
+    )
+    flags += [*SETUP["FLAGS"], "-Wall", "-Wextra", "-Werror", f"-I{sysconfig.get_path('include')}"]
+    command = [compiler, *flags, "-c", ROOT / "csrc/cpu" / source, "-o", folder / "kernels.o"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, re.findall(r".*error.*", result.stderr)
+
+    def reported(pattern):
+        found = re.findall(rf"([\w.]+):(\d+):\d+: \w+: (?:{pattern})", result.stderr)
+        return {(name, int(number)) for name, number in found}
+
+    hot = hot_lines(source)
+    assert hot or source == "module.cpp"
+    assert not hot - reported("loop vectorized|vectorized loop")
+    assert not hot & reported("couldn't vectorize loop|loop not vectorized")
+
+
+@each_source
+@pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++ compiler")
+def test_the_systems_compiler(source, tmp_path):
+    check("c++", source, tmp_path)
