@@ -59,6 +59,8 @@ class _Transform(Operator):
         last = dims[-1]
         if x.numel() == 0:  # MKL refuses an empty batch
             return self.fake(x, kind, dims, length, norm, weight)
+        if kind in ("fft", "ifft") and len(dims) == 1:  # half the work of fftn, for real input
+            return getattr(stock, kind)(x, None, last, norm).resolve_conj()
         if kind == "fft":
             return stock.fftn(x, None, dims, norm)
         if kind == "ifft":

@@ -119,8 +119,9 @@ SAFEFFT_INLINE void run_tile(const Vectors<T>& job, const Tile& tile, Index firs
       out[i] = quotient<T>(x(i, c) * along[c], divisor[c], reciprocal[c], exponent[c]);
     });
   } else if constexpr (Task == kNormalize) {
+    T zero = job.parts == 2 ? T(0) : -T(0);  // as in torch, −1 − 0i goes to the cut's upper side
     tile.each([&](Index i, Index c) SAFEFFT_LAMBDA {
-      out[i] = quotient<T>(x(i, c), divisor[c], reciprocal[c], 0);
+      out[i] = quotient<T>(x(i, c), divisor[c], reciprocal[c], 0) + zero;
     });
   } else {  // the part of the gradient across x, over ‖x‖; or under eps, all of it over eps
     grad.measure(tile, 0);

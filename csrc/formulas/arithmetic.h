@@ -108,11 +108,13 @@ SAFEFFT_FORMULA log_backward(Complex<T> grad, Complex<T> z, Eps<T> eps, Complex<
   scaled_log_backward<R>(grad, z, eps, {1}, grad_z);
 }
 
-// a·conj(b)/|b|². A real divisor, which may be 0, just divides each part.
+// a·conj(b)/|b|². A real divisor, which may be 0, just divides each part; zeros then get
+// torch's signs, which choose the side of a later logarithm's cut.
 SAFEFFT_FORMULA div_forward(Complex<T> a, Complex<T> b, Complex<T>& out) {
   Split<T> s(R, b);
   Wide<T> square = rescaled(s.point, s.square.mantissa);
-  out = select(b.im == 0, a / b.re, narrow(conj(s.point.mantissa) * wide(R, a) / square));
+  Complex<T> signed_a{a.re + copysign(T(0), a.im), a.im - copysign(T(0), a.re)};
+  out = select(b.im == 0, signed_a / b.re, narrow(conj(s.point.mantissa) * wide(R, a) / square));
 }
 
 // A zero gradient at a zero divisor must not become 0/0.

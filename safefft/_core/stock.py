@@ -17,6 +17,8 @@ sqrt = torch.sqrt
 linalg_norm = torch.linalg.norm
 vector_norm = torch.linalg.vector_norm
 
+fft = torch.fft.fft
+ifft = torch.fft.ifft
 fftn = torch.fft.fftn
 ifftn = torch.fft.ifftn
 rfftn = torch.fft.rfftn

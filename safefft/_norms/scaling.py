@@ -31,7 +31,12 @@ def ldexp(x: Tensor, exponent: Tensor) -> Tensor:
 
 
 def over(x: Tensor, divisor: Tensor) -> Tensor:
-    return (Pair.of(x) / divisor).tensor() if x.is_complex() else x / divisor
+    """As in torch, −1 − 0i goes to the upper side of the logarithm's cut."""
+    return (
+        (Pair.of(x) / divisor).map(lambda part: part + 0.0).tensor()
+        if x.is_complex()
+        else x / divisor
+    )
 
 
 def inner(a: Tensor, b: Tensor, dims: Dims) -> Tensor:

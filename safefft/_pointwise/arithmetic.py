@@ -84,16 +84,19 @@ class _Div(Pointwise):
     @staticmethod
     def value(a: Tensor, b: Tensor) -> Value:
         if not b.is_complex():
-            return Pair.of(a) / b if a.is_complex() else stock.div(a, b)
+            return _over_real(a, b) if a.is_complex() else stock.div(a, b)
         # a·conj(b)/|b|², since torch's own quotient overflows near both ends of the range.
         x, y = Split(a), Split(b)
         scaled = tensor_of(times(x.point * y.point.conj() / y.square, x.scale / y.scale))
-        return torch.where(b.imag == 0, (Pair.of(a) / b.real).tensor(), scaled)
+        return torch.where(b.imag == 0, _over_real(a, b.real).tensor(), scaled)
 
     @staticmethod
     def pullback(grad: Tensor, a: Tensor, b: Tensor, eps: Tensor) -> tuple[Value, Value]:
-        # conj(−a/b²) is conj(a)·sgn(b) times the gradient of 1/|b|.
-        by_b = times(slope(conj(a), b, eps, -1.0), direction(b))
+        # conj(−a/b²) is conj(a)·sgn(b) times the gradient of 1/|b|. A subnormal b is lifted.
+        info, edge = torch.finfo(eps.dtype), torch.maximum(size(b), eps)
+        lift = torch.ones_like(edge).masked_fill((edge > 0) & (edge < info.tiny), 1 / info.eps)
+        top, bottom = mapped(conj(a), (lift * lift).mul), mapped(b, lift.mul)
+        by_b = times(slope(top, bottom, eps * lift, -1.0), direction(b))
         return _by_numerator(grad, b), times(grad, by_b)
 
     def keep(self, args: Args, result: Any) -> tuple[Args, Args]:
@@ -106,6 +109,13 @@ class _Div(Pointwise):
             return super().backward(grads, kept, needed)
         by_a = _numerator_backward.apply(grads[0], kept[1], None, 0.0, 0.0)
         return [by_a if kept[0].is_complex() else by_a.real]
+
+
+def _over_real(a: Value, b: Tensor) -> Pair:
+    """Zeros get torch's signs, which choose the side of a later logarithm's cut."""
+    z = Pair.of(a)
+    zero = z.map(lambda part: torch.zeros_like(part).copysign(part))
+    return Pair(z.re + zero.im, z.im - zero.re) / b
 
 
 def _by_numerator(grad: Tensor, b: Tensor) -> Value:

@@ -52,3 +52,9 @@ def check(seed):
 @pytest.mark.parametrize("first", range(0, 600, 100))
 def test_random_programs(first, backend):
     assert sum(map(check, range(first, first + 100))) > 40
+
+
+@pytest.mark.parametrize("seed", [774, 1322, 11894, 2759])
+def test_programs_that_a_longer_search_found(seed, backend):
+    """Signs of zeros on the logarithm's cut, and the strides that follow an expanded input."""
+    check(seed)

@@ -172,3 +172,8 @@ def test_a_signal_of_zeros_learns():
         (y - target).square().sum().backward()
         optimizer.step()
     torch.testing.assert_close(x.detach(), target)
+
+
+def test_a_quotient_of_two_subnormals():
+    a, b = torch.tensor([3 * 2.0**-149, 2.0**-133])
+    assert evaluate(lambda b: safefft.div(a, b, eps=0), [b])[1].item() == near(-3 * 2.0**117)
