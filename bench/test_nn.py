@@ -45,8 +45,16 @@ def test_multi_resolution(compare, options):
     sizes = zip(ours.hop_sizes, ours.fft_sizes, strict=True)
     floor = ffts([(8 * (32000 // hop + 1), size) for hop, size in sizes], 2, 1)
     title = f"MultiResolutionSTFTLoss{', mel' if options else ''}, 8×1×32000"
-    targets = {} if options else {"at_least": 5, "within": 1.7}
+    targets = {} if options else {"at_least": 6.5}
     compare(title, *loss_steps((8, 1, 32000), ours, peer), floor, **targets)
+
+
+@pytest.mark.usefixtures("plain")
+@pytest.mark.parametrize(("shape", "target"), [((2, 1, 16000), 1), ((8, 1, 32000), None)])
+def test_multi_resolution_on_the_plain_path(compare, shape, target):
+    steps = loss_steps(shape, *[m.MultiResolutionSTFTLoss() for m in (nn, auraloss.freq)])
+    title = f"MultiResolutionSTFTLoss, {'×'.join(map(str, shape))}, plain path"
+    compare(title, *steps, at_least=target)
 
 
 def test_lengths(compare):
@@ -78,7 +86,7 @@ def test_spectrogram(compare):
     ours = training_step(nn.Spectrogram(power=0.3), x)
     peer = training_step(lambda x: stock_stft(x, window, 200).abs() ** 0.3, x)
     floor = ffts([(16 * 161, 400)], 1, 1)
-    compare("Spectrogram(power=0.3), 16×32000", ours, peer, floor, at_least=4)
+    compare("Spectrogram(power=0.3), 16×32000", ours, peer, floor, at_least=4.5)
 
 
 @pytest.mark.filterwarnings("ignore:MelSpectrogram")

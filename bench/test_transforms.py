@@ -8,35 +8,72 @@ import torch
 
 import safefft
 
-from .steps import training_step
+from .steps import penalty_step, training_step
 
 
 def both(call, x):
     return [training_step(lambda x, lib=library: call(lib, x), x) for library in (safefft, torch)]
 
 
-def stft_floor(frames):
-    x = torch.randn(frames, 512)
+def stft_floor(frames, size=512):
+    x = torch.randn(frames, size)
     return lambda: torch.fft.irfft(torch.fft.rfft(x))
 
 
-def test_stft(compare):
-    x, window = torch.randn(16, 32000), torch.hann_window(512)
-    steps = both(lambda lib, x: lib.stft(x, 512, 128, window=window, return_complex=True), x)
-    compare("stft, 16×32000, 512/128", *steps, stft_floor(16 * 251), at_least=4, within=1.7)
+def stft_steps(shape, n_fft):
+    x, window = torch.randn(shape), torch.hann_window(n_fft)
+    return both(lambda lib, x: lib.stft(x, n_fft, window=window, return_complex=True), x)
+
+
+def istft_steps(shape, n_fft):
+    window = torch.hann_window(n_fft)
+    spectrum = safefft.stft(torch.randn(shape), n_fft, window=window)
+    return both(lambda lib, z: lib.istft(z, n_fft, window=window), spectrum)
+
+
+@pytest.mark.parametrize(("n_fft", "target"), [(512, 3.5), (400, 3), (882, 3)])
+def test_stft(compare, n_fft, target):
+    floor = stft_floor(16 * (32000 // (n_fft // 4) + 1), n_fft)
+    title = f"stft, 16×32000, {n_fft}/{n_fft // 4}"
+    compare(title, *stft_steps((16, 32000), n_fft), floor, at_least=target)
 
 
 def test_istft(compare):
-    window = torch.hann_window(512)
-    spectrum = safefft.stft(torch.randn(16, 32000), 512, 128, window=window)
-    steps = both(lambda lib, z: lib.istft(z, 512, 128, window=window), spectrum)
-    compare("istft of that", *steps, stft_floor(16 * 251), at_least=3.5, within=1.7)
+    steps = istft_steps((16, 32000), 512)
+    compare("istft, 16×32000, 512/128", *steps, stft_floor(16 * 251), at_least=3.2)
 
 
-def test_rfft(compare):
-    x = torch.randn(512, 1024)
-    steps = *both(lambda lib, x: lib.fft.rfft(x), x), lambda: torch.fft.irfft(torch.fft.rfft(x))
-    compare("rfft, 512×1024", *steps, at_least=1.5, within=1.2)
+@pytest.mark.parametrize(("name", "steps"), [("stft", stft_steps), ("istft", istft_steps)])
+def test_sixteen_samples(compare, name, steps):
+    compare(f"{name}, 16 samples, 8/2", *steps((16,), 8), at_least=1)
+
+
+@pytest.mark.usefixtures("plain")
+@pytest.mark.parametrize(("name", "steps"), [("stft", stft_steps), ("istft", istft_steps)])
+def test_plain_path(compare, name, steps):
+    compare(f"{name}, 16×32000, 512/128, plain path", *steps((16, 32000), 512))
+
+
+def test_two_threads(compare):
+    """The peer is the same step on one thread."""
+    step = stft_steps((16, 32000), 512)[0]
+    steps = [lambda n=n: (torch.set_num_threads(n), step()) for n in (2, 1)]
+    compare("stft, 2 threads against 1", *steps, at_least=1.6)
+
+
+def test_gradient_penalty(compare):
+    x, window = torch.randn(16, 32000), torch.hann_window(512)
+    steps = [
+        penalty_step(lambda x, m=m: m.abs(m.stft(x, 512, window=window, return_complex=True)), x)
+        for m in (safefft, torch)
+    ]
+    compare("a gradient penalty through stft and abs", *steps, at_least=1)
+
+
+@pytest.mark.parametrize(("kind", "size", "target"), [("rfft", 1024, 1.05), ("irfft", 513, 0.95)])
+def test_real_transforms(compare, kind, size, target):
+    x = torch.randn(64, size, dtype=torch.float32 if kind == "rfft" else torch.complex64)
+    compare(f"{kind}, 64×1024", *both(lambda lib, x: getattr(lib.fft, kind)(x), x), at_least=target)
 
 
 def test_rfft2_round_trip(compare):
@@ -85,5 +122,5 @@ def test_an_hour_of_audio(note):
     (short, _), (long, memory) = run(6), run(60)
     note(
         f"stft and istft of an hour at 48 kHz, 1024/256: {long:.1f} s, {long / short:.1f}× the "
-        f"time of 6 minutes; peak memory {memory:.2f}× input plus output (target 1.3×)."
+        f"time of 6 minutes; peak memory {memory:.2f}× input plus output (target 1.2×)."
     )

@@ -14,7 +14,7 @@ from ._pointwise.phase import angle, atan2, sgn, wrap_phase
 from ._pointwise.polar import modulate, polar, to_polar, with_magnitude
 from ._pointwise.power import pow, reciprocal, rsqrt
 from ._pointwise.sinc import sinc
-from ._stft.functions import istft, stft
+from ._spectral.stft import istft, stft
 
 absolute, arctan2, divide, true_divide = abs, atan2, div, div
 

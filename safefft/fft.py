@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ._core.shortcuts import entry
 from ._core.stock import fftfreq, fftshift, ifftshift, rfftfreq
-from ._transform import transform, transform_1d
+from ._fft import transform, transform_1d
 
 __all__ = [
     "fft",

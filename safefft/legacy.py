@@ -12,8 +12,8 @@ from torch import Tensor
 from ._core import arguments
 from ._core.arguments import ArgumentError
 from ._core.shortcuts import entry
-from ._stft import functions
-from ._transform import Kind, transform
+from ._fft import Kind, transform
+from ._spectral import stft as functions
 
 __all__ = ["fft", "ifft", "irfft", "istft", "rfft", "stft"]
 

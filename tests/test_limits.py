@@ -115,7 +115,7 @@ def test_a_long_kernel_lets_signal_handlers_run():
     x, loss, ticks = torch.randn(2**17), nn.PhaseLoss(1024, 1), []
 
     def tick(_, frame):
-        ticks.append(frame.f_code.co_name == "sweep")
+        ticks.append(frame.f_code.co_name == "launch")
         if sum(ticks) == 3:
             raise KeyboardInterrupt
 

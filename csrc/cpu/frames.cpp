@@ -16,7 +16,7 @@ SAFEFFT_INLINE void fill_frames(const FrameBlock<T>& block, Index begin, Index e
     Index low = clamp<Index>(-start, 0, framing.size);
     Index high = clamp(framing.samples - start, low, framing.size);
     T* __restrict out = block.frame_data(row, frame);
-    const T* __restrict window = block.window(frame);
+    const T* __restrict window = block.window;
     const T* __restrict signal = &block.sample(row, 0);
 
     for (Index j = 0; j < low; ++j) out[j] = block.framed(row, frame, j);
@@ -39,7 +39,7 @@ SAFEFFT_INLINE void add_frames(const FrameBlock<T>& block, Index row, Index low,
   for (; frame < block.first + block.count && framing.start(frame) < high; ++frame) {
     Index start = framing.start(frame), end = min(high - start, framing.size);
     const T* __restrict data = block.frame_data(row, frame);
-    const T* __restrict window = block.window(frame);
+    const T* __restrict window = block.window;
     SAFEFFT_INDEPENDENT
     for (Index j = max<Index>(low - start, 0); j < end; ++j)  // hot
       signal[start + j] = fma(data[j], window[j], signal[start + j]);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cmath>
+#include <cstring>
 #include <vector>
 
 #include "../formulas/complex.h"
@@ -13,11 +14,14 @@
 // A loop over the lanes. It must stay a loop to become one vector operation.
 #ifdef __clang__
 #define SAFEFFT_STAY_A_LOOP _Pragma("clang loop unroll(disable) vectorize_width(kLanes<T>)")
+#define SAFEFFT_SHUFFLE __builtin_shufflevector
 #else
 #define SAFEFFT_STAY_A_LOOP _Pragma("GCC unroll 1")
+#define SAFEFFT_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, decltype(a < b){__VA_ARGS__})
 #endif
 #define SAFEFFT_EACH_LANE(lane) \
   SAFEFFT_INDEPENDENT SAFEFFT_STAY_A_LOOP for (int lane = 0; lane < kLanes<T>; ++lane)
+#define SAFEFFT_UNROLLED _Pragma("GCC unroll 8")
 
 namespace safefft::cpu {
 
@@ -38,19 +42,43 @@ struct alignas(64) Complexes {
   SAFEFFT_INLINE void set(int lane, Complex<T> z) { re[lane] = z.re, im[lane] = z.im; }
 };
 
+// Copies a square of kLanes × kLanes numbers, transposed. The strides are those of its rows.
+template <class T>
+SAFEFFT_INLINE void transpose(const T* from, Index from_stride, T* to, Index to_stride) {
+  constexpr int n = kLanes<T>;
+  typedef T Vector __attribute__((vector_size(32)));
+  Vector rows[n], next[n];
+  SAFEFFT_UNROLLED for (int i = 0; i < n; ++i) std::memcpy(rows + i, from + i * from_stride, 32);
+  // Interleaving the first half of the rows with the second, log2(n) times over.
+  SAFEFFT_UNROLLED for (int round = 1; round < n; round *= 2) {
+    SAFEFFT_UNROLLED for (int i = 0; i < n / 2; ++i) {
+      const Vector &a = rows[i], &b = rows[i + n / 2];
+      if constexpr (n == 8) {
+        next[2 * i] = SAFEFFT_SHUFFLE(a, b, 0, 8, 1, 9, 2, 10, 3, 11);
+        next[2 * i + 1] = SAFEFFT_SHUFFLE(a, b, 4, 12, 5, 13, 6, 14, 7, 15);
+      } else {
+        next[2 * i] = SAFEFFT_SHUFFLE(a, b, 0, 4, 1, 5);
+        next[2 * i + 1] = SAFEFFT_SHUFFLE(a, b, 2, 6, 3, 7);
+      }
+    }
+    SAFEFFT_UNROLLED for (int i = 0; i < n; ++i) rows[i] = next[i];
+  }
+  SAFEFFT_UNROLLED for (int i = 0; i < n; ++i) std::memcpy(to + i * to_stride, rows + i, 32);
+}
+
 // The transform of `size` = 2·half samples, by a complex one of their `half` pairs, in place.
 // Samples 2i and 2i + 1 are the parts of point `place(i)`; the spectrum fills half + 1 points.
 template <class T>
 class RealTransform {
  public:
-  // `half` has no prime factor over 5.
+  // `half` has no prime factor over 7.
   explicit RealTransform(Index size) : half_(size / 2), roots_(size), places_(half_) {
     for (Index k = 0; k < size; ++k) {
       double angle = -4 * Format<double>::half_pi * k / size;
       roots_[k] = {T(std::cos(angle)), T(std::sin(angle))};
     }
     Index span = 1;
-    for (Index radix : {5, 3, 4, 2}) {
+    for (Index radix : {7, 5, 3, 4, 2}) {
       for (; half_ / span % radix == 0; span *= radix) passes_.push_back({radix, span});
     }
     for (Index i = 0; i < half_; ++i) {  // reverse the digits
@@ -89,35 +117,43 @@ class RealTransform {
       case 2: return run_vectorised<join<2, Adjoint>>(data, roots, half_, pass.span);
       case 3: return run_vectorised<join<3, Adjoint>>(data, roots, half_, pass.span);
       case 4: return run_vectorised<join<4, Adjoint>>(data, roots, half_, pass.span);
-      default: return run_vectorised<join<5, Adjoint>>(data, roots, half_, pass.span);
+      case 5: return run_vectorised<join<5, Adjoint>>(data, roots, half_, pass.span);
+      default: return run_vectorised<join<7, Adjoint>>(data, roots, half_, pass.span);
     }
   }
 
-  // A transform of a few points. `turn` is the first of their roots of unity, and `twice` the next.
+  // A transform of a few points, given their roots of unity.
   template <int Radix, bool Adjoint>
-  static SAFEFFT_INLINE void butterfly(Complex<T> (&z)[Radix], Complex<T> turn, Complex<T> twice) {
+  static SAFEFFT_INLINE void butterfly(Complex<T> (&z)[Radix], const Complex<T> (&turns)[Radix]) {
     // Outputs k and Radix − k are even ± i·odd, and the adjoint swaps them.
     auto mirror = [&](int k, Complex<T> even, Complex<T> odd) SAFEFFT_LAMBDA {
       z[Adjoint ? Radix - k : k] = even + times_i(odd);
       z[Adjoint ? k : Radix - k] = even - times_i(odd);
     };
-    Complex<T> first = z[0], sum = z[1] + z[Radix - 1], gap = z[1] - z[Radix - 1];
+    Complex<T> first = z[0];
     if constexpr (Radix == 2) {
       z[0] = first + z[1];
       z[1] = first - z[1];
-    } else if constexpr (Radix == 3) {
-      z[0] = first + sum;
-      mirror(1, first - sum * T(0.5), gap * turn.im);
     } else if constexpr (Radix == 4) {
-      Complex<T> even = first + z[2];
-      mirror(3, first - z[2], gap);
+      Complex<T> even = first + z[2], sum = z[1] + z[3];
+      mirror(3, first - z[2], z[1] - z[3]);
       z[0] = even + sum;
       z[2] = even - sum;
     } else {
-      Complex<T> inner_sum = z[2] + z[3], inner_gap = z[2] - z[3];
-      z[0] = first + sum + inner_sum;
-      mirror(1, first + sum * turn.re + inner_sum * twice.re, gap * turn.im + inner_gap * twice.im);
-      mirror(2, first + sum * twice.re + inner_sum * turn.re, gap * twice.im - inner_gap * turn.im);
+      Complex<T> sums[Radix / 2 + 1], gaps[Radix / 2 + 1];
+      SAFEFFT_UNROLLED for (int j = 1; j <= Radix / 2; ++j) {
+        sums[j] = z[j] + z[Radix - j];
+        gaps[j] = z[j] - z[Radix - j];
+        z[0] = z[0] + sums[j];
+      }
+      SAFEFFT_UNROLLED for (int k = 1; k <= Radix / 2; ++k) {
+        Complex<T> even = fma(sums[1], turns[k].re, first), odd = gaps[1] * turns[k].im;
+        SAFEFFT_UNROLLED for (int j = 2; j <= Radix / 2; ++j) {
+          even = fma(sums[j], turns[j * k % Radix].re, even);
+          odd = fma(gaps[j], turns[j * k % Radix].im, odd);
+        }
+        mirror(k, even, odd);
+      }
     }
   }
 
@@ -125,28 +161,29 @@ class RealTransform {
   static SAFEFFT_INLINE void join(Complexes<T>* data, const Complex<T>* roots, Index half,
                                   Index span) {
     Index part = 2 * half / Radix, step = part / span;
-    Complex<T> turn = roots[part], twice = roots[2 * part % (2 * half)];
+    Complex<T> turns[Radix];
+    for (int q = 0; q < Radix; ++q) turns[q] = {roots[q * part].re, roots[q * part].im};
     for (Complexes<T>* points = data; points < data + half; points += span * Radix) {
-      join_points<Radix, Adjoint, false>(points, span, roots, 0, turn, twice);
+      join_points<Radix, Adjoint, false>(points, span, roots, 0, turns);
       for (Index j = 1; j < span; ++j)
-        join_points<Radix, Adjoint, true>(points + j, span, roots, j * step, turn, twice);
+        join_points<Radix, Adjoint, true>(points + j, span, roots, j * step, turns);
     }
   }
 
   // One butterfly. Point q is turned by roots[q·root] before it, or in the adjoint back after it.
   template <int Radix, bool Adjoint, bool Turned>
   static SAFEFFT_INLINE void join_points(Complexes<T>* points, Index span, const Complex<T>* roots,
-                                         Index root, Complex<T> turn, Complex<T> twice) {
+                                         Index root, const Complex<T> (&turns)[Radix]) {
     Complex<T> twiddles[Radix];
     for (int q = 1; q < Radix; ++q) twiddles[q] = {roots[q * root].re, roots[q * root].im};
     SAFEFFT_EACH_LANE(lane) {  // hot
       Complex<T> z[Radix];
-      _Pragma("GCC unroll 5") for (int q = 0; q < Radix; ++q) {
+      SAFEFFT_UNROLLED for (int q = 0; q < Radix; ++q) {
         z[q] = points[q * span][lane];
         if (Turned && !Adjoint && q > 0) z[q] = twiddles[q] * z[q];
       }
-      butterfly<Radix, Adjoint>(z, turn, twice);
-      _Pragma("GCC unroll 5") for (int q = 0; q < Radix; ++q) {
+      butterfly<Radix, Adjoint>(z, turns);
+      SAFEFFT_UNROLLED for (int q = 0; q < Radix; ++q) {
         if (Turned && Adjoint && q > 0) z[q] = conj(twiddles[q]) * z[q];
         points[q * span].set(lane, z[q]);
       }

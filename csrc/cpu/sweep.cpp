@@ -1,9 +1,11 @@
 // Walks a sweep's frames: in stretches for the threads, and in groups for the lanes.
 #include <atomic>
+#include <map>
+#include <memory>
 #include <new>
 #include <utility>
 
-#include "sweep_tasks.h"
+#include "sweep_losses.h"
 #include "threads.h"
 
 namespace safefft::cpu {
@@ -13,29 +15,46 @@ constexpr Index kGroups = 6;  // in a stretch, at least
 
 Index divided_up(Index a, Index b) { return (a + b - 1) / b; }
 
+// Its tables take longer to make than a short signal takes to transform, so a thread keeps a few.
+template <class T>
+std::shared_ptr<const RealTransform<T>> transform_of(Index size) {
+  thread_local std::map<Index, std::shared_ptr<const RealTransform<T>>> made;
+  if (made.size() >= 32) made.clear();
+  auto& found = made[size];
+  if (!found) found = std::make_shared<RealTransform<T>>(size);
+  return size <= 1 << 16 ? found : std::move(found);
+}
+
 // A stretch of a signal is held as a table, with sample f·hop + j at [j][f]. One sample of
 // consecutive frames then lies side by side, and framing needs no shuffles either.
 template <class T>
 struct Plan {
   Plan(const Sweep<T>& job, Index context)
-      : transform(job.size),
+      : owned(transform_of<T>(job.size)),
+        transform(*owned),
         step(kLanes<T> - context),
         reach((job.size - 1) / job.hop),
         // A stretch must not reach the next but one, which another thread may be adding to.
-        frames(step * max(kGroups, divided_up(reach + context, step))),
+        frames(step * min(max(kGroups, divided_up(reach + context, step)),
+                          divided_up(job.frames, step))),
         height(min(job.hop, job.size)),
-        width(context + frames + reach) {
-    for (Index j = 0; j < job.size; ++j) {
-      offsets.push_back(j % job.hop * width + j / job.hop);
-      window.push_back(job.window[j] / 2);  // the transform doubles
+        pitch(divided_up(height, kLanes<T>) * kLanes<T>),
+        width(divided_up(context + frames + reach, kLanes<T>) * kLanes<T>),
+        offsets(job.size),
+        window(job.size) {
+    for (Index j = 0, hops = 0; j < job.size; ++j) {
+      hops += j == (hops + 1) * job.hop;
+      offsets[j] = (j - hops * job.hop) * width + hops;
+      window[j] = job.window[j] * T(job.scale / 2);  // the transform doubles
     }
   }
 
-  RealTransform<T> transform;
+  std::shared_ptr<const RealTransform<T>> owned;
+  const RealTransform<T>& transform;
   Index step;    // the frames that a group adds
   Index reach;   // the later hops that a frame covers
   Index frames;  // in a stretch
-  Index height, width;
+  Index height, pitch, width;  // the last two are whole vectors
   std::vector<Index> offsets;  // of a frame's samples in a table
   std::vector<T> window;
 };
@@ -102,8 +121,9 @@ class Worker {
         plan_(plan),
         margins_(margins),
         task_(job),
-        signals_(job.inputs, std::vector<T>(plan.height * plan.width)),
-        gradients_(job.slopes, std::vector<T>(plan.height * plan.width)),
+        signals_(job.inputs, std::vector<T>(plan.pitch * plan.width)),
+        gradients_(job.slopes, std::vector<T>(plan.pitch * plan.width)),
+        hops_(kLanes<T> * plan.pitch),
         spectra_(2, std::vector<Complexes<T>>(job.size / 2 + 2)),
         given_(job.givens + 1),
         output_(job.outputs + 1) {}
@@ -111,40 +131,60 @@ class Worker {
   void run(Index row, Index stretch) {
     Index begin = stretch * plan_.frames, count = min(plan_.frames, job_.frames - begin);
     Index first = begin - Task::context, end = begin + count;
-    for (Index i = 0; i < job_.inputs; ++i) {
-      // Lanes with no frame must not meet another row's NaN.
-      if (first < 0 || count < plan_.frames) std::fill(signals_[i].begin(), signals_[i].end(), 0);
-      const T* signal = job_.signals[i] + row * job_.samples;
-      auto padding = [&](Index position, T& entry) {
-        Index index = job_.source(position);
-        entry = index < 0 ? 0 : signal[index];
-      };
-      walk(signals_[i], first, end, [=](Index index, T& entry) { entry = signal[index]; }, padding);
-    }
+    for (Index i = 0; i < job_.inputs; ++i)
+      run_vectorised<exchange<false>>(*this, i, row, first, end);
     for (auto& table : gradients_) std::fill(table.begin(), table.end(), 0);
     for (Index offset = 0; offset < count; offset += plan_.step) run_group(row, first, offset);
-    for (Index i = 0; i < job_.slopes; ++i) {
-      T* gradient = job_.gradients[i] + row * job_.samples;
-      walk(gradients_[i], first, end, [=](Index index, T entry) { gradient[index] += entry; },
-           [&](Index position, T entry) { margins_.at(i, row, position) += entry; });
-    }
+    for (Index i = 0; i < job_.slopes; ++i)
+      run_vectorised<exchange<true>>(*this, i, row, first, end);
   }
 
  private:
-  // Calls inside(index, entry) for each sample under frames [first, end), with its entry in the
-  // table, and outside(position, entry) for each position of the padding.
-  template <class Inside, class Outside>
-  void walk(std::vector<T>& table, Index first, Index end, Inside inside, Outside outside) {
-    Index limit = job_.start(end - 1) + job_.size, width = plan_.width;
-    for (Index frame = max<Index>(first, 0); job_.start(frame) < limit; ++frame) {
-      T* column = table.data() + (frame - first);
-      Index start = job_.start(frame), count = min(plan_.height, limit - start);
-      Index low = clamp<Index>(-start, 0, count), high = clamp(job_.samples - start, low, count);
-      for (Index j = 0; j < low; ++j) outside(start + j, column[j * width]);
-#pragma GCC unroll 4
-      for (Index j = low; j < high; ++j) inside(start + j, column[j * width]);
-      for (Index j = high; j < count; ++j) outside(start + j, column[j * width]);
+  // Fills table i from the samples under frames [first, end), with zeros for all others; or, as the
+  // adjoint, adds it to their gradients.
+  template <bool Adjoint>
+  static SAFEFFT_INLINE void exchange(Worker& self, Index i, Index row, Index first, Index end) {
+    const Plan<T>& plan = self.plan_;
+    T *table = (Adjoint ? self.gradients_ : self.signals_)[i].data(), *hops = self.hops_.data();
+    for (Index column = 0; column < plan.width; column += kLanes<T>) {
+      for (Index j = 0; Adjoint && j < plan.pitch; j += kLanes<T>)
+        transpose(table + j * plan.width + column, plan.width, hops + j, plan.pitch);
+      for (Index lane = 0; lane < kLanes<T>; ++lane)
+        self.exchange_hop<Adjoint>(i, row, first + column + lane, end, hops + lane * plan.pitch);
+      for (Index j = 0; !Adjoint && j < plan.pitch; j += kLanes<T>)
+        transpose(hops + j, plan.pitch, table + j * plan.width + column, plan.width);
     }
+  }
+
+  // The same for the hop at which `frame` starts.
+  template <bool Adjoint>
+  SAFEFFT_INLINE void exchange_hop(Index i, Index row, Index frame, Index end, T* __restrict hop) {
+    bool is_used = frame >= 0 && frame < end + plan_.reach;
+    Index start = is_used ? job_.start(frame) : 0, limit = job_.start(end - 1) + job_.size;
+    Index count = is_used ? clamp<Index>(limit - start, 0, plan_.height) : 0;
+    Index low = clamp<Index>(-start, 0, count), high = clamp(job_.samples - start, low, count);
+    auto padding = [&](Index j) SAFEFFT_LAMBDA {
+      if constexpr (Adjoint) {
+        margins_.at(i, row, start + j) += hop[j];
+      } else {
+        Index index = job_.source(start + j);
+        hop[j] = index < 0 ? 0 : job_.signals[i][row * job_.samples + index];
+      }
+    };
+    for (Index j = 0; j < low; ++j) padding(j);
+    for (Index j = high; j < count; ++j) padding(j);
+    for (Index j = count; !Adjoint && j < plan_.height; ++j) hop[j] = 0;
+
+    Index origin = row * job_.samples + start, middle = plan_.reach;
+    Index repeats = max<Index>(job_.frames - middle - 1, 0);
+    Index gain_row = min(frame, max(frame - repeats, middle));
+    const T *gains = job_.gains, *signal = job_.signals[i];
+    T* gradient = job_.gradients[i];
+    for (Index j = low; !Adjoint && j < high; ++j) hop[j] = signal[origin + j];
+    if (gains) {
+      for (Index j = low, at = gain_row * plan_.height; j < high; ++j) hop[j] *= gains[at + j];
+    }
+    for (Index j = low; Adjoint && j < high; ++j) gradient[origin + j] += hop[j];
   }
 
   void run_group(Index row, Index table_first, Index offset) {
@@ -155,16 +195,17 @@ class Worker {
       plan_.transform.forward(spectra_[i].data());
     }
     for (Index i = 0; i < job_.givens; ++i) {
+      const T* from = job_.given + (row * job_.givens + i) * job_.frames + (first + low);
       given_[i] = {};
-      copy(job_.given + (row * job_.givens + i) * job_.frames + (first + low), count,
-           &given_[i][low]);
+      copy(from, count, &given_[i][low], from);
     }
-    run_vectorised<Task::run>(task_, Group<T>{job_.size / 2 + 1, first, job_.floors[row],
+    T floor = job_.floors ? job_.floors[row] : 0;
+    run_vectorised<Task::run>(task_, Group<T>{job_.size / 2 + 1, row, first, low + count, floor,
                                               spectra_[0].data(), spectra_[1].data(),
                                               given_.data(), output_.data()});
     for (Index i = 0; i < job_.outputs; ++i) {
-      copy(&output_[i][low], count,
-           job_.output + (row * job_.outputs + i) * job_.frames + (first + low));
+      T* to = job_.output + (row * job_.outputs + i) * job_.frames + (first + low);
+      copy(&output_[i][low], count, to, to);
     }
     for (Index i = 0; i < job_.slopes; ++i) {
       plan_.transform.adjoint(spectra_[i].data());
@@ -172,8 +213,9 @@ class Worker {
     }
   }
 
-  // A copy of a known size needs no call.
-  static void copy(const T* from, Index count, T* to) {
+  // A copy of a known size needs no call. The processor cannot foresee a stream for each bin.
+  static void copy(const T* from, Index count, T* to, const T* stream) {
+    __builtin_prefetch(reinterpret_cast<const void*>(std::uintptr_t(stream) + 96));
     if (count == kLanes<T>) SAFEFFT_LIBM(memcpy)(to, from, sizeof(Reals<T>));
     else std::copy_n(from, count, to);
   }
@@ -183,6 +225,7 @@ class Worker {
   Margins<T>& margins_;
   Task task_;
   std::vector<std::vector<T>> signals_, gradients_;
+  std::vector<T> hops_;  // some hops of a signal, on their way to or from a table
   std::vector<std::vector<Complexes<T>>> spectra_;
   Column<T> given_, output_;
 };
@@ -194,13 +237,13 @@ void run_task(const Sweep<T>& job) {
   Plan<T> plan(job, Task::context);
   Margins<T> margins(job);
   std::atomic<bool> exhausted = false;
-  for (Index parity : {0, 1}) {
-    Index each = (divided_up(job.frames, plan.frames) + 1 - parity) / 2;  // in a row
+  for (Index turns = job.slopes ? 2 : 1, turn = 0; turn < turns; ++turn) {
+    Index each = divided_up(divided_up(job.frames, plan.frames) - turn, turns);  // in a row
     if (each == 0) break;
     parallel_for(job.rows * each, plan.frames * job.size / 2, [&](Index begin, Index end) {
       try {
         Worker<T, Task> worker(job, plan, margins);
-        for (Index i = begin; i < end; ++i) worker.run(i / each, i % each * 2 + parity);
+        for (Index i = begin; i < end; ++i) worker.run(i / each, i % each * turns + turn);
       } catch (const std::bad_alloc&) {
         exhausted = true;
       }
@@ -220,7 +263,9 @@ void sweep(const Sweep<T>& job) {
     case 0: return run_task<T, Spectrogram<T>>(job);
     case 1: return run_task<T, Magnitudes<T>>(job);
     case 2: return run_task<T, Compressed<T>>(job);
-    default: return run_task<T, Phases<T>>(job);
+    case 3: return run_task<T, Phases<T>>(job);
+    case 4: return run_task<T, Analysis<T>>(job);
+    default: return run_task<T, Synthesis<T>>(job);
   }
 }
 

@@ -14,14 +14,17 @@ struct Sweep : Framing {
   Index inputs, slopes;   // how many signals are read, and how many gradients added to
   Index givens, outputs;  // how many numbers each frame takes, and gives
   Index bands;            // of the filters, or 0
+  Index strides[3];       // of a spectrum that is read or written, in complex numbers
+  double scale;           // of the window
   double options[3];
   const T* signals[2];  // (rows, samples)
   T* gradients[2];      // likewise
   const T* window;      // (size)
+  const T* gains;       // of the samples, or null; safefft/_spectral/envelope.py has the layout
   const T* filters;     // (size/2 + 1, bands)
-  const T* floors;      // (rows)
-  const T* given;       // (rows, givens, frames)
-  T* output;            // (rows, outputs, frames)
+  const T* floors;      // (rows), or null
+  const T* given;       // (rows, givens, frames), or the spectrum to read
+  T* output;            // (rows, outputs, frames), or the spectrum to write
 };
 
 // Throws std::bad_alloc if its buffers do not fit.

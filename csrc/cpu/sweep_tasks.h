@@ -1,5 +1,4 @@
-// What a sweep does with each vector of spectra. The losses are the twins of the measures in
-// safefft/nn/_losses/measures.py; the maths at each bin is in csrc/formulas.
+// What a sweep does with each vector of spectra. The maths at each bin is in csrc/formulas.
 #pragma once
 
 #include <algorithm>
@@ -17,7 +16,8 @@ using Column = std::vector<Reals<T>>;
 // The frames in the lanes. A task replaces the spectra with its first and second slopes.
 template <class T>
 struct Group {
-  Index bins, first;  // `first` is the frame in lane 0
+  Index bins, row;
+  Index first, count;  // the frame in lane 0, and how many lanes have one
   T floor;
   Complexes<T>*x, *y;
   const Reals<T>* given;  // 0 in a lane that has no frame
@@ -82,6 +82,72 @@ class Filters {
   std::vector<T> weights_;
 };
 
+// The one rule for DC and Nyquist in a spectrum: they are real, and are multiplied by `factor`.
+template <class T>
+SAFEFFT_INLINE void weigh_edges(Group<T> group, T factor) {
+  for (Complexes<T>* edge : {group.x, group.x + group.bins - 1}) {
+    SAFEFFT_EACH_LANE(lane) edge->set(lane, {edge->re[lane] * factor, 0});
+  }
+}
+
+// Where the lanes' frames are in a spectrum (rows, frames, bins), with its strides.
+template <class T>
+struct Spectra {
+  static constexpr Index context = 0, step = kLanes<T> / 2;  // the bins in a square of numbers
+  const Sweep<T>& job;
+
+  explicit Spectra(const Sweep<T>& job) : job(job) {}
+
+  SAFEFFT_INLINE Index offset(const Group<T>& group, Index lane, Index bin) const {
+    const Index* strides = job.strides;
+    return 2 * (group.row * strides[0] + (group.first + lane) * strides[1] + bin * strides[2]);
+  }
+};
+
+// Writes the spectra, which are dense in their bins. The option is the weight of DC and Nyquist.
+template <class T>
+struct Analysis : Spectra<T> {
+  using Spectra<T>::Spectra, Spectra<T>::step;
+
+  static SAFEFFT_INLINE void run(Analysis& self, Group<T> group) {
+    weigh_edges(group, T(self.job.options[0]));
+    T* out = self.job.output + self.offset(group, 0, 0);
+    Index stride = 2 * self.job.strides[1], bin = 0;
+    for (; group.count == kLanes<T> && bin + step <= group.bins; bin += step)
+      transpose(reinterpret_cast<T*>(group.x + bin), kLanes<T>, out + 2 * bin, stride);
+    for (Index lane = 0; lane < group.count; ++lane) {
+      for (Index k = bin; k < group.bins; ++k) {
+        out[lane * stride + 2 * k] = group.x[k].re[lane];
+        out[lane * stride + 2 * k + 1] = group.x[k].im[lane];
+      }
+    }
+  }
+};
+
+// Reads the spectra as its slopes. The option is as above.
+template <class T>
+struct Synthesis : Spectra<T> {
+  using Spectra<T>::Spectra, Spectra<T>::step;
+
+  static SAFEFFT_INLINE void run(Synthesis& self, Group<T> group) {
+    const T* in = self.job.given + self.offset(group, 0, 0);
+    Index stride = 2 * self.job.strides[1], gap = 2 * self.job.strides[2], bin = 0;
+    bool is_full = group.count == kLanes<T>;
+    for (; is_full && gap == 2 && bin + step <= group.bins; bin += step)
+      transpose(in + 2 * bin, stride, reinterpret_cast<T*>(group.x + bin), kLanes<T>);
+    for (; is_full && stride == 2 && bin < group.bins; ++bin) {
+      SAFEFFT_EACH_LANE(lane)  // hot
+        group.x[bin].set(lane, {in[bin * gap + 2 * lane], in[bin * gap + 2 * lane + 1]});
+    }
+    for (; bin < group.bins; ++bin) {
+      group.x[bin] = {};
+      for (int lane = 0; lane < group.count; ++lane)
+        group.x[bin].set(lane, {in[bin * gap + lane * stride], in[bin * gap + lane * stride + 1]});
+    }
+    weigh_edges(group, T(self.job.options[0]));
+  }
+};
+
 // filters·|x|^p; or, given that one's gradient, the slope by x. The options are p.
 template <class T>
 struct Spectrogram {
@@ -144,164 +210,6 @@ struct Spectrogram {
         Complex<T> first = slope(grad[bin][lane], group.x[bin][lane]);
         Complex<T> second = slope(grad[bin + 1][lane], group.x[bin + 1][lane]);
         group.x[bin].set(lane, first), group.x[bin + 1].set(lane, second);
-      }
-    }
-  }
-};
-
-// The options are w_log, w_lin and p. A frame is given its weight, and what its sizes have been
-// divided by. Three short loops overlap better than one long one.
-template <class T>
-struct Magnitudes {
-  static constexpr Index context = 0;
-  const Sweep<T>& job;
-  Filters<T> filters;
-  std::vector<Column<T>> bins, bands;
-
-  explicit Magnitudes(const Sweep<T>& job)
-      : job(job),
-        filters(job),
-        bins(3, Column<T>(job.size / 2 + 1)),
-        bands(3, Column<T>(job.bands)) {}
-
-  static SAFEFFT_INLINE void run(Magnitudes& self, Group<T> group) {
-    Reals<T>*x = self.bins[0].data(), *y = self.bins[1].data(), *anchor = self.bins[2].data();
-    Reals<T> weight = group.given[0], peak{}, distance{}, gap{}, energy{};
-    for (Index bin = 0; bin < group.bins; ++bin) {
-      SAFEFFT_EACH_LANE(lane) {  // hot
-        Complex<T> reach;
-        formulas::floored_sizes_forward<kAny>(group.x[bin][lane], group.y[bin][lane], group.floor,
-                                              x[bin][lane], y[bin][lane], anchor[bin][lane], reach);
-        group.x[bin].set(lane, reach);
-        peak[lane] = max(peak[lane], y[bin][lane]);
-      }
-    }
-    if (self.job.bands) {
-      for (int i = 0; i < 3; ++i) self.filters.gather(self.bins[i].data(), self.bands[i].data());
-      x = self.bands[0].data(), y = self.bands[1].data(), anchor = self.bands[2].data();
-    }
-
-    T w_log = self.job.options[0];
-    Number p{self.job.options[2]};
-    Reals<T> w_lin, unit = group.given[1];
-    SAFEFFT_EACH_LANE(lane)
-      w_lin[lane] = T(self.job.options[1]) * unit[lane] * (p.value == 2 ? unit[lane] : 1);
-    for (Index i = 0, count = self.job.bands ? self.job.bands : group.bins; i < count; ++i) {
-      SAFEFFT_EACH_LANE(lane) {  // hot
-        T terms[3];
-        formulas::size_terms_forward<kAny>(x[i][lane], y[i][lane], anchor[i][lane], weight[lane],
-                                           w_log, w_lin[lane], p, terms[0], terms[1], terms[2],
-                                           x[i][lane], y[i][lane]);
-        distance[lane] += terms[0], gap[lane] += terms[1], energy[lane] += terms[2];
-      }
-    }
-    SAFEFFT_EACH_LANE(lane) weight[lane] = peak[lane] > group.floor ? weight[lane] : 0;
-    Reals<T> terms[] = {distance, gap, energy, weight};
-    std::copy_n(terms, self.job.outputs, group.output);
-    if (!self.job.slopes) return;
-
-    const Reals<T>* by_distance = self.filters.spread(x, self.bins[0]);
-    const Reals<T>* by_gap = self.filters.spread(y, self.bins[1]);
-    for (Index bin = 0; bin < group.bins; ++bin) {
-      SAFEFFT_EACH_LANE(lane) {  // hot
-        Complex<T> reach = group.x[bin][lane];
-        group.x[bin].set(lane, reach * by_distance[bin][lane]);
-        group.y[bin].set(lane, reach * by_gap[bin][lane]);
-      }
-    }
-  }
-};
-
-// The options are p, w_mag and w_complex.
-template <class T>
-struct Compressed {
-  static constexpr Index context = 0;
-  const Sweep<T>& job;
-
-  explicit Compressed(const Sweep<T>& job) : job(job) {}
-
-  static SAFEFFT_INLINE void run(Compressed& self, Group<T> group) {
-    bool quick = are_moderate<T>(group.x, group.bins) && are_moderate<T>(group.y, group.bins) &&
-                 are_moderate<T>(&group.floor, 1);
-    quick ? compare<kModerate>(self.job, group) : compare<kAny>(self.job, group);
-  }
-
-  template <Range R>
-  static SAFEFFT_INLINE void compare(const Sweep<T>& job, Group<T> group) {
-    Number p{job.options[0]};
-    T w_mag = job.options[1], w_complex = job.options[2];
-    Reals<T> weight = group.given[0], sum{};
-    for (Index bin = 0; bin < group.bins; ++bin) {
-      SAFEFFT_EACH_LANE(lane) {  // hot
-        T error;
-        Complex<T> slope;
-        formulas::compressed_terms_forward<R>(group.x[bin][lane], group.y[bin][lane],
-                                              weight[lane] * w_mag, weight[lane] * w_complex,
-                                              group.floor, p, error, slope);
-        sum[lane] += error;
-        group.x[bin].set(lane, slope);
-      }
-    }
-    group.output[0] = sum;
-  }
-};
-
-// The options are w_phase, w_group_delay and w_frequency. Lane 0 holds the frame before.
-template <class T>
-struct Phases {
-  static constexpr Index context = 1, lanes = kLanes<T>;
-  const Sweep<T>& job;
-  // Bin by bin, with a spare bin at each end: one place back is the frame before.
-  std::vector<T> gaps, slopes, by_bin, by_frame;
-
-  explicit Phases(const Sweep<T>& job)
-      : job(job), gaps((job.size / 2 + 3) * lanes), slopes(gaps), by_bin(gaps), by_frame(gaps) {}
-
-  static SAFEFFT_INLINE void run(Phases& self, Group<T> group) {
-    T *gap = &self.gaps[lanes], *slope = &self.slopes[lanes];
-    T *by_bin = &self.by_bin[lanes], *by_frame = &self.by_frame[lanes];
-    Reals<T> w_phase{}, w_delay{}, w_frequency{}, sum{};
-    for (int lane = 1; lane < lanes; ++lane) {
-      T weight = group.given[0][lane];
-      w_phase[lane] = weight * T(self.job.options[0]);
-      w_delay[lane] = weight * T(self.job.options[1]);
-      w_frequency[lane] = group.first + lane > 0 ? weight * T(self.job.options[2]) : 0;
-    }
-    for (Index bin = 0; bin < group.bins; ++bin) {
-      SAFEFFT_EACH_LANE(lane)  // hot
-        formulas::phase_gap_forward<kAny>(group.x[bin][lane], group.y[bin][lane],
-                                          gap[bin * lanes + lane]);
-    }
-    for (Index bin = 0; bin < group.bins; ++bin) {
-      T has_below = bin > 0;
-      SAFEFFT_EACH_LANE(lane) {  // hot
-        Index i = bin * lanes + lane;
-        T phase, delay, frequency;
-        formulas::arc_terms_forward<kAny>(gap[i], T(0), w_phase[lane], phase, slope[i]);
-        formulas::arc_terms_forward<kAny>(gap[i], gap[i - lanes], w_delay[lane] * has_below, delay,
-                                          by_bin[i]);
-        formulas::arc_terms_forward<kAny>(gap[i], gap[i - 1], w_frequency[lane], frequency,
-                                          by_frame[i]);
-        sum[lane] += phase + delay + frequency;
-      }
-    }
-    group.output[0] = sum;
-    if (!self.job.slopes) return;
-    bool quick = are_moderate<T>(group.x, group.bins) && are_moderate<T>(&group.floor, 1);
-    quick ? pull<kModerate>(self, group) : pull<kAny>(self, group);
-  }
-
-  template <Range R>
-  static SAFEFFT_INLINE void pull(Phases& self, Group<T> group) {
-    const T *slope = &self.slopes[lanes], *by_bin = &self.by_bin[lanes];
-    const T* by_frame = &self.by_frame[lanes];
-    for (Index bin = 0; bin < group.bins; ++bin) {
-      SAFEFFT_EACH_LANE(lane) {  // hot
-        Index i = bin * lanes + lane;
-        T total = slope[i] + (by_bin[i] - by_bin[i + lanes]) + (by_frame[i] - by_frame[i + 1]);
-        Complex<T> by_x;
-        formulas::phase_slope_forward<R>(total, group.x[bin][lane], group.floor, by_x);
-        group.x[bin].set(lane, by_x);
       }
     }
   }

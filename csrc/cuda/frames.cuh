@@ -20,7 +20,7 @@ struct Frame {
       T* __restrict__ out = block.frame_data(row, frame);
       if (start >= 0 && start + size <= block.framing.samples) {
         const T* __restrict__ signal = &block.sample(row, start);
-        const T* __restrict__ window = block.window(frame);
+        const T* __restrict__ window = block.window;
         for (Index j = place.thread % warp; j < size; j += warp)
           out[j] = signal[j * block.sample_stride] * window[j];
       } else {

@@ -55,10 +55,5 @@
   X(real_div_backward, true) \
   X(div_numerator_backward, true) \
   X(real_div_numerator_backward, false) \
-  X(floored_sizes_forward, false) \
-  X(size_terms_forward, false) \
-  X(magnitude_terms_forward, false) \
-  X(compressed_terms_forward, true) \
-  X(phase_gap_forward, false) \
-  X(arc_terms_forward, false) \
-  X(phase_slope_forward, true)
+  X(floored_size_forward, false) \
+  X(floored_size_backward, false)

@@ -38,6 +38,10 @@ template <class T>
 SAFEFFT_INLINE Complex<T> operator*(Complex<T> z, T x) { return {z.re * x, z.im * x}; }
 template <class T>
 SAFEFFT_INLINE Complex<T> operator/(Complex<T> z, T x) { return {z.re / x, z.im / x}; }
+template <class T>
+SAFEFFT_INLINE Complex<T> fma(Complex<T> z, T x, Complex<T> sum) {
+  return {fma(z.re, x, sum.re), fma(z.im, x, sum.im)};
+}
 
 // Part by part: a choice between whole structs is not vectorised.
 template <class T>

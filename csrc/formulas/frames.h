@@ -10,21 +10,14 @@ enum Padding : Index { kConstant, kReflect, kReplicate, kCircular };
 // Positions count from the signal's first sample, so those in the left padding are negative.
 // The fields are those of `Framing` in safefft/_native/frames.py, in its order.
 struct Framing {
-  Index size, hop;     // of a frame
-  Index frames;        // in a whole row
-  Index left;          // the first frame starts at −left
-  Index samples;       // in a row of the signal
-  Index period;        // samples, plus the zeros that are appended before padding
-  Index padding;       // a Padding
-  Index edge_windows;  // this many frames at each end have a window of their own
+  Index size, hop;  // of a frame
+  Index frames;     // in a whole row
+  Index left;       // the first frame starts at −left
+  Index samples;    // in a row of the signal
+  Index period;     // samples, plus the zeros that are appended before padding
+  Index padding;    // a Padding
 
   SAFEFFT_INLINE Index start(Index frame) const { return frame * hop - left; }
-
-  // The row of the window table that a frame uses.
-  SAFEFFT_INLINE Index window_row(Index frame) const {
-    if (frame < edge_windows) return frame;
-    return edge_windows + max<Index>(0, frame + edge_windows + 1 - frames);
-  }
 
   // After this many positions a reflected or circular padding repeats.
   SAFEFFT_INLINE Index cycle() const {
@@ -79,12 +72,9 @@ struct FrameBlock {
   Index rows, first, count;
   T* signal;
   Index row_stride, sample_stride;
-  const T* windows;
+  const T* window;
   T* buffer;
 
-  SAFEFFT_INLINE const T* window(Index frame) const {
-    return windows + framing.window_row(frame) * framing.size;
-  }
   SAFEFFT_INLINE T* frame_data(Index row, Index frame) const {
     return buffer + (row * count + frame - first) * framing.size;
   }
@@ -99,7 +89,7 @@ struct FrameBlock {
   // Element `offset` of a padded and windowed frame.
   SAFEFFT_INLINE T framed(Index row, Index frame, Index offset) const {
     Index index = framing.source(framing.start(frame) + offset);
-    return (index < 0 ? T(0) : sample(row, index)) * window(frame)[offset];
+    return (index < 0 ? T(0) : sample(row, index)) * window[offset];
   }
 
   // `sum` plus all windowed frames at a position in [low, high), in the order of the frames.
@@ -109,7 +99,7 @@ struct FrameBlock {
     Index frame = first + (along < framing.size ? 0 : (along - framing.size) / framing.hop + 1);
     for (; frame < end; ++frame) {
       Index offset = position - framing.start(frame);
-      sum = fma(frame_data(row, frame)[offset], window(frame)[offset], sum);
+      sum = fma(frame_data(row, frame)[offset], window[offset], sum);
     }
     return sum;
   }

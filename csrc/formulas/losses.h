@@ -1,4 +1,4 @@
-// The audio losses, one bin each; safefft/nn/_losses/formulas.py has their twins in torch.
+// The audio losses, one bin each: fused twins of safefft/_spectral/losses/formulas.py.
 //
 // x is the input's bin and y the target's. A formula gives the loss's terms together with their
 // slopes by x. Where x is exactly 0 the slopes are taken at y, the anchor, so that silence learns.
@@ -31,17 +31,23 @@ struct Distance {
 
 namespace formulas {
 
-SAFEFFT_FORMULA floored_sizes_forward(Complex<T> x, Complex<T> y, T floor, T& size_x, T& size_y,
-                                      T& size_anchor, Complex<T>& reach) {
+SAFEFFT_FORMULA floored_size_forward(Complex<T> z, T floor, T& out) { out = floored(z, floor); }
+
+SAFEFFT_FORMULA floored_size_backward(T grad, Complex<T> z, T floor, Complex<T>& grad_z) {
+  grad_z = z * (grad / floored(z, floor));
+}
+
+SAFEFFT_FORMULA floored_sizes(Complex<T> x, Complex<T> y, T floor, T& size_x, T& size_y,
+                              T& size_anchor, Complex<T>& reach) {
   size_x = floored(x, floor);
   size_y = floored(y, floor);
   size_anchor = is_zero(x) ? size_y : size_x;
   reach = select(is_zero(x), y, x) * (1 / size_anchor);
 }
 
-SAFEFFT_FORMULA size_terms_forward(T x, T y, T anchor, T weight, T w_log, T w_lin, Number p,
-                                   T& distance, T& squared_gap, T& energy, T& distance_slope,
-                                   T& gap_slope) {
+SAFEFFT_FORMULA size_terms(T x, T y, T anchor, T weight, T w_log, T w_lin, Number p,
+                           T& distance, T& squared_gap, T& energy, T& distance_slope,
+                           T& gap_slope) {
   T gap = x - y;
   Distance<T> logarithmic(log(Wide<T>{x / y, 0}), p), linear(gap, p);
   distance = weight * fma(w_log, logarithmic.value, w_lin * linear.value);
@@ -51,21 +57,9 @@ SAFEFFT_FORMULA size_terms_forward(T x, T y, T anchor, T weight, T w_log, T w_li
   gap_slope = weight * (2 * gap);
 }
 
-SAFEFFT_FORMULA magnitude_terms_forward(Complex<T> x, Complex<T> y, T weight, T w_log, T w_lin,
-                                        T floor, Number p, T& distance, T& squared_gap, T& energy,
-                                        Complex<T>& distance_slope, Complex<T>& gap_slope) {
-  T size_x, size_y, size_anchor, by_distance, by_gap;
-  Complex<T> reach;
-  floored_sizes_forward<R>(x, y, floor, size_x, size_y, size_anchor, reach);
-  size_terms_forward<R>(size_x, size_y, size_anchor, weight, w_log, w_lin, p, distance,
-                        squared_gap, energy, by_distance, by_gap);
-  distance_slope = reach * by_distance;
-  gap_slope = reach * by_gap;
-}
-
 // Across the anchor the slope of compression is |z|^(p−1); along it, p times that.
-SAFEFFT_FORMULA compressed_terms_forward(Complex<T> x, Complex<T> y, T w_mag, T w_complex, T floor,
-                                         Number p, T& error, Complex<T>& slope) {
+SAFEFFT_FORMULA compressed_terms(Complex<T> x, Complex<T> y, T w_mag, T w_complex, T floor,
+                                 Number p, T& error, Complex<T>& slope) {
   Split<T> a(R, x), b(R, y);
   Power<T> half(p.value / 2);
   T size_x = narrow(pow(R, a.square, half)), size_y = narrow(pow(R, b.square, half));
@@ -81,22 +75,18 @@ SAFEFFT_FORMULA compressed_terms_forward(Complex<T> x, Complex<T> y, T w_mag, T 
 }
 
 // Adding 0 clears the signs of zeros, which differ between FFTs.
-SAFEFFT_FORMULA phase_gap_forward(Complex<T> x, Complex<T> y, T& gap) {
+SAFEFFT_FORMULA phase_gap(Complex<T> x, Complex<T> y, T& gap) {
   Complex<T> zero{0, 0};
   gap = argument(x + zero) - argument(y + zero);
 }
 
 // The shorter arc between two angles of a few turns at most.
-SAFEFFT_FORMULA arc_terms_forward(T a, T b, T weight, T& arc, T& slope) {
+SAFEFFT_FORMULA arc_terms(T a, T b, T weight, T& arc, T& slope) {
   constexpr T turn = 4 * Format<T>::half_pi;
   T gap = a - b;
   gap -= turn * nearest_integer(gap * (1 / turn));
   arc = weight * abs(gap);
   slope = weight * sign(gap);
-}
-
-SAFEFFT_FORMULA phase_slope_forward(T by_angle, Complex<T> x, T floor, Complex<T>& slope) {
-  angle_backward<R>(by_angle, x, {floor}, slope);
 }
 
 }  // namespace formulas

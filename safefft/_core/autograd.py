@@ -73,11 +73,9 @@ class Operator:
     # Set where `backward` just applies an op to (*grads, *kept), if all inputs need a gradient.
     backward_op: "Operator | None" = None
 
-    def __init__(self, name: str, schema: str | None) -> None:
-        """By its `schema` the op is one node in traced graphs. With none, it is never applied."""
+    def __init__(self, name: str, schema: str) -> None:
+        """By its `schema` the op is one node in traced graphs."""
         self.name = name
-        if schema is None:
-            return
         self.named[name] = self
         self.tensors, self.results = (part.count("Tensor") for part in schema.split("->"))
         self._function, thin = _functions_for(self)
@@ -112,8 +110,11 @@ class Operator:
         return self.compute
 
     def compute(self, *args: Any) -> Any:
-        """The result: new tensors, never views."""
-        raise NotImplementedError
+        """The result: new tensors, never views. A subclass states either this or `plan`."""
+        if step := plans.find(self.step, tuple([tuple(x) if type(x) is list else x for x in args])):
+            return step.run(*args)
+        check_storages(args)
+        return self.plan(*args)(*args)
 
     def fake(self, *args: Any) -> Any:
         """Tensors with the shapes, strides and dtypes of the result."""

@@ -19,6 +19,9 @@ vector_norm = torch.linalg.vector_norm
 
 fft = torch.fft.fft
 ifft = torch.fft.ifft
+rfft = torch.fft.rfft
+irfft = torch.fft.irfft
+hfft = torch.fft.hfft
 fftn = torch.fft.fftn
 ifftn = torch.fft.ifftn
 rfftn = torch.fft.rfftn

@@ -73,6 +73,12 @@ def below_autograd(op: Callable[..., Any], *args: Any) -> Any:
 # None if it is missing: a transform's data then goes unread.
 without_transforms = _find("torch._C:_DisableFuncTorch")
 
+
+def edits_of(x: Tensor) -> object:
+    """What changes when `x` is edited in place, other than through `.data`."""
+    return None if x.is_inference() else getattr(x, "_version", object())
+
+
 # The library that exports `torch_parallel_for`. Without it the kernels run on one thread.
 LIBRARY: str | None = _find("torch._C:__file__")
 

@@ -14,7 +14,7 @@ from .._core.catalog import ENTRIES, Condition, Entry, always, copy_to_keep, if_
 from .._core.eps import patch_eps
 from .._pointwise.arithmetic import div
 from .._pointwise.operands import result_precision
-from .._stft.functions import istft, stft
+from .._spectral.stft import istft, stft
 from .values import FLOATING, HALF
 
 Function = Callable[..., Any]

@@ -3,8 +3,9 @@
 import ctypes
 import functools
 import importlib
+import struct
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from . import layout
 from .frames import Framing, pack_block
 from .kernels import Launch, Unavailable
 from .norms import pack_vectors
-from .sweep import pack_sweep
+from .sweep import Job, pack_sweep
 
 
 class CpuKernels:
@@ -55,16 +56,21 @@ class CpuKernels:
         framing: Framing,
         first: int,
         signal: Tensor,
-        windows: Tensor,
+        window: Tensor,
         buffer: Tensor,
     ) -> None:
-        block = pack_block(name, framing, first, signal, windows, buffer)
+        block = pack_block(name, framing, first, signal, window, buffer)
         getattr(self._module, name)(signal.dtype == torch.float64, block)
 
-    def sweep(self, task: str, options: Sequence[float], framing: Framing, *tensors: Any) -> None:
-        """Run a sweep on the arguments of `pack_sweep`. Only the CPU has this kernel."""
-        job = pack_sweep(task, options, framing, *tensors)
-        self._module.sweep(tensors[-1].dtype == torch.float64, job)
+    def sweep(self, job: Job) -> Callable[[Sequence[Tensor | None]], None]:
+        """Prepare a job, for tensors like `job.tensors()`. Only the CPU has this kernel."""
+        header, double = pack_sweep(job), job.window.dtype == torch.float64
+
+        def launch(tensors: Sequence[Tensor | None]) -> None:
+            starts = [0 if x is None else x.data_ptr() for x in tensors]
+            self._module.sweep(double, header + struct.pack("10P", *starts))
+
+        return launch
 
     def norms(self, task: str, sizes: tuple[int, int, int], eps: float, *tensors: Any) -> None:
         """Run a task on the arguments of `pack_vectors`. Only the CPU has this kernel."""

@@ -23,43 +23,49 @@ class Framing(NamedTuple):
     padding: int  # an index into PAD_MODES
 
 
+def is_valid(framing: Framing, rows: int) -> bool:
+    size, hop, frames, left, samples, period, padding = framing
+    return (
+        min(rows, size, hop, frames, samples) > 0
+        and left >= 0
+        and samples <= period
+        and (frames * hop + left + period + size) * rows < 2**58
+        and 0 <= padding < len(PAD_MODES)
+    )
+
+
 def pack_block(
-    name: str, framing: Framing, first: int, signal: Tensor, windows: Tensor, buffer: Tensor
+    name: str, framing: Framing, first: int, signal: Tensor, window: Tensor, buffer: Tensor
 ) -> bytes:
     """The C++ `FrameBlock` for frames `first` onwards, which `buffer` holds or receives."""
     rows, count, size = buffer.shape
     valid = (
         signal.dtype in (torch.float32, torch.float64)
-        and signal.dtype == windows.dtype == buffer.dtype
-        and signal.device == windows.device == buffer.device
+        and signal.dtype == window.dtype == buffer.dtype
+        and signal.device == window.device == buffer.device
         and signal.shape == (rows, framing.samples)
-        and windows.shape[1:] == (size,)
-        and len(windows) % 2 == 1
-        and windows.is_contiguous()
+        and window.shape == (size,)
+        and window.is_contiguous()
         and buffer.is_contiguous()
         and (signal.is_contiguous() or name == "frame")
         and size == framing.size
-        and min(rows, count, size, framing.hop, framing.samples) > 0
+        and is_valid(framing, rows)
+        and count > 0
         and 0 <= first <= framing.frames - count
-        and framing.left >= 0
-        and framing.samples <= framing.period
-        and framing.frames * framing.hop + framing.left + framing.period < 2**60
-        and 0 <= framing.padding < len(PAD_MODES)
     )
     if not valid:
         raise ValueError(
             f"{framing} does not fit a {signal.dtype} signal {tuple(signal.shape)}, "
-            f"{windows.dtype} windows {tuple(windows.shape)} and frames {tuple(buffer.shape)}"
+            f"{window.dtype} window {tuple(window.shape)} and frames {tuple(buffer.shape)}"
         )
     return struct.pack(
-        "11qP2q2P",
+        "10qP2q2P",
         *framing,
-        len(windows) // 2,
         rows,
         first,
         count,
         address(signal),
         *signal.stride(),
-        address(windows),
+        address(window),
         address(buffer),
     )

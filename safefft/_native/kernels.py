@@ -39,7 +39,7 @@ class Kernels(Protocol):
         framing: Framing,
         first: int,
         signal: Tensor,
-        windows: Tensor,
+        window: Tensor,
         buffer: Tensor,
     ) -> None:
         """Run "frame" or "overlap_add" on the frames from `first`, which `buffer` holds."""

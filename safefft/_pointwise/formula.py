@@ -11,7 +11,7 @@ from torch import Tensor
 from .. import _native
 from .._core import plans
 from .._core.arguments import precision, working_dtype
-from .._core.autograd import Args, Operator, broadcast_batches, check_storages
+from .._core.autograd import Args, Operator, broadcast_batches
 from .._core.derivatives import several
 from .._native.kernels import Kernels, Launch
 from .pair import Pair
@@ -34,15 +34,15 @@ class Formula(Operator):
         function: Callable[..., Any],
         dtypes: Callable[[Args], Sequence[torch.dtype]],
         kernel: Callable[[Args], str | None],
-        results: int | None,
+        results: int,
     ) -> None:
-        """`dtypes` and `kernel` choose by the arguments. A count of `results` registers it."""
+        """`dtypes` and `kernel` choose by the arguments."""
         parameters = inspect.signature(function).parameters
         self.function, self.dtypes, self.kernel = function, dtypes, kernel
         self.takes_eps, self.takes_p = "eps" in parameters, "p" in parameters
         self.gradients = sum(name.startswith("grad") for name in parameters)
         self.arity = len(parameters) - self.takes_eps - self.takes_p
-        super().__init__(name, None if results is None else _schema(self.arity, results))
+        super().__init__(name, _schema(self.arity, results))
 
     def plan(self, *args: Any) -> plans.Plan:
         results = several(self.fake(*args))
@@ -71,12 +71,6 @@ class Formula(Operator):
             )
 
         return run_in_torch if launch is None else run_one if len(results) == 1 else run_several
-
-    def compute(self, *args: Any) -> Any:
-        if step := plans.find(self.step, args):
-            return step.run(*args)
-        check_storages(args)
-        return self.plan(*args)(*args)
 
     def portable(self, *args: Any) -> Any:
         return one_or_several(self._evaluator(args)(args))

@@ -104,7 +104,7 @@ class _AbsPow(Pointwise):
         return slope(grad, z, eps, p)
 
 
-_abs_pow = _AbsPow("abs_pow")
+abs_pow_op = _AbsPow("abs_pow")
 
 
 @public(has_kink=lambda z, p, **_: p <= 1)
@@ -112,7 +112,7 @@ def abs_pow(z: Tensor, p: float, *, eps: Eps = None) -> Tensor:
     """`abs(z) ** p`, for p > 0. With p < 1 the gradient tapers under `eps`."""
     z = arguments.operand("abs_pow", "z", z)
     p, eps = _power_and_eps("abs_pow", z, p, eps)
-    return _abs_pow(z, eps=eps, p=p)
+    return abs_pow_op(z, eps=eps, p=p)
 
 
 class _Compress(Pointwise):
@@ -130,7 +130,7 @@ class _Compress(Pointwise):
         return times(direction(z), Pair(turned.re, turned.im / -p))
 
 
-_compress = _Compress("compress")
+compress_op = _Compress("compress")
 
 
 @public(has_kink=lambda z, p, **_: p < 1)
@@ -143,7 +143,7 @@ def compress(z: Tensor, p: float, *, eps: Eps = None) -> Tensor:
     p, eps = _power_and_eps("compress", z, p, eps)
     if p == 1:  # the one power whose slope at 0 is not 0
         return (arguments.widened(z) if z.is_complex() else z).clone()
-    return _compress(z, eps=eps, p=p)
+    return compress_op(z, eps=eps, p=p)
 
 
 def _power_and_eps(op: str, z: Tensor, p: float, eps: Eps) -> tuple[float, float | Tensor]:

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from .._core import arguments
 from .._core.arguments import REAL, ArgumentError, ArgumentTypeError, working_dtype
-from ._common import Layer, holds_data
+from .._core.context import holds_data
+from ._common import Layer
 
 
 class LayerWithConstants(Layer):

@@ -6,7 +6,8 @@ from torch import Tensor
 
 from .. import fft
 from .._core import arguments
-from ._common import Layer, choice
+from .._core.options import choice
+from ._common import Layer
 
 Sizes = int | Sequence[int]
 

@@ -10,9 +10,11 @@ from torch import Tensor
 from .. import fft
 from .._core import arguments
 from .._core.arguments import ArgumentError, ArgumentTypeError, precision, widened, working_dtype
+from .._core.context import without_autocast
+from .._core.options import choice, count, non_negative
 from .._core.shards import is_sharded, on_shards
 from .._pointwise.polar import polar, to_polar
-from ._common import Layer, choice, count, like_input, non_negative, without_autocast
+from ._common import Layer, like_input
 from ._fft import NORMS, Sizes, integers
 
 PolarFunction = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]

@@ -6,67 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core import arguments
-from .._core.arguments import ArgumentError, widened, working_dtype
-from .._pointwise import magnitude
-from .._pointwise.polar import with_magnitude
-from .._stft.functions import frame_sizes, istft, stft
-from ._common import count, like_input, non_negative, positive
+from .._core.options import count, positive
+from .._spectral.griffin_lim import checked_momentum, griffinlim
+from ._common import like_input
 from ._spectrogram import Windowed
-
-
-def griffinlim(
-    specgram: Tensor,
-    window: Tensor,
-    n_fft: int,
-    hop_length: int,
-    win_length: int,
-    power: float,
-    n_iter: int,
-    momentum: float,
-    length: int | None,
-    rand_init: bool,
-) -> Tensor:
-    """A waveform whose `spectrogram` is near `specgram`, by the fast Griffin-Lim algorithm."""
-    op = "griffinlim"
-    specgram = widened(arguments.tensor(op, "specgram", specgram, real=True))
-    n_fft, hop, width = frame_sizes(op, n_fft, hop_length, win_length)
-    if specgram.ndim < 2 or specgram.shape[-2] != n_fft // 2 + 1:
-        raise ArgumentError(
-            f"{op}: specgram must be (..., {n_fft // 2 + 1} bins, frames) for n_fft={n_fft}, "
-            f"got shape {tuple(specgram.shape)}"
-        )
-    frames = specgram.shape[-1]
-    shortest = (frames - 1) * hop + n_fft % 2
-    samples = max(shortest, 1) if length is None else count(op, "length", length)
-    n_iter = count(op, "n_iter", n_iter, least=0)
-    if n_iter and length is not None and not shortest <= samples < shortest + hop:
-        raise ArgumentError(
-            f"{op}: {frames} frames at hop_length={hop} come from {shortest} to "
-            f"{shortest + hop - 1} samples, got length={length}"
-        )
-    inertia = _momentum(op, momentum) / (1 + momentum)
-
-    def signal_of(spectrum: Tensor) -> Tensor:
-        return istft(spectrum, n_fft, hop, width, window, onesided=True, length=samples)
-
-    size = magnitude.abs_pow(specgram, 1 / positive(op, "power", power))
-    # Contiguous, so that a seed gives each bin the start that it has in torchaudio.
-    start = torch.rand_like if rand_init else torch.ones_like
-    dtype = working_dtype(size.dtype, complex=True)
-    spectrum = size * start(size, dtype=dtype, memory_format=torch.contiguous_format)
-    previous = None
-    for _ in range(n_iter):
-        rebuilt = stft(signal_of(spectrum), n_fft, hop, width, window)
-        ahead = rebuilt if previous is None else torch.sub(rebuilt, previous, alpha=inertia)
-        spectrum, previous = with_magnitude(ahead, size), rebuilt
-    return signal_of(spectrum)
-
-
-def _momentum(op: str, momentum: float) -> float:
-    if non_negative(op, "momentum", momentum) >= 1:
-        raise ArgumentError(f"{op}: momentum must be under 1, got {momentum}")
-    return momentum
 
 
 class GriffinLim(Windowed):
@@ -94,7 +37,7 @@ class GriffinLim(Windowed):
         op = "GriffinLim"
         self.n_iter = count(op, "n_iter", n_iter, least=0)
         self.power = positive(op, "power", power)
-        self.momentum = _momentum(op, momentum)
+        self.momentum = checked_momentum(op, momentum)
         self.length = None if length is None else count(op, "length", length)
         self.rand_init = rand_init
 

@@ -4,9 +4,10 @@ from typing import ClassVar
 
 from torch import Tensor
 
+from .._core.options import non_negative, positive
 from .._pointwise import magnitude, phase
 from .._pointwise.polar import MagnitudePhase, polar, to_polar
-from ._common import Layer, non_negative, positive
+from ._common import Layer
 
 
 class _Guarded(Layer):

@@ -9,7 +9,7 @@ import torch
 
 import safefft
 from safefft._native.cuda import kernels as cuda
-from safefft._stft import frames
+from safefft._spectral import frames
 
 from ..conftest import kernels
 from ..nn.catalog import LOSSES

@@ -118,6 +118,9 @@ def auraloss_loss(**options):
     auraloss = pytest.importorskip("auraloss")
     loss = auraloss.freq.MultiResolutionSTFTLoss([64, 128], [16, 32], [64, 128], **options)
     target = torch.randn(2, 1, 1024)
+    # A frame that is centred on a reflection has real bins, whose phase is π or −π by rounding.
+    for part in loss.stft_losses:
+        part.stft = lambda x, stft=part.stft: [y if y is None else y[..., 1:-1] for y in stft(x)]
     return lambda x: loss(x, target)
 
 
@@ -165,7 +168,7 @@ def test_installed_packages(make, needs_the_patch):
     sound = torch.randn(2, 1, 1024)
     torch.testing.assert_close(*both_ways(lambda: run(sound)), rtol=1e-4, atol=1e-5)
 
-    padded = sound * torch.tensor([1.0, 0.0])[:, None, None]
+    padded = torch.stack([sound[0], torch.zeros(1, 1024)])
     (value, gradient), (stock_value, stock_gradient) = both_ways(lambda: run(padded))
     torch.testing.assert_close(value, stock_value)
     assert gradient.isfinite().all()

@@ -1,5 +1,6 @@
 """The CPU kernels behind spectrograms and losses, against torch's FFT and plain torch."""
 
+import functools
 import math
 
 import pytest
@@ -11,8 +12,7 @@ import safefft
 from safefft import nn
 from safefft._native.cpu import CpuKernels
 from safefft._native.frames import Framing
-from safefft._native.sweep import is_sweepable, pack_sweep
-from safefft.nn._losses import formulas
+from safefft._native.sweep import Job, is_sweepable, pack_sweep
 
 from ..conftest import DEVICE, kernels
 from .catalog import assert_near, with_gradients
@@ -21,7 +21,14 @@ pytestmark = pytest.mark.skipif(
     DEVICE.type != "cpu" or safefft.backend() != "native", reason="there is no sweep kernel here"
 )
 
-SIZES = sorted(2 ** (1 + a) * 3**b * 5**c for a in range(7) for b in range(3) for c in range(3))
+SIZES = sorted(
+    2 ** (1 + a) * 3**b * 5**c * 7**d
+    for a in range(7)
+    for b in range(3)
+    for c in range(3)
+    for d in range(3)
+    if 2 ** (1 + a) * 3**b * 5**c * 7**d < 30000
+)
 
 
 def modules(n_fft, hop):
@@ -36,28 +43,6 @@ def modules(n_fft, hop):
 def step(module, x, y):
     is_layer = isinstance(module, nn.Spectrogram)
     return with_gradients(module if is_layer else lambda x: module(x, y), x)
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize(
-    ("formula", "inputs"),
-    [
-        (formulas.floored_sizes, "ccr"),
-        (formulas.size_terms, "rrrrrrr"),
-        (formulas.magnitude_terms, "ccrrrr"),
-        (formulas.compressed_terms, "ccrrr"),
-        (formulas.phase_gap, "ccr"),
-        (formulas.arc_terms, "rrrr"),
-        (formulas.phase_slope, "rcr"),
-    ],
-)
-def test_formulas_pass_the_trial_that_a_gpu_sets_them(formula, inputs, dtype):
-    like = {"r": torch.ones(1, dtype=dtype), "c": torch.ones(1, dtype=dtype) + 0j}
-    args = (*[like[kind] for kind in inputs], 0.0, 1.0)
-    got, expected = formula.trial(
-        safefft._native.cpu_kernels(), formula.kernel(args), dtype == torch.float64, args
-    )
-    assert_near(got, expected, 16 * torch.finfo(dtype).eps)
 
 
 def test_which_sizes_it_takes():
@@ -99,7 +84,7 @@ def test_long_clips_agree_with_blocks_of_torchs_fft(dtype, monkeypatch):
     for module in modules(64, 5)[1:]:
         actual = step(module, x, y)
         with monkeypatch.context() as patch:
-            patch.setattr(nn._losses.fused, "can_sweep", lambda *_: False)
+            patch.setattr(safefft._spectral.losses.engine, "can_sweep", lambda *_: False)
             expected = step(module, x.double(), y.double())
         assert_near(actual[0], expected[0], 1e-6)
         if dtype == torch.float64:
@@ -168,6 +153,7 @@ def test_spectrograms_keep_the_whole_range(scale, power):
         {"signals": [torch.ones(2, 40)]},
         {"gradients": [torch.ones(40, 2).T]},
         {"filters": torch.ones(8, 3)},
+        {"gains": torch.ones(2, 8)},
     ],
 )
 def test_a_job_that_does_not_fit_is_refused(change):
@@ -181,6 +167,74 @@ def test_a_job_that_does_not_fit_is_refused(change):
         "given": torch.ones(2, 2, 4),
         "output": torch.ones(2, 1, 4),
     }
-    assert pack_sweep("Phases", [1.0], **job)
+    assert pack_sweep(Job("Phases", [1.0], **job))
     with pytest.raises(ValueError, match="does not fit"):
-        pack_sweep("Phases", [1.0], **job | change)
+        pack_sweep(Job("Phases", [1.0], **job | change))
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-6), (torch.float64, 1e-14)])
+def test_stft_and_istft_at_every_size(dtype, tolerance):
+    for size in [size for size in SIZES if 2 < size < 2000]:
+        x, window = torch.randn(2, 5 * size + 3, dtype=dtype), 0.5 + torch.rand(size, dtype=dtype)
+
+        def both(library, x, size=size, window=window):
+            options = {"n_fft": size, "hop_length": size // 4 + 1, "window": window.to(x.dtype)}
+            z = library.stft(x, **options, return_complex=True)
+            mask = torch.arange(z.shape[-2])[:, None].double().sin().to(x.dtype) + 1j
+            return torch.cat([z.real.flatten() / size**0.5, library.istft(z * mask, **options)[1]])
+
+        got = with_gradients(functools.partial(both, safefft), x)
+        assert_near(got, with_gradients(functools.partial(both, torch), x.double()), 2 * tolerance)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda z: z.contiguous(),
+        lambda z: z.mT.contiguous().mT,
+        lambda z: z.repeat_interleave(2, -1)[..., ::2],
+        lambda z: z[:1, :, :1].expand(z.shape),
+    ],
+    ids=["by bin", "by frame", "strided", "expanded"],
+)
+def test_istft_reads_any_layout(view):
+    z, window = view(torch.randn(3, 15, 61, dtype=torch.complex128)), torch.hann_window(28).double()
+    assert_near(safefft.istft(z, 28, window=window), torch.istft(z, 28, window=window), 1e-14)
+
+
+def test_stft_depends_on_neither_threads_nor_instruction_set():
+    x, layer = torch.randn(3, 20000), nn.STFT(210, 13)
+
+    def results():
+        return with_gradients(lambda x: layer.inverse(layer(x) * 1j), x)
+
+    expected = results()
+    try:
+        torch.set_num_threads(3)
+        for instruction_set in CpuKernels().instruction_sets:
+            CpuKernels(instruction_set)
+            assert all(map(torch.equal, results(), expected))
+    finally:
+        torch.set_num_threads(1)
+        CpuKernels()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"output": torch.ones(2, 4, 8, dtype=torch.complex64)},
+        {"output": torch.ones(2, 9, 4, dtype=torch.complex64).mT},
+        {"output": torch.ones(2, 4, 9)},
+        {"output": None},
+        {"gradients": [torch.ones(2, 40)]},
+        {"gains": torch.ones(3, 7)},
+    ],
+)
+def test_an_analysis_that_does_not_fit_is_refused(change):
+    job = Job(
+        "Analysis", [1.0], Framing(16, 8, 4, 0, 40, 40, 0), torch.ones(16), [torch.ones(2, 40)]
+    )
+    job = job._replace(gains=torch.ones(3, 8), output=torch.ones(2, 4, 9, dtype=torch.complex64))
+    assert pack_sweep(job)
+    with pytest.raises(ValueError, match="does not fit"):
+        pack_sweep(job._replace(**change))

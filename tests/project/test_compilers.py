@@ -21,7 +21,9 @@ def hot_lines(source):
     """Those in a source file and in the headers that only it includes."""
     paths = [ROOT / "csrc/cpu" / source]
     if source == "sweep.cpp":
-        paths += [ROOT / "csrc/cpu" / name for name in ("lanes.h", "sweep_tasks.h")]
+        paths += [
+            ROOT / "csrc/cpu" / name for name in ("lanes.h", "sweep_tasks.h", "sweep_losses.h")
+        ]
     return {
         (path.name, number)
         for path in paths

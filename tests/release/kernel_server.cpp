@@ -35,7 +35,7 @@ static void run_block(const std::string& name, const Bytes& packed, std::vector<
   FrameBlock<T> block;
   std::memcpy(&block, packed.data(), sizeof block);
   block.signal = reinterpret_cast<T*>(data[0].data());
-  block.windows = reinterpret_cast<T*>(data[1].data());
+  block.window = reinterpret_cast<T*>(data[1].data());
   block.buffer = reinterpret_cast<T*>(data[2].data());
   name == "frame" ? frame(block) : overlap_add(block);
 }

@@ -25,14 +25,13 @@ class RemoteKernels(cpu.CpuKernels):
             name, double, packed, [*inputs, *numbers, *results]
         )
 
-    def frames(self, name, framing, first, signal, windows, buffer):
-        block = pack_block(name, framing, first, signal, windows, buffer)
-        self.call(name, signal.dtype == torch.float64, block, [signal, windows, buffer])
+    def frames(self, name, framing, first, signal, window, buffer):
+        block = pack_block(name, framing, first, signal, window, buffer)
+        self.call(name, signal.dtype == torch.float64, block, [signal, window, buffer])
 
-    def sweep(self, task, options, framing, signals, gradients, *others):
-        job = pack_sweep(task, options, framing, signals, gradients, *others)
-        operands = [*[*signals, None][:2], *[*gradients, None, None][:2], *others]
-        self.call("sweep", others[0].dtype == torch.float64, job, operands)
+    def sweep(self, job):
+        packed, double = pack_sweep(job) + bytes(80), job.window.dtype == torch.float64
+        return lambda tensors: self.call("sweep", double, packed, tensors)
 
     def norms(self, task, sizes, eps, *tensors):
         job = pack_vectors(task, sizes, eps, *tensors)

@@ -9,7 +9,7 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 
 import safefft
-from safefft._stft import frames
+from safefft._spectral import frames
 
 from ..conftest import DEVICE
 from ..table import evaluate

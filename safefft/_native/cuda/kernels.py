@@ -89,10 +89,10 @@ class CudaKernels:
         framing: Framing,
         first: int,
         signal: Tensor,
-        windows: Tensor,
+        window: Tensor,
         buffer: Tensor,
     ) -> None:
-        block = pack_block(name, framing, first, signal, windows, buffer)
+        block = pack_block(name, framing, first, signal, window, buffer)
         rows, count, size = buffer.shape
         # Both kernels stride over their work, so any number of blocks would be right.
         each_row = count * _WARP if name == "frame" else (count - 1) * framing.hop + size

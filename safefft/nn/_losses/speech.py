@@ -4,69 +4,18 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from ..._core.arguments import ArgumentError
-from ..._stft.functions import frame_sizes
-from .._common import Window, make_window, non_negative, positive
+from ..._spectral.framing import (
+    frame_sizes,
+)
+from ..._spectral.losses.clips import Lengths, floors
+from ..._spectral.losses.speech import (
+    checked_power,
+    checked_weights,
+    compressed_spectral_loss,
+    phase_loss,
+)
+from .._common import Window, make_window
 from .._constants import LayerWithConstants
-from .clips import Clips, Lengths, floors
-from .measures import Compressed, Phases
-
-
-def compressed_spectral_loss(
-    input: Tensor,
-    target: Tensor,
-    p: float = 0.3,
-    n_fft: int = 512,
-    hop_length: int = 128,
-    window: Tensor | int | None = None,
-    *,
-    lengths: Lengths = None,
-    w_mag: float = 0.7,
-    w_complex: float = 0.3,
-    floor: float = 1e-4,
-    rel_floor: float | None = None,
-) -> Tensor:
-    """`CompressedSpectralLoss`, as a function. `window` is a tensor, or a Hann window's width."""
-    op = "compressed_spectral_loss"
-    clips = Clips(op, input, target, lengths, floor, rel_floor)
-    weights = _weights(op, w_mag=w_mag, w_complex=w_complex)
-    totals, bins = clips.totals(Compressed(_power(op, p), *weights), n_fft, hop_length, window)
-    return totals[0] / bins
-
-
-def phase_loss(
-    input: Tensor,
-    target: Tensor,
-    n_fft: int = 512,
-    hop_length: int = 128,
-    window: Tensor | int | None = None,
-    *,
-    lengths: Lengths = None,
-    w_phase: float = 1.0,
-    w_group_delay: float = 1.0,
-    w_frequency: float = 1.0,
-    floor: float = 1e-4,
-    rel_floor: float | None = None,
-) -> Tensor:
-    """`PhaseLoss`, as a function. `window` is a tensor, or a Hann window's width."""
-    op = "phase_loss"
-    clips = Clips(op, input, target, lengths, floor, rel_floor)
-    weights = _weights(op, w_phase=w_phase, w_group_delay=w_group_delay, w_frequency=w_frequency)
-    totals, bins = clips.totals(Phases(*weights), n_fft, hop_length, window)
-    return totals[0] / bins
-
-
-def _power(op: str, p: float) -> float:
-    if positive(op, "p", p) >= 16:
-        raise ArgumentError(
-            f"{op}: p must be under 16, got {p}. It is the power of the magnitudes, such as 0.3, "
-            "and comes before n_fft"
-        )
-    return float(p)
-
-
-def _weights(op: str, **weights: float) -> list[float]:
-    return [non_negative(op, name, value) for name, value in weights.items()]
 
 
 class _SingleResolution(LayerWithConstants):
@@ -116,10 +65,10 @@ class CompressedSpectralLoss(_SingleResolution):
         rel_floor: float | None = None,
     ) -> None:
         op = "CompressedSpectralLoss"
-        p = _power(op, p)
+        p = checked_power(op, p)
         super().__init__(n_fft, hop_length, win_length, window, floor, rel_floor)
         self.p = p
-        self.w_mag, self.w_complex = _weights(op, w_mag=w_mag, w_complex=w_complex)
+        self.w_mag, self.w_complex = checked_weights(op, w_mag=w_mag, w_complex=w_complex)
 
     def forward(self, input: Tensor, target: Tensor, lengths: Lengths = None) -> Tensor:
         return compressed_spectral_loss(
@@ -164,7 +113,7 @@ class PhaseLoss(_SingleResolution):
         rel_floor: float | None = None,
     ) -> None:
         super().__init__(n_fft, hop_length, win_length, window, floor, rel_floor)
-        self.w_phase, self.w_group_delay, self.w_frequency = _weights(
+        self.w_phase, self.w_group_delay, self.w_frequency = checked_weights(
             "PhaseLoss", w_phase=w_phase, w_group_delay=w_group_delay, w_frequency=w_frequency
         )
 

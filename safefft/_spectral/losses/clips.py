@@ -7,13 +7,18 @@ import torch
 from torch import Tensor
 
 from ..._core import arguments
-from ..._core.arguments import ArgumentError, ArgumentTypeError, precision, working_dtype
+from ..._core.arguments import (
+    ArgumentError,
+    ArgumentTypeError,
+    precision,
+    working_dtype,
+)
+from ..._core.context import is_readable
+from ..._core.options import non_negative, positive
 from ..._core.shards import all_but, is_sharded, on_shards
 from ..._native.frames import Framing
-from ..._stft.functions import centred, check_length, frame_sizes, framing_of, warn_of_channels_last
-from .._common import is_readable, non_negative, positive
-from .fused import spectral_peak, spectral_terms
-from .measures import Measure
+from ..framing import centred, check_length, frame_sizes, framing_of, warn_of_channels_last
+from .engine import Call, Loss, spectral_peak, spectral_terms
 
 Lengths = Tensor | Sequence[int] | int | None
 
@@ -71,13 +76,14 @@ class Clips:
 
     def totals(
         self,
-        measure: Measure,
+        loss: Loss,
+        options: Sequence[float],
         n_fft: int,
         hop_length: int,
         window: Tensor | int | None,
         filters: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """The measure's terms, summed over the batch; and the number of bins, or 1 if none.
+        """The loss's terms, summed over the batch; and the number of bins, or 1 if none.
 
         `window` is a tensor, or the width of a Hann window.
         """
@@ -111,7 +117,8 @@ class Clips:
             if self.rel_floor:
                 peak = spectral_peak(y.detach(), weight, window, tuple(framing))
                 floor = torch.maximum(floor, peak * self.rel_floor)
-            sums = spectral_terms(measure, x, y, floor, weight, window, filters, framing, unit)
+            constants = floor, weight, window, filters, tuple(framing)
+            sums = spectral_terms(Call(x, y, *constants, loss.name, tuple(options), unit=unit))
             sums = torch.cat([sums, weight.sum(1, keepdim=True)], 1)
             return sums.reshape(*batch, sums.shape[1])
 

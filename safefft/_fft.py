@@ -1,12 +1,13 @@
 """The one mechanism behind every transform: torch's FFT, with its adjoint for a backward."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from ._core import arguments, onnx, stock
+from ._core import arguments, onnx, shortcuts, stock
 from ._core.arguments import ArgumentError, ArgumentTypeError, DimensionError, working_dtype
 from ._core.autograd import Args, Gradients, Operator, is_ordinary, laid_out_like
 from ._core.shards import all_but, is_sharded, on_shards
@@ -59,24 +60,23 @@ class _Transform(Operator):
         last = dims[-1]
         if x.numel() == 0:  # MKL refuses an empty batch
             return self.fake(x, kind, dims, length, norm, weight)
-        if kind in ("fft", "ifft") and len(dims) == 1:  # half the work of fftn, for real input
-            return getattr(stock, kind)(x, None, last, norm).resolve_conj()
-        if kind == "fft":
-            return stock.fftn(x, None, dims, norm)
-        if kind == "ifft":
-            return stock.ifftn(x, None, dims, norm).resolve_conj()
+        if kind in ("fft", "ifft"):
+            return _in_torch(kind, x, dims, length, norm)(x).resolve_conj()
         if kind == "rfft":
-            spectrum = stock.rfftn(x, None, dims, norm)
+            spectrum = _in_torch(kind, x, dims, length, norm)(x)
             if weight != 1:
                 spectrum.narrow(last, 1, (length - 1) // 2).mul_(weight)
             return spectrum
 
-        if weight != 1 or not x.is_cpu:
+        if not x.is_cpu:
             if len(dims) > 1:
                 x, dims = stock.ifftn(x, None, dims[:-1], norm), dims[-1:]
-            x, spectrum = _empty_with_last(x, last), x
-            _weigh(x, spectrum, last, length, weight)
-        return stock.irfftn(x, [*[x.shape[d] for d in dims[:-1]], length], dims, norm)
+            x = weigh_edges(
+                torch.mul(x, weight, out=_empty_with_last(x, last)), last, length, 1 / weight
+            )
+        elif weight != 1:
+            x = x * _weights(length, weight, x.dtype, x.ndim - 1 - last)
+        return _in_torch(kind, x, dims, length, norm)(x)
 
     def fake(
         self, x: Tensor, kind: str, dims: Sequence[int], length: int, norm: str, weight: float
@@ -142,9 +142,34 @@ class _Transform(Operator):
 _TRANSFORM = _Transform()
 
 
-def unmirrored_bins(spectrum: Tensor, dim: int, length: int) -> Tensor:
-    """A view of the DC bin of a one-sided spectrum and, at an even length, the Nyquist bin."""
-    return spectrum[(*[slice(None)] * (dim % spectrum.ndim), slice(None, None, (length + 1) // 2))]
+def weigh_edges(spectrum: Tensor, dim: int, length: int, weight: float) -> Tensor:
+    """The one rule for DC and Nyquist, applied in place: they are real, and get this weight.
+
+    cuFFT does not always ignore their imaginary parts, as scipy does.
+    """
+    edges = spectrum[(*[slice(None)] * (dim % spectrum.ndim), slice(None, None, (length + 1) // 2))]
+    edges.copy_(edges.real * weight)
+    return spectrum
+
+
+@functools.lru_cache(maxsize=64)
+def _weights(length: int, weight: float, dtype: torch.dtype, later_dims: int) -> Tensor:
+    """On the CPU, `weight` for each bin that has a mirror image, and 1 for the others."""
+    weights = torch.full((length // 2 + 1,), weight, dtype=dtype, device="cpu")
+    return weigh_edges(weights, 0, length, 1 / weight).view(-1, *[1] * later_dims)
+
+
+def _in_torch(
+    kind: str, x: Tensor, dims: Sequence[int], length: int, norm: str
+) -> Callable[[Tensor], Tensor]:
+    """torch's transform of tensors like x. Its one-dimensional calls are the quicker."""
+    is_sized = kind in ("irfft", "hfft")  # for the others, x tells
+    if len(dims) == 1:
+        function, n = getattr(stock, kind), length if is_sized else None
+        return lambda x: function(x, n, dims[0], norm)
+    sizes = [*[x.shape[d] for d in dims[:-1]], length] if is_sized else None
+    function = getattr(stock, kind + "n")
+    return lambda x: function(x, sizes, dims, norm)
 
 
 def _empty_with_last(x: Tensor, dim: int) -> Tensor:
@@ -152,12 +177,6 @@ def _empty_with_last(x: Tensor, dim: int) -> Tensor:
     if dim == x.ndim - 1:
         return x.new_empty(x.shape)
     return x.new_empty(x.movedim(dim, -1).shape).movedim(-1, dim)
-
-
-def _weigh(out: Tensor, spectrum: Tensor, dim: int, length: int, weight: float) -> None:
-    torch.mul(spectrum, weight, out=out)
-    # cuFFT does not always ignore the imaginary parts of these bins, as scipy does.
-    unmirrored_bins(out, dim, length).copy_(unmirrored_bins(spectrum, dim, length).real)
 
 
 def _along(dim: int, x: Tensor, values: Tensor) -> Tensor:
@@ -212,7 +231,10 @@ def _run(kind: Kind, x: Tensor, dims: tuple[int, ...], sizes: list[int], norm: s
             x = resized(x, d, size)
 
     if _is_best_left_to_torch(kind, x):
-        return getattr(stock, kind + "n")(x, [*sizes[:-1], length], dims, norm)
+        function = _in_torch(kind, x, dims, length, norm)
+        result = function(x)
+        shortcuts.log(function, (x,), result)
+        return result
     return _TRANSFORM.apply(x, kind, dims, length, norm, 1.0)
 
 

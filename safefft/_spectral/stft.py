@@ -1,4 +1,4 @@
-"""`stft` and `istft`: torch's arguments, turned into a framing and a table of windows."""
+"""`stft` and `istft`: torch's arguments, turned into a framing and a window."""
 
 import math
 from collections.abc import Callable
@@ -6,21 +6,16 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from .._core import arguments, onnx
-from .._core.arguments import (
-    ArgumentError,
-    ArgumentTypeError,
-    LimitError,
-    working_dtype,
-)
+from .._core import arguments
+from .._core.arguments import ArgumentError, ArgumentTypeError, converted, working_dtype
+from .._core.autograd import may_need_derivative
 from .._core.shards import all_but, is_sharded, on_shards
 from .._core.shortcuts import entry
 from .._native.frames import PAD_MODES, Framing
 from .._pointwise.pair import parts_of
-from .envelope import check_coverage, synthesis_windows
+from .envelope import for_each_sample, inverse_window
+from .framing import centred, check_length, frame_sizes, framing_of, warn_of_channels_last
 from .operators import analysis, synthesis
-
-_LONGEST_PADDED_FRAME = 2**22
 
 
 @entry
@@ -62,15 +57,21 @@ def stft(
     framing = framing_of("stft", signal.shape[-1], n_fft, hop, center, pad_mode, pad_end, span)
 
     def run(signal: Tensor, window: Tensor) -> Tensor:
-        rows = signal.reshape(math.prod(signal.shape[:-1]), framing.samples)
-        windows = (window * n_fft**-0.5 if normalized else window)[None]
+        batch, scale = signal.shape[:-1], n_fft**-0.5 if normalized else 1.0
+        rows = signal if len(batch) == 1 else signal.reshape(math.prod(batch), framing.samples)
+
+        def half(x: Tensor, windows: Tensor) -> Tensor:
+            return analysis(x, windows, framing, scale=scale)
+
         if onesided:
-            spectrum = analysis(rows, windows, framing)
+            spectrum = half(rows, window[None])
         else:
             spectrum = _by_parts(
-                lambda x, w: _mirrored(analysis(x, w, framing), n_fft), parts_of(rows), windows
+                lambda x, w: _mirrored(half(x, w), n_fft), parts_of(rows), window[None]
             )
-        spectrum = spectrum.reshape(*signal.shape[:-1], *spectrum.shape[1:]).transpose(-1, -2)
+        spectrum = (
+            spectrum if len(batch) == 1 else spectrum.reshape(*batch, *spectrum.shape[1:])
+        ).mT
         return torch.view_as_real(spectrum) if return_complex is False else spectrum
 
     if is_sharded(signal, window):
@@ -113,6 +114,7 @@ def istft(
         )
     if return_complex and onesided:
         raise ArgumentError("istft: Cannot have onesided input if return_complex is True")
+    given = window
     spectrum, window = _with_window("istft", spectrum, window, n_fft, width)
     if window.is_complex() and not return_complex:
         raise ArgumentTypeError("istft: a complex window needs return_complex=True")
@@ -135,94 +137,30 @@ def istft(
     framing = Framing(n_fft, hop, frames, left, worked, worked, PAD_MODES.index("constant"))
 
     def run(spectrum: Tensor, window: Tensor) -> Tensor:
-        rows = spectrum.reshape(math.prod(spectrum.shape[:-2]), bins, frames).transpose(1, 2)
-        scale: Tensor | float = 1.0
-        if not onnx.is_exporting():
-            scale = check_coverage(window.detach(), width, hop, frames, left, samples)
-        windows = synthesis_windows(window, hop, frames) * (
-            scale * n_fft ** (-0.5 if normalized else -1)
+        batch, scale = spectrum.shape[:-2], n_fft ** (-0.5 if normalized else -1.0)
+        rows = (
+            spectrum if len(batch) == 1 else spectrum.reshape(math.prod(batch), bins, frames)
+        ).mT
+        windows, gains = inverse_window(window, given, width, framing, samples)
+        is_constant = not (
+            torch.compiler.is_compiling() or may_need_derivative(window) or return_complex
         )
+
+        def inverse(z: Tensor, windows: Tensor) -> Tensor:
+            return synthesis(z, windows, framing, scale=scale, gains=gains if is_constant else None)
+
         if return_complex:
-            signal = _by_parts(lambda z, w: synthesis(z, w, framing), _unmirrored(rows), windows)
+            signal = _by_parts(inverse, _unmirrored(rows), windows)
         else:
-            signal = synthesis(rows if onesided else rows[..., : n_fft // 2 + 1], windows, framing)
-        signal = signal.reshape(*spectrum.shape[:-2], worked)
+            signal = inverse(rows if onesided else rows[..., : n_fft // 2 + 1], windows)
+        signal = signal if is_constant else signal * for_each_sample(gains, framing)
+        signal = signal if len(batch) == 1 else signal.reshape(*batch, worked)
         return signal if samples == worked else signal[..., :0]
 
     if is_sharded(spectrum, window):
         batch = all_but(spectrum, [spectrum.ndim - 2, spectrum.ndim - 1])
         return on_shards(run, (spectrum, window), (batch, {}))
     return run(spectrum, window)
-
-
-def frame_sizes(
-    op: str, n_fft: int, hop_length: int | None, win_length: int | None
-) -> tuple[int, int, int]:
-    """n_fft, the hop and the window's width: checked, with torch's defaults."""
-    n_fft = arguments.integer(op, "n_fft", n_fft)
-    hop = n_fft // 4 if hop_length is None else arguments.integer(op, "hop_length", hop_length)
-    width = n_fft if win_length is None else arguments.integer(op, "win_length", win_length)
-    for name, value in (("n_fft", n_fft), ("hop_length", hop), ("win_length", width)):
-        if value < 1:
-            raise ArgumentError(f"{op}: {name} must be positive, got {value}")
-    if width > n_fft:
-        raise ArgumentError(f"{op}: win_length={width} must not exceed n_fft={n_fft}")
-    return n_fft, hop, width
-
-
-def check_length(op: str, n_fft: int, samples: int) -> None:
-    if n_fft > _LONGEST_PADDED_FRAME and n_fft > samples:
-        raise LimitError(
-            f"{op}: n_fft={n_fft} exceeds the input's {samples} samples, and the limit of "
-            f"{_LONGEST_PADDED_FRAME} for a frame that does"
-        )
-
-
-def warn_of_channels_last(op: str, shape: torch.Size) -> None:
-    """Audio files are read as (samples, channels), which would pass for many tiny clips."""
-    if not torch.compiler.is_compiling() and len(shape) > 1 and shape[-1] <= 8 and shape[-2] > 256:
-        arguments.warn(
-            f"{op}: an input of shape {tuple(shape)} is taken as clips of {shape[-1]} samples "
-            "each. If it is (samples, channels), pass input.transpose(-1, -2)."
-        )
-
-
-def framing_of(
-    op: str,
-    samples: int,
-    n_fft: int,
-    hop: int,
-    center: bool = True,
-    pad_mode: str = "reflect",
-    pad_end: bool = False,
-    span: int | None = None,
-) -> Framing:
-    """The frames of `stft`. Only the middle `span` of each, by default all, must fit the signal."""
-    if center and pad_mode not in PAD_MODES:
-        raise ArgumentError(f"{op}: pad_mode must be one of {PAD_MODES}, got {pad_mode!r}")
-    if hop > n_fft:  # a longer hop than this gives the same frames
-        hop = min(hop, samples + 2 * n_fft)
-    span = n_fft if span is None else span
-    left = n_fft // 2 if center else (n_fft - span) // 2
-    room = samples + (2 * left if center else 0) - span
-    if pad_end:
-        hops = (max(room, 0) + hop - 1) // hop
-    elif room < 0:
-        raise ArgumentError(
-            f"{op}: input has {samples} samples, too few for one frame of {span} with "
-            "center=False; pass pad_end=True to pad it"
-        )
-    else:
-        hops = room // hop
-    period = samples + hops * hop - room if pad_end else samples
-    padding = PAD_MODES.index(pad_mode if center else "constant")
-    return Framing(n_fft, hop, hops + 1, left, samples, period, padding)
-
-
-def centred(window: Tensor, n_fft: int) -> Tensor:
-    """A window in the middle of n_fft zeros."""
-    spare = n_fft - window.shape[0]
-    return torch.constant_pad_nd(window, (spare // 2, spare - spare // 2)) if spare else window
 
 
 def _with_window(
@@ -241,7 +179,9 @@ def _with_window(
         )
     window = arguments.on_device(op, "window", window, x.device)
     precision = arguments.precision(x, window)
-    x, window = (t.to(working_dtype(precision, complex=t.is_complex())) for t in (x, window))
+    x, window = (
+        converted(t, working_dtype(precision, complex=t.is_complex())) for t in (x, window)
+    )
     return x, centred(window, n_fft)
 
 

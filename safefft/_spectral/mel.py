@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .._core import arguments, stock
 from .._core.arguments import ArgumentError, LimitError
-from ._common import choice, count, non_negative, positive
+from .._core.options import choice, count, non_negative, positive
 
 # Slaney's scale is linear up to 1 kHz, which is 15 mels, then gains 27 mels for each factor of 6.4.
 _KNEE_HZ, _KNEE_MELS, _LOG_STEP = 1000.0, 15.0, math.log(6.4) / 27

@@ -1,0 +1,166 @@
+// The sweep's tasks for the losses: fused twins of safefft/_spectral/losses/formulas.py.
+#pragma once
+
+#include "sweep_tasks.h"
+
+namespace safefft::cpu {
+
+// The options are w_log, w_lin and p. A frame is given its weight, and what its sizes have been
+// divided by. Three short loops overlap better than one long one.
+template <class T>
+struct Magnitudes {
+  static constexpr Index context = 0;
+  const Sweep<T>& job;
+  Filters<T> filters;
+  std::vector<Column<T>> bins, bands;
+
+  explicit Magnitudes(const Sweep<T>& job)
+      : job(job),
+        filters(job),
+        bins(3, Column<T>(job.size / 2 + 1)),
+        bands(3, Column<T>(job.bands)) {}
+
+  static SAFEFFT_INLINE void run(Magnitudes& self, Group<T> group) {
+    Reals<T>*x = self.bins[0].data(), *y = self.bins[1].data(), *anchor = self.bins[2].data();
+    Reals<T> weight = group.given[0], peak{}, distance{}, gap{}, energy{};
+    for (Index bin = 0; bin < group.bins; ++bin) {
+      SAFEFFT_EACH_LANE(lane) {  // hot
+        Complex<T> reach;
+        formulas::floored_sizes<kAny>(group.x[bin][lane], group.y[bin][lane], group.floor,
+                                      x[bin][lane], y[bin][lane], anchor[bin][lane], reach);
+        group.x[bin].set(lane, reach);
+        peak[lane] = max(peak[lane], y[bin][lane]);
+      }
+    }
+    if (self.job.bands) {
+      for (int i = 0; i < 3; ++i) self.filters.gather(self.bins[i].data(), self.bands[i].data());
+      x = self.bands[0].data(), y = self.bands[1].data(), anchor = self.bands[2].data();
+    }
+
+    T w_log = self.job.options[0];
+    Number p{self.job.options[2]};
+    Reals<T> w_lin, unit = group.given[1];
+    SAFEFFT_EACH_LANE(lane)
+      w_lin[lane] = T(self.job.options[1]) * unit[lane] * (p.value == 2 ? unit[lane] : 1);
+    for (Index i = 0, count = self.job.bands ? self.job.bands : group.bins; i < count; ++i) {
+      SAFEFFT_EACH_LANE(lane) {  // hot
+        T terms[3];
+        formulas::size_terms<kAny>(x[i][lane], y[i][lane], anchor[i][lane], weight[lane],
+                                   w_log, w_lin[lane], p, terms[0], terms[1], terms[2],
+                                   x[i][lane], y[i][lane]);
+        distance[lane] += terms[0], gap[lane] += terms[1], energy[lane] += terms[2];
+      }
+    }
+    SAFEFFT_EACH_LANE(lane) weight[lane] = peak[lane] > group.floor ? weight[lane] : 0;
+    Reals<T> terms[] = {distance, gap, energy, weight};
+    std::copy_n(terms, self.job.outputs, group.output);
+    if (!self.job.slopes) return;
+
+    const Reals<T>* by_distance = self.filters.spread(x, self.bins[0]);
+    const Reals<T>* by_gap = self.filters.spread(y, self.bins[1]);
+    for (Index bin = 0; bin < group.bins; ++bin) {
+      SAFEFFT_EACH_LANE(lane) {  // hot
+        Complex<T> reach = group.x[bin][lane];
+        group.x[bin].set(lane, reach * by_distance[bin][lane]);
+        group.y[bin].set(lane, reach * by_gap[bin][lane]);
+      }
+    }
+  }
+};
+
+// The options are p, w_mag and w_complex.
+template <class T>
+struct Compressed {
+  static constexpr Index context = 0;
+  const Sweep<T>& job;
+
+  explicit Compressed(const Sweep<T>& job) : job(job) {}
+
+  static SAFEFFT_INLINE void run(Compressed& self, Group<T> group) {
+    bool quick = are_moderate<T>(group.x, group.bins) && are_moderate<T>(group.y, group.bins) &&
+                 are_moderate<T>(&group.floor, 1);
+    quick ? compare<kModerate>(self.job, group) : compare<kAny>(self.job, group);
+  }
+
+  template <Range R>
+  static SAFEFFT_INLINE void compare(const Sweep<T>& job, Group<T> group) {
+    Number p{job.options[0]};
+    T w_mag = job.options[1], w_complex = job.options[2];
+    Reals<T> weight = group.given[0], sum{};
+    for (Index bin = 0; bin < group.bins; ++bin) {
+      SAFEFFT_EACH_LANE(lane) {  // hot
+        T error;
+        Complex<T> slope;
+        formulas::compressed_terms<R>(group.x[bin][lane], group.y[bin][lane],
+                                      weight[lane] * w_mag, weight[lane] * w_complex,
+                                      group.floor, p, error, slope);
+        sum[lane] += error;
+        group.x[bin].set(lane, slope);
+      }
+    }
+    group.output[0] = sum;
+  }
+};
+
+// The options are w_phase, w_group_delay and w_frequency. Lane 0 holds the frame before.
+template <class T>
+struct Phases {
+  static constexpr Index context = 1, lanes = kLanes<T>;
+  const Sweep<T>& job;
+  // Bin by bin, with a spare bin at each end: one place back is the frame before.
+  std::vector<T> gaps, slopes, by_bin, by_frame;
+
+  explicit Phases(const Sweep<T>& job)
+      : job(job), gaps((job.size / 2 + 3) * lanes), slopes(gaps), by_bin(gaps), by_frame(gaps) {}
+
+  static SAFEFFT_INLINE void run(Phases& self, Group<T> group) {
+    T *gap = &self.gaps[lanes], *slope = &self.slopes[lanes];
+    T *by_bin = &self.by_bin[lanes], *by_frame = &self.by_frame[lanes];
+    Reals<T> w_phase{}, w_delay{}, w_frequency{}, sum{};
+    for (int lane = 1; lane < lanes; ++lane) {
+      T weight = group.given[0][lane];
+      w_phase[lane] = weight * T(self.job.options[0]);
+      w_delay[lane] = weight * T(self.job.options[1]);
+      w_frequency[lane] = group.first + lane > 0 ? weight * T(self.job.options[2]) : 0;
+    }
+    for (Index bin = 0; bin < group.bins; ++bin) {
+      SAFEFFT_EACH_LANE(lane)  // hot
+        formulas::phase_gap<kAny>(group.x[bin][lane], group.y[bin][lane],
+                                  gap[bin * lanes + lane]);
+    }
+    for (Index bin = 0; bin < group.bins; ++bin) {
+      T has_below = bin > 0;
+      SAFEFFT_EACH_LANE(lane) {  // hot
+        Index i = bin * lanes + lane;
+        T phase, delay, frequency;
+        formulas::arc_terms<kAny>(gap[i], T(0), w_phase[lane], phase, slope[i]);
+        formulas::arc_terms<kAny>(gap[i], gap[i - lanes], w_delay[lane] * has_below, delay,
+                                  by_bin[i]);
+        formulas::arc_terms<kAny>(gap[i], gap[i - 1], w_frequency[lane], frequency,
+                                  by_frame[i]);
+        sum[lane] += phase + delay + frequency;
+      }
+    }
+    group.output[0] = sum;
+    if (!self.job.slopes) return;
+    bool quick = are_moderate<T>(group.x, group.bins) && are_moderate<T>(&group.floor, 1);
+    quick ? pull<kModerate>(self, group) : pull<kAny>(self, group);
+  }
+
+  template <Range R>
+  static SAFEFFT_INLINE void pull(Phases& self, Group<T> group) {
+    const T *slope = &self.slopes[lanes], *by_bin = &self.by_bin[lanes];
+    const T* by_frame = &self.by_frame[lanes];
+    for (Index bin = 0; bin < group.bins; ++bin) {
+      SAFEFFT_EACH_LANE(lane) {  // hot
+        Index i = bin * lanes + lane;
+        T total = slope[i] + (by_bin[i] - by_bin[i + lanes]) + (by_frame[i] - by_frame[i + 1]);
+        Complex<T> by_x;
+        formulas::angle_backward<R>(total, group.x[bin][lane], {group.floor}, by_x);
+        group.x[bin].set(lane, by_x);
+      }
+    }
+  }
+};
+
+}  // namespace safefft::cpu

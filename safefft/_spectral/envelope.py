@@ -1,0 +1,180 @@
+"""What `istft` divides by: the overlap-added square of the window.
+
+It is periodic but for its ends. So it is held as a table with a row for each hop of the signal, in
+which the middle row stands for all that repeat: `(2·reach + 1, hop)`, where `reach` is the number
+of later hops that a frame covers.
+"""
+
+import weakref
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _native
+from .._core import onnx, torch_internals
+from .._core.arguments import ArgumentError, warn
+from .._core.autograd import define, is_ordinary
+from .._core.torch_internals import in_forward_mode
+from .._native.frames import Framing
+
+# As shares of the envelope's peak: under the first a sample is lost, under the second fragile.
+_UNCOVERED, _FRAGILE = 1e-11, 1e-3
+_FRAGILE_ENDS = (
+    "istft: with center=False, some samples lie only under the foot of the window, and masking the "
+    "spectrum will amplify them. Use center=True, or safefft.nn.STFT."
+)
+
+
+def _envelope(window: Tensor, hop: int, frames: int) -> Tensor:
+    """The table for a window whose peak is 1, in time linear in the window's size."""
+    size = window.shape[0]
+    width, pieces = min(hop, size), (size - 1) // hop + 1
+    squares = torch.constant_pad_nd(window * window, (0, pieces * width - size)).view(pieces, width)
+    if not torch.compiler.is_compiling() and frames < pieces:  # the differences below may cancel
+        is_native = _native.backend(window.device) == "native"
+        squares = (
+            squares.to(torch.promote_types(squares.dtype, torch.float64)) if is_native else squares
+        )
+    before = torch.constant_pad_nd(squares.cumsum(0), (0, 0, 1, 0))
+    after = torch.constant_pad_nd(squares.flip(0).cumsum(0).flip(0), (0, 0, 0, 1))
+
+    # A row sums the pieces from `low` up to `high`. Mostly that is all before or all after one.
+    row = torch.arange(2 * pieces - 1, device=window.device)
+    high = (row + 1).clamp(max=pieces)
+    low = torch.maximum(row + 1 - frames, row + 1 - pieces).clamp(0, pieces)
+    early, late = before.index_select(0, low), after.index_select(0, high)
+    sums = before.index_select(0, high) - early, after.index_select(0, low) - late
+    return torch.where(early.abs() <= late.abs(), *sums).to(window.dtype)
+
+
+def _gains(window: Tensor, hop: int, frames: int) -> tuple[Tensor, Tensor]:
+    """The window over its peak, so that squares stay in range; and the table of 1/envelope for it,
+    which is 0 where a sample is lost."""
+    peak = window.detach().abs().max()
+    window = window / peak
+    envelope = _envelope(window, hop, frames)
+    level = envelope.detach().abs()
+    lost = level < _UNCOVERED * level.max()
+    return window[None], (1 / envelope.masked_fill(lost, 1) / peak).masked_fill(lost, 0)
+
+
+def for_each_sample(table: Tensor, framing: Framing) -> Tensor:
+    (rows, width), hop = table.shape, framing.hop
+    position = torch.arange(framing.samples, device=table.device) + framing.left
+    block = position // hop
+    repeats = torch.sym_max(framing.frames - rows // 2 - 1, 0)
+    row = torch.minimum(block, (block - repeats).clamp(min=rows // 2)).clamp(max=rows - 1)
+    return table.flatten().index_select(
+        0, row * width + (position - block * hop).clamp(max=width - 1)
+    )
+
+
+# For each geometry, the last window that passed the check: on a CPU a copy of it, with its gains.
+_gains_made: dict[Hashable, tuple[Tensor, bool, tuple[Tensor, Tensor]]] = {}
+_checked: dict[Hashable, weakref.ref[Tensor]] = {}
+
+
+def inverse_window(
+    window: Tensor, given: Tensor | None, width: int, framing: Framing, length: int
+) -> tuple[Tensor, Tensor]:
+    """`_gains` for a centred window, after a check that it covers the `length` samples returned.
+
+    The result always follows the window's contents. The check, which stalls a GPU, is skipped there
+    for a `given` tensor that has passed it and has had no recorded edit since.
+    """
+    size, hop, frames, left = framing[:4]
+    if onnx.is_exporting():
+        return _gains(window, hop, frames)
+    if torch.compiler.is_compiling() or not is_ordinary(window):
+        windows, gains = _gains(window, hop, frames)
+        return windows * check_coverage(window.detach(), width, hop, frames, left, length), gains
+
+    extra = max(frames - 2 * ((size - 1) // hop) - 3, 0)  # frames that only repeat the middle
+    returned = max(length - extra * hop, min(length, size + 2 * hop))
+    key: Hashable = (window.dtype, size, hop, frames - extra, left, returned)
+    if len(_gains_made) + len(_checked) >= 128:
+        _gains_made.clear()
+        _checked.clear()
+    if window.is_cpu and not (window.requires_grad or in_forward_mode()):
+        if (made := _gains_made.get(key)) is None or not torch.equal(made[0], window):
+            is_fragile = _check(window, width, hop, frames, left, length)
+            with torch.inference_mode(False):  # a later call may save them for backward
+                made = _gains_made[key] = window.clone(), is_fragile, _gains(window, hop, frames)
+        if made[1]:
+            warn(_FRAGILE_ENDS)
+        return made[2]
+
+    key = (key, id(given), None if given is None else torch_internals.edits_of(given))
+    if key not in _checked or _checked[key]() is not given:
+        check_coverage(window.detach(), width, hop, frames, left, length)
+        if given is not None and not (given.is_cuda and torch.cuda.is_current_stream_capturing()):
+            _checked[key] = weakref.ref(given)
+    return _gains(window, hop, frames)
+
+
+def _check_coverage(window: Tensor, *geometry: int) -> Tensor:
+    """Returns 1: a compiled graph would drop a check whose result nothing uses."""
+    is_captured = window.is_cuda and torch.cuda.is_current_stream_capturing()  # so unreadable
+    if not is_captured and _check(window, *geometry):
+        warn(_FRAGILE_ENDS)
+    return window.new_ones(())
+
+
+def _check(window: Tensor, width: int, hop: int, frames: int, start: int, length: int) -> bool:
+    """Raise if a sample in [start, start + length) is lost between two that are not. Returns
+    whether one of an uncentred signal is fragile."""
+    window = window.cpu().to(torch.complex128 if window.is_complex() else torch.float64)
+    if not window.any():
+        raise ArgumentError("istft: window is zero everywhere")
+    level, returned = _levels(window, hop, frames, start, length)
+    if (_holes(level) & returned).any():
+        working = next(
+            h
+            for h in range(min(hop, width + 1) - 1, -1, -1)
+            if h <= 1 or not _holes(_levels(window, h, frames, 0, 0)[0]).any()
+        )
+        usual = f" ({width // 2} or less is usual)" if working > width // 2 else ""
+        raise ArgumentError(
+            f"istft: this window of {width} with hop_length={hop} leaves samples uncovered; "
+            f"use hop_length <= {max(working, 1)}{usual}"
+        )
+    return start == 0 and bool((returned & (level < _FRAGILE)).any())
+
+
+def _levels(
+    window: Tensor, hop: int, frames: int, start: int, length: int
+) -> tuple[Tensor, Tensor]:
+    """The envelope over its peak, less the repeats in its middle; and which of it is returned."""
+    window = torch.constant_pad_nd(window / window.abs().amax(), (0, int(hop > len(window))))
+    size, hop = len(window), min(hop, len(window))  # any gap is a hole, so one sample of it will do
+    reach = (size - 1) // hop
+    kept = min(frames, 2 * reach + 3)
+    total = (kept - 1) * hop + size
+    table = _envelope(window, hop, kept).abs()
+    level = for_each_sample(table, Framing(size, hop, kept, 0, total, total, 0))
+    end, middle = start + length, (reach + 2) * hop
+    returned = torch.zeros_like(level, dtype=torch.bool)
+    returned[start : min(end, max(middle, end - (frames - kept) * hop))] = True
+    return level / level.amax(), returned
+
+
+def _holes(level: Tensor) -> Tensor:
+    lost = level < _UNCOVERED
+    before = (~lost).cumsum(0)
+    return lost & (before > 0) & (before < before[-1])
+
+
+def _check_each(info: Any, dims: Any, windows: Tensor, *rest: int) -> tuple[Tensor, int]:
+    return torch.stack([check_coverage(w, *rest) for w in windows.movedim(dims[0], 0)]), 0
+
+
+check_coverage = define(
+    "check_coverage",
+    "(Tensor window, SymInt width, SymInt hop, SymInt frames, SymInt start, SymInt length)"
+    " -> Tensor",
+    _check_coverage,
+    lambda window, *_: window.new_empty(()),
+    _check_each,
+)

@@ -1,0 +1,105 @@
+"""Each audio loss as a function of its two spectra. csrc/cpu/sweep_losses.h has fused twins.
+
+Under the floor, gradients taper. Where a bin is exactly 0, they are taken at the other signal's
+bin: so silence moves towards the target, at the pace that it will have on arrival. The gradient at
+the floor would swamp Adam's second moment.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ..._core import stock
+from ..._core.autograd import is_differentiating, may_need_derivative
+from ..._core.catalog import always
+from ..._core.context import is_readable, without_autocast
+from ..._pointwise.base import Pointwise
+from ..._pointwise.formula import LARGEST_NATIVE_POWER
+from ..._pointwise.magnitude import abs_pow, abs_pow_op, compress_op
+from ..._pointwise.pair import Pair
+from ..._pointwise.phase import angle
+from .engine import Spectra, formula
+
+
+class _FlooredSize(Pointwise):
+    """max(|z|, floor), with the gradient z/max(|z|, floor). Squares must be in range."""
+
+    gives = ("real",)
+
+    @staticmethod
+    def value(z: Tensor, eps: Tensor) -> Tensor:
+        square = Pair.of(z).dot(Pair.of(z))
+        return stock.sqrt(torch.maximum(square, eps * eps)).maximum(eps)
+
+    @staticmethod
+    def pullback(grad: Tensor, z: Tensor, eps: Tensor) -> Tensor:
+        return z * (grad / _FlooredSize.value(z, eps))
+
+
+_floored_size = _FlooredSize("floored_size")
+
+
+def _from_silence(function: Callable[[Tensor], list[Tensor]], x: Tensor, y: Tensor) -> list[Tensor]:
+    """`function(x)`, with the derivatives that it has at y wherever x is exactly 0."""
+    is_wanted = torch.compiler.is_compiling() or (is_differentiating() and may_need_derivative(x))
+    if not is_wanted or (is_readable(x) and x.all()):
+        return function(x)
+    moved = function(x + torch.where(x == 0, y.detach(), 0))
+    return [a.detach() + (b - b.detach()) for a, b in zip(function(x), moved, strict=True)]
+
+
+@formula("Magnitudes", terms=lambda *options: (4, 2) if options[3] else (1, 1), has_twin=always)
+def magnitudes(
+    s: Spectra, w_log: float, w_lin: float, p: float, convergence: float
+) -> list[Tensor]:
+    """The distance, to the power p, between floored magnitudes. For spectral convergence there
+    follow their squared gap, the target's energy, and whether the target is above the floor."""
+
+    def sizes(z: Tensor) -> list[Tensor]:
+        size = banded = _floored_size(z, eps=s.floor)
+        if s.filters is not None:
+            with without_autocast(size):
+                banded = size @ s.filters
+        return [banded, stock.log(banded), size.detach()]
+
+    x, log_x, _ = _from_silence(sizes, s.x, s.y)
+    y, log_y, loudness = _from_silence(sizes, s.y, s.x)
+    gap = x - y
+
+    def distance(gap: Tensor) -> Tensor:
+        return (gap * gap if p == 2 else gap.abs()).sum(-1, keepdim=True)
+
+    total = w_log * distance(log_x - log_y)
+    if w_lin:
+        total = total + w_lin * s.unit**p * distance(gap)
+    if not convergence:
+        return [total]
+    return [total, gap * gap, y * y, (loudness.amax(-1, keepdim=True) > s.floor).to(y.dtype)]
+
+
+@formula("Compressed", has_twin=lambda p, *_: p <= LARGEST_NATIVE_POWER)
+def compressed(s: Spectra, p: float, w_mag: float, w_complex: float) -> list[Tensor]:
+    """The squared errors of compressed magnitudes and of compressed complex bins."""
+
+    def compress(z: Tensor) -> list[Tensor]:
+        return [abs_pow_op(z, eps=s.floor, p=p), compress_op(z, eps=s.floor, p=p)]
+
+    size_x, x = _from_silence(compress, s.x, s.y)
+    size_y, y = _from_silence(compress, s.y, s.x)
+    return [w_mag * (size_x - size_y).square() + w_complex * abs_pow(x - y, 2.0)]
+
+
+@formula("Phases", context=1, has_twin=always)
+def phases(s: Spectra, w_phase: float, w_group_delay: float, w_frequency: float) -> list[Tensor]:
+    """The arcs between phases, and between their steps from bin to bin and from frame to frame."""
+
+    def arcs(gap: Tensor) -> Tensor:
+        return (gap - math.tau * (gap.detach() / math.tau).round()).abs().sum(-1, keepdim=True)
+
+    # Adding 0 clears the signs of zeros, which differ between FFTs.
+    gap = angle(s.x + 0, eps=s.floor) - angle(s.y + 0, eps=s.floor)
+    by_frame = torch.constant_pad_nd(arcs(gap[:, 1:] - gap[:, :-1]), (0, 0, 1, 0))
+    by_bin = arcs(gap[..., 1:] - gap[..., :-1])
+    return [w_phase * arcs(gap) + w_group_delay * by_bin + w_frequency * by_frame]

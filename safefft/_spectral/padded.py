@@ -1,0 +1,78 @@
+"""A short-time Fourier transform that loses no sample, and its inverse."""
+
+import torch
+from torch import Tensor
+
+from .._core import arguments
+from .._core.options import count
+from .framing import check_length, frame_sizes, warn_of_channels_last
+from .stft import istft, stft
+
+
+def padded_stft(
+    input: Tensor,
+    window: Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    *,
+    center: bool = True,
+    pad_mode: str = "reflect",
+    normalized: bool = False,
+    onesided: bool | None = None,
+) -> Tensor:
+    """`stft` of `(..., samples)`, padded so that no sample lies only under a window's foot.
+
+    With `center=False` the padding is zeros, and frame t ends with sample (t + 1)·hop − 1: it sees
+    nothing of the future.
+    """
+    n_fft, hop, width = _sizes("padded_stft", window, n_fft, hop_length)
+    signal = arguments.tensor("padded_stft", "input", input)
+    if not center and signal.ndim and signal.shape[-1] > 0:  # stft reports the others
+        check_length("padded_stft", n_fft, signal.shape[-1])
+        warn_of_channels_last("padded_stft", signal.shape)
+        overlap = max(n_fft - hop, 0)
+        signal = torch.constant_pad_nd(signal, (overlap, overlap))
+    return stft(
+        signal, n_fft, hop, width, window, center, pad_mode, normalized, onesided, pad_end=True
+    )
+
+
+def padded_istft(
+    input: Tensor,
+    window: Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    length: int | None = None,
+    *,
+    center: bool = True,
+    normalized: bool = False,
+    onesided: bool | None = None,
+    return_complex: bool = False,
+) -> Tensor:
+    """The inverse of `padded_stft`. With no `length`, the signal keeps its padding at the end."""
+    n_fft, hop, width = _sizes("padded_istft", window, n_fft, hop_length)
+    spectrum = arguments.tensor("padded_istft", "input", input)
+    if not spectrum.is_complex():
+        spectrum = arguments.from_real_pairs("padded_istft", spectrum)
+    if length is not None:
+        length = count("padded_istft", "length", length, least=0)
+
+    skip = 0
+    if not center and spectrum.ndim:
+        overlap = max(n_fft - hop, 0)
+        if length is None:
+            length = max(spectrum.shape[-1] * hop - overlap, 0)
+        # A centred inverse drops half a frame of the padding, and the rest is skipped below. If
+        # there is less than that, a silent frame in front supplies more.
+        skip = overlap - n_fft // 2
+        if skip < 0:
+            spectrum, skip = torch.constant_pad_nd(spectrum, (1, 0)), skip + hop
+        length += skip
+    signal = istft(
+        spectrum, n_fft, hop, width, window, True, normalized, onesided, length, return_complex
+    )
+    return signal[..., skip:] if skip else signal
+
+
+def _sizes(op: str, window: Tensor, n_fft: int, hop: int | None) -> tuple[int, int, int]:
+    return frame_sizes(op, n_fft, hop, arguments.tensor(op, "window", window).numel())

@@ -1,1 +1,0 @@
-"""The short-time Fourier transform and its inverse."""
