@@ -1,5 +1,6 @@
 """Transforms, forward and backward, against torch's. The floor is the bare FFTs of the step."""
 
+import os
 import subprocess
 import sys
 
@@ -116,7 +117,10 @@ print(time.perf_counter() - start, (peak() - base) / size)
 @pytest.mark.skipif(sys.platform != "linux", reason="reads its peak memory from /proc")
 def test_an_hour_of_audio(note):
     def run(minutes):
-        output = subprocess.check_output([sys.executable, "-c", LONG_CLIP, str(minutes)], text=True)
+        # With the allocator as users have it, which gives freed memory back.
+        env = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
+        command = [sys.executable, "-c", LONG_CLIP, str(minutes)]
+        output = subprocess.check_output(command, text=True, env=env)
         return map(float, output.split())
 
     (short, _), (long, memory) = run(6), run(60)

@@ -59,9 +59,17 @@ struct Plan {
   std::vector<T> window;
 };
 
+// Framing fetches a line from `soon` for each pair of samples: in all, as much as a group's
+// spectra take. So those arrive while there is arithmetic to do.
+SAFEFFT_INLINE void fetch(std::uintptr_t soon, size_t pair) {
+  if (soon) __builtin_prefetch(reinterpret_cast<const void*>(soon + 64 * pair), 0, 2);
+}
+
 template <class T>
-SAFEFFT_INLINE void read_frames(const Plan<T>& plan, const T* table, Complexes<T>* points) {
+SAFEFFT_INLINE void read_frames(const Plan<T>& plan, const T* table, Complexes<T>* points,
+                                std::uintptr_t soon) {
   for (size_t j = 0; j < plan.window.size(); j += 2) {
+    fetch(soon, j / 2);
     const T *even = table + plan.offsets[j], *odd = table + plan.offsets[j + 1];
     Complex<T> window{plan.window[j], plan.window[j + 1]};
     Complexes<T>& point = points[plan.transform.place(j / 2)];
@@ -71,8 +79,10 @@ SAFEFFT_INLINE void read_frames(const Plan<T>& plan, const T* table, Complexes<T
 }
 
 template <class T>
-SAFEFFT_INLINE void add_frames(const Plan<T>& plan, T* table, const Complexes<T>* points) {
+SAFEFFT_INLINE void add_frames(const Plan<T>& plan, T* table, const Complexes<T>* points,
+                               std::uintptr_t soon) {
   for (size_t j = 0; j < plan.window.size(); j += 2) {
+    fetch(soon, j / 2);
     T *even = table + plan.offsets[j], *odd = table + plan.offsets[j + 1];
     Complex<T> window{plan.window[j], plan.window[j + 1]};
     const Complexes<T>& point = points[plan.transform.place(j / 2)];
@@ -190,8 +200,13 @@ class Worker {
   void run_group(Index row, Index table_first, Index offset) {
     Index first = table_first + offset, low = Task::context;
     Index count = min<Index>(kLanes<T>, job_.frames - first) - low;
+    std::uintptr_t soon = 0;  // the spectra that this group writes, or that the next reads
+    if (job_.strides[2] == 1) {
+      Index at = row * job_.strides[0] + (first + job_.slopes * kLanes<T>) * job_.strides[1];
+      soon = std::uintptr_t(job_.slopes ? job_.given : job_.output) + at * sizeof(Complex<T>);
+    }
     for (Index i = 0; i < job_.inputs; ++i) {
-      run_vectorised<read_frames<T>>(plan_, signals_[i].data() + offset, spectra_[i].data());
+      run_vectorised<read_frames<T>>(plan_, signals_[i].data() + offset, spectra_[i].data(), soon);
       plan_.transform.forward(spectra_[i].data());
     }
     for (Index i = 0; i < job_.givens; ++i) {
@@ -209,7 +224,7 @@ class Worker {
     }
     for (Index i = 0; i < job_.slopes; ++i) {
       plan_.transform.adjoint(spectra_[i].data());
-      run_vectorised<add_frames<T>>(plan_, gradients_[i].data() + offset, spectra_[i].data());
+      run_vectorised<add_frames<T>>(plan_, gradients_[i].data() + offset, spectra_[i].data(), soon);
     }
   }
 

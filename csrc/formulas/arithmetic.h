@@ -98,6 +98,11 @@ SAFEFFT_FORMULA real_log_backward(T grad, T x, Eps<T> eps, T& grad_x) {
   real_scaled_log_backward<R>(grad, x, eps, {1}, grad_x);
 }
 
+// With an eps of 0, which is the default, nothing needs scaling.
+SAFEFFT_FORMULA untapered_log_backward(T grad, T x, Eps<T>, T& grad_x) {
+  grad_x = grad / (x == 0 ? infinity<T>() : x);
+}
+
 SAFEFFT_FORMULA scaled_log_backward(Complex<T> grad, Complex<T> z, Eps<T> eps, Number p,
                                     Complex<T>& grad_z) {
   Split<T> s(R, z);

@@ -48,6 +48,7 @@
   X(scaled_log_forward, true) \
   X(log_backward, true) \
   X(real_log_backward, true) \
+  X(untapered_log_backward, false) \
   X(scaled_log_backward, true) \
   X(real_scaled_log_backward, true) \
   X(div_forward, true) \

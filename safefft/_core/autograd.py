@@ -18,7 +18,7 @@ from torch.compiler import is_dynamo_compiling
 from . import onnx, plans, shortcuts, torch_internals
 from .arguments import check_storage, has_memory
 from .derivatives import Gradients, pull_back, push_forward
-from .torch_internals import in_forward_mode, is_eager
+from .torch_internals import in_forward_mode, is_eager, is_plain_call
 
 Args = tuple[Any, ...]
 
@@ -79,6 +79,7 @@ class Operator:
         self.named[name] = self
         self.tensors, self.results = (part.count("Tensor") for part in schema.split("->"))
         self._function, thin = _functions_for(self)
+        torch_internals.call_backward_directly(thin)
         # Skips `Function.apply`, which on each call prepares for torch.func.
         self.record = super(torch.autograd.Function, thin).apply  # type: ignore[misc]
         self._op = define(name, schema, self.dispatched, self.fake)
@@ -92,7 +93,7 @@ class Operator:
             from .compile import apply_in_graph  # imports Dynamo, which takes seconds
 
             return apply_in_graph(self.name, *args)
-        if is_eager() and not in_forward_mode() and (step := plans.find(self.step, args)):
+        if is_plain_call() and (step := plans.find(self.step, args)):
             result = step(*args)
             shortcuts.log(step.__call__, args, result)
             return result
@@ -148,7 +149,8 @@ class Operator:
         raise NotImplementedError
 
     def _enter(self, *args: Any) -> Any:
-        is_plain = is_eager() and not in_forward_mode() and not _wants_gradient(args)
+        is_wanted = is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in args)
+        is_plain = is_plain_call() and not is_wanted
         args = tuple([tuple(x) if type(x) is list else x for x in args])
         step = plans.find(self.step, args) if is_plain else None
         return self.apply(*args) if step is None else self.dispatched(*args)
@@ -179,7 +181,11 @@ class Step:
         self.pull: Pull | None = None
 
     def __call__(self, *args: Any) -> Any:
-        return self.op.record(*args, self) if _wants_gradient(args) else self.run(*args)
+        if is_grad_enabled():
+            for x in args:
+                if getattr(x, "requires_grad", False):
+                    return self.op.record(*args, self)
+        return self.run(*args)
 
     def learn(self, tensors: Args, constants: Args, needed: tuple[bool, ...]) -> None:
         op, count = self.op.backward_op, sum(needed)
@@ -193,14 +199,6 @@ class Step:
                 return (results, *rest) if count == 1 else results + rest
 
             self.pull = Pull(pull, [plans.form_of(x) for x in tensors], needed)
-
-
-def _wants_gradient(args: Args) -> bool:
-    if is_grad_enabled():
-        for x in args:
-            if getattr(x, "requires_grad", False):
-                return True
-    return False
 
 
 def _functions_for(op: Operator) -> tuple[Any, Any]:
@@ -217,7 +215,7 @@ def _functions_for(op: Operator) -> tuple[Any, Any]:
 
     def thin_backward(ctx: Any, *grads: Tensor | None) -> Args:
         saved, needed = ctx.saved_tensors, ctx.needs_input_grad
-        if not (is_dynamo_compiling() or is_grad_enabled() or in_forward_mode()) and is_eager():
+        if not (is_dynamo_compiling() or is_grad_enabled()) and is_plain_call():
             pull, tensors = ctx.step.pull, grads + saved
             if pull and pull.needed == needed and plans.have_forms(tensors, pull.forms):
                 return pull.run(*tensors)

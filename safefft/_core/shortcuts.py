@@ -16,7 +16,7 @@ from torch.overrides import handle_torch_function, has_torch_function
 
 from . import plans
 from .arguments import REAL
-from .torch_internals import in_forward_mode, is_eager
+from .torch_internals import is_plain_call
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -56,7 +56,7 @@ def entry(function: Callable[_P, _R]) -> Callable[_P, _R]:
             return function(*args, **kwargs)
         if has_torch_function(given):
             return handle_torch_function(public, given, *args, **kwargs)
-        shortcut = plans.find(make, given) if is_eager() and not in_forward_mode() else None
+        shortcut = plans.find(make, given) if is_plain_call() else None
         if shortcut is None or not shortcut.is_possible or is_watched() is not None:
             return function(*args, **kwargs)
         if shortcut.run is None:

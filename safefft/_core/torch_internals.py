@@ -50,6 +50,19 @@ def is_eager() -> bool:
     return _UNUSUAL_KEYS != 0 and not _thread_keys().raw_repr() & _UNUSUAL_KEYS
 
 
+def is_plain_call() -> bool:
+    """`is_eager()`, and not in forward mode."""
+    if getattr(forward_ad, "_current_level", 0) >= 0 or not _UNUSUAL_KEYS:
+        return False
+    return not _thread_keys().raw_repr() & _UNUSUAL_KEYS
+
+
+def call_backward_directly(function: Any) -> None:
+    """Skip the Python wrapper that torch puts between a Function's node and its `backward`."""
+    if node := getattr(function, "_backward_cls", None):
+        node.apply = function.backward
+
+
 # Leaving inference mode turns forward mode on, and entering it skips autograd's dispatch.
 
 with_forward_mode: Callable[[], contextlib.AbstractContextManager[Any]] = (

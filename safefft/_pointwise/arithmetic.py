@@ -1,5 +1,6 @@
 """Square roots and quotients. They serve far beyond spectra, so they guard less."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from .._core import arguments, stock
 from .._core.arguments import deliver
-from .._core.autograd import Args, Gradients, may_need_derivative
+from .._core.autograd import Args, Gradients, is_differentiating, may_need_derivative
 from .._core.catalog import (
     Advice,
     Failure,
@@ -25,7 +26,7 @@ from .building_blocks import direction, size, slope, taper_ratio, times
 from .formula import Formula
 from .operands import operands, rounded
 from .pair import Pair, Value, conj, mapped, tensor_of
-from .split import Split
+from .split import Split, nan_as, nan_of
 
 
 class _Sqrt(Pointwise):
@@ -92,6 +93,10 @@ class _Div(Pointwise):
 
     @staticmethod
     def pullback(grad: Tensor, a: Tensor, b: Tensor, eps: Tensor) -> tuple[Value, Value]:
+        if not (is_differentiating() or grad.is_complex()):  # the same, in a third of the time
+            boost = (eps / b.abs()).clamp_(min=1)
+            root = nan_as(b.abs() * boost * stock.sqrt(boost), math.inf) + nan_of(b)
+            return _by_numerator(grad, b), times(grad, -a / root / root)
         # conj(−a/b²) is conj(a)·sgn(b) times the gradient of 1/|b|. A subnormal b is lifted.
         info, edge = torch.finfo(eps.dtype), torch.maximum(size(b), eps)
         lift = torch.ones_like(edge).masked_fill((edge > 0) & (edge < info.tiny), 1 / info.eps)
@@ -119,7 +124,7 @@ def _over_real(a: Value, b: Tensor) -> Pair:
 
 
 def _by_numerator(grad: Tensor, b: Tensor) -> Value:
-    b = b.masked_fill((b == 0) & (grad == 0), 1)
+    b = torch.where(grad.bool() | b.bool(), b, 1)
     return quotient.inline(grad, tensor_of(conj(b)))
 
 

@@ -111,8 +111,8 @@ class Formula(Operator):
     def trial(self, kernels: Kernels, kernel: str, double: bool, args: Args) -> tuple[Args, Args]:
         """What a kernel and plain torch make of tame inputs with these dtypes."""
         samples = [x if x is None else _native.sample(x, seed) for seed, x in enumerate(args[:-2])]
-        p = args[-1] if 0 < abs(args[-1]) <= 3 else 0.75  # a kernel may be for some powers only
-        args = (*samples, 0.25, p)
+        eps, p = args[-2:]  # a kernel may be for some of these only
+        args = (*samples, 0.25 if eps else 0.0, p if 0 < abs(p) <= 3 else 0.75)
         got = several(self.fake(*args))
         self._prepare(kernels, kernel, double, args, got)(args[: self._count_inputs(args)], got)
         with torch.no_grad():

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .._core import arguments, stock
 from .._core.arguments import deliver
+from .._core.autograd import Args
 from .._core.catalog import Advice, Failure, if_complex, if_differentiated, public
 from .._core.eps import Eps, resolve_eps
 from .._core.small_data import notice
@@ -34,6 +35,11 @@ class _Log(Pointwise):
     @staticmethod
     def pullback(grad: Tensor, z: Tensor, eps: Tensor) -> Value:
         return slope(grad, z, eps)
+
+    def kernel_for(self, direction: str, args: Args) -> str | None:
+        kernel = super().kernel_for(direction, args)
+        is_untapered = kernel == "real_log_backward" and args[-3] is None and args[-2] == 0
+        return "untapered_log_backward" if is_untapered else kernel
 
 
 class _ScaledLog(Pointwise):

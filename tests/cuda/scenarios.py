@@ -95,6 +95,12 @@ SCENARIOS = {
         }.items()
         for dtype in (torch.float32, torch.float64)
     },
+    **{
+        f"tapered log {dtype}": Scenario(
+            functools.partial(safefft.log, eps=1.0), pointwise(BY_NAME["log p"], dtype).inputs
+        )
+        for dtype in (torch.float32, torch.float64)
+    },
     "eps for each row": Scenario(
         lambda z: safefft.angle(z, eps=torch.arange(3.0)[:, None]),
         lambda: BY_NAME["angle"].example(3, 900, dtype=torch.float32),

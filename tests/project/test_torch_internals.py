@@ -70,7 +70,7 @@ except RuntimeError as error:
     "names",
     [
         "_are_functorch_transforms_active|_len_torch_dispatch_stack|__file__",
-        "_current_level|_DisableFuncTorch",
+        '_current_level|_DisableFuncTorch|_backward_cls|(?<=")_version',
         "_dispatch_tls_local_include_set|_AutoDispatchBelowAutograd",
         "_set_fwd_grad_enabled|:DisableTorchFunction",
         r'(?<=:)[\w.]+(?=")|_current_level|_dispatch_tls_local_include_set',
