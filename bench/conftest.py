@@ -93,6 +93,7 @@ def compare(benchmark):
         best["ours"] = benchmark.stats.stats.min
         benchmark.extra_info.update(best)
         _rows.append(Row(work, best, at_least, within))
+        print(" | ".join(_rows[-1].cells()))  # with -s, a run that is cut short keeps its rows
 
     return run
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import safefft
+from tests.cuda.route import NAMES, peer_loss, works
 
 from .steps import copy_step, training_step
 from .test_pointwise import WORK
@@ -21,6 +22,27 @@ def queued(*steps):
         return run
 
     return map(repeated, steps)
+
+
+def captured(step):
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step()
+    with torch.cuda.graph(graph, stream=stream):
+        step()
+    return graph.replay
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("way", ["eager", "CUDA graph"])
+def test_training_size(compare, name, way):
+    with torch.device("cuda"):
+        work = works()[name]
+    steps = [training_step(f, work.input) for f in work[:2]]
+    if way != "eager":  # torch's istft waits for the host, and cannot be captured
+        steps = [captured(steps[0]), steps[1] if name == "istft" else captured(steps[1])]
+    compare(f"{REPEATS} × {name}, 16×32000, {way}", *queued(*steps), at_least=1)
 
 
 def ours_and_stock(name):
@@ -41,16 +63,6 @@ def test_bandwidth(compare, name):
     compare(f"{REPEATS} × {name}, 2^24, against a copy", *queued(*steps, floor), within=1.25)
 
 
-@pytest.mark.parametrize("name", WORK)
-def test_against_compiled_torch(compare, name):
-    work = WORK[name]
-    inputs = work.data(2**24, device="cuda")
-    compiled = torch.compile(lambda *xs: work.stock(*xs))
-    steps = [training_step(f, *inputs) for f in (work.ours, compiled)]
-    compare(f"{REPEATS} × {name}, against torch.compile", *queued(*steps), at_least=1)
-    torch.compiler.reset()
-
-
 def test_stft(compare):
     x, window = torch.randn(64, 2**17, device="cuda"), torch.hann_window(512, device="cuda")
     steps = [
@@ -61,19 +73,7 @@ def test_stft(compare):
 
 
 def test_multi_resolution_loss(compare):
-    """The peer is auraloss's default loss, written out so that it need not be installed."""
-    x, y = torch.randn(2, 64, 2**17, device="cuda")
-    resolutions = [(1024, 120, 600), (2048, 240, 1200), (512, 50, 240)]
-    windows = [torch.hann_window(width, device="cuda") for *_, width in resolutions]
-
-    def stock(x):
-        total = 0
-        for sizes, window in zip(resolutions, windows, strict=True):
-            spectra = (torch.stft(s, *sizes, window, return_complex=True) for s in (x, y))
-            a, b = ((z.real**2 + z.imag**2).clamp(min=1e-8).sqrt() for z in spectra)
-            total += (b - a).norm() / b.norm() + (a.log() - b.log()).abs().mean()
-        return total / len(windows)
-
-    loss = safefft.nn.MultiResolutionSTFTLoss().cuda()
-    steps = [training_step(f, x) for f in (lambda x: loss(x, y), stock)]
+    x, y = torch.randn(2, 64, 1, 2**17, device="cuda")
+    losses = safefft.nn.MultiResolutionSTFTLoss().cuda(), peer_loss("cuda")
+    steps = [training_step(lambda x, loss=loss: loss(x, y), x) for loss in losses]
     compare(f"{REPEATS} × MultiResolutionSTFTLoss, 64×131072", *queued(*steps), at_least=3)

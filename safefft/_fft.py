@@ -7,11 +7,13 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from . import _native
 from ._core import arguments, onnx, shortcuts, stock
 from ._core.arguments import ArgumentError, ArgumentTypeError, DimensionError, working_dtype
 from ._core.autograd import Args, Gradients, Operator, is_ordinary, laid_out_like
 from ._core.shards import all_but, is_sharded, on_shards
 from ._core.torch_internals import in_forward_mode
+from ._native import spectra
 from ._pointwise.pair import Pair
 
 Kind = Literal["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]
@@ -71,9 +73,7 @@ class _Transform(Operator):
         if not x.is_cpu:
             if len(dims) > 1:
                 x, dims = stock.ifftn(x, None, dims[:-1], norm), dims[-1:]
-            x = weigh_edges(
-                torch.mul(x, weight, out=_empty_with_last(x, last)), last, length, 1 / weight
-            )
+            x = weighed(x, last, length, weight, 1.0)
         elif weight != 1:
             x = x * _weights(length, weight, x.dtype, x.ndim - 1 - last)
         return _in_torch(kind, x, dims, length, norm)(x)
@@ -172,11 +172,30 @@ def _in_torch(
     return lambda x: function(x, sizes, dims, norm)
 
 
-def _empty_with_last(x: Tensor, dim: int) -> Tensor:
-    """Laid out as an FFT along `dim` wants, so that it makes no copy of its own."""
-    if dim == x.ndim - 1:
-        return x.new_empty(x.shape)
-    return x.new_empty(x.movedim(dim, -1).shape).movedim(-1, dim)
+def weighed(
+    spectrum: Tensor, dim: int, length: int, weight: float, edge: float, in_place: bool = False
+) -> Tensor:
+    """A spectrum times `weight`, but with `weigh_edges` by `edge`; on a GPU, in one launch.
+
+    A copy has `dim` innermost, as an FFT along it wants.
+    """
+    moved = spectrum.movedim(dim, -1)
+    out = moved if in_place and moved.is_contiguous() else moved.new_empty(moved.shape)
+    if not spectrum.is_cpu and _native.backend(spectrum.device) == "native":
+        shape = -1, *(1, *moved.shape)[-2:]
+        source = moved.reshape(shape)  # which may be a copy, and must outlive the launch
+        work = spectra.weigh(source, out.view(shape), length, weight, edge)
+        if _native.run_on_gpu(spectrum.device, work, functools.partial(_weigh_trial, spectrum)):
+            return out.movedim(-1, dim)
+    out = out if out is moved and weight == 1 else torch.mul(moved, weight, out=out)
+    return weigh_edges(out, -1, length, edge / weight).movedim(-1, dim)
+
+
+def _weigh_trial(like: Tensor, kernels: _native.Kernels) -> tuple[list[Tensor], list[Tensor]]:
+    spectrum = _native.sample(like, 0)[:30].view(2, 5, 3).mT
+    got = spectrum.new_empty(spectrum.shape)
+    kernels.run(spectra.weigh(spectrum, got, 8, 0.5, 2.0))
+    return [got], [weigh_edges(spectrum * 0.5, -1, 8, 4.0)]
 
 
 def _along(dim: int, x: Tensor, values: Tensor) -> Tensor:

@@ -1,10 +1,38 @@
 // Framing and its adjoint, overlap-add: vector loops inside the signal, formulas at its ends.
+#include <algorithm>
+
 #include "kernels.h"
 #include "targets.h"
 #include "threads.h"
 
 namespace safefft::cpu {
 namespace {
+
+// Multiplies frames [begin, end), counted over all rows, by the block's scale and gains.
+template <class T>
+SAFEFFT_INLINE void weigh_frames(const FrameBlock<T>& block, Index begin, Index end) {
+  const Framing& framing = block.framing;
+  T scale = T(block.scale);
+  for (Index i = begin; i < end; ++i) {
+    T* __restrict data = block.buffer + i * framing.size;
+    if (scale != 1) {
+      for (Index j = 0; j < framing.size; ++j) data[j] *= scale;
+    }
+    Index frame = block.first + i % block.count;
+    for (Index at = 0; block.gains && at < framing.size; at += framing.hop) {
+      const T* gains = block.gains + framing.gains_at(frame++);
+      Index count = min(framing.hop, framing.size - at);
+      for (Index j = 0; j < count; ++j) data[at + j] *= gains[j];
+    }
+  }
+}
+
+template <class T>
+void weigh(const FrameBlock<T>& block) {
+  if (!block.gains && block.scale == 1) return;
+  parallel_for(block.rows * block.count, block.framing.size,
+               [&](Index begin, Index end) { run_vectorised<weigh_frames<T>>(block, begin, end); });
+}
 
 // Fills frames [begin, end), counted over all rows of the block.
 template <class T>
@@ -62,6 +90,7 @@ template <class T>
 void frame(const FrameBlock<T>& block) {
   parallel_for(block.rows * block.count, block.framing.size,
                [&](Index begin, Index end) { run_vectorised<fill_frames<T>>(block, begin, end); });
+  weigh(block);
 }
 
 // Each sample belongs to one thread, which adds its frames in order: no locks, and the same
@@ -69,6 +98,8 @@ void frame(const FrameBlock<T>& block) {
 template <class T>
 void overlap_add(const FrameBlock<T>& block) {
   const Framing& framing = block.framing;
+  weigh(block);
+  if (block.clears) std::fill_n(block.signal, block.rows * framing.samples, T(0));
   Index low = max<Index>(block.low(), 0), span = min(block.high(), framing.samples) - low;
   if (span > 0) {
     parallel_for(block.rows * span, framing.size / framing.hop + 1, [&](Index begin, Index end) {

@@ -41,7 +41,8 @@ const std::vector<PointwiseKernel>& pointwise_kernels();
 template <class T>
 void frame(const FrameBlock<T>& block);
 
-// signal += windowed frames in buffer, with the padding folded back. Signal rows are dense.
+// signal += windowed frames in buffer, with the padding folded back. The signal is dense, and
+// the buffer may be changed.
 template <class T>
 void overlap_add(const FrameBlock<T>& block);
 

@@ -185,14 +185,12 @@ class Worker {
     for (Index j = high; j < count; ++j) padding(j);
     for (Index j = count; !Adjoint && j < plan_.height; ++j) hop[j] = 0;
 
-    Index origin = row * job_.samples + start, middle = plan_.reach;
-    Index repeats = max<Index>(job_.frames - middle - 1, 0);
-    Index gain_row = min(frame, max(frame - repeats, middle));
+    Index origin = row * job_.samples + start;
     const T *gains = job_.gains, *signal = job_.signals[i];
     T* gradient = job_.gradients[i];
     for (Index j = low; !Adjoint && j < high; ++j) hop[j] = signal[origin + j];
     if (gains) {
-      for (Index j = low, at = gain_row * plan_.height; j < high; ++j) hop[j] *= gains[at + j];
+      for (Index j = low, at = job_.gains_at(frame); j < high; ++j) hop[j] *= gains[at + j];
     }
     for (Index j = low; Adjoint && j < high; ++j) gradient[origin + j] += hop[j];
   }

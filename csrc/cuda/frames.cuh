@@ -22,10 +22,10 @@ struct Frame {
         const T* __restrict__ signal = &block.sample(row, start);
         const T* __restrict__ window = block.window;
         for (Index j = place.thread % warp; j < size; j += warp)
-          out[j] = signal[j * block.sample_stride] * window[j];
+          out[j] = signal[j * block.sample_stride] * window[j] * block.factor(frame, j);
       } else {
         for (Index j = place.thread % warp; j < size; j += warp)
-          out[j] = block.framed(row, frame, j);
+          out[j] = block.framed(row, frame, j) * block.factor(frame, j);
       }
     }
   }
@@ -40,15 +40,20 @@ struct OverlapAdd {
     const Framing& framing = block.framing;
     // Padding can fold back onto any sample; other frames reach only those under them.
     bool folds = framing.padding != kConstant && (block.low() < 0 || block.high() > framing.period);
-    Index low = folds ? 0 : max<Index>(block.low(), 0);
-    Index span = (folds ? framing.samples : min(block.high(), framing.samples)) - low;
+    bool is_whole = folds || block.clears;
+    Index low = is_whole ? 0 : max<Index>(block.low(), 0);
+    Index span = (is_whole ? framing.samples : min(block.high(), framing.samples)) - low;
     for (Index i = place.block * kThreads + place.thread; i < block.rows * span;
          i += place.blocks * kThreads) {
       Index within = i, row = divide(within, span), index = low + within;
-      T sum = block.sample(row, index);
-      if (index >= block.low() && index < block.high()) sum = block.overlap(row, index, sum);
+      T sum = 0, factor = T(block.scale);
+      if (index >= block.low() && index < block.high()) {
+        sum = block.overlap(row, index, sum);
+        Index along = index + framing.left;
+        if (along % framing.hop < framing.size) factor = block.factor(0, along);
+      }
       if (folds && framing.may_have_copies(index)) sum = block.overlap_copies(row, index, sum);
-      block.sample(row, index) = sum;
+      block.sample(row, index) = fma(sum, factor, block.clears ? T(0) : block.sample(row, index));
     }
   }
 };

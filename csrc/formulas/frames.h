@@ -19,6 +19,13 @@ struct Framing {
 
   SAFEFFT_INLINE Index start(Index frame) const { return frame * hop - left; }
 
+  // Where the gains for the hop at which a frame starts are, in the table that
+  // safefft/_spectral/envelope.py describes.
+  SAFEFFT_INLINE Index gains_at(Index frame) const {
+    Index middle = (size - 1) / hop, repeats = max<Index>(frames - middle - 1, 0);
+    return min(frame, max(frame - repeats, middle)) * min(hop, size);
+  }
+
   // After this many positions a reflected or circular padding repeats.
   SAFEFFT_INLINE Index cycle() const {
     return padding == kReflect ? max<Index>(2 * period - 2, 1) : period;
@@ -74,6 +81,15 @@ struct FrameBlock {
   Index row_stride, sample_stride;
   const T* window;
   T* buffer;
+  const T* gains;  // of the samples, or null
+  double scale;    // of the window
+  Index clears;    // whether overlap-add starts from zeros, whatever the signal holds
+
+  // What multiplies a frame's element besides the window.
+  SAFEFFT_INLINE T factor(Index frame, Index offset) const {
+    if (!gains) return T(scale);
+    return T(scale) * gains[framing.gains_at(frame + offset / framing.hop) + offset % framing.hop];
+  }
 
   SAFEFFT_INLINE T* frame_data(Index row, Index frame) const {
     return buffer + (row * count + frame - first) * framing.size;

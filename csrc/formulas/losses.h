@@ -37,6 +37,23 @@ SAFEFFT_FORMULA floored_size_backward(T grad, Complex<T> z, T floor, Complex<T>&
   grad_z = z * (grad / floored(z, floor));
 }
 
+// p·distance + w_sc·√(gap/energy), where the root is 0 for a silent target.
+SAFEFFT_FORMULA resolution_loss_forward(T distance, T gap, T energy, T audible, T w_sc, Number p,
+                                        T& out) {
+  T heard = min(audible, T(1));
+  out = T(p.value) * distance + sqrt(gap) / sqrt(energy + (1 - heard)) * (heard * w_sc);
+}
+
+SAFEFFT_FORMULA resolution_loss_backward(T grad, T, T gap, T energy, T audible, T w_sc, Number p,
+                                         T& by_distance, T& by_gap, T& by_energy, T& by_audible) {
+  T heard = min(audible, T(1)), total = energy + (1 - heard), root = sqrt(gap);
+  T half = grad * (heard * w_sc) / (2 * sqrt(total));
+  by_distance = grad * T(p.value);
+  by_gap = half / (root == 0 ? infinity<T>() : root);
+  by_energy = -half * root / total;
+  by_audible = 0;
+}
+
 SAFEFFT_FORMULA floored_sizes(Complex<T> x, Complex<T> y, T floor, T& size_x, T& size_y,
                               T& size_anchor, Complex<T>& reach) {
   size_x = floored(x, floor);

@@ -38,6 +38,7 @@ REAL = {
     torch.complex128: torch.float64,
 }
 
+_DEVICES = ("cpu", "cuda")
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
@@ -90,7 +91,7 @@ def check_storage(x: Tensor) -> None:
 
 def has_memory(x: Tensor) -> bool:
     """Whether `x` is neither a stand-in made by a tracer or a transform, nor on an odd device."""
-    if torch.compiler.is_compiling() or type(x) not in PLAIN_TYPES or not (x.is_cpu or x.is_cuda):
+    if torch.compiler.is_compiling() or type(x) not in PLAIN_TYPES or x.device.type not in _DEVICES:
         return False
     try:
         x.untyped_storage()

@@ -92,6 +92,10 @@ def edits_of(x: Tensor) -> object:
     return None if x.is_inference() else getattr(x, "_version", object())
 
 
+current_stream: Callable[[int], int] = _find(
+    "torch._C:_cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream
+)
+
 # The library that exports `torch_parallel_for`. Without it the kernels run on one thread.
 LIBRARY: str | None = _find("torch._C:__file__")
 

@@ -11,6 +11,7 @@ from .._core.arguments import warn
 from .cpu import CpuKernels
 from .cuda.kernels import CudaKernels
 from .kernels import Declined, Kernels, Unavailable
+from .spectra import Work
 
 _T = TypeVar("_T")
 Trial = Callable[[Kernels], tuple[Sequence[Tensor], Sequence[Tensor]]]
@@ -56,18 +57,33 @@ def attempt(
     kernels = _found.get(device) or _look_up(device)
     if isinstance(kernels, str):
         return None
+    trials = kernels.trials
     try:
-        if kernels.proven is not None and key not in kernels.proven:
-            if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
-                return None  # a trial waits for the device
+        if trials is not None and not trials.get(key):
+            if key in trials or (
+                device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+            ):
+                return None  # it has failed; or its trial, which waits for the device, must wait
             _compare(key, *trial(kernels))
-            kernels.proven.add(key)
+            trials[key] = True
         return use(kernels)
     except Declined:
         return None
     except Unavailable as reason:
-        _give_up(device, reason)
+        if _CHOICE == "native" or trials is None:
+            raise RuntimeError(f"SAFEFFT_BACKEND=native, but on {device} {reason}") from None
+        if all(trials.values()):
+            warn(f"safefft runs a kernel's work as plain torch on {device}: {reason}")
+        trials[key] = False
         return None
+
+
+def run_on_gpu(device: torch.device, work: Work, trial: Trial) -> bool:
+    def use(kernels: Kernels) -> bool:
+        kernels.run(work)
+        return True
+
+    return bool(attempt(device, (work.name, work.dtype), use, trial))
 
 
 def sample(like: Tensor, seed: int) -> Tensor:
@@ -112,6 +128,8 @@ def _load(device: torch.device) -> Kernels | str:
         return CpuKernels()
     if device.type != "cuda":
         return f"there are no kernels for {device.type} devices"
+    if torch.version.hip is not None:
+        raise Unavailable("there are no kernels for ROCm")
     if not torch.cuda.is_available() or torch.version.cuda is None:
         return "torch sees no NVIDIA GPU"
     return CudaKernels.on(device)

@@ -13,14 +13,15 @@ from torch import Tensor
 
 from .._core import torch_internals
 from . import layout
-from .frames import Framing, pack_block
-from .kernels import Launch, Unavailable
+from .frames import FrameBlock
+from .kernels import Declined, Launch, Unavailable
 from .norms import pack_vectors
+from .spectra import Work
 from .sweep import Job, pack_sweep
 
 
 class CpuKernels:
-    proven = None  # compiled at install, so they need no trial
+    trials = None  # compiled at install, so they need no trial
 
     def __init__(self, instruction_set: str | None = None) -> None:
         """Select an instruction set for the whole process: by default, the processor's best."""
@@ -50,17 +51,11 @@ class CpuKernels:
         numbers, start = [x for x in operands if isinstance(x, float)], Tensor.data_ptr
         return lambda inputs, results: run(*map(start, inputs), *numbers, *map(start, results))
 
-    def frames(
-        self,
-        name: str,
-        framing: Framing,
-        first: int,
-        signal: Tensor,
-        window: Tensor,
-        buffer: Tensor,
-    ) -> None:
-        block = pack_block(name, framing, first, signal, window, buffer)
-        getattr(self._module, name)(signal.dtype == torch.float64, block)
+    def frames(self, name: str, block: FrameBlock) -> None:
+        getattr(self._module, name)(block.signal.dtype == torch.float64, block.pack(name))
+
+    def run(self, work: Work) -> None:
+        raise Declined("a CPU has no launches to save")
 
     def sweep(self, job: Job) -> Callable[[Sequence[Tensor | None]], None]:
         """Prepare a job, for tensors like `job.tensors()`. Only the CPU has this kernel."""
@@ -73,7 +68,7 @@ class CpuKernels:
         return launch
 
     def norms(self, task: str, sizes: tuple[int, int, int], eps: float, *tensors: Any) -> None:
-        """Run a task on the arguments of `pack_vectors`. Only the CPU has this kernel."""
+        """Run a task on the arguments of `pack_vectors`."""
         job = pack_vectors(task, sizes, eps, *tensors)
         self._module.norms(tensors[0].dtype in (torch.float64, torch.complex128), job)
 

@@ -34,38 +34,48 @@ def is_valid(framing: Framing, rows: int) -> bool:
     )
 
 
-def pack_block(
-    name: str, framing: Framing, first: int, signal: Tensor, window: Tensor, buffer: Tensor
-) -> bytes:
-    """The C++ `FrameBlock` for frames `first` onwards, which `buffer` holds or receives."""
-    rows, count, size = buffer.shape
-    valid = (
-        signal.dtype in (torch.float32, torch.float64)
-        and signal.dtype == window.dtype == buffer.dtype
-        and signal.device == window.device == buffer.device
-        and signal.shape == (rows, framing.samples)
-        and window.shape == (size,)
-        and window.is_contiguous()
-        and buffer.is_contiguous()
-        and (signal.is_contiguous() or name == "frame")
-        and size == framing.size
-        and is_valid(framing, rows)
-        and count > 0
-        and 0 <= first <= framing.frames - count
-    )
-    if not valid:
-        raise ValueError(
-            f"{framing} does not fit a {signal.dtype} signal {tuple(signal.shape)}, "
-            f"{window.dtype} window {tuple(window.shape)} and frames {tuple(buffer.shape)}"
+class FrameBlock(NamedTuple):
+    """The twin of `FrameBlock` in csrc/formulas/frames.h."""
+
+    framing: Framing
+    first: int  # the first frame that `buffer` holds or receives
+    signal: Tensor
+    window: Tensor
+    buffer: Tensor
+    gains: Tensor | None = None
+    scale: float = 1.0
+    clears: bool = False
+
+    def pack(self, name: str) -> bytes:
+        framing, first, signal, window, buffer, gains = self[:6]
+        rows, count, size = buffer.shape
+        dense = [window, buffer] if gains is None else [window, buffer, gains]
+        valid = (
+            signal.dtype in (torch.float32, torch.float64)
+            and all(
+                x.dtype == signal.dtype and x.device == signal.device and x.is_contiguous()
+                for x in dense
+            )
+            and signal.shape == (rows, framing.samples)
+            and (signal.is_contiguous() or name == "frame")
+            and window.shape == (size,) == (framing.size,)
+            and is_valid(framing, rows)
+            and (gains is None or gains.shape == gains_shape(framing))
+            and count > 0
+            and 0 <= first <= framing.frames - count
         )
-    return struct.pack(
-        "10qP2q2P",
-        *framing,
-        rows,
-        first,
-        count,
-        address(signal),
-        *signal.stride(),
-        address(window),
-        address(buffer),
-    )
+        if not valid:
+            raise ValueError(
+                f"{framing} does not fit a {signal.dtype} signal {tuple(signal.shape)}, "
+                f"a {window.dtype} window {tuple(window.shape)} and frames {tuple(buffer.shape)}"
+            )
+        return struct.pack(
+            "10qP2q3Pdq",
+            *(*framing, rows, first, count, address(signal), *signal.stride()),
+            *(address(window), address(buffer), 0 if gains is None else address(gains)),
+            *(self.scale, self.clears),
+        )
+
+
+def gains_shape(framing: Framing) -> tuple[int, int]:
+    return 2 * ((framing.size - 1) // max(framing.hop, 1)) + 1, min(framing.hop, framing.size)

@@ -5,8 +5,9 @@ from typing import Protocol
 
 from torch import Tensor
 
-from .frames import Framing
+from .frames import FrameBlock
 from .layout import Operand
+from .spectra import Work
 
 # Takes the tensors that a kernel reads, and those that it writes. The caller has checked that their
 # storages are whole, and that they are laid out like the operands that the launch was made for.
@@ -14,7 +15,7 @@ Launch = Callable[[Sequence[Tensor], Sequence[Tensor]], None]
 
 
 class Unavailable(RuntimeError):
-    """Why a device cannot have its native kernels."""
+    """Why a device cannot have its native kernels, or one of them."""
 
 
 class Declined(Exception):
@@ -25,21 +26,16 @@ class Kernels(Protocol):
     description: str
 
     @property
-    def proven(self) -> set[Hashable] | None:
-        """The kernels that have passed their trial, or None if these need none."""
+    def trials(self) -> dict[Hashable, bool] | None:
+        """Whether each kernel that has had its trial has passed, or None if these need none."""
 
     def pointwise(
         self, name: str, operands: Sequence[Operand], results: int, double: bool
     ) -> Launch:
         """Prepare a formula of csrc/formulas for operands like these: inputs, numbers, results."""
 
-    def frames(
-        self,
-        name: str,
-        framing: Framing,
-        first: int,
-        signal: Tensor,
-        window: Tensor,
-        buffer: Tensor,
-    ) -> None:
-        """Run "frame" or "overlap_add" on the frames from `first`, which `buffer` holds."""
+    def frames(self, name: str, block: FrameBlock) -> None:
+        """Run "frame" or "overlap_add"."""
+
+    def run(self, work: Work) -> None:
+        """Run a kernel that only GPUs have."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._core.arguments import check_storage
-from .frames import Framing, is_valid
+from .frames import Framing, gains_shape, is_valid
 
 # In the order of csrc/cpu/sweep.cpp, each with the number of signals that it reads.
 TASKS = {
@@ -70,10 +70,9 @@ def pack_sweep(job: Job) -> bytes:
     else:
         most = 4 if task == "Magnitudes" else 1
         counts = TASKS[task] == givens == 2 and 1 <= outputs <= most and slopes <= 2
-    reach, height = (framing.size - 1) // max(framing.hop, 1), min(framing.hop, framing.size)
     shapes = [
         *[(rows, framing.samples)] * 4,
-        *((framing.size,), (2 * reach + 1, height), (bins, bands or None), (rows,)),
+        *((framing.size,), gains_shape(framing), (bins, bands or None), (rows,)),
         *((rows, givens, framing.frames), (rows, outputs, framing.frames)),
     ]
     valid = (

@@ -1,4 +1,4 @@
-"""The norm, normalisation and their backwards as ops: a CPU kernel for ord = 2, or plain torch."""
+"""The norm, normalisation and their backwards as ops: a kernel for ord = 2, or plain torch."""
 
 import functools
 import math
@@ -23,6 +23,7 @@ from .._core.autograd import (
     may_need_derivative,
 )
 from .._core.shards import all_but, is_sharded, on_shards
+from .._native.norms import launch_on_gpu
 from .._pointwise.building_blocks import direction, slope, taper_ratio, times
 from .._pointwise.pair import tensor_of
 from .._pointwise.split import power
@@ -143,18 +144,30 @@ class _Reduction(Operator):
     def compute(self, *args: Any) -> Tensor:
         *grads, x, eps, ord, dims = args
         result, kernels = self.fake(*args), _native.cpu_kernels()
-        if not (kernels and x.is_cpu and ord == 2 and eps.ndim == 0 and x.numel()):
+        dtype = working_dtype(result.dtype, complex=result.is_complex())
+        has_kernel = ord == 2 and eps.ndim == 0 and x.numel() > 0
+        if x.is_cpu:
+            has_kernel &= kernels is not None
+        else:
+            has_kernel &= REAL[dtype] == eps.dtype == torch.float32 and eps.device == x.device
+        if not has_kernel or _native.backend(x.device) != "native":
             return laid_out_like(result, self.portable(*args))
 
         order, sizes = _arrangement(x.shape, x.stride(), tuple(dims))
-        dtype = working_dtype(result.dtype, complex=result.is_complex())
         out = result
         if result.dtype != dtype or not result.permute(order).is_contiguous():
             out = torch.empty_permuted(result.shape, order, dtype=dtype, device=x.device)
         x, *grads = (widened(y).permute(order).contiguous() for y in (x, *grads))
-        kernels.norms(
-            self.name, sizes, eps.item(), x, grads[0] if grads else None, out.permute(order)
-        )
+        tensors = x, grads[0] if grads else None, out.permute(order)
+
+        def launch(device: _native.Kernels) -> bool:
+            launch_on_gpu(device.run, self.name, sizes, eps, *tensors)
+            return True
+
+        if x.is_cpu and kernels:
+            kernels.norms(self.name, sizes, eps.item(), *tensors)
+        elif not _native.attempt(x.device, "Norms", launch, functools.partial(_trial, eps)):
+            return laid_out_like(result, self.portable(*args))
         return result if out is result else result.copy_(out)
 
     def vmap(self, size: int, dims: Sequence[Any], args: Args) -> Tensor:
@@ -162,6 +175,17 @@ class _Reduction(Operator):
         tensors = [batch_first(x, dim, size) for x, dim in zip(tensors, dims, strict=False)]
         eps = broadcast_batches((0, dims[len(tensors)]), (tensors[-1], eps))[1]
         return self.apply(*tensors, eps, ord, tuple(d + 1 for d in reduced))
+
+
+def _trial(like: Tensor, kernels: _native.Kernels) -> tuple[list[Tensor], list[Tensor]]:
+    """What a GPU's kernel makes of short and long vectors, and what torch does."""
+    got, expected = [], []
+    for sizes in (50, 9, 10), (2, 750, 3):
+        x = _native.sample(like, 0).view(sizes)
+        got.append(torch.empty_like(x))
+        launch_on_gpu(kernels.run, "normalize", sizes, torch.zeros_like(like), x, None, got[-1])
+        expected.append(stock.div(x, stock.vector_norm(x, 2, 1, True)))
+    return got, expected
 
 
 @functools.lru_cache(maxsize=256)

@@ -17,6 +17,7 @@ from .._core import onnx, torch_internals
 from .._core.arguments import ArgumentError, warn
 from .._core.autograd import define, is_ordinary
 from .._core.torch_internals import in_forward_mode
+from .._native import spectra
 from .._native.frames import Framing
 
 # As shares of the envelope's peak: under the first a sample is lost, under the second fragile.
@@ -60,9 +61,41 @@ def _gains(window: Tensor, hop: int, frames: int) -> tuple[Tensor, Tensor]:
     return window[None], (1 / envelope.masked_fill(lost, 1) / peak).masked_fill(lost, 0)
 
 
+def _constant_gains(window: Tensor, hop: int, frames: int) -> tuple[Tensor, Tensor]:
+    """`_gains` with no derivatives; on a GPU, in one launch."""
+    size, reach = len(window), (len(window) - 1) // hop
+    is_native = (
+        not (window.is_cpu or window.is_complex()) and _native.backend(window.device) == "native"
+    )
+    if not is_native or frames <= reach or size > 2**13:
+        return _gains(window, hop, frames)
+
+    def prepared(
+        window: Tensor, hop: int, shape: tuple[int, int]
+    ) -> tuple[Any, tuple[Tensor, Tensor]]:
+        results = window.new_empty(1, len(window)), window.new_empty(shape)
+        return spectra.gains(window, hop, _UNCOVERED, results[0][0], results[1]), results
+
+    def trial(kernels: _native.Kernels) -> tuple[Any, Any]:
+        sample = _native.sample(window, 0)[:8]
+        work, got = prepared(sample, 3, (5, 3))
+        kernels.run(work)
+        return got, _gains(sample, 3, 9)
+
+    window = window.contiguous()
+    work, results = prepared(window, hop, (2 * reach + 1, min(hop, size)))
+    return (
+        results if _native.run_on_gpu(window.device, work, trial) else _gains(window, hop, frames)
+    )
+
+
 def for_each_sample(table: Tensor, framing: Framing) -> Tensor:
+    return for_each_position(table, framing, 0, framing.samples)
+
+
+def for_each_position(table: Tensor, framing: Framing, low: int, high: int) -> Tensor:
     (rows, width), hop = table.shape, framing.hop
-    position = torch.arange(framing.samples, device=table.device) + framing.left
+    position = torch.arange(low, high, device=table.device) + framing.left
     block = position // hop
     repeats = torch.sym_max(framing.frames - rows // 2 - 1, 0)
     row = torch.minimum(block, (block - repeats).clamp(min=rows // 2)).clamp(max=rows - 1)
@@ -97,7 +130,8 @@ def inverse_window(
     if len(_gains_made) + len(_checked) >= 128:
         _gains_made.clear()
         _checked.clear()
-    if window.is_cpu and not (window.requires_grad or in_forward_mode()):
+    is_constant = not (window.requires_grad or in_forward_mode())
+    if window.is_cpu and is_constant:
         if (made := _gains_made.get(key)) is None or not torch.equal(made[0], window):
             is_fragile = _check(window, width, hop, frames, left, length)
             with torch.inference_mode(False):  # a later call may save them for backward
@@ -111,7 +145,7 @@ def inverse_window(
         check_coverage(window.detach(), width, hop, frames, left, length)
         if given is not None and not (given.is_cuda and torch.cuda.is_current_stream_capturing()):
             _checked[key] = weakref.ref(given)
-    return _gains(window, hop, frames)
+    return (_constant_gains if is_constant else _gains)(window, hop, frames)
 
 
 def _check_coverage(window: Tensor, *geometry: int) -> Tensor:

@@ -7,6 +7,7 @@ Windows are a table `(1, size)`. Programs exported by release 1 hand in `(2·H +
 and last H frames then have a row each.
 """
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -15,9 +16,9 @@ from torch import Tensor
 
 from .. import _native
 from .._core import stock
-from .._fft import weigh_edges
-from .._native.frames import PAD_MODES, Framing
+from .._native.frames import PAD_MODES, FrameBlock, Framing
 from .._native.sweep import Job, is_sweepable
+from .envelope import for_each_position
 
 # Bytes of frames in a block. It is the same for any number of threads, and so are the sums.
 _CPU_BLOCK, _DEVICE_BLOCK = 2**21, 2**26
@@ -62,74 +63,90 @@ def blocks(signal: Tensor, framing: Framing) -> Iterator[Block]:
             yield Block(slice(row, row + rows), slice(first, min(first + count, framing.frames)))
 
 
-def spectra(signal: Tensor, windows: Tensor, framing: Framing, block: Block) -> Tensor:
-    """A block's part of the spectrum."""
-    rows, frames = signal[block.rows], block.frames
-    buffer = rows.new_empty(len(rows), frames.stop - frames.start, framing.size)
-    _run("frame", rows, buffer, windows, framing, frames)
-    return stock.rfftn(buffer, dim=(-1,))
+class Windows(NamedTuple):
+    """All that multiplies the frames."""
+
+    table: Tensor
+    scale: float = 1.0
+    gains: Tensor | None = None
+
+
+def spectra(signals: Sequence[Tensor], windows: Windows, framing: Framing, block: Block) -> Tensor:
+    """A block's part of each signal's spectrum, `(signals, rows, frames, bins)`."""
+    parts, frames = [signal[block.rows] for signal in signals], block.frames
+    buffer = parts[0].new_empty(len(parts), len(parts[0]), frames.stop - frames.start, framing.size)
+    for index, part in enumerate(parts):
+        _run("frame", part, buffer[index], windows, framing, frames.start, False)
+    return stock.rfft(buffer)
 
 
 def add_waves(
-    signal: Tensor, part: Tensor, windows: Tensor, framing: Framing, block: Block, edge: float
+    rows: Tensor, part: Tensor, windows: Windows, framing: Framing, first: int, clears: bool
 ) -> None:
-    """Add the inverse of a block's part of a spectrum to a contiguous `signal`, folding the padding
-    back. DC and Nyquist count `edge` times, and the other bins twice."""
-    if edge != 1 or not part.is_cpu:
-        part = weigh_edges(
-            part.clone(memory_format=torch.contiguous_format), -1, framing.size, edge
-        )
-    buffer = stock.irfftn(part, (framing.size,), (-1,), "forward").contiguous()
-    _run("overlap_add", signal[block.rows], buffer, windows, framing, block.frames)
+    """Add the inverse of a spectrum's frames from `first` on to contiguous `rows`, folding the
+    padding back; or if it `clears`, to zeros. On a GPU, DC and Nyquist must be real."""
+    buffer = stock.irfft(part, framing.size, -1, "forward").contiguous()
+    _run("overlap_add", rows, buffer, windows, framing, first, clears)
 
 
 def _run(
-    name: str, signal: Tensor, buffer: Tensor, windows: Tensor, framing: Framing, frames: slice
+    name: str,
+    signal: Tensor,
+    buffer: Tensor,
+    windows: Windows,
+    framing: Framing,
+    first: int,
+    clears: bool,
 ) -> None:
+    table, scale, gains = windows
+    block = FrameBlock(framing, first, signal, table, buffer, gains, scale, clears)
+
     def launch(kernels: _native.Kernels) -> bool:
-        kernels.frames(name, framing, frames.start, signal, windows[0].contiguous(), buffer)
+        kernels.frames(name, block._replace(window=table[0].contiguous()))
         return True
 
-    key = name, signal.dtype
-    if len(windows) > 1 or not _native.attempt(
-        signal.device, key, launch, lambda k: _trial(k, name, signal)
-    ):
-        _run_in_torch(name, signal, buffer, windows, framing, frames)
+    trial = functools.partial(_trial, name, signal)
+    if len(table) > 1 or not _native.attempt(signal.device, (name, signal.dtype), launch, trial):
+        _run_in_torch(name, block)
 
 
-def _run_in_torch(
-    name: str, signal: Tensor, buffer: Tensor, windows: Tensor, framing: Framing, frames: slice
-) -> None:
-    own_windows = windows_of(windows, framing, frames)
-    if name == "frame":
-        torch.mul(bare_frames(signal, framing, frames), own_windows, out=buffer)
-        return
+def _run_in_torch(name: str, block: FrameBlock) -> None:
+    framing, first, signal, table, buffer, gains, scale, clears = block
+    frames = slice(first, first + buffer.shape[1])
     low, high = _span(framing, frames)
-    summed = torch.ops.aten.unfold_backward(
-        buffer * own_windows, (len(signal), high - low), 1, framing.size, framing.hop
-    )
+    windows = windows_of(table * scale, framing, frames)
+    factors = None if gains is None else for_each_position(gains, framing, low, high)
+    if name == "frame":
+        torch.mul(bare_frames(signal, framing, frames, factors), windows, out=buffer)
+        return
+    shape = len(signal), high - low
+    summed = torch.ops.aten.unfold_backward(buffer * windows, shape, 1, framing.size, framing.hop)
+    summed = summed if factors is None else summed.mul_(factors)
     index, inside = _sources(framing, frames, signal.device)
-    signal.index_add_(1, index, summed.masked_fill_(~inside, 0))
+    (signal.zero_() if clears else signal).index_add_(1, index, summed.masked_fill_(~inside, 0))
 
 
-def _trial(kernels: _native.Kernels, name: str, like: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-    """What a kernel and plain torch make of a short signal."""
-    framing = Framing(8, 3, 7, 4, 20, 20, PAD_MODES.index("reflect"))
+def _trial(name: str, like: Tensor, kernels: _native.Kernels) -> tuple[list[Tensor], list[Tensor]]:
+    """What a kernel and plain torch make of a short signal, with padding and then with gains."""
     data = _native.sample(like, 0)
-    windows = data[None, :8]
-    got, expected = (
-        [data[24:64].view(2, 20) * 1, data[64:176].view(2, 7, 8) * 1] for _ in range(2)
-    )
-    kernels.frames(name, framing, 0, got[0], windows[0], got[1])
-    _run_in_torch(name, expected[0], expected[1], windows, framing, slice(0, 7))
-    return got, expected
+
+    def results(run: Callable[[str, FrameBlock], None], window: Tensor) -> Iterator[Tensor]:
+        for padding, gains in ("reflect", None), ("constant", data[200:215].view(5, 3)):
+            framing = Framing(8, 3, 7, 4, 20, 20, PAD_MODES.index(padding))
+            signal, buffer = data[24:64].view(2, 20) * 1, data[64:176].view(2, 7, 8) * 1
+            run(name, FrameBlock(framing, 0, signal, window, buffer, gains, 0.5, gains is not None))
+            yield buffer if name == "frame" else signal
+
+    return [*results(kernels.frames, data[:8])], [*results(_run_in_torch, data[None, :8])]
 
 
-def bare_frames(signal: Tensor, framing: Framing, frames: slice) -> Tensor:
+def bare_frames(
+    signal: Tensor, framing: Framing, frames: slice, factors: Tensor | None = None
+) -> Tensor:
     """Padded frames with no window, in plain torch, which can be differentiated."""
     index, inside = _sources(framing, frames, signal.device)
     padded = torch.where(inside, signal.index_select(1, index), 0)
-    return padded.unfold(1, framing.size, framing.hop)
+    return (padded if factors is None else padded * factors).unfold(1, framing.size, framing.hop)
 
 
 def windows_of(windows: Tensor, framing: Framing, frames: slice) -> Tensor:

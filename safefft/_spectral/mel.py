@@ -46,7 +46,7 @@ def melscale_fbanks(
             "zeros; use fewer mels or a larger n_fft"
         )
     like = torch.empty(0, dtype=dtype, device=device)
-    return filters.to(like.device, like.dtype)
+    return filters.to(like.dtype).to(like.device)  # in this order: MPS has no float64
 
 
 def band_count(op: str, name: str, value: int) -> int:

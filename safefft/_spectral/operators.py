@@ -26,11 +26,12 @@ from .._core.autograd import (
     may_need_derivative,
 )
 from .._core.plans import Plan
-from .._fft import transform_1d, weigh_edges
+from .._fft import transform_1d, weigh_edges, weighed
 from .._native.frames import Framing
 from .._native.sweep import Job
 from .envelope import for_each_sample
 from .frames import (
+    Windows,
     add_waves,
     bare_frames,
     blocks,
@@ -134,13 +135,11 @@ class _Analysis(_Bilinear):
     def _by_blocks(self, *args: Any) -> Tensor:
         signal, windows, framing, edge, scale, gains = _complete(*args)
         spectrum = self.fake(*args)
-        signal = signal if gains is None else signal * for_each_sample(gains, framing)
-        windows = windows if scale == 1 else windows * scale
         for block in blocks(signal, framing):
-            part = spectra(signal, windows, framing, block)
-            part = part if edge == 1 else weigh_edges(part, -1, framing.size, edge)
+            part = spectra([signal], Windows(windows, scale, gains), framing, block)[0]
+            part = part if edge == 1 else weighed(part, -1, framing.size, 1.0, edge, in_place=True)
             if part.shape == spectrum.shape:
-                return part.contiguous()
+                return part.contiguous().detach()  # so as not to be a view
             spectrum[block] = part
         return spectrum
 
@@ -182,11 +181,12 @@ class _Synthesis(_Bilinear):
 
     def _by_blocks(self, *args: Any) -> Tensor:
         spectrum, windows, framing, edge, scale, gains = _complete(*args)
-        signal = self.fake(*args).zero_()
-        windows = windows if scale == 1 else windows * scale
+        signal, factors = self.fake(*args), Windows(windows, scale, gains)
         for block in blocks(signal, framing):
-            add_waves(signal, spectrum[block], windows, framing, block, edge)
-        return signal if gains is None else signal.mul_(for_each_sample(gains, framing))
+            part, first = spectrum[block], block.frames.start
+            part = part if edge == 1 and part.is_cpu else weighed(part, -1, framing.size, 1.0, edge)
+            add_waves(signal[block.rows], part, factors, framing, first, clears=first == 0)
+        return signal
 
     def portable(self, *args: Any) -> Tensor:
         spectrum, windows, framing, _, scale, _ = _complete(*args)

@@ -89,7 +89,7 @@ def spectrogram(
         warn_of_channels_last(op, signal.shape)
         dtype = working_dtype(arguments.precision(signal, window), complex=False)
         rows = signal.reshape(math.prod(signal.shape[:-1]), signal.shape[-1]).to(dtype)
-        window = centred(window.to(dtype) * (n_fft**-0.5 if by_length else 1), n_fft)
+        window = centred(window.to(dtype) * n_fft**-0.5 if by_length else window.to(dtype), n_fft)
         filters = None if filters is None else filters.to(dtype)
         framing = tuple(framing_of(op, signal.shape[-1], n_fft, hop, center, pad_mode))
         limit = resolve_eps(op, eps, rows)

@@ -54,15 +54,17 @@ class LayerWithConstants(Layer):
 
     def _restored(self, name: str, current: Tensor, like: Tensor) -> Tensor:
         """The original for `like`, but for whatever the user has changed in `current`."""
-        target = (like.device, working_dtype(like.dtype, complex=False))
-        original = self._originals[name].to(*target, copy=True)
+        dtype, original = working_dtype(like.dtype, complex=False), self._originals[name]
+
+        def moved(x: Tensor) -> Tensor:
+            return x.to(dtype).to(like.device, copy=True)  # in this order: MPS has no float64
+
         if current.is_meta:
-            return original
+            return moved(original)
         if current.shape != original.shape:
-            return current.to(*target)
-        current = current.to(like.device)
-        kept = current == self._originals[name].to(current)
-        return torch.where(kept, original, current.to(*target))
+            return moved(current)
+        kept = current == original.to(current.dtype).to(current.device)
+        return torch.where(kept.to(like.device), moved(original), moved(current))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         before = {name: getattr(self, name) for name in self._constants()}

@@ -42,6 +42,8 @@ extern "C" {
 
 unsigned last_blocks = 0;  // if set, only this many blocks run, from the end of the grid
 CUstream last_stream;
+int is_current = 0;     // whether threads have the device's context, as after torch has used it
+int loads_to_fail = 0;  // for want of memory
 
 CUresult cuInit(unsigned) { return kSuccess; }
 
@@ -60,6 +62,11 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) {
   return kSuccess;
 }
 
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  *context = is_current ? reinterpret_cast<CUcontext>(&device_context) : nullptr;
+  return kSuccess;
+}
+
 CUresult cuCtxPushCurrent_v2(CUcontext context) {
   ++pushed;
   return context == reinterpret_cast<CUcontext>(&device_context) ? kSuccess : kInvalid;
@@ -68,11 +75,12 @@ CUresult cuCtxPushCurrent_v2(CUcontext context) {
 CUresult cuCtxPopCurrent_v2(CUcontext*) { return --pushed == 0 ? kSuccess : kInvalid; }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  if (loads_to_fail > 0 && loads_to_fail--) return CUresult(2);
   Dl_info self;
   dladdr(&device_context, &self);
   void* kernel = dlsym(dlopen(self.dli_fname, RTLD_NOW), static_cast<const char*>(image));
   *module = static_cast<CUmodule>(kernel);
-  return kernel && pushed ? kSuccess : kInvalid;
+  return kernel && (pushed || is_current) ? kSuccess : kInvalid;
 }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
@@ -84,7 +92,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y,
                         unsigned threads, unsigned threads_y, unsigned threads_z, unsigned shared,
                         CUstream stream, void** parameters, void** extra) {
   bool flat = blocks_y * blocks_z * threads_y * threads_z == 1;
-  if (!pushed || !flat || !blocks || threads > 1024 || shared || extra) return kInvalid;
+  if (!(pushed || is_current) || !flat || !blocks || threads > 1024 || shared || extra) return kInvalid;
   last_stream = stream;
   gridDim.x = blocks;
   // Backwards, so that a kernel which counts on the order of threads fails.

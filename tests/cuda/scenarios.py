@@ -1,5 +1,6 @@
 """Calls that between them launch every CUDA kernel, by each of its paths."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,6 +17,14 @@ from ..nn.catalog import LOSSES
 from ..table import OPS, evaluate, penalty
 
 CPU = torch.device("cpu")
+
+
+@contextlib.contextmanager
+def as_on_a_gpu():
+    """CPU tensors take the route of a GPU's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.Tensor, "is_cpu", property(lambda _: False), raising=False)
+        yield
 
 
 class Scenario(NamedTuple):
@@ -62,6 +71,14 @@ def loss(name, dtype):
         return LOSSES[name].build()(x, y)
 
     return Scenario(function, lambda: list(torch.randn(2, 2, 900, dtype=dtype)))
+
+
+def vectors(shape, dtype):
+    """The first are too long for their squares, and the second are 0."""
+    x = torch.randn(shape, dtype=dtype)
+    x[0] *= 1e30 if shape[0] == 3 else 1
+    x[1] = 0 if shape[0] == 5 else x[1]
+    return x
 
 
 VIEWS = {
@@ -114,6 +131,34 @@ SCENARIOS = {
         for samples in (1, 7, 400)
         for block in (2**19, 2000)
     },
+    **{
+        f"irfft {dim} {dtype}": Scenario(
+            functools.partial(safefft.fft.irfft, n=length, dim=dim),
+            lambda dtype=dtype: [torch.randn(3, 4, 5, 6, dtype=dtype)],
+        )
+        for dim, length in ((1, 6), (3, 11))
+        for dtype in (torch.complex64, torch.complex128)
+    },
+    **{
+        f"loss by blocks of {block}, {options}": Scenario(
+            lambda x, options=options, lengths=lengths: safefft.nn.MultiResolutionSTFTLoss(
+                [32, 21], [8, 5], [32, 17], **options
+            )(x * (torch.arange(300) < 200), x.detach().flip(0).sin(), lengths),
+            lambda: [torch.randn(3, 300, dtype=torch.float64)],
+            block,
+        )
+        for block in (2**19, 2**14, 2000)
+        for options, lengths in (({}, None), ({"w_sc": 0, "w_lin_mag": 1}, [300, 111, 250]))
+    },
+    **{
+        f"{function.__name__} {shape} {dtype}": Scenario(
+            lambda x, function=function: function(x, 2, 1),
+            lambda shape=shape, dtype=dtype: [vectors(shape, dtype)],
+        )
+        for function in (safefft.linalg.vector_norm, safefft.nn.functional.normalize)
+        for shape in ((5, 7, 9), (3, 100, 2), (3, 2000), (2, 40, 2**15))
+        for dtype in (torch.float32, torch.complex64, torch.bfloat16)
+    },
     "stft float": round_trip(400, torch.float32),
     **{
         f"loss {name} {dtype}": loss(name, dtype)
@@ -137,8 +182,8 @@ def bodies():
             pass
 
     recorder = Recorder("", None, None, None)
-    recorder.proven = None
-    with kernels(recorder, CPU), CPU:
+    recorder.trials = None
+    with kernels(recorder, CPU), CPU, as_on_a_gpu():
         for scenario in SCENARIOS.values():
             scenario.run()
     return sorted(found)

@@ -1,12 +1,15 @@
 """Every kernel compiles with NVRTC, as it would for a user. No GPU is needed."""
 
 import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
+from safefft._native.cuda import cache
 from safefft._native.cuda.kernels import PRELUDE
-from safefft._native.cuda.nvrtc import Nvrtc
+from safefft._native.cuda.nvrtc import Nvrtc, source_folder
 from safefft._native.kernels import Unavailable
 
 from .scenarios import bodies
@@ -24,8 +27,10 @@ def nvrtc():
 
 def test_the_scenarios_launch_every_kernel_in_both_precisions():
     listed = (pytest.importorskip("safefft._native._cpu")).kernel_names()
-    expected = [f"::{name}<kAny, {{}}>" for name in listed] + ["Frame<{}>", "OverlapAdd<{}>"]
+    expected = [f"::{name}<kAny, {{}}>" for name in listed]
+    expected += [name + "<{}>" for name in ("Frame", "OverlapAdd", "Weigh", "Gains", "Magnitudes")]
     launched = " ".join(bodies())
+    assert "Norms<float>" in launched
     assert not [k for k in expected for t in ("float", "double") if k.format(t) not in launched]
 
 
@@ -52,3 +57,74 @@ def test_a_compile_error_carries_the_log(nvrtc):
 def test_a_missing_compiler_is_named():
     with pytest.raises(Unavailable, match="NVRTC 99"):
         Nvrtc("99")
+
+
+SOURCE = PRELUDE + "SAFEFFT_KERNEL(kernel, Weigh<float>)\n"
+
+
+@pytest.mark.parametrize(
+    ("gpu", "target"),
+    [((9, 0), "sm_90"), ((10, 3), "sm_100"), ((12, 1), "sm_120"), ((13, 0), "compute_120")],
+)
+def test_a_gpu_newer_than_the_compiler(nvrtc, gpu, target, monkeypatch):
+    assert {80, 90, 100, 120} <= set(nvrtc.architectures())
+    monkeypatch.setattr(nvrtc, "architectures", lambda: [75, 80, 86, 89, 90, 100, 120])
+    assert nvrtc.target_for(*gpu) == target
+    binary = nvrtc.compile(SOURCE, target).binary
+    assert binary.startswith(b"\x7fELF") if target.startswith("sm") else b".entry kernel" in binary
+    with pytest.raises(Unavailable, match="sm_61"):
+        nvrtc.target_for(6, 1)
+
+
+@pytest.mark.parametrize(("architecture", "has_it"), [(500, False), (610, False), (700, True)])
+def test_old_gpus_get_no_grid_constant(architecture, has_it):
+    """By the preprocessor, since NVRTC 13 has dropped them."""
+    command = ["c++", "-E", "-xc++", "-", f"-D__CUDA_ARCH__={architecture}", f"-I{source_folder()}"]
+    text = subprocess.check_output(command, input=SOURCE, text=True)
+    assert ("__grid_constant__" in text) == has_it
+
+
+@pytest.fixture
+def compiled(nvrtc, tmp_path, monkeypatch):
+    """The sources that get compiled, with an empty cache."""
+    sources, compile = [], nvrtc.compile
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(nvrtc, "compile", lambda *args: sources.append(args) or compile(*args))
+    return sources
+
+
+def test_the_cache_is_keyed_by_all_that_matters(nvrtc, compiled, monkeypatch):
+    first = cache.cached(nvrtc, SOURCE, "sm_80")
+    assert (cache.cached(nvrtc, SOURCE, "sm_80"), len(compiled)) == (first, 1)
+    cache.cached(nvrtc, SOURCE, "sm_90")
+    cache.cached(nvrtc, SOURCE + "\n", "sm_80")
+    for owner, name, value in (
+        (nvrtc, "version", (13, 99)),
+        (cache, "OPTIONS", []),
+        (cache, "_headers", lambda: b"edited"),
+    ):
+        monkeypatch.setattr(owner, name, value)
+        cache.cached(nvrtc, SOURCE, "sm_80")
+    assert len(compiled) == 6
+
+
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-1], bytes.swapcase])
+def test_a_corrupt_entry_is_replaced(nvrtc, compiled, tmp_path, damage):
+    first = cache.cached(nvrtc, SOURCE, "sm_80")
+    (entry,) = (tmp_path / "safefft").iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert [cache.cached(nvrtc, SOURCE, "sm_80") for _ in range(2)] == [first] * 2
+    assert len(compiled) == 2
+
+
+@pytest.mark.usefixtures("compiled")
+def test_many_ranks_at_once(nvrtc, tmp_path):
+    with ThreadPoolExecutor(6) as pool:
+        binaries = set(pool.map(lambda _: cache.cached(nvrtc, SOURCE, "sm_80"), range(12)))
+    assert (len(binaries), len(list((tmp_path / "safefft").iterdir()))) == (1, 1)
+
+
+@pytest.mark.usefixtures("compiled")
+def test_a_home_that_cannot_be_written(nvrtc, tmp_path):
+    (tmp_path / "safefft").touch()  # which stops root too, as permissions would not
+    assert cache.cached(nvrtc, SOURCE, "sm_80").startswith(b"\x7fELF")

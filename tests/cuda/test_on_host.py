@@ -19,7 +19,7 @@ from safefft._native.kernels import Unavailable
 
 from ..conftest import kernels
 from ..table import evaluate
-from .scenarios import CPU, SCENARIOS, assert_agree, bodies
+from .scenarios import CPU, SCENARIOS, as_on_a_gpu, assert_agree, bodies
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf support")
 STREAM = 0x123456789A
@@ -28,7 +28,7 @@ STREAM = 0x123456789A
 @pytest.fixture(autouse=True)
 def _on_the_cpu(monkeypatch):
     monkeypatch.setattr(safefft._native, "_CHOICE", "")
-    with CPU:
+    with CPU, as_on_a_gpu():
         yield
 
 
@@ -58,9 +58,9 @@ def simulator(library, edit=lambda definition: definition):
 
 @pytest.fixture
 def simulated(library):
-    with kernels(simulator(library), CPU):
+    with kernels(device := simulator(library), CPU):
         yield ctypes.CDLL(library)
-        assert safefft.backend() == "native"  # no trial failed
+        assert all(device.trials.values())
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
@@ -122,9 +122,49 @@ def test_a_broken_kernel_falls_back_with_one_warning(library, edit, reason):
         warnings.simplefilter("always")
         for _ in range(2):
             torch.testing.assert_close(evaluate(safefft.angle, [z]), evaluate(torch.angle, [z]))
-        assert safefft.backend() == "torch"
+        assert safefft.backend() == "native"
     assert len(caught) == 1
-    assert re.search(f"runs as plain torch on cpu: .*{reason}", str(caught[0].message))
+    assert re.search(f"as plain torch on cpu: .*{reason}", str(caught[0].message))
+
+
+def test_a_broken_kernel_leaves_the_others_running(library):
+    device, z = simulator(library, wrong_formula), torch.randn(5, dtype=torch.complex64)
+    with kernels(device, CPU), pytest.warns(UserWarning, match="disagrees"):
+        evaluate(lambda z: safefft.angle(z) * safefft.abs(z), [z])
+    assert {key[0]: passed for key, passed in device.trials.items()} == {
+        **dict.fromkeys(["abs_forward", "abs_backward", "angle_backward"], True),
+        "angle_forward": False,
+    }
+
+
+@pytest.mark.parametrize("failures", [1, 2])
+def test_a_full_gpu_costs_no_kernel(library, failures, monkeypatch):
+    device, emptied, z = simulator(library), [], torch.randn(5, dtype=torch.complex64)
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: emptied.append(1))
+    ctypes.c_int.in_dll(ctypes.CDLL(library), "loads_to_fail").value = failures
+    with kernels(device, CPU), warnings.catch_warnings():
+        warnings.simplefilter("error")
+        torch.testing.assert_close(safefft.abs(z), z.abs())
+        assert (emptied, len(device.trials)) == ([1], 2 - failures)
+        torch.testing.assert_close(safefft.abs(z[1:]), z[1:].abs())
+    assert list(device.trials.values()) == [True]
+
+
+def test_a_context_that_is_current_is_used_as_it_is(simulated):
+    ctypes.c_int.in_dll(simulated, "is_current").value = 1
+    try:
+        assert safefft.abs(torch.tensor([3 + 4j])).item() == 5
+    finally:
+        ctypes.c_int.in_dll(simulated, "is_current").value = 0
+
+
+@pytest.mark.parametrize("choice", ["", "native"])
+def test_rocm_says_that_it_has_no_kernels(choice, monkeypatch):
+    monkeypatch.setattr(safefft._native, "_CHOICE", choice)
+    monkeypatch.setattr(safefft._native, "_found", {})
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    with pytest.raises(RuntimeError, match="ROCm") if choice else pytest.warns(match="ROCm"):
+        assert safefft.backend("cuda:0") == "torch"
 
 
 def test_a_forced_native_backend_raises_instead(library, monkeypatch):

@@ -8,7 +8,7 @@ import torch
 import safefft
 from safefft import nn
 from safefft._spectral import frames
-from safefft._spectral.losses import engine
+from safefft._spectral.losses import call
 from safefft._spectral.losses.clips import Clips
 
 from .catalog import AUDIO_LOSSES, LOSSES, RESOLUTIONS, assert_near, signals, with_gradients
@@ -289,7 +289,7 @@ def test_a_relative_floor_follows_each_clips_peak(backend):
 def test_blocks_do_not_show(name, lengths, backend, monkeypatch):
     loss, (x, y) = LOSSES[name].build(), doubles(3, 300)
     expected = with_gradients(lambda x, y: loss(x, y, lengths), x, y)
-    monkeypatch.setattr(safefft._spectral.losses.engine, "can_sweep", lambda *_: False)
+    monkeypatch.setattr(safefft._spectral.losses.call, "can_sweep", lambda *_: False)
     for budget in "_CPU_BLOCK", "_DEVICE_BLOCK":
         monkeypatch.setattr(frames, budget, 2048)
     assert_near(with_gradients(lambda x, y: loss(x, y, lengths), x, y), expected, 1e-12)
@@ -352,7 +352,7 @@ def test_bad_arguments(call, message):
 
 
 def test_a_loss_with_no_twin_gets_everything_from_the_engine(backend, monkeypatch):
-    @engine.formula("Cubes", context=1)
+    @call.formula("Cubes", context=1)
     def cubes(s, weight):
         size = safefft.abs(s.x - s.y)
         return [

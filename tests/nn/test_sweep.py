@@ -84,7 +84,7 @@ def test_long_clips_agree_with_blocks_of_torchs_fft(dtype, monkeypatch):
     for module in modules(64, 5)[1:]:
         actual = step(module, x, y)
         with monkeypatch.context() as patch:
-            patch.setattr(safefft._spectral.losses.engine, "can_sweep", lambda *_: False)
+            patch.setattr(safefft._spectral.losses.call, "can_sweep", lambda *_: False)
             expected = step(module, x.double(), y.double())
         assert_near(actual[0], expected[0], 1e-6)
         if dtype == torch.float64:

@@ -37,6 +37,7 @@ static void run_block(const std::string& name, const Bytes& packed, std::vector<
   block.signal = reinterpret_cast<T*>(data[0].data());
   block.window = reinterpret_cast<T*>(data[1].data());
   block.buffer = reinterpret_cast<T*>(data[2].data());
+  block.gains = reinterpret_cast<T*>(data[3].data());
   name == "frame" ? frame(block) : overlap_add(block);
 }
 

@@ -7,7 +7,6 @@ import subprocess
 import torch
 
 from safefft._native import cpu, layout
-from safefft._native.frames import pack_block
 from safefft._native.norms import pack_vectors
 from safefft._native.sweep import pack_sweep
 
@@ -25,9 +24,8 @@ class RemoteKernels(cpu.CpuKernels):
             name, double, packed, [*inputs, *numbers, *results]
         )
 
-    def frames(self, name, framing, first, signal, window, buffer):
-        block = pack_block(name, framing, first, signal, window, buffer)
-        self.call(name, signal.dtype == torch.float64, block, [signal, window, buffer])
+    def frames(self, name, block):
+        self.call(name, block.signal.dtype == torch.float64, block.pack(name), block[2:6])
 
     def sweep(self, job):
         packed, double = pack_sweep(job) + bytes(80), job.window.dtype == torch.float64

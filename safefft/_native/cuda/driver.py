@@ -12,12 +12,17 @@ _SIGNATURES: dict[str, list[type]] = {
     "cuGetErrorString": [c_int, POINTER(c_char_p)],
     "cuDeviceGet": [POINTER(c_int), c_int],
     "cuDevicePrimaryCtxRetain": [_HANDLE, c_int],
+    "cuCtxGetCurrent": [_HANDLE],
     "cuCtxPushCurrent_v2": [c_void_p],
     "cuCtxPopCurrent_v2": [_HANDLE],
     "cuModuleLoadData": [_HANDLE, c_char_p],
     "cuModuleGetFunction": [_HANDLE, c_void_p, c_char_p],
     "cuLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, POINTER(c_char_p), _HANDLE],
 }
+
+
+class OutOfMemory(Unavailable):
+    status = 2
 
 
 class Driver:
@@ -52,6 +57,12 @@ class Driver:
 
     def _call_on_device(self, name: str, *args: object) -> None:
         # The calling thread may have another device's context, or none yet.
+        current = c_void_p()
+        if (
+            not self._library.cuCtxGetCurrent(byref(current))
+            and current.value == self._context.value
+        ):
+            return self._call(name, *args)
         self._call("cuCtxPushCurrent_v2", self._context)
         try:
             self._call(name, *args)
@@ -63,4 +74,5 @@ class Driver:
         if status:
             text = c_char_p()
             self._library.cuGetErrorString(status, byref(text))
-            raise Unavailable(f"{name} failed: {(text.value or b'').decode()} ({status})")
+            kind = OutOfMemory if status == OutOfMemory.status else Unavailable
+            raise kind(f"{name} failed: {(text.value or b'').decode()} ({status})")

@@ -11,10 +11,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..._core import torch_internals
 from .. import layout
-from ..frames import Framing, pack_block
+from ..frames import FrameBlock
 from ..kernels import Declined, Launch
-from .driver import Driver
+from ..spectra import Work
+from .cache import cached
+from .driver import Driver, OutOfMemory
 from .nvrtc import Nvrtc
 
 # As in csrc/cuda.
@@ -34,7 +37,9 @@ _TYPES = {
 
 PRELUDE = """\
 #include "cuda/frames.cuh"
+#include "cuda/norms.cuh"
 #include "cuda/pointwise.cuh"
+#include "cuda/spectra.cuh"
 using namespace safefft;
 using namespace safefft::cuda;
 """
@@ -49,19 +54,19 @@ class CudaKernels:
         current_stream: Callable[[], int],
     ) -> None:
         self.description = description
-        self.proven: set[Hashable] = set()
+        self.trials: dict[Hashable, bool] = {}
         self._compile, self._driver, self._current_stream = compile, driver, current_stream
         self._functions: dict[str, c_void_p] = {}
 
     @classmethod
     def on(cls, device: torch.device) -> "CudaKernels":
         nvrtc = Nvrtc(str(torch.version.cuda).split(".")[0])
-        architecture = "sm_{}{}".format(*torch.cuda.get_device_capability(device))
+        target = nvrtc.target_for(*torch.cuda.get_device_capability(device))
         return cls(
-            f"{architecture}, compiled on first use",
-            lambda definition: nvrtc.compile(PRELUDE + definition, architecture).binary,
+            f"{target}, compiled on first use",
+            lambda definition: cached(nvrtc, PRELUDE + definition, target),
             Driver(device.index),
-            lambda: torch.cuda.current_stream(device).cuda_stream,
+            functools.partial(torch_internals.current_stream, device.index),
         )
 
     def pointwise(
@@ -83,27 +88,31 @@ class CudaKernels:
 
         return launch
 
-    def frames(
-        self,
-        name: str,
-        framing: Framing,
-        first: int,
-        signal: Tensor,
-        window: Tensor,
-        buffer: Tensor,
-    ) -> None:
-        block = pack_block(name, framing, first, signal, window, buffer)
-        rows, count, size = buffer.shape
-        # Both kernels stride over their work, so any number of blocks would be right.
-        each_row = count * _WARP if name == "frame" else (count - 1) * framing.hop + size
-        blocks = min(-(-rows * each_row // _THREADS), _MOST_BLOCKS)
-        self._launch(self._function(frames_body(name, signal.dtype)), blocks, block)
+    def frames(self, name: str, block: FrameBlock) -> None:
+        (rows, count, size), framing = block.buffer.shape, block.framing
+        covered = framing.samples if block.clears else (count - 1) * framing.hop + size
+        body, each_row = ("Frame", count * _WARP) if name == "frame" else ("OverlapAdd", covered)
+        self.run(Work(body, block.signal.dtype, rows * each_row, block.pack(name)))
+
+    def run(self, work: Work) -> None:
+        # These kernels stride over their work, so any number of blocks would be right.
+        blocks = min(-(-work.items // _THREADS), _MOST_BLOCKS)
+        self._launch(self._function(f"{work.name}<{_TYPES[work.dtype]}>"), blocks, work.parameters)
 
     def _function(self, body: str) -> c_void_p:
         if body not in self._functions:
-            binary = self._compile(f"SAFEFFT_KERNEL(kernel, {body})\n")
-            self._functions[body] = self._driver.load(binary, "kernel")
+            self._functions[body] = self._load(self._compile(f"SAFEFFT_KERNEL(kernel, {body})\n"))
         return self._functions[body]
+
+    def _load(self, binary: bytes) -> c_void_p:
+        try:
+            return self._driver.load(binary, "kernel")
+        except OutOfMemory:
+            torch.cuda.empty_cache()  # torch holds on to memory that it has freed
+        try:
+            return self._driver.load(binary, "kernel")
+        except OutOfMemory as reason:
+            raise Declined(str(reason)) from None  # there may be room another time
 
     def _launch(self, function: c_void_p, blocks: int, parameters: bytes) -> None:
         self._driver.launch(function, blocks, _THREADS, self._current_stream(), parameters)
@@ -114,10 +123,6 @@ def pointwise_body(name: str, dtypes: tuple[torch.dtype | None, ...], double: bo
     """The C++ type that runs a formula on operands of these dtypes; None stands for a number."""
     stored = ", ".join(_TYPES[dtype] for dtype in dtypes)
     return f"Pointwise<formulas::{name}<kAny, {'double' if double else 'float'}>, {stored}>"
-
-
-def frames_body(name: str, dtype: torch.dtype) -> str:
-    return f"{'Frame' if name == 'frame' else 'OverlapAdd'}<{_TYPES[dtype]}>"
 
 
 class _Plan(NamedTuple):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..kernels import Unavailable
 
 # Every operation is rounded as on the CPU: no contraction, no flushing, no approximations.
-_OPTIONS = ["--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"]
+OPTIONS = ["--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"]
 
 
 def source_folder() -> Path:
@@ -38,12 +38,30 @@ class Nvrtc:
             for builtins in path.parent.glob(f"libnvrtc-builtins.so.{major}.*"):
                 ctypes.CDLL(str(builtins.resolve()))
             self._library.nvrtcGetErrorString.restype = ctypes.c_char_p
+            version = ctypes.c_int(), ctypes.c_int()
+            self._call("Version", *map(ctypes.byref, version))
+            self.version = version[0].value, version[1].value
             return
         raise Unavailable(f"NVRTC {major}, the CUDA compiler that torch's wheels bring, is missing")
 
+    def architectures(self) -> list[int]:
+        count = ctypes.c_int()
+        self._call("GetNumSupportedArchs", ctypes.byref(count))
+        found = (ctypes.c_int * count.value)()
+        self._call("GetSupportedArchs", found)
+        return list(found)
+
+    def target_for(self, major: int, minor: int) -> str:
+        """What to compile for a GPU. Machine code runs on later GPUs of its major version; for
+        others, the driver compiles PTX."""
+        older = [known for known in self.architectures() if known <= 10 * major + minor]
+        if not older:
+            raise Unavailable(f"NVRTC {self.version[0]} cannot compile for sm_{major}{minor}")
+        return f"{'sm' if max(older) // 10 == major else 'compute'}_{max(older)}"
+
     def compile(self, source: str, architecture: str, *options: str) -> Compiled:
-        """Machine code for one architecture, such as "sm_90"."""
-        flags = [*_OPTIONS, f"--gpu-architecture={architecture}", f"-I{source_folder()}", *options]
+        """Machine code for an architecture such as "sm_90", or PTX for one such as "compute_90"."""
+        flags = [*OPTIONS, f"--gpu-architecture={architecture}", f"-I{source_folder()}", *options]
         array = (ctypes.c_char_p * len(flags))(*map(os.fsencode, flags))
         program = ctypes.c_void_p()
         self._call("CreateProgram", ctypes.byref(program), source.encode(), None, 0, None, None)
@@ -52,7 +70,9 @@ class Nvrtc:
             log = self._read("ProgramLog", program).decode(errors="replace").rstrip("\0")
             if status:
                 raise Unavailable(f"NVRTC cannot compile a kernel for {architecture}: {log}")
-            return Compiled(self._read("CUBIN", program), self._read("PTX", program).decode(), log)
+            ptx = self._read("PTX", program)
+            binary = self._read("CUBIN", program) if architecture.startswith("sm_") else ptx
+            return Compiled(binary, ptx.decode(), log)
         finally:
             self._call("DestroyProgram", ctypes.byref(program))
 

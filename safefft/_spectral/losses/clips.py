@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..._core import arguments
+from ..._core import arguments, stock
 from ..._core.arguments import (
     ArgumentError,
     ArgumentTypeError,
@@ -18,7 +18,8 @@ from ..._core.options import non_negative, positive
 from ..._core.shards import all_but, is_sharded, on_shards
 from ..._native.frames import Framing
 from ..framing import centred, check_length, frame_sizes, framing_of, warn_of_channels_last
-from .engine import Call, Loss, spectral_peak, spectral_terms
+from .call import Call, Loss
+from .engine import spectral_peak, spectral_terms
 
 Lengths = Tensor | Sequence[int] | int | None
 
@@ -46,6 +47,7 @@ class Clips:
         warn_of_channels_last(op, x.shape)
         self.op, self.x, self.y = op, x, y
         self.unit: Tensor | None = None
+        self._shared: tuple[Tensor, Tensor] | None = None  # 1 and the floor, for all resolutions
         self.lengths = None if lengths is None else _checked_lengths(op, lengths, x)
         self.floor, self.rel_floor = floors(op, floor, rel_floor)
         least, most = _FLOORS[x.dtype]
@@ -55,7 +57,7 @@ class Clips:
             )
 
     def bring_into_range(self) -> None:
-        """Divide both signals by a power of two, `unit`, if their squares could overflow."""
+        """Divide both signals by `unit`, if their squares could overflow."""
         x, y = self.x, self.y
         if x.numel() == 0:
             return
@@ -65,9 +67,8 @@ class Clips:
                 ends = lengths[(..., *[None] * (x.ndim - lengths.ndim))]
                 inside = torch.arange(x.shape[-1], device=x.device) < ends
                 x, y = torch.where(inside, x, 0), torch.where(inside, y, 0)
-            peak = torch.stack([-x.amin(), x.amax(), -y.amin(), y.amax()]).amax()
-            exponent = peak.nan_to_num(0, 0).log2().ceil() - _LOUDEST[x.dtype]
-            return exponent.clamp(min=0).exp2()
+            peak = torch.fmax(*[_peak(signal) for signal in (x, y)])
+            return (peak * 2.0 ** -_LOUDEST[x.dtype]).clamp(min=1)
 
         args = x.detach(), y.detach(), self.lengths
         found = on_shards(unit, args, [{}] * 3) if is_sharded(*args) else unit(*args)
@@ -82,7 +83,7 @@ class Clips:
         hop_length: int,
         window: Tensor | int | None,
         filters: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor | int]:
         """The loss's terms, summed over the batch; and the number of bins, or 1 if none.
 
         `window` is a tensor, or the width of a Hann window.
@@ -105,21 +106,26 @@ class Clips:
                 )
             bins = filters.shape[1]
 
+        is_counted = self.lengths is None and not torch.compiler.is_compiling()
+
         def by_clip(x: Tensor, y: Tensor, lengths: Tensor | None, unit: Tensor | None) -> Tensor:
             batch = x.shape[:-1]
             x, y = (s.reshape(math.prod(batch), s.shape[-1]) for s in (x, y))
             if lengths is not None:
                 lengths = lengths[(..., *[None] * (len(batch) - lengths.ndim))].expand(batch)
-            x, y, weight, framing = _framed(op, x, y, lengths, n_fft, hop)
-            floor = x.new_full((), self.floor).expand(x.shape[0])
-            if unit is not None:
-                floor, unit = floor / unit, unit.expand(x.shape[0])
+            if self._shared is None:
+                floor = x.new_full((), self.floor) if unit is None else stock.div(self.floor, unit)
+                self._shared = x.new_ones(()), floor
+            x, y, weight, framing = _framed(op, x, y, lengths, n_fft, hop, self._shared[0])
+            floor = self._shared[1].expand(x.shape[0])
+            unit = None if unit is None else unit.expand(x.shape[0])
             if self.rel_floor:
                 peak = spectral_peak(y.detach(), weight, window, tuple(framing))
                 floor = torch.maximum(floor, peak * self.rel_floor)
             constants = floor, weight, window, filters, tuple(framing)
             sums = spectral_terms(Call(x, y, *constants, loss.name, tuple(options), unit=unit))
-            sums = torch.cat([sums, weight.sum(1, keepdim=True)], 1)
+            if not is_counted:
+                sums = torch.cat([sums, weight.sum(1, keepdim=True)], 1)
             return sums.reshape(*batch, sums.shape[1])
 
         args = (x, self.y, self.lengths, self.unit)
@@ -130,7 +136,10 @@ class Clips:
             totals = on_shards(_batch_sum, [sums], [{}])
         else:
             totals = _batch_sum(by_clip(*args))
-        return totals, (totals[-1].detach() * bins).clamp(min=1)
+        if is_counted:
+            frames = framing_of(op, x.shape[-1], n_fft, hop).frames
+            return totals, max(math.prod(x.shape[:-1]) * frames * bins, 1)
+        return totals[:-1], (totals[-1].detach() * bins).clamp(min=1)
 
     def _constant(self, name: str, value: Tensor, ndim: int) -> Tensor:
         value = arguments.tensor(self.op, name, value, real=True)
@@ -162,6 +171,11 @@ def floors(op: str, floor: float, rel_floor: float | None) -> tuple[float, float
     return positive(op, "floor", floor), relative
 
 
+def _peak(x: Tensor) -> Tensor:
+    """The norm is one launch on a GPU, but slow on a CPU."""
+    return x.abs().amax() if x.is_cpu else stock.vector_norm(x, math.inf)
+
+
 def _batch_sum(sums: Tensor) -> Tensor:
     return sums.reshape(-1, sums.shape[-1]).sum(0)
 
@@ -187,13 +201,13 @@ def _checked_lengths(op: str, lengths: Tensor | Sequence[int] | int, x: Tensor) 
 
 
 def _framed(
-    op: str, x: Tensor, y: Tensor, lengths: Tensor | None, n_fft: int, hop: int
+    op: str, x: Tensor, y: Tensor, lengths: Tensor | None, n_fft: int, hop: int, one: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Framing]:
     """Signals, each frame's weight and a framing, under which each clip looks as it does alone."""
     rows, samples = x.shape
     if lengths is None:
         framing = framing_of(op, samples, n_fft, hop)
-        return x, y, x.new_ones(()).expand(rows, framing.frames), framing
+        return x, y, one.expand(rows, framing.frames), framing
 
     # Reflect each clip at its own end, which the framing kernels cannot do.
     half, ends = n_fft // 2, lengths.reshape(rows, 1)

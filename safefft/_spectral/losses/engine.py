@@ -6,9 +6,8 @@ only scales those and adds them up.
 """
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,98 +22,15 @@ from ..._core.autograd import (
     is_differentiating,
     is_ordinary,
 )
-from ..._core.catalog import never
 from ..._core.derivatives import pull_back, push_forward
+from ..._fft import weighed
 from ..._native.frames import Framing
 from ..._native.sweep import Job
 from ..._pointwise import magnitude
-from ..._pointwise.split import nan_of
-from ..frames import Block, add_waves, blocks, can_sweep, is_small, spectra, sweep
+from ..frames import Windows, add_waves, blocks, is_small, spectra, sweep
 from ..operators import analysis
-
-
-class Spectra(NamedTuple):
-    x: Tensor  # the input's spectrum, (rows, frames, bins)
-    y: Tensor  # the target's
-    floor: Tensor  # (rows, 1, 1)
-    unit: Tensor  # (rows, 1, 1): what the signals and the floor have been divided by
-    filters: Tensor | None  # (bins, bands)
-
-
-@dataclass(frozen=True)
-class Loss:
-    name: str
-    function: Callable[..., list[Tensor]]
-    terms: Callable[..., tuple[int, int]]
-    context: int
-    has_twin: Callable[..., bool]
-
-    named: ClassVar[dict[str, "Loss"]] = {}
-
-
-def formula(
-    name: str,
-    *,
-    terms: Callable[..., tuple[int, int]] = lambda *_: (1, 1),
-    context: int = 0,
-    has_twin: Callable[..., bool] = never,
-) -> Callable[[Callable[..., list[Tensor]]], Loss]:
-    """Make a loss of a function of `Spectra` and some floats, its options, in plain torch.
-
-    The function returns terms, each `(rows, frames, any)`, which the engine sums.
-
-    Args:
-        name: Exported programs store it, with the options.
-        terms: For the options, how many terms there are, and how many of the first the input moves.
-        context: How many earlier frames a frame's terms depend on.
-        has_twin: For the options, whether csrc/cpu/sweep_losses.h has a task of this name.
-    """
-
-    def declare(function: Callable[..., list[Tensor]]) -> Loss:
-        Loss.named[name] = Loss(name, function, terms, context, has_twin)
-        return Loss.named[name]
-
-    return declare
-
-
-class Call(NamedTuple):
-    """The arguments of the op."""
-
-    x: Tensor  # (rows, samples)
-    y: Tensor
-    floor: Tensor  # (rows,)
-    weight: Tensor  # (rows, frames): 1 for a frame that counts, and 0 for one that does not
-    window: Tensor
-    filters: Tensor | None
-    geometry: Sequence[int]
-    name: str
-    options: Sequence[float]
-    side: int = 0  # 1 if the input's gradient is wanted
-    unit: Tensor | None = None  # (rows,)
-
-    def units(self) -> Tensor:
-        return torch.ones_like(self.floor) if self.unit is None else self.unit
-
-    def is_fused(self) -> bool:
-        has_twin = Loss.named[self.name].has_twin(*self.options)
-        return has_twin and can_sweep(self.x, int(self.geometry[0]))
-
-    def sums(self, x: Tensor, y: Tensor, rows: slice, weight: Tensor) -> Tensor:
-        """The terms of some rows' spectra, summed over their frames."""
-        constants = self.floor[rows, None, None], self.units()[rows, None, None], self.filters
-        terms = Loss.named[self.name].function(Spectra(x, y, *constants), *self.options)
-        by_frame = torch.stack([term.sum(-1) for term in terms], 1)
-        # A NaN must reach the gradients too, and that of torch's abs would drop it.
-        return (by_frame * (weight[:, None] + nan_of(by_frame.detach()))).sum(-1)
-
-    def blocks(self) -> Iterator[tuple[Block, list[Tensor], Tensor]]:
-        """Each block, with the earlier frames that it depends on; its spectra; and its weights."""
-        framing = Framing(*self.geometry)
-        for rows, own in blocks(self.x, framing):
-            first = max(own.start - Loss.named[self.name].context, 0)
-            block = Block(rows, slice(first, own.stop))
-            pair = [spectra(s, self.window[None], framing, block) for s in (self.x, self.y)]
-            yield block, pair, torch.constant_pad_nd(self.weight[rows, own], (own.start - first, 0))
+from .call import ON_GPU, Call, Loss
+from .gpu import has_gpu_twin, on_gpu
 
 
 class _Terms(Operator):
@@ -123,9 +39,8 @@ class _Terms(Operator):
     def fake(self, *args: Any) -> tuple[Tensor, Tensor]:
         call = Call(*args)
         (terms, moved), (rows, samples) = Loss.named[call.name].terms(*call.options), call.x.shape
-        signals = call.x.new_empty(
-            moved if call.side == 1 and call.is_fused() else 0, rows, samples
-        )
+        has_signals = call.side == ON_GPU + 1 or (call.side == 1 and call.is_fused())
+        signals = call.x.new_empty(moved if has_signals else 0, rows, samples)
         return call.x.new_empty(rows, terms), signals.transpose(0, 1)
 
     def portable(self, *args: Any) -> Tensor:
@@ -136,6 +51,8 @@ class _Terms(Operator):
 
     def compute(self, *args: Any) -> tuple[Tensor, Tensor]:
         call = Call(*args)
+        if call.side >= ON_GPU:
+            return on_gpu(call, *self.fake(*args))
         sums, signals = (result.zero_() for result in self.fake(*args))
         if not call.is_fused():
             with torch.no_grad():
@@ -163,7 +80,7 @@ class _Terms(Operator):
         if is_differentiating() or not is_ordinary(grad):
             return pull_back(self.portable, [grad], call, needed[:2])[:2]
 
-        framing, halves = Framing(*call.geometry), call.window[None] / 2
+        framing, halves = Framing(*call.geometry), Windows(call.window[None], 0.5)
         totals = [
             torch.zeros_like(call.x, memory_format=torch.contiguous_format) if want else None
             for want in needed[:2]
@@ -171,10 +88,11 @@ class _Terms(Operator):
         for block, pair, weight in call.blocks():
             sums = functools.partial(call.sums, rows=block.rows, weight=weight)
             for total, part in zip(
-                totals, pull_back(sums, [grad[block.rows]], pair, needed[:2]), strict=False
+                totals, pull_back(sums, [grad[block.rows]], pair.unbind(), needed[:2]), strict=False
             ):
                 if total is not None and part is not None:  # the adjoint of `spectra`
-                    add_waves(total, part, halves, framing, block, edge=2.0)
+                    part = weighed(part, -1, framing.size, 1.0, 2.0)
+                    add_waves(total[block.rows], part, halves, framing, block.frames.start, False)
         return totals
 
     def jvp(self, tangents: Gradients, kept: Args) -> tuple[Tensor, Tensor]:
@@ -198,17 +116,19 @@ _TERMS = _Terms(
 
 def spectral_terms(call: Call) -> Tensor:
     """The loss's terms, summed over each row's frames. Only x and y get gradients."""
-    is_composed = not torch.compiler.is_compiling() and is_ordinary(call.x) and not call.is_fused()
-    if is_composed and is_small(call.x, Framing(*call.geometry)):
-        return _TERMS.portable(*call)  # its spectra may as well be kept for backward
     side = int(torch.is_grad_enabled() and call.x.requires_grad and not call.y.requires_grad)
+    if not torch.compiler.is_compiling() and is_ordinary(call.x) and not call.is_fused():
+        if has_gpu_twin(call):
+            side += ON_GPU
+        elif is_small(call.x, Framing(*call.geometry)):
+            return _TERMS.portable(*call)  # its spectra may as well be kept for backward
     return _TERMS.apply(*call[:9], side, call.unit)[0]
 
 
 def _peak(signal: Tensor, weight: Tensor, window: Tensor, geometry: Args) -> Tensor:
     framing, peak = Framing(*geometry), signal.new_zeros(len(signal))
     for block in blocks(signal, framing):
-        sizes = magnitude.abs(spectra(signal, window[None], framing, block)).amax(-1)
+        sizes = magnitude.abs(spectra([signal], Windows(window[None]), framing, block)[0]).amax(-1)
         peak[block.rows] = torch.maximum(peak[block.rows], (sizes * weight[block]).amax(-1))
     return peak
 

@@ -15,12 +15,13 @@ from ..._core import stock
 from ..._core.autograd import is_differentiating, may_need_derivative
 from ..._core.catalog import always
 from ..._core.context import is_readable, without_autocast
+from ..._native import spectra
 from ..._pointwise.base import Pointwise
 from ..._pointwise.formula import LARGEST_NATIVE_POWER
 from ..._pointwise.magnitude import abs_pow, abs_pow_op, compress_op
 from ..._pointwise.pair import Pair
 from ..._pointwise.phase import angle
-from .engine import Spectra, formula
+from .call import Spectra, formula
 
 
 class _FlooredSize(Pointwise):
@@ -50,7 +51,12 @@ def _from_silence(function: Callable[[Tensor], list[Tensor]], x: Tensor, y: Tens
     return [a.detach() + (b - b.detach()) for a, b in zip(function(x), moved, strict=True)]
 
 
-@formula("Magnitudes", terms=lambda *options: (4, 2) if options[3] else (1, 1), has_twin=always)
+@formula(
+    "Magnitudes",
+    terms=lambda *options: (4, 2) if options[3] else (1, 1),
+    has_twin=always,
+    gpu_twin=spectra.magnitudes,
+)
 def magnitudes(
     s: Spectra, w_log: float, w_lin: float, p: float, convergence: float
 ) -> list[Tensor]:

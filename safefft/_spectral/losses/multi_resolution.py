@@ -1,14 +1,19 @@
 """The multi-resolution STFT loss, with auraloss's arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from ..._core import stock
 from ..._core.arguments import ArgumentError, ArgumentTypeError
 from ..._core.context import is_readable
 from ..._core.options import choice, non_negative
-from ..._pointwise.arithmetic import sqrt
+from ..._pointwise.arithmetic import square_root
+from ..._pointwise.base import Pointwise
+from ..._pointwise.building_blocks import slope
+from ..._pointwise.pair import Value
 from ..mel import empty_filters
 from .clips import Clips, Lengths
 from .formulas import magnitudes
@@ -52,18 +57,35 @@ def multi_resolution_stft_loss(
             check_bands(op, n_fft, bank)
     clips.bring_into_range()
 
-    def measured(w_log: float, w_lin: float, convergence: bool) -> tuple[list[Any], list[Any]]:
+    def totals_of(w_log: float, w_lin: float, convergence: bool) -> Iterator[tuple[Any, float]]:
+        """For each resolution its terms, and a factor for the distance among them."""
         options = w_log, w_lin, _POWERS[mag_distance], 1.0 if convergence else 0.0
-        ratios, distances = [], []
         for resolution in resolutions:
             totals, bins = clips.totals(magnitudes, options, *resolution)
-            ratios.append(_convergence(totals[1], totals[2], totals[3]) if convergence else 0.0)
-            distances.append(totals[0] / bins if reduction == "mean" else totals[0])
-        return ratios, distances
+            terms, bins = (
+                [term.view(()) for term in totals.split(1)],
+                bins if reduction == "mean" else 1,
+            )
+            yield (
+                ([terms[0] / bins, *terms[1:]], 1.0)
+                if isinstance(bins, Tensor)
+                else (terms, 1 / bins)
+            )
+
+    def measured(w_log: float, w_lin: float, convergence: bool) -> tuple[list[Any], list[Any]]:
+        found = list(totals_of(w_log, w_lin, convergence))
+        ratios = [_resolution_loss(t[1], *t[1:], eps=1.0) if convergence else 0.0 for t, _ in found]
+        return ratios, [terms[0] * factor for terms, factor in found]
 
     if output == "loss":
-        ratios, distances = measured(w_log, w_lin, w_sc > 0)
-        return (w_sc * sum(ratios) + sum(distances)) / len(resolutions)
+        share = 1 / len(resolutions)
+        losses = [
+            _resolution_loss(*terms, eps=w_sc * share, p=factor * share)
+            if w_sc
+            else terms[0] * (factor * share)
+            for terms, factor in totals_of(w_log, w_lin, w_sc > 0)
+        ]
+        return sum(losses[1:], losses[0])
 
     absent = [0.0] * len(resolutions)
     ratios, logs = measured(1.0, 0.0, w_sc > 0)
@@ -73,10 +95,39 @@ def multi_resolution_stft_loss(
     return loss, ratios, logs, linears, absent
 
 
-def _convergence(gap: Tensor, energy: Tensor, audible_frames: Tensor) -> Tensor:
-    """‖|X| − |Y|‖ / ‖Y‖, and 0 for a silent target: as a product, so that a NaN shows."""
-    audible = audible_frames.detach().clamp(max=1)
-    return sqrt(gap, eps=0.0) / sqrt(energy + (1 - audible), eps=0.0) * audible
+class _ResolutionLoss(Pointwise):
+    """p·distance + eps·‖|X| − |Y|‖/‖Y‖, as one op, since on a GPU each scalar step is a launch.
+
+    The ratio is 0 for a silent target: as a product, so that a NaN shows.
+    """
+
+    gives = ("real",)
+
+    @staticmethod
+    def value(
+        distance: Tensor, gap: Tensor, energy: Tensor, audible: Tensor, eps: Tensor, p: float
+    ) -> Tensor:
+        heard = audible.clamp(max=1)
+        return p * distance + stock.sqrt(gap) / stock.sqrt(energy + (1 - heard)) * (heard * eps)
+
+    @staticmethod
+    def pullback(
+        grad: Tensor,
+        distance: Tensor,
+        gap: Tensor,
+        energy: Tensor,
+        audible: Tensor,
+        eps: Tensor,
+        p: float,
+    ) -> tuple[Value, ...]:
+        heard = audible.detach().clamp(max=1)
+        total, root = energy + (1 - heard), square_root(gap)
+        half = grad * (heard * eps) / (2 * stock.sqrt(total))
+        by_gap = slope(half, root, torch.zeros_like(eps))
+        return grad * p, by_gap, -half * root / total, torch.zeros_like(grad)
+
+
+_resolution_loss = _ResolutionLoss("resolution_loss")
 
 
 def magnitude_weights(op: str, w_sc: float, w_log_mag: float, w_lin_mag: float) -> list[float]:
