@@ -1,6 +1,7 @@
 """The one mechanism behind every transform: torch's FFT, with its adjoint for a backward."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -8,11 +9,11 @@ import torch
 from torch import Tensor
 
 from . import _native
-from ._core import arguments, onnx, shortcuts, stock
+from ._core import arguments, onnx, plans, shortcuts, stock
 from ._core.arguments import ArgumentError, ArgumentTypeError, DimensionError, working_dtype
 from ._core.autograd import Args, Gradients, Operator, is_ordinary, laid_out_like
 from ._core.shards import all_but, is_sharded, on_shards
-from ._core.torch_internals import in_forward_mode
+from ._core.torch_internals import in_forward_mode, is_plain_call
 from ._native import spectra
 from ._pointwise.pair import Pair
 
@@ -73,7 +74,8 @@ class _Transform(Operator):
         if not x.is_cpu:
             if len(dims) > 1:
                 x, dims = stock.ifftn(x, None, dims[:-1], norm), dims[-1:]
-            x = weighed(x, last, length, weight, 1.0)
+            x = x.movedim(last, -1)
+            x = weigher(x, length, weight, 1.0)(x).movedim(-1, last)
         elif weight != 1:
             x = x * _weights(length, weight, x.dtype, x.ndim - 1 - last)
         return _in_torch(kind, x, dims, length, norm)(x)
@@ -172,30 +174,48 @@ def _in_torch(
     return lambda x: function(x, sizes, dims, norm)
 
 
-def weighed(
-    spectrum: Tensor, dim: int, length: int, weight: float, edge: float, in_place: bool = False
-) -> Tensor:
-    """A spectrum times `weight`, but with `weigh_edges` by `edge`; on a GPU, in one launch.
+def weigher(
+    like: Tensor, length: int, weight: float, edge: float, in_place: bool = False
+) -> Callable[[Tensor], Tensor]:
+    """For spectra `like` this, with their bins last: what gives them times `weight`, but with
+    `weigh_edges` by `edge`, and contiguous. On a GPU that is one launch."""
+    shape, launch = like.shape, None
+    in_place = in_place and like.is_contiguous()
+    flat = (math.prod(shape[:-2]), *shape[-2:]) if like.ndim > 3 else None
+    if not like.is_cpu and _native.backend(like.device) == "native":
+        source = like if flat is None else like.reshape(flat)
+        work = spectra.weigh(source, source.new_empty(source.shape), length, weight, edge)
+        launch = _native.prepare(work, functools.partial(_weigh_trial, like))
 
-    A copy has `dim` innermost, as an FFT along it wants.
-    """
-    moved = spectrum.movedim(dim, -1)
-    out = moved if in_place and moved.is_contiguous() else moved.new_empty(moved.shape)
-    if not spectrum.is_cpu and _native.backend(spectrum.device) == "native":
-        shape = -1, *(1, *moved.shape)[-2:]
-        source = moved.reshape(shape)  # which may be a copy, and must outlive the launch
-        work = spectra.weigh(source, out.view(shape), length, weight, edge)
-        if _native.run_on_gpu(spectrum.device, work, functools.partial(_weigh_trial, spectrum)):
-            return out.movedim(-1, dim)
-    out = out if out is moved and weight == 1 else torch.mul(moved, weight, out=out)
-    return weigh_edges(out, -1, length, edge / weight).movedim(-1, dim)
+    def run(spectrum: Tensor) -> Tensor:
+        out = spectrum if in_place else spectrum.new_empty(shape)
+        if launch:
+            launch(spectrum if flat is None else spectrum.reshape(flat), out)
+            return out
+        out = out if in_place and weight == 1 else torch.mul(spectrum, weight, out=out)
+        return weigh_edges(out, -1, length, edge / weight)
+
+    return run
 
 
 def _weigh_trial(like: Tensor, kernels: _native.Kernels) -> tuple[list[Tensor], list[Tensor]]:
     spectrum = _native.sample(like, 0)[:30].view(2, 5, 3).mT
     got = spectrum.new_empty(spectrum.shape)
-    kernels.run(spectra.weigh(spectrum, got, 8, 0.5, 2.0))
+    kernels.prepare(spectra.weigh(spectrum, got, 8, 0.5, 2.0))(spectrum, got)
     return [got], [weigh_edges(spectrum * 0.5, -1, 8, 4.0)]
+
+
+def _irfft_on_gpu(like: Tensor, length: int, norm: str) -> Callable[[Tensor], Tensor]:
+    """torch's irfft along the last dimension, after clearing what cuFFT must not see. The result
+    does not depend on that, so autograd need not know, and its backward stays free of Python."""
+    clear = weigher(like, length, 1.0, 1.0)
+
+    def run(x: Tensor) -> Tensor:
+        cleared = x.view_as(x)
+        cleared.data = clear(x.detach())
+        return stock.irfft(cleared, length, -1, norm)
+
+    return run
 
 
 def _along(dim: int, x: Tensor, values: Tensor) -> Tensor:
@@ -250,10 +270,10 @@ def _run(kind: Kind, x: Tensor, dims: tuple[int, ...], sizes: list[int], norm: s
             x = resized(x, d, size)
 
     if _is_best_left_to_torch(kind, x):
-        function = _in_torch(kind, x, dims, length, norm)
-        result = function(x)
-        shortcuts.log(function, (x,), result)
-        return result
+        return shortcuts.call(_in_torch(kind, x, dims, length, norm), x)
+    is_plain = kind == "irfft" and not torch.compiler.is_compiling() and is_plain_call()
+    if is_plain and dims == (x.ndim - 1,) and (run := plans.find(_irfft_on_gpu, (x, length, norm))):
+        return shortcuts.call(run, x)
     return _TRANSFORM.apply(x, kind, dims, length, norm, 1.0)
 
 

@@ -21,16 +21,26 @@ struct Norms {
     double* sums;  // x·x and x·grad, (outer, summands, inner, 2)
   };
 
+  struct Piece {
+    const Parameters& p;
+    Index outer, start, column;
+
+    // Calls visit(index into x) for each of its numbers.
+    template <class Visit>
+    SAFEFFT_INLINE void operator()(Visit visit) const {
+      for (Index row = start; row < p.length; row += p.pieces) {
+        Index first = ((outer * p.length + row) * p.inner + column) * p.parts;
+        visit(first);
+        if (p.parts == 2) visit(first + 1);
+      }
+    }
+  };
+
   static SAFEFFT_INLINE void run(const Parameters& p, Place place) {
     for_each(place, p.outer * p.pieces * p.inner, [&](Index index) {
       Index column = index, piece = divide(column, p.inner), outer = divide(piece, p.pieces);
-      auto each = [&](auto visit) {
-        for (Index row = piece; row < p.length; row += p.pieces) {
-          Index first = ((outer * p.length + row) * p.inner + column) * p.parts;
-          visit(first);
-          if (p.parts == 2) visit(first + 1);
-        }
-      };
+      Index vector = outer * p.inner + column;
+      Piece each{p, outer, piece, column};
 
       double square = 0, along = 0;
       if (p.stage == kResults) {
@@ -50,7 +60,6 @@ struct Norms {
         return;
       }
 
-      Index vector = outer * p.inner + column;
       double norm = sqrt(square), least = *p.eps, shrink = 1 / max(norm, least);
       if (p.task == kNorm) {
         if (piece == 0) p.out[vector] = T(norm);

@@ -74,9 +74,9 @@ struct Magnitudes {
     Index rows, frames, length, term_count, slope_count;
     Index weight_strides[2], floor_stride, unit_stride;
     double w_log, w_lin, p;
-    const Complex<T>*x, *y;  // (rows, frames, bins)
+    const Complex<T>* pair;  // (2, rows, frames, bins)
     const T *weights, *floors, *units;
-    T* terms;            // (term_count, rows, frames, bins)
+    T* terms;            // (rows, term_count, frames, bins)
     Complex<T>* slopes;  // (slope_count, rows, frames, bins)
   };
 
@@ -88,13 +88,14 @@ struct Magnitudes {
       T floor = p.floors[row * p.floor_stride], unit = p.units[row * p.unit_stride];
       T x, y, anchor, terms[4], slopes[2], w_lin = T(p.w_lin) * unit * (p.p == 2 ? unit : 1);
       Complex<T> reach;
-      formulas::floored_sizes<kAny>(p.x[i], p.y[i], floor, x, y, anchor, reach);
+      formulas::floored_sizes<kAny>(p.pair[i], p.pair[count + i], floor, x, y, anchor, reach);
       formulas::size_terms<kAny>(x, y, anchor, weight, T(p.w_log), w_lin, {p.p}, terms[0], terms[1],
                                  terms[2], slopes[0], slopes[1]);
       terms[3] = y > floor ? weight : 0;
       SAFEFFT_UNROLL
       for (int k = 0; k < 4; ++k) {
-        if (k < p.term_count) p.terms[k * count + i] = terms[k];
+        if (k < p.term_count)
+          p.terms[((row * p.term_count + k) * p.frames + frame) * bins + bin] = terms[k];
         if (k < 2 && k < p.slope_count)
           p.slopes[k * count + i] = weighed(reach * slopes[k], bin, p.length, T(1), T(2));
       }

@@ -77,13 +77,13 @@ template <class T>
 struct FrameBlock {
   Framing framing;
   Index rows, first, count;
-  T* signal;
   Index row_stride, sample_stride;
+  double scale;  // of the window
+  Index clears;  // whether overlap-add starts from zeros, whatever the signal holds
+  T* signal;
   const T* window;
   T* buffer;
   const T* gains;  // of the samples, or null
-  double scale;    // of the window
-  Index clears;    // whether overlap-add starts from zeros, whatever the signal holds
 
   // What multiplies a frame's element besides the window.
   SAFEFFT_INLINE T factor(Index frame, Index offset) const {

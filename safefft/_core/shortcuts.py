@@ -1,7 +1,7 @@
 """The thin way into a public function: its checks run once, and like calls skip them.
 
 A function is watched the first time that it gets plain tensors of some form. If its result came
-straight from one op on its leading arguments, later calls go straight to that op. So the checks of
+straight from one op on its tensors, later calls go straight to that op. So the checks of
 such a function must depend only on forms and options; anything else it does, it must `log`.
 """
 
@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import handle_torch_function, has_torch_function
 
-from . import plans
+from . import arguments, plans
 from .arguments import REAL
 from .torch_internals import is_plain_call
 
@@ -38,6 +38,26 @@ is_watched = _calls.get
 def log(function: Callable[..., Any], args: tuple[Any, ...], result: Any = None) -> None:
     if (calls := _calls.get()) is not None:
         calls.append(_Call(function, args, result))
+
+
+def call(function: Callable[..., _R], *args: Any) -> _R:
+    """Make and log a call that stands for all the rest of a public function."""
+    if is_dynamo_compiling() or _calls.get() is None:
+        return function(*args)
+    token = _calls.set(None)
+    try:
+        result = function(*args)
+    finally:
+        _calls.reset(token)
+    log(function, args, result)
+    return result
+
+
+def warn(message: str) -> None:
+    """A warning that later calls give too."""
+    if not is_dynamo_compiling():
+        log(functools.partial(arguments.warn, message), ())
+        arguments.warn(message)
 
 
 def entry(function: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -89,26 +109,23 @@ class _Shortcut:
 def _replay(calls: list[_Call], given: tuple[Any, ...], result: Any) -> Callable[..., Any] | None:
     """What repeats the calls on other arguments like `given`, if that is all it takes."""
     tensors = [x for x in given if isinstance(x, Tensor)]
-    count, places = len(tensors), {id(x): i for i, x in enumerate(tensors)}
-    if not calls or calls[-1].result is not result or len(places) != count:
+    places = {id(x): i for i, x in enumerate(given) if isinstance(x, Tensor)}
+    if not calls or calls[-1].result is not result or len(places) != len(tensors):
         return None
     if any(x.is_cuda and REAL[x.dtype].itemsize == 2 for x in tensors if x.dtype in REAL):
         return None  # autocast has a say
     run, args, _ = calls[-1]  # the ops that it is made of have ended before it
+    count = sum(isinstance(x, Tensor) for x in args)
     options, effects = args[count:], [call for call in calls if call.result is None]
-    if [*map(id, args[:count])] != [*map(id, given[:count])] or _has_tensor(options, given[count:]):
-        return None
-    if not all(id(x) in places for effect in effects for x in effect.args):
+    used = [*args[:count], *[x for effect in effects for x in effect.args]]
+    if not all(id(x) in places for x in used) or {*map(id, args[:count])} != places.keys():
         return None
     steps = [(effect.function, [places[id(x)] for x in effect.args]) for effect in effects]
+    positions = [places[id(x)] for x in args[:count]]
 
     def replay(given: tuple[Any, ...]) -> Any:
-        for effect, positions in steps:
-            effect(*map(given.__getitem__, positions))
-        return run(*given[:count], *options)
+        for effect, needed in steps:
+            effect(*map(given.__getitem__, needed))
+        return run(*map(given.__getitem__, positions), *options)
 
     return replay
-
-
-def _has_tensor(*groups: tuple[Any, ...]) -> bool:
-    return any(isinstance(x, Tensor) for group in groups for x in group)

@@ -11,7 +11,7 @@ from .._core.arguments import warn
 from .cpu import CpuKernels
 from .cuda.kernels import CudaKernels
 from .kernels import Declined, Kernels, Unavailable
-from .spectra import Work
+from .work import Prepared, Work
 
 _T = TypeVar("_T")
 Trial = Callable[[Kernels], tuple[Sequence[Tensor], Sequence[Tensor]]]
@@ -78,12 +78,11 @@ def attempt(
         return None
 
 
-def run_on_gpu(device: torch.device, work: Work, trial: Trial) -> bool:
-    def use(kernels: Kernels) -> bool:
-        kernels.run(work)
-        return True
-
-    return bool(attempt(device, (work.name, work.dtype), use, trial))
+def prepare(work: Work, trial: Trial) -> Prepared | None:
+    """An `attempt` to prepare that kernel."""
+    first = work.tensors[0]
+    assert first is not None
+    return attempt(first.device, (work.name, work.dtype), lambda k: k.prepare(work), trial)
 
 
 def sample(like: Tensor, seed: int) -> Tensor:

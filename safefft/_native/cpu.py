@@ -13,11 +13,12 @@ from torch import Tensor
 
 from .._core import torch_internals
 from . import layout
-from .frames import FrameBlock
 from .kernels import Declined, Launch, Unavailable
 from .norms import pack_vectors
-from .spectra import Work
 from .sweep import Job, pack_sweep
+from .work import Prepared, Work
+
+FRAME_KERNELS = {"Frame": "frame", "OverlapAdd": "overlap_add"}
 
 
 class CpuKernels:
@@ -51,11 +52,11 @@ class CpuKernels:
         numbers, start = [x for x in operands if isinstance(x, float)], Tensor.data_ptr
         return lambda inputs, results: run(*map(start, inputs), *numbers, *map(start, results))
 
-    def frames(self, name: str, block: FrameBlock) -> None:
-        getattr(self._module, name)(block.signal.dtype == torch.float64, block.pack(name))
-
-    def run(self, work: Work) -> None:
-        raise Declined("a CPU has no launches to save")
+    def prepare(self, work: Work) -> Prepared:
+        if work.name not in FRAME_KERNELS:
+            raise Declined("a CPU has no launches to save")
+        kernel = getattr(self._module, FRAME_KERNELS[work.name])
+        return work.sent_to(functools.partial(kernel, work.dtype == torch.float64))
 
     def sweep(self, job: Job) -> Callable[[Sequence[Tensor | None]], None]:
         """Prepare a job, for tensors like `job.tensors()`. Only the CPU has this kernel."""

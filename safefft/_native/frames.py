@@ -6,9 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .memory import address
+from .work import Work
 
 PAD_MODES = ("constant", "reflect", "replicate", "circular")
+_WARP = 32  # the GPU threads that share a frame
 
 
 class Framing(NamedTuple):
@@ -46,7 +47,8 @@ class FrameBlock(NamedTuple):
     scale: float = 1.0
     clears: bool = False
 
-    def pack(self, name: str) -> bytes:
+    def work(self, name: str) -> Work:
+        """The kernel "Frame" or "OverlapAdd"."""
         framing, first, signal, window, buffer, gains = self[:6]
         rows, count, size = buffer.shape
         dense = [window, buffer] if gains is None else [window, buffer, gains]
@@ -57,8 +59,8 @@ class FrameBlock(NamedTuple):
                 for x in dense
             )
             and signal.shape == (rows, framing.samples)
-            and (signal.is_contiguous() or name == "frame")
-            and window.shape == (size,) == (framing.size,)
+            and (signal.is_contiguous() or name == "Frame")
+            and window.shape == (1, size) == (1, framing.size)
             and is_valid(framing, rows)
             and (gains is None or gains.shape == gains_shape(framing))
             and count > 0
@@ -69,12 +71,11 @@ class FrameBlock(NamedTuple):
                 f"{framing} does not fit a {signal.dtype} signal {tuple(signal.shape)}, "
                 f"a {window.dtype} window {tuple(window.shape)} and frames {tuple(buffer.shape)}"
             )
-        return struct.pack(
-            "10qP2q3Pdq",
-            *(*framing, rows, first, count, address(signal), *signal.stride()),
-            *(address(window), address(buffer), 0 if gains is None else address(gains)),
-            *(self.scale, self.clears),
-        )
+        counts = *framing, rows, first, count, *signal.stride()
+        covered = framing.samples if self.clears else (count - 1) * framing.hop + size
+        items = rows * (count * _WARP if name == "Frame" else covered)
+        numbers = struct.pack("12qdq", *counts, self.scale, self.clears)
+        return Work(name, signal.dtype, items, numbers, self[2:6])
 
 
 def gains_shape(framing: Framing) -> tuple[int, int]:

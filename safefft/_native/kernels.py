@@ -5,9 +5,8 @@ from typing import Protocol
 
 from torch import Tensor
 
-from .frames import FrameBlock
 from .layout import Operand
-from .spectra import Work
+from .work import Prepared, Work
 
 # Takes the tensors that a kernel reads, and those that it writes. The caller has checked that their
 # storages are whole, and that they are laid out like the operands that the launch was made for.
@@ -34,8 +33,5 @@ class Kernels(Protocol):
     ) -> Launch:
         """Prepare a formula of csrc/formulas for operands like these: inputs, numbers, results."""
 
-    def frames(self, name: str, block: FrameBlock) -> None:
-        """Run "frame" or "overlap_add"."""
-
-    def run(self, work: Work) -> None:
-        """Run a kernel that only GPUs have."""
+    def prepare(self, work: Work) -> Prepared:
+        """Prepare any other kernel. A CPU has only "Frame" and "OverlapAdd"."""

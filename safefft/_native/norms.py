@@ -2,14 +2,13 @@
 
 import math
 import struct
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from .._core.arguments import REAL
-from .memory import address
-from .spectra import Work
+from .._core.arguments import REAL, check_storage
+from .kernels import Kernels
+from .work import Work
 
 TASKS = ("vector_norm", "vector_norm_backward", "normalize", "normalize_backward")
 
@@ -25,12 +24,12 @@ def pack_vectors(
     """The C++ `Vectors`."""
     if not x.is_cpu:
         raise ValueError(f"{task} on the CPU got a tensor on {x.device}")
-    counts, addresses = _checked(task, sizes, x, grad, out)
-    return struct.pack("5qd3P", *counts, eps, *addresses)
+    addresses = [0 if y is None else y.data_ptr() for y in (x, grad, out)]
+    return struct.pack("5qd3P", *_checked(task, sizes, x, grad, out), eps, *addresses)
 
 
 def launch_on_gpu(
-    run: Callable[[Work], None],
+    kernels: Kernels,
     task: str,
     sizes: Sizes,
     eps: Tensor,
@@ -39,15 +38,15 @@ def launch_on_gpu(
     out: Tensor,
 ) -> None:
     """The stages of csrc/cuda/norms.cuh."""
-    (outer, length, inner), (counts, addresses) = sizes, _checked(task, sizes, x, grad, out)
+    (outer, length, inner), counts = sizes, _checked(task, sizes, x, grad, out)
     if (eps.dtype, REAL[x.dtype], eps.device, eps.ndim) != (*[torch.float32] * 2, x.device, 0):
         raise ValueError(f"{task} on a GPU needs float32, and one eps on the same device")
     pieces = 1 if inner >= _PIECE and outer * inner >= _PLENTY else -(-length // _PIECE)
 
     def launch(stage: int, sums: Tensor | None) -> None:
-        summands, start = (0, 0) if sums is None else (sums.shape[1], address(sums))
-        fields = *counts, stage, pieces, summands, address(eps), *addresses, start
-        run(Work("Norms", torch.float32, outer * pieces * inner, struct.pack("8q5P", *fields)))
+        numbers = struct.pack("8q", *counts, stage, pieces, 0 if sums is None else sums.shape[1])
+        work = Work("Norms", eps.dtype, outer * pieces * inner, numbers, (eps, x, grad, out, sums))
+        kernels.prepare(work)(*work.tensors)
 
     if pieces == 1:
         return launch(0, None)
@@ -56,9 +55,7 @@ def launch_on_gpu(
     launch(2, sums if pieces <= _PIECE else sums.sum(1, keepdim=True).contiguous())
 
 
-def _checked(
-    task: str, sizes: Sizes, x: Tensor, grad: Tensor | None, out: Tensor
-) -> tuple[list[int], list[int]]:
+def _checked(task: str, sizes: Sizes, x: Tensor, grad: Tensor | None, out: Tensor) -> list[int]:
     norms, vectors = (REAL[x.dtype], sizes[0] * sizes[2]), (x.dtype, math.prod(sizes))
     tensors = [x, out] if grad is None else [x, out, grad]
     expected = {
@@ -77,5 +74,6 @@ def _checked(
     if not valid:
         given = [(y.dtype, tuple(y.shape)) for y in tensors]
         raise ValueError(f"{task} over the sizes {sizes} does not fit the tensors {given}")
-    addresses = [0 if y is None else address(y) for y in (x, grad, out)]
-    return [TASKS.index(task), *sizes, 1 + x.is_complex()], addresses
+    for y in tensors:
+        check_storage(y)
+    return [TASKS.index(task), *sizes, 1 + x.is_complex()]

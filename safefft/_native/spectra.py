@@ -2,19 +2,11 @@
 
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from .memory import address
-
-
-class Work(NamedTuple):
-    name: str
-    dtype: torch.dtype
-    items: int
-    parameters: bytes
+from .work import Work
 
 
 def _work(name: str, items: int, valid: bool, numbers: bytes, *tensors: Tensor) -> Work:
@@ -27,9 +19,7 @@ def _work(name: str, items: int, valid: bool, numbers: bytes, *tensors: Tensor) 
     )
     if not (valid and is_alike and items > 0 and dtype in (torch.float32, torch.float64)):
         raise ValueError(f"{name} does not fit {[(x.dtype, tuple(x.shape)) for x in tensors]}")
-    return Work(
-        name, dtype, items, numbers + struct.pack(f"{len(tensors)}P", *map(address, tensors))
-    )
+    return Work(name, dtype, items, numbers, tensors)
 
 
 def _are_dense(shape: Sequence[int], complex: bool, *tensors: Tensor) -> bool:
@@ -39,18 +29,25 @@ def _are_dense(shape: Sequence[int], complex: bool, *tensors: Tensor) -> bool:
 
 
 def weigh(spectrum: Tensor, out: Tensor, length: int, weight: float, edge: float) -> Work:
-    rows, frames, bins = spectrum.shape
-    valid = (
-        spectrum.is_complex() and bins == length // 2 + 1 and _are_dense(spectrum.shape, True, out)
+    """`spectrum` has three dimensions at most."""
+    rows, frames, bins = (1, 1, *spectrum.shape)[-3:]
+    valid = spectrum.ndim <= 3 and spectrum.is_complex() and bins == length // 2 + 1
+    valid &= _are_dense(spectrum.shape, True, out)
+    numbers = struct.pack(
+        "6q2d", rows, frames, length, *(0, 0, *spectrum.stride())[-3:], weight, edge
     )
-    numbers = struct.pack("6q2d", rows, frames, length, *spectrum.stride(), weight, edge)
     return _work("Weigh", out.numel(), valid, numbers, spectrum, out)
 
 
 def gains(window: Tensor, hop: int, uncovered: float, scaled: Tensor, out: Tensor) -> Work:
     (size,) = window.shape
     shape = 2 * ((size - 1) // hop) + 1, min(hop, size)
-    valid = hop > 0 and _are_dense((size,), False, window, scaled) and _are_dense(shape, False, out)
+    valid = (
+        hop > 0
+        and _are_dense((size,), False, window)
+        and _are_dense((1, size), False, scaled)
+        and _are_dense(shape, False, out)
+    )
     numbers = struct.pack("2qd", size, hop, uncovered)
     return _work("Gains", out.numel(), valid, numbers, window, scaled, out)
 
@@ -64,18 +61,18 @@ def magnitudes(
     slopes: Tensor,
 ) -> Work:
     """`pair` holds both spectra; the `constants` are the weights, the floors and the units."""
-    (_, rows, frames, bins), (weights, floors, units) = pair.shape, constants
+    (weights, floors, units), bins = constants, length // 2 + 1
+    rows, frames = weights.shape
     valid = (
-        bins == length // 2 + 1
-        and _are_dense((2, rows, frames, bins), True, pair)
-        and _are_dense((min(len(terms), 4), rows, frames, bins), False, terms)
+        _are_dense((2 * rows, frames, bins), True, pair)
+        and _are_dense((rows, min(terms.shape[1], 4), frames, bins), False, terms)
         and _are_dense((min(len(slopes), 2), rows, frames, bins), True, slopes)
-        and (weights.shape, floors.shape, units.shape) == ((rows, frames), (rows,), (rows,))
+        and floors.shape == units.shape == (rows,)
         and not any(x.is_complex() for x in constants)
     )
-    counts = rows, frames, length, len(terms), len(slopes)
+    counts = rows, frames, length, terms.shape[1], len(slopes)
     strides = *weights.stride(), *floors.stride(), *units.stride()
     numbers = struct.pack("9q3d", *counts, *strides, *options[:3])
     return _work(
-        "Magnitudes", rows * frames * bins, valid, numbers, *pair, *constants, terms, slopes
+        "Magnitudes", rows * frames * bins, valid, numbers, pair, *constants, terms, slopes
     )

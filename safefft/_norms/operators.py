@@ -161,7 +161,7 @@ class _Reduction(Operator):
         tensors = x, grads[0] if grads else None, out.permute(order)
 
         def launch(device: _native.Kernels) -> bool:
-            launch_on_gpu(device.run, self.name, sizes, eps, *tensors)
+            launch_on_gpu(device, self.name, sizes, eps, *tensors)
             return True
 
         if x.is_cpu and kernels:
@@ -183,7 +183,7 @@ def _trial(like: Tensor, kernels: _native.Kernels) -> tuple[list[Tensor], list[T
     for sizes in (50, 9, 10), (2, 750, 3):
         x = _native.sample(like, 0).view(sizes)
         got.append(torch.empty_like(x))
-        launch_on_gpu(kernels.run, "normalize", sizes, torch.zeros_like(like), x, None, got[-1])
+        launch_on_gpu(kernels, "normalize", sizes, torch.zeros_like(like), x, None, got[-1])
         expected.append(stock.div(x, stock.vector_norm(x, 2, 1, True)))
     return got, expected
 

@@ -6,14 +6,14 @@ of later hops that a frame covers.
 """
 
 import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import _native
-from .._core import onnx, torch_internals
+from .._core import onnx, plans, torch_internals
 from .._core.arguments import ArgumentError, warn
 from .._core.autograd import define, is_ordinary
 from .._core.torch_internals import in_forward_mode
@@ -61,32 +61,30 @@ def _gains(window: Tensor, hop: int, frames: int) -> tuple[Tensor, Tensor]:
     return window[None], (1 / envelope.masked_fill(lost, 1) / peak).masked_fill(lost, 0)
 
 
-def _constant_gains(window: Tensor, hop: int, frames: int) -> tuple[Tensor, Tensor]:
-    """`_gains` with no derivatives; on a GPU, in one launch."""
-    size, reach = len(window), (len(window) - 1) // hop
-    is_native = (
-        not (window.is_cpu or window.is_complex()) and _native.backend(window.device) == "native"
-    )
-    if not is_native or frames <= reach or size > 2**13:
-        return _gains(window, hop, frames)
-
-    def prepared(
-        window: Tensor, hop: int, shape: tuple[int, int]
-    ) -> tuple[Any, tuple[Tensor, Tensor]]:
-        results = window.new_empty(1, len(window)), window.new_empty(shape)
-        return spectra.gains(window, hop, _UNCOVERED, results[0][0], results[1]), results
+def _constant_gains(
+    like: Tensor, hop: int, frames: int
+) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+    """`_gains` with no derivatives, for windows `like` this; on a GPU, in one launch."""
+    size, reach, launch = len(like), (len(like) - 1) // hop, None
+    shape = 2 * reach + 1, min(hop, size)
 
     def trial(kernels: _native.Kernels) -> tuple[Any, Any]:
-        sample = _native.sample(window, 0)[:8]
-        work, got = prepared(sample, 3, (5, 3))
-        kernels.run(work)
-        return got, _gains(sample, 3, 9)
+        window, got = _native.sample(like, 0)[:8], (like.new_empty(1, 8), like.new_empty(5, 3))
+        kernels.prepare(spectra.gains(window, 3, _UNCOVERED, *got))(window, *got)
+        return got, _gains(window, 3, 9)
 
-    window = window.contiguous()
-    work, results = prepared(window, hop, (2 * reach + 1, min(hop, size)))
-    return (
-        results if _native.run_on_gpu(window.device, work, trial) else _gains(window, hop, frames)
-    )
+    def run(window: Tensor) -> tuple[Tensor, Tensor]:
+        if launch is None:
+            return _gains(window, hop, frames)
+        results = window.new_empty(1, size), window.new_empty(shape)
+        launch(window, *results)
+        return results
+
+    is_fit = like.is_contiguous() and not like.is_complex() and frames > reach and size <= 2**13
+    if is_fit and _native.backend(like.device) == "native":
+        results = like.new_empty(1, size), like.new_empty(shape)
+        launch = _native.prepare(spectra.gains(like, hop, _UNCOVERED, *results), trial)
+    return run
 
 
 def for_each_sample(table: Tensor, framing: Framing) -> Tensor:
@@ -145,7 +143,8 @@ def inverse_window(
         check_coverage(window.detach(), width, hop, frames, left, length)
         if given is not None and not (given.is_cuda and torch.cuda.is_current_stream_capturing()):
             _checked[key] = weakref.ref(given)
-    return (_constant_gains if is_constant else _gains)(window, hop, frames)
+    run = plans.find(_constant_gains, (window, hop, frames - extra)) if is_constant else None
+    return run(window) if run else _gains(window, hop, frames)
 
 
 def _check_coverage(window: Tensor, *geometry: int) -> Tensor:

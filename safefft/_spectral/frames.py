@@ -8,6 +8,7 @@ and last H frames then have a row each.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from .. import _native
 from .._core import stock
 from .._native.frames import PAD_MODES, FrameBlock, Framing
 from .._native.sweep import Job, is_sweepable
+from .._native.work import Prepared
 from .envelope import for_each_position
 
 # Bytes of frames in a block. It is the same for any number of threads, and so are the sums.
@@ -40,6 +42,10 @@ def sweep(job: Job) -> None:
         signals = [x.contiguous() for x in job.signals]
         job = job._replace(window=job.window.contiguous(), signals=signals, filters=filters)
         prepare(job)(job.tensors())
+
+
+def is_one_block(signal: Tensor, framing: Framing) -> bool:
+    return len(list(itertools.islice(blocks(signal, framing), 2))) == 1
 
 
 def is_small(signal: Tensor, framing: Framing) -> bool:
@@ -71,25 +77,56 @@ class Windows(NamedTuple):
     gains: Tensor | None = None
 
 
+# What does not depend on the tensors' data is done once, by a function that returns the rest.
+
+
+def analyser(
+    signals: Sequence[Tensor], windows: Windows, framing: Framing, frames: slice
+) -> Callable[[Sequence[Tensor], Tensor, Tensor | None], Tensor]:
+    """From (signals, table, gains) to those frames' spectra, with the signals' rows in turn."""
+    count, rows = len(signals), signals[0].shape[0]
+    shape = count * rows, frames.stop - frames.start, framing.size
+    like = signals[0].new_empty(rows, *shape[1:])
+    framers = [_framer("Frame", x, like, windows, framing, frames.start, False) for x in signals]
+
+    def run(signals: Sequence[Tensor], table: Tensor, gains: Tensor | None) -> Tensor:
+        buffer, table = signals[0].new_empty(shape), table.contiguous()
+        parts = (buffer,) if count == 1 else buffer.chunk(count)
+        for frame, signal, part in zip(framers, signals, parts, strict=True):
+            frame(signal, table, part, gains)
+        return stock.rfft(buffer).contiguous()
+
+    return run
+
+
+def synthesiser(
+    rows: Tensor, windows: Windows, framing: Framing, frames: slice, clears: bool
+) -> Callable[[Tensor, Tensor, Tensor, Tensor | None], None]:
+    """Takes (rows, spectra, table, gains). Adds the inverse of those frames to contiguous `rows`,
+    folding the padding back; or if it `clears`, to zeros. On a GPU, DC and Nyquist must be real."""
+    like = rows.new_empty(rows.shape[0], frames.stop - frames.start, framing.size)
+    add = _framer("OverlapAdd", rows, like, windows, framing, frames.start, clears)
+
+    def run(rows: Tensor, part: Tensor, table: Tensor, gains: Tensor | None) -> None:
+        buffer = stock.irfft(part, framing.size, -1, "forward").contiguous()
+        add(rows, table.contiguous(), buffer, gains)
+
+    return run
+
+
 def spectra(signals: Sequence[Tensor], windows: Windows, framing: Framing, block: Block) -> Tensor:
-    """A block's part of each signal's spectrum, `(signals, rows, frames, bins)`."""
-    parts, frames = [signal[block.rows] for signal in signals], block.frames
-    buffer = parts[0].new_empty(len(parts), len(parts[0]), frames.stop - frames.start, framing.size)
-    for index, part in enumerate(parts):
-        _run("frame", part, buffer[index], windows, framing, frames.start, False)
-    return stock.rfft(buffer)
+    """A block's part of each signal's spectrum, as from `analyser`."""
+    parts = [signal[block.rows] for signal in signals]
+    return analyser(parts, windows, framing, block.frames)(parts, windows.table, windows.gains)
 
 
 def add_waves(
-    rows: Tensor, part: Tensor, windows: Windows, framing: Framing, first: int, clears: bool
+    rows: Tensor, part: Tensor, windows: Windows, framing: Framing, frames: slice, clears: bool
 ) -> None:
-    """Add the inverse of a spectrum's frames from `first` on to contiguous `rows`, folding the
-    padding back; or if it `clears`, to zeros. On a GPU, DC and Nyquist must be real."""
-    buffer = stock.irfft(part, framing.size, -1, "forward").contiguous()
-    _run("overlap_add", rows, buffer, windows, framing, first, clears)
+    synthesiser(rows, windows, framing, frames, clears)(rows, part, windows.table, windows.gains)
 
 
-def _run(
+def _framer(
     name: str,
     signal: Tensor,
     buffer: Tensor,
@@ -97,17 +134,17 @@ def _run(
     framing: Framing,
     first: int,
     clears: bool,
-) -> None:
+) -> Prepared:
     table, scale, gains = windows
-    block = FrameBlock(framing, first, signal, table, buffer, gains, scale, clears)
+    if table.shape[0] == 1 and _native.backend(signal.device) == "native":
+        block = FrameBlock(framing, first, signal, table.contiguous(), buffer, gains, scale, clears)
+        if launch := _native.prepare(block.work(name), functools.partial(_trial, name, signal)):
+            return launch
 
-    def launch(kernels: _native.Kernels) -> bool:
-        kernels.frames(name, block._replace(window=table[0].contiguous()))
-        return True
+    def run(signal: Tensor, table: Tensor, buffer: Tensor, gains: Tensor | None) -> None:
+        _run_in_torch(name, FrameBlock(framing, first, signal, table, buffer, gains, scale, clears))
 
-    trial = functools.partial(_trial, name, signal)
-    if len(table) > 1 or not _native.attempt(signal.device, (name, signal.dtype), launch, trial):
-        _run_in_torch(name, block)
+    return run
 
 
 def _run_in_torch(name: str, block: FrameBlock) -> None:
@@ -116,7 +153,7 @@ def _run_in_torch(name: str, block: FrameBlock) -> None:
     low, high = _span(framing, frames)
     windows = windows_of(table * scale, framing, frames)
     factors = None if gains is None else for_each_position(gains, framing, low, high)
-    if name == "frame":
+    if name == "Frame":
         torch.mul(bare_frames(signal, framing, frames, factors), windows, out=buffer)
         return
     shape = len(signal), high - low
@@ -130,14 +167,22 @@ def _trial(name: str, like: Tensor, kernels: _native.Kernels) -> tuple[list[Tens
     """What a kernel and plain torch make of a short signal, with padding and then with gains."""
     data = _native.sample(like, 0)
 
-    def results(run: Callable[[str, FrameBlock], None], window: Tensor) -> Iterator[Tensor]:
+    def on_kernel(name: str, block: FrameBlock) -> None:
+        kernels.prepare(block.work(name))(*block[2:6])
+
+    def results(run: Callable[[str, FrameBlock], None]) -> Iterator[Tensor]:
         for padding, gains in ("reflect", None), ("constant", data[200:215].view(5, 3)):
             framing = Framing(8, 3, 7, 4, 20, 20, PAD_MODES.index(padding))
             signal, buffer = data[24:64].view(2, 20) * 1, data[64:176].view(2, 7, 8) * 1
-            run(name, FrameBlock(framing, 0, signal, window, buffer, gains, 0.5, gains is not None))
-            yield buffer if name == "frame" else signal
+            run(
+                name,
+                FrameBlock(
+                    framing, 0, signal, data[None, :8], buffer, gains, 0.5, gains is not None
+                ),
+            )
+            yield buffer if name == "Frame" else signal
 
-    return [*results(kernels.frames, data[:8])], [*results(_run_in_torch, data[None, :8])]
+    return [*results(on_kernel)], [*results(_run_in_torch)]
 
 
 def bare_frames(

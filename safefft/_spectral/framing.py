@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .._core import arguments
+from .._core import arguments, shortcuts
 from .._core.arguments import ArgumentError, LimitError
 from .._native.frames import PAD_MODES, Framing
 
@@ -36,7 +36,7 @@ def check_length(op: str, n_fft: int, samples: int) -> None:
 def warn_of_channels_last(op: str, shape: torch.Size) -> None:
     """Audio files are read as (samples, channels), which would pass for many tiny clips."""
     if not torch.compiler.is_compiling() and len(shape) > 1 and shape[-1] <= 8 and shape[-2] > 256:
-        arguments.warn(
+        shortcuts.warn(
             f"{op}: an input of shape {tuple(shape)} is taken as clips of {shape[-1]} samples "
             "each. If it is (samples, channels), pass input.transpose(-1, -2)."
         )

@@ -26,18 +26,19 @@ from .._core.autograd import (
     may_need_derivative,
 )
 from .._core.plans import Plan
-from .._fft import transform_1d, weigh_edges, weighed
+from .._fft import transform_1d, weigh_edges, weigher
 from .._native.frames import Framing
 from .._native.sweep import Job
 from .envelope import for_each_sample
 from .frames import (
     Windows,
-    add_waves,
+    analyser,
     bare_frames,
     blocks,
     can_sweep,
+    is_one_block,
     prepare,
-    spectra,
+    synthesiser,
     window_rows,
     windows_of,
 )
@@ -114,6 +115,8 @@ class _Analysis(_Bilinear):
     def plan(self, *args: Any) -> Plan:
         signal, windows, framing, edge, scale, gains = _complete(*args)
         if not _is_for_the_sweep(signal, windows, framing):
+            if is_one_block(signal, framing):
+                return self._plan_block(slice(0, framing.frames), *args)
             return self._by_blocks
         like, window = self.fake(*args), windows[0].contiguous()
         job = Job("Analysis", [edge], framing, window, [signal.new_empty(signal.shape)], (), scale)
@@ -132,15 +135,26 @@ class _Analysis(_Bilinear):
 
         return run
 
-    def _by_blocks(self, *args: Any) -> Tensor:
+    def _plan_block(self, frames: slice, *args: Any) -> Plan:
         signal, windows, framing, edge, scale, gains = _complete(*args)
-        spectrum = self.fake(*args)
-        for block in blocks(signal, framing):
-            part = spectra([signal], Windows(windows, scale, gains), framing, block)[0]
-            part = part if edge == 1 else weighed(part, -1, framing.size, 1.0, edge, in_place=True)
-            if part.shape == spectrum.shape:
-                return part.contiguous().detach()  # so as not to be a view
-            spectrum[block] = part
+        analyse, weigh = analyser([signal], Windows(windows, scale, gains), framing, frames), None
+        if edge != 1:
+            like = self.fake(
+                signal, windows, framing._replace(frames=frames.stop - frames.start), edge
+            )
+            weigh = weigher(like, framing.size, 1.0, edge, in_place=True)
+
+        def run(signal: Tensor, windows: Tensor, *rest: Any) -> Tensor:
+            spectrum = analyse((signal,), windows, rest[3] if rest[3:] else None)
+            return weigh(spectrum) if weigh else spectrum
+
+        return run
+
+    def _by_blocks(self, signal: Tensor, *rest: Any) -> Tensor:
+        spectrum = self.fake(signal, *rest)
+        for block in blocks(signal, Framing(*rest[1])):
+            args = signal[block.rows], *rest
+            spectrum[block] = self._plan_block(block.frames, *args)(*args)
         return spectrum
 
     def portable(self, *args: Any) -> Tensor:
@@ -165,9 +179,12 @@ class _Synthesis(_Bilinear):
 
     def plan(self, *args: Any) -> Plan:
         spectrum, windows, framing, edge, scale, gains = _complete(*args)
-        if not _is_for_the_sweep(spectrum, windows, framing):
-            return self._by_blocks
         like, window = self.fake(*args), windows[0].contiguous()
+        if not _is_for_the_sweep(spectrum, windows, framing):
+            if not is_one_block(like, framing):
+                return self._by_blocks
+            add, size = self._plan_block(like, slice(0, framing.frames), *args), like.shape
+            return lambda *args: add(args[1].new_empty(size), *args)
         # The sweep's inverse is an adjoint, which counts each bin once.
         job = Job("Synthesis", [edge / 2], framing, window, (), [like], 2 * scale, gains)
         launch, shape = prepare(job._replace(given=spectrum)), like.shape
@@ -179,13 +196,23 @@ class _Synthesis(_Bilinear):
 
         return run
 
-    def _by_blocks(self, *args: Any) -> Tensor:
-        spectrum, windows, framing, edge, scale, gains = _complete(*args)
-        signal, factors = self.fake(*args), Windows(windows, scale, gains)
-        for block in blocks(signal, framing):
-            part, first = spectrum[block], block.frames.start
-            part = part if edge == 1 and part.is_cpu else weighed(part, -1, framing.size, 1.0, edge)
-            add_waves(signal[block.rows], part, factors, framing, first, clears=first == 0)
+    def _plan_block(self, rows: Tensor, frames: slice, *args: Any) -> Plan:
+        """It takes the rows to fill, and then the op's arguments."""
+        part, windows, framing, edge, scale, gains = _complete(*args)
+        add = synthesiser(rows, Windows(windows, scale, gains), framing, frames, frames.start == 0)
+        weigh = None if edge == 1 and part.is_cpu else weigher(part, framing.size, 1.0, edge)
+
+        def run(rows: Tensor, part: Tensor, windows: Tensor, *rest: Any) -> Tensor:
+            add(rows, weigh(part) if weigh else part, windows, rest[3] if rest[3:] else None)
+            return rows
+
+        return run
+
+    def _by_blocks(self, spectrum: Tensor, *rest: Any) -> Tensor:
+        signal = self.fake(spectrum, *rest)
+        for block in blocks(signal, Framing(*rest[1])):
+            rows, args = signal[block.rows], (spectrum[block], *rest)
+            self._plan_block(rows, block.frames, *args)(rows, *args)
         return signal
 
     def portable(self, *args: Any) -> Tensor:

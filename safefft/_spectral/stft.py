@@ -1,12 +1,13 @@
 """`stft` and `istft`: torch's arguments, turned into a framing and a window."""
 
+import functools
 import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from .._core import arguments
+from .._core import arguments, shortcuts
 from .._core.arguments import ArgumentError, ArgumentTypeError, converted, working_dtype
 from .._core.autograd import may_need_derivative
 from .._core.shards import all_but, is_sharded, on_shards
@@ -76,7 +77,7 @@ def stft(
 
     if is_sharded(signal, window):
         return on_shards(run, (signal, window), (all_but(signal, [signal.ndim - 1]), {}))
-    return run(signal, window)
+    return shortcuts.call(run, signal, window)
 
 
 @entry
@@ -129,14 +130,14 @@ def istft(
     if samples < 0:
         raise ArgumentError(f"istft: length must not be negative, got {length}")
     if not torch.compiler.is_compiling() and samples > covered:
-        arguments.warn(
+        shortcuts.warn(
             f"istft: length={length} is beyond the last frame, so the end is padded with zeros"
         )
     # The kernels want a sample to work on, even where none is returned.
     worked = max(samples, 1)
     framing = Framing(n_fft, hop, frames, left, worked, worked, PAD_MODES.index("constant"))
 
-    def run(spectrum: Tensor, window: Tensor) -> Tensor:
+    def run(spectrum: Tensor, window: Tensor, given: Tensor | None) -> Tensor:
         batch, scale = spectrum.shape[:-2], n_fft ** (-0.5 if normalized else -1.0)
         rows = (
             spectrum if len(batch) == 1 else spectrum.reshape(math.prod(batch), bins, frames)
@@ -159,8 +160,8 @@ def istft(
 
     if is_sharded(spectrum, window):
         batch = all_but(spectrum, [spectrum.ndim - 2, spectrum.ndim - 1])
-        return on_shards(run, (spectrum, window), (batch, {}))
-    return run(spectrum, window)
+        return on_shards(functools.partial(run, given=given), (spectrum, window), (batch, {}))
+    return shortcuts.call(run, spectrum, window, given)
 
 
 def _with_window(

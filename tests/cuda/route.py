@@ -13,7 +13,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import safefft
-from safefft._core import torch_internals
+from safefft._core import plans, torch_internals
 from safefft._native.cuda import driver
 from safefft._native.cuda.kernels import CudaKernels
 
@@ -136,12 +136,15 @@ def launches(step, device):
                     names.append("copy")
             return func(*args, **(kwargs or {}))
 
-    step()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(device, "_launch", lambda *_: names.append("ours"))
+        patch.setattr(device, "_sender", lambda *_: lambda _: names.append("ours"))
+        plans.forget()
+        step()
+        names.clear()
         for key in ("Python", "PythonTLSSnapshot"):  # the counter must not change the route
             bit = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key)).raw_repr()
             patch.setattr(torch_internals, "_UNUSUAL_KEYS", torch_internals._UNUSUAL_KEYS & ~bit)
         with Counter():
             step()
+    plans.forget()
     return names

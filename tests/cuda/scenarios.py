@@ -175,11 +175,9 @@ def bodies():
     found = set()
 
     class Recorder(cuda.CudaKernels):
-        def _function(self, body):
+        def _sender(self, body, blocks):
             found.add(body)
-
-        def _launch(self, function, blocks, parameters):
-            pass
+            return lambda parameters: None
 
     recorder = Recorder("", None, None, None)
     recorder.trials = None

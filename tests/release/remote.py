@@ -24,8 +24,9 @@ class RemoteKernels(cpu.CpuKernels):
             name, double, packed, [*inputs, *numbers, *results]
         )
 
-    def frames(self, name, block):
-        self.call(name, block.signal.dtype == torch.float64, block.pack(name), block[2:6])
+    def prepare(self, work):
+        name, double = cpu.FRAME_KERNELS[work.name], work.dtype == torch.float64
+        return lambda *tensors: self.call(name, double, work.numbers + bytes(32), tensors)
 
     def sweep(self, job):
         packed, double = pack_sweep(job) + bytes(80), job.window.dtype == torch.float64

@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from collections.abc import Callable
 from ctypes import POINTER, byref, c_char_p, c_int, c_uint, c_void_p
 
 from ..kernels import Unavailable
@@ -47,22 +48,28 @@ class Driver:
         self._call_on_device("cuModuleGetFunction", byref(function), module, name.encode())
         return function
 
-    def launch(
-        self, function: c_void_p, blocks: int, threads: int, stream: int, parameters: bytes
-    ) -> None:
-        """Queue a kernel that takes one struct. The driver copies it, and nothing waits."""
-        pointers = (c_char_p * 1)(parameters)
-        shape = (blocks, 1, 1, threads, 1, 1)
-        self._call_on_device("cuLaunchKernel", function, *shape, 0, stream, pointers, None)
+    def launcher(
+        self, function: c_void_p, blocks: int, threads: int, current_stream: Callable[[], int]
+    ) -> Callable[[bytes], None]:
+        """What queues a kernel that takes one struct. The driver copies it, and nothing waits."""
+        # Looked up by index these have no `argtypes`, whose checks take longer than the calls.
+        get_context, launch_kernel = (
+            self._library[n] for n in ("cuCtxGetCurrent", "cuLaunchKernel")
+        )
+        grid, context = (function, blocks, 1, 1, threads, 1, 1, 0), self._context.value
+
+        def launch(parameters: bytes) -> None:
+            current, stream, pointer = c_void_p(), c_void_p(current_stream()), c_char_p(parameters)
+            get_context(byref(current))
+            if current.value != context:
+                self._call_on_device("cuLaunchKernel", *grid, stream, byref(pointer), None)
+            elif status := launch_kernel(*grid, stream, byref(pointer), None):
+                self._fail("cuLaunchKernel", status)
+
+        return launch
 
     def _call_on_device(self, name: str, *args: object) -> None:
-        # The calling thread may have another device's context, or none yet.
-        current = c_void_p()
-        if (
-            not self._library.cuCtxGetCurrent(byref(current))
-            and current.value == self._context.value
-        ):
-            return self._call(name, *args)
+        """The calling thread may have another device's context, or none yet."""
         self._call("cuCtxPushCurrent_v2", self._context)
         try:
             self._call(name, *args)
@@ -70,9 +77,11 @@ class Driver:
             self._call("cuCtxPopCurrent_v2", byref(c_void_p()))
 
     def _call(self, name: str, *args: object) -> None:
-        status = getattr(self._library, name)(*args)
-        if status:
-            text = c_char_p()
-            self._library.cuGetErrorString(status, byref(text))
-            kind = OutOfMemory if status == OutOfMemory.status else Unavailable
-            raise kind(f"{name} failed: {(text.value or b'').decode()} ({status})")
+        if status := getattr(self._library, name)(*args):
+            self._fail(name, status)
+
+    def _fail(self, name: str, status: int) -> None:
+        text = c_char_p()
+        self._library.cuGetErrorString(status, byref(text))
+        kind = OutOfMemory if status == OutOfMemory.status else Unavailable
+        raise kind(f"{name} failed: {(text.value or b'').decode()} ({status})")

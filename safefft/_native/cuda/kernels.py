@@ -13,15 +13,14 @@ from torch import Tensor
 
 from ..._core import torch_internals
 from .. import layout
-from ..frames import FrameBlock
 from ..kernels import Declined, Launch
-from ..spectra import Work
+from ..work import Prepared, Work
 from .cache import cached
 from .driver import Driver, OutOfMemory
 from .nvrtc import Nvrtc
 
 # As in csrc/cuda.
-_THREADS, _PACKS, _MAX_DIMS, _PACK_BYTES, _WARP = 256, 2, 8, 16, 32
+_THREADS, _PACKS, _MAX_DIMS, _PACK_BYTES = 256, 2, 8, 16
 _MOST_BLOCKS = 2**31 - 1
 
 _TYPES = {
@@ -74,30 +73,28 @@ class CudaKernels:
     ) -> Launch:
         dtypes = tuple([None if isinstance(x, float) else x.dtype for x in operands])
         plan = _plan(layout.forms(operands), dtypes, results)
-        function = self._function(pointwise_body(name, dtypes, double))
+        send = self._sender(pointwise_body(name, dtypes, double), plan.blocks)
         numbers, start = [x for x in operands if isinstance(x, float)], Tensor.data_ptr
+        pack, alignments = plan.format.pack, plan.alignments
 
         def launch(inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
             data: list[Any] = [*map(start, inputs), *numbers, *map(start, results)]
             fields = plan.fields.copy()
-            fields[_PACKED] = plan.alignments is not None and not any(
-                data[index] % size for index, size in plan.alignments
-            )
             fields[_OPERANDS] = data
-            self._launch(function, plan.blocks, plan.format.pack(*fields))
+            for index, size in alignments:
+                if data[index] % size:
+                    fields[_PACKED] = False
+            send(pack(*fields))
 
         return launch
 
-    def frames(self, name: str, block: FrameBlock) -> None:
-        (rows, count, size), framing = block.buffer.shape, block.framing
-        covered = framing.samples if block.clears else (count - 1) * framing.hop + size
-        body, each_row = ("Frame", count * _WARP) if name == "frame" else ("OverlapAdd", covered)
-        self.run(Work(body, block.signal.dtype, rows * each_row, block.pack(name)))
-
-    def run(self, work: Work) -> None:
+    def prepare(self, work: Work) -> Prepared:
         # These kernels stride over their work, so any number of blocks would be right.
         blocks = min(-(-work.items // _THREADS), _MOST_BLOCKS)
-        self._launch(self._function(f"{work.name}<{_TYPES[work.dtype]}>"), blocks, work.parameters)
+        return work.sent_to(self._sender(f"{work.name}<{_TYPES[work.dtype]}>", blocks))
+
+    def _sender(self, body: str, blocks: int) -> Callable[[bytes], None]:
+        return self._driver.launcher(self._function(body), blocks, _THREADS, self._current_stream)
 
     def _function(self, body: str) -> c_void_p:
         if body not in self._functions:
@@ -114,9 +111,6 @@ class CudaKernels:
         except OutOfMemory as reason:
             raise Declined(str(reason)) from None  # there may be room another time
 
-    def _launch(self, function: c_void_p, blocks: int, parameters: bytes) -> None:
-        self._driver.launch(function, blocks, _THREADS, self._current_stream(), parameters)
-
 
 @functools.cache
 def pointwise_body(name: str, dtypes: tuple[torch.dtype | None, ...], double: bool) -> str:
@@ -128,9 +122,9 @@ def pointwise_body(name: str, dtypes: tuple[torch.dtype | None, ...], double: bo
 class _Plan(NamedTuple):
     blocks: int
     format: struct.Struct  # of `Parameters` in csrc/cuda/pointwise.cuh
-    fields: list[Any]  # its values, of which each launch sets `_PACKED` and `_OPERANDS`
-    # The alignment that vector loads need of each dense operand; None if strides forbid them.
-    alignments: list[tuple[int, int]] | None
+    fields: list[Any]  # its values, of which each launch sets `_OPERANDS`, and may clear `_PACKED`
+    # The alignment that vector loads need of each dense operand.
+    alignments: list[tuple[int, int]]
 
 
 _PACKED, _OPERANDS = 2, slice(4, None, 2)
@@ -147,10 +141,9 @@ def _plan(
     blocks = -(-count // (_THREADS * _PACKS * width))
     if len(sizes) > _MAX_DIMS or blocks > _MOST_BLOCKS:
         raise Declined("too many dimensions or elements for one launch")
-    alignments = None
-    if all(own in ([0], [1]) for own in strides):
-        alignments = [(i, size * width) for i, size in enumerate(itemsizes) if strides[i][0]]
-    fields: list[Any] = [count, len(sizes), False, array("q", sizes).tobytes()]
+    is_packed = all(own in ([0], [1]) for own in strides)
+    alignments = [(i, n * width) for i, n in enumerate(itemsizes) if is_packed and strides[i][0]]
+    fields: list[Any] = [count, len(sizes), is_packed, array("q", sizes).tobytes()]
     for own in strides:
         fields += 0, array("q", own).tobytes()
     dimensions = f"{8 * _MAX_DIMS}s"  # which pads with zeros

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..._core.catalog import never
 from ..._native.frames import Framing
-from ..._native.spectra import Work
+from ..._native.work import Work
 from ..._pointwise.split import nan_of
 from ..frames import Block, Windows, blocks, can_sweep, spectra
 
@@ -103,4 +103,5 @@ class Call(NamedTuple):
             weight = self.weight[rows, own]
             if first < own.start:
                 weight = torch.constant_pad_nd(weight, (own.start - first, 0))
-            yield block, spectra(self[:2], Windows(self.window[None]), framing, block), weight
+            pair = spectra(self[:2], Windows(self.window[None]), framing, block)
+            yield block, pair.unflatten(0, (2, -1)), weight

@@ -23,14 +23,15 @@ from ..._core.autograd import (
     is_ordinary,
 )
 from ..._core.derivatives import pull_back, push_forward
-from ..._fft import weighed
+from ..._core.plans import Plan
+from ..._fft import weigher
 from ..._native.frames import Framing
 from ..._native.sweep import Job
 from ..._pointwise import magnitude
 from ..frames import Windows, add_waves, blocks, is_small, spectra, sweep
 from ..operators import analysis
 from .call import ON_GPU, Call, Loss
-from .gpu import has_gpu_twin, on_gpu
+from .gpu import has_gpu_twin, plan_on_gpu
 
 
 class _Terms(Operator):
@@ -49,10 +50,12 @@ class _Terms(Operator):
         x, y = (analysis(s, call.window[None], Framing(*call.geometry)) for s in call[:2])
         return call.sums(x, y, slice(None), call.weight)
 
-    def compute(self, *args: Any) -> tuple[Tensor, Tensor]:
+    def plan(self, *args: Any) -> Plan:
         call = Call(*args)
-        if call.side >= ON_GPU:
-            return on_gpu(call, *self.fake(*args))
+        return plan_on_gpu(call) if call.side >= ON_GPU else self._run_here
+
+    def _run_here(self, *args: Any) -> tuple[Tensor, Tensor]:
+        call = Call(*args)
         sums, signals = (result.zero_() for result in self.fake(*args))
         if not call.is_fused():
             with torch.no_grad():
@@ -73,10 +76,12 @@ class _Terms(Operator):
         return (result[1], call.unit, *call[:6]), call[6:10]
 
     def backward(self, grads: Any, kept: Args, needed: Sequence[bool]) -> Gradients:
-        check_storages((*grads, *kept))
-        signals, call, grad = kept[0], Call(*kept[2:])._replace(unit=kept[1]), grads[0]
+        signals, grad = kept[0], grads[0]
         if signals.shape[1] and not (needed[1] or is_differentiating()):
+            check_storages((grad, signals))
             return [(signals * grad[:, : signals.shape[1], None]).sum(1)]
+        check_storages((*grads, *kept))
+        call = Call(*kept[2:])._replace(unit=kept[1])
         if is_differentiating() or not is_ordinary(grad):
             return pull_back(self.portable, [grad], call, needed[:2])[:2]
 
@@ -91,8 +96,8 @@ class _Terms(Operator):
                 totals, pull_back(sums, [grad[block.rows]], pair.unbind(), needed[:2]), strict=False
             ):
                 if total is not None and part is not None:  # the adjoint of `spectra`
-                    part = weighed(part, -1, framing.size, 1.0, 2.0)
-                    add_waves(total[block.rows], part, halves, framing, block.frames.start, False)
+                    part = weigher(part, framing.size, 1.0, 2.0)(part)
+                    add_waves(total[block.rows], part, halves, framing, block.frames, False)
         return totals
 
     def jvp(self, tangents: Gradients, kept: Args) -> tuple[Tensor, Tensor]:
@@ -128,7 +133,7 @@ def spectral_terms(call: Call) -> Tensor:
 def _peak(signal: Tensor, weight: Tensor, window: Tensor, geometry: Args) -> Tensor:
     framing, peak = Framing(*geometry), signal.new_zeros(len(signal))
     for block in blocks(signal, framing):
-        sizes = magnitude.abs(spectra([signal], Windows(window[None]), framing, block)[0]).amax(-1)
+        sizes = magnitude.abs(spectra([signal], Windows(window[None]), framing, block)).amax(-1)
         peak[block.rows] = torch.maximum(peak[block.rows], (sizes * weight[block]).amax(-1))
     return peak
 
