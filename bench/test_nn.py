@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from safefft import nn
+from tests.nn.test_peers import torchaudio
 
 from .steps import training_step
 
@@ -163,3 +164,41 @@ def test_fourier_unit(compare):
 
     steps = module_steps(torch.randn(8, 32, 64, 64), layer, stock)
     compare("FourierUnit, 8×32×64×64", *steps, at_least=1.2)
+
+
+def test_multi_scale_mel_loss(compare, note):
+    """The peer is the same formula on torchaudio's layers."""
+    ours, options = nn.MultiScaleMelLoss(16000), {"norm": "slaney", "mel_scale": "slaney"}
+    scales = [
+        torchaudio.transforms.MelSpectrogram(16000, n, n, n // 4, n_mels=m, power=1, **options)
+        for n, m in zip(ours.window_lengths, ours.n_mels, strict=True)
+    ]
+
+    def peer(x, y):
+        logs = [[mel(s).clamp(min=1e-5).log10() for s in (x, y)] for mel in scales]
+        return sum((a - b).abs().mean() for a, b in logs)
+
+    x, y = torch.randn(2, 2, 1, 8000)
+    torch.testing.assert_close(ours(x, y), peer(x, y))
+    steps = loss_steps((8, 1, 32000), ours, peer)
+    compare("MultiScaleMelLoss, 8×1×32000", *steps, at_least=4)
+    a, b = (peak_bytes(step) / 2**20 for step in steps)
+    note(f"MultiScaleMelLoss: {a:.0f} MiB against {b:.0f} MiB: {a / b:.2f} of it (target 0.25).")
+
+
+@pytest.mark.filterwarnings("ignore:.*mel")
+def test_mfcc(compare):
+    x = torch.randn(16, 32000)
+    compare(
+        "MFCC, 16×32000",
+        *[training_step(m.MFCC(), x) for m in (nn, torchaudio.transforms)],
+        at_least=3,
+    )
+
+
+@pytest.mark.parametrize(("option", "target"), [("perceptual_weighting", 4), ("w_phs", 1)])
+def test_auralosss_options(compare, option, target):
+    options = {option: True, "sample_rate": 16000}
+    losses = (m.MultiResolutionSTFTLoss(**options) for m in (nn, auraloss.freq))
+    title = f"MultiResolutionSTFTLoss, {option}, 8×1×32000"
+    compare(title, *loss_steps((8, 1, 32000), *losses), at_least=target)

@@ -3,7 +3,7 @@
 Replace `torch` with `safefft`: `safefft.angle`, `safefft.fft.rfft`, `safefft.stft`.
 """
 
-from . import fft, legacy, linalg, nn
+from . import fft, legacy, linalg, nn, signal
 from ._debug import NonFiniteError, patch, trace, why_no_grad
 from ._native import backend
 from ._norms.functions import norm
@@ -50,6 +50,7 @@ __all__ = [
     "reciprocal",
     "rsqrt",
     "sgn",
+    "signal",
     "sinc",
     "sqrt",
     "stft",

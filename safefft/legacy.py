@@ -12,7 +12,7 @@ from torch import Tensor
 from ._core import arguments
 from ._core.arguments import ArgumentError
 from ._core.shortcuts import entry
-from ._fft import Kind, transform
+from ._fft.fourier import Kind, transform
 from ._spectral import stft as functions
 
 __all__ = ["fft", "ifft", "irfft", "istft", "rfft", "stft"]

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-MODULES = ["", ".fft", ".linalg", ".legacy", ".nn", ".nn.functional", ".testing"]
+MODULES = ["", ".fft", ".signal", ".linalg", ".legacy", ".nn", ".nn.functional", ".testing"]
 
 
 class _Named:

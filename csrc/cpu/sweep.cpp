@@ -278,7 +278,8 @@ void sweep(const Sweep<T>& job) {
     case 2: return run_task<T, Compressed<T>>(job);
     case 3: return run_task<T, Phases<T>>(job);
     case 4: return run_task<T, Analysis<T>>(job);
-    default: return run_task<T, Synthesis<T>>(job);
+    case 5: return run_task<T, Synthesis<T>>(job);
+    default: return run_task<T, Mels<T>>(job);
   }
 }
 

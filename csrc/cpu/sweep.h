@@ -16,7 +16,7 @@ struct Sweep : Framing {
   Index bands;            // of the filters, or 0
   Index strides[3];       // of a spectrum that is read or written, in complex numbers
   double scale;           // of the window
-  double options[3];
+  double options[5];
   const T* signals[2];  // (rows, samples)
   T* gradients[2];      // likewise
   const T* window;      // (size)

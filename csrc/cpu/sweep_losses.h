@@ -5,8 +5,10 @@
 
 namespace safefft::cpu {
 
-// The options are w_log, w_lin and p. A frame is given its weight, and what its sizes have been
-// divided by. Three short loops overlap better than one long one.
+// Each task has its formula's options. A frame is given its weight, and what its sizes have been
+// divided by.
+
+// Three short loops overlap better than one long one.
 template <class T>
 struct Magnitudes {
   static constexpr Index context = 0;
@@ -23,10 +25,11 @@ struct Magnitudes {
   static SAFEFFT_INLINE void run(Magnitudes& self, Group<T> group) {
     Reals<T>*x = self.bins[0].data(), *y = self.bins[1].data(), *anchor = self.bins[2].data();
     Reals<T> weight = group.given[0], peak{}, distance{}, gap{}, energy{};
+    bool tapers = self.job.options[4] == 0;
     for (Index bin = 0; bin < group.bins; ++bin) {
       SAFEFFT_EACH_LANE(lane) {  // hot
         Complex<T> reach;
-        formulas::floored_sizes<kAny>(group.x[bin][lane], group.y[bin][lane], group.floor,
+        formulas::floored_sizes<kAny>(group.x[bin][lane], group.y[bin][lane], group.floor, tapers,
                                       x[bin][lane], y[bin][lane], anchor[bin][lane], reach);
         group.x[bin].set(lane, reach);
         peak[lane] = max(peak[lane], y[bin][lane]);
@@ -68,7 +71,52 @@ struct Magnitudes {
   }
 };
 
-// The options are p, w_mag and w_complex.
+template <class T>
+struct Mels : Magnitudes<T> {
+  using Magnitudes<T>::Magnitudes;
+
+  static SAFEFFT_INLINE void run(Mels& self, Group<T> group) {
+    bool quick = are_moderate<T>(group.x, group.bins) && are_moderate<T>(group.y, group.bins);
+    quick ? measure<kModerate>(self, group) : measure<kAny>(self, group);
+    for (int i = 0; i < 3; ++i) self.filters.gather(self.bins[i].data(), self.bands[i].data());
+
+    Reals<T>*x = self.bands[0].data(), *y = self.bands[1].data(), *anchor = self.bands[2].data();
+    Reals<T> weight = group.given[0], sum{};
+    T w_log = self.job.options[0], w_lin = self.job.options[1];
+    bool tapers = self.job.options[2] == 0;
+    for (Index i = 0; i < self.job.bands; ++i) {
+      SAFEFFT_EACH_LANE(lane) {  // hot
+        T distance;
+        formulas::band_terms<kAny>(x[i][lane], y[i][lane], anchor[i][lane], group.floor, tapers,
+                                   weight[lane] * w_log, weight[lane] * w_lin, distance,
+                                   x[i][lane]);
+        sum[lane] += distance;
+      }
+    }
+    group.output[0] = sum;
+    if (!self.job.slopes) return;
+
+    const Reals<T>* slope = self.filters.spread(x, self.bins[0]);
+    for (Index bin = 0; bin < group.bins; ++bin) {
+      SAFEFFT_EACH_LANE(lane) group.x[bin].set(lane, group.x[bin][lane] * slope[bin][lane]);  // hot
+    }
+  }
+
+  template <Range R>
+  static SAFEFFT_INLINE void measure(Mels& self, Group<T> group) {
+    Reals<T>*x = self.bins[0].data(), *y = self.bins[1].data(), *anchor = self.bins[2].data();
+    bool tapers = self.job.options[2] == 0;
+    for (Index bin = 0; bin < group.bins; ++bin) {
+      SAFEFFT_EACH_LANE(lane) {  // hot
+        Complex<T> direction;
+        formulas::bare_sizes<R>(group.x[bin][lane], group.y[bin][lane], tapers, x[bin][lane],
+                                y[bin][lane], anchor[bin][lane], direction);
+        group.x[bin].set(lane, direction);
+      }
+    }
+  }
+};
+
 template <class T>
 struct Compressed {
   static constexpr Index context = 0;
@@ -102,7 +150,7 @@ struct Compressed {
   }
 };
 
-// The options are w_phase, w_group_delay and w_frequency. Lane 0 holds the frame before.
+// Lane 0 holds the frame before.
 template <class T>
 struct Phases {
   static constexpr Index context = 1, lanes = kLanes<T>;

@@ -73,7 +73,7 @@ struct Magnitudes {
   struct Parameters {
     Index rows, frames, length, term_count, slope_count;
     Index weight_strides[2], floor_stride, unit_stride;
-    double w_log, w_lin, p;
+    double w_log, w_lin, p, convergence, untapered;
     const Complex<T>* pair;  // (2, rows, frames, bins)
     const T *weights, *floors, *units;
     T* terms;            // (rows, term_count, frames, bins)
@@ -88,7 +88,8 @@ struct Magnitudes {
       T floor = p.floors[row * p.floor_stride], unit = p.units[row * p.unit_stride];
       T x, y, anchor, terms[4], slopes[2], w_lin = T(p.w_lin) * unit * (p.p == 2 ? unit : 1);
       Complex<T> reach;
-      formulas::floored_sizes<kAny>(p.pair[i], p.pair[count + i], floor, x, y, anchor, reach);
+      formulas::floored_sizes<kAny>(p.pair[i], p.pair[count + i], floor, p.untapered == 0, x, y,
+                                    anchor, reach);
       formulas::size_terms<kAny>(x, y, anchor, weight, T(p.w_log), w_lin, {p.p}, terms[0], terms[1],
                                  terms[2], slopes[0], slopes[1]);
       terms[3] = y > floor ? weight : 0;

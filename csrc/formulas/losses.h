@@ -54,12 +54,14 @@ SAFEFFT_FORMULA resolution_loss_backward(T grad, T, T gap, T energy, T audible, 
   by_audible = 0;
 }
 
-SAFEFFT_FORMULA floored_sizes(Complex<T> x, Complex<T> y, T floor, T& size_x, T& size_y,
-                              T& size_anchor, Complex<T>& reach) {
+// Unless it `tapers`, the gradient is 0 under the floor, and silence does not learn.
+SAFEFFT_FORMULA floored_sizes(Complex<T> x, Complex<T> y, T floor, bool tapers, T& size_x,
+                              T& size_y, T& size_anchor, Complex<T>& reach) {
   size_x = floored(x, floor);
   size_y = floored(y, floor);
-  size_anchor = is_zero(x) ? size_y : size_x;
-  reach = select(is_zero(x), y, x) * (1 / size_anchor);
+  bool is_lost = is_zero(x) & tapers;
+  size_anchor = is_lost ? size_y : size_x;
+  reach = select(is_lost, y, x) * (((size_x <= floor) & !tapers ? T(0) : T(1)) / size_anchor);
 }
 
 SAFEFFT_FORMULA size_terms(T x, T y, T anchor, T weight, T w_log, T w_lin, Number p,
@@ -72,6 +74,24 @@ SAFEFFT_FORMULA size_terms(T x, T y, T anchor, T weight, T w_log, T w_lin, Numbe
   energy = weight * (y * y);
   distance_slope = weight * fma(w_log * logarithmic.slope, 1 / anchor, w_lin * linear.slope);
   gap_slope = weight * (2 * gap);
+}
+
+SAFEFFT_FORMULA bare_sizes(Complex<T> x, Complex<T> y, bool tapers, T& size_x, T& size_y,
+                           T& size_anchor, Complex<T>& direction) {
+  Split<T> a(R, x), b(R, y);
+  bool is_lost = is_zero(x) & tapers;
+  size_x = a.magnitude, size_y = b.magnitude;
+  size_anchor = is_lost ? size_y : size_x;
+  direction = select(is_lost, b.direction, a.direction);
+}
+
+// For one band, where the floor comes after the filters.
+SAFEFFT_FORMULA band_terms(T x, T y, T anchor, T floor, bool tapers, T w_log, T w_lin, T& distance,
+                           T& slope) {
+  T log_gap = log(Wide<T>{max(x, floor), 0}) - log(Wide<T>{max(y, floor), 0}), gap = x - y;
+  T shrink = 1 / max(anchor, floor), share = tapers ? anchor * shrink : T(anchor >= floor);
+  distance = fma(w_log, abs(log_gap), w_lin * abs(gap));
+  slope = fma(w_log * sign(log_gap), share * shrink, w_lin * sign(gap));
 }
 
 // Across the anchor the slope of compression is |z|^(p−1); along it, p times that.

@@ -107,8 +107,16 @@ COMPILER_MODULES = (
     *("torch._decomp", "torch._refs", "torch._prims", "torch._meta_registrations"),
     *("torch._subclasses", "torch._dynamo", "torch._inductor", "torch.onnx"),
 )
-base_of, version_of = operator.attrgetter("_base"), operator.attrgetter("_version")
-hooks_of, number_of = operator.attrgetter("_backward_hooks"), operator.methodcaller("_sequence_nr")
+
+
+def _attribute(name: str) -> Callable[[Tensor], Any]:
+    if hasattr(Tensor, name):
+        return operator.attrgetter(name)
+    return lambda _: _require(f"torch:Tensor.{name}")
+
+
+base_of, version_of, hooks_of = map(_attribute, ("_base", "_version", "_backward_hooks"))
+number_of = operator.methodcaller("_sequence_nr")
 INNER_BACKEND = "_torchdynamo_orig_backend"
 
 _TOOLS = {

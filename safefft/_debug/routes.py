@@ -42,10 +42,12 @@ def routes() -> Iterator[tuple[Any, str, Route]]:
         if entry.function is div:
             yield Tensor, "__rtruediv__", Route(route.parameters[:2], if_complex, _reflected(route))
 
-    transforms = {f"fft.{name}": getattr(fft, name) for name in fft.__all__}
+    transforms = {f"fft.{name}": getattr(fft, name) for name in fft.__all__ if "dct" not in name}
     for name, ours in (transforms | {"istft": istft}).items():
         if not inspect.isbuiltin(ours):
-            yield from _attributes(name, Route(_parameters(ours), always, _transform(ours)))
+            yield from _attributes(
+                name, Route(_parameters(ours, "centered"), always, _transform(ours))
+            )
     yield from _attributes("stft", Route(_parameters(stft), always, _stft))
 
 

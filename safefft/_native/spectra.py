@@ -72,7 +72,7 @@ def magnitudes(
     )
     counts = rows, frames, length, terms.shape[1], len(slopes)
     strides = *weights.stride(), *floors.stride(), *units.stride()
-    numbers = struct.pack("9q3d", *counts, *strides, *options[:3])
+    numbers = struct.pack("9q5d", *counts, *strides, *[*options, 0.0][:5])
     return _work(
         "Magnitudes", rows * frames * bins, valid, numbers, pair, *constants, terms, slopes
     )

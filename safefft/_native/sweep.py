@@ -13,7 +13,7 @@ from .frames import Framing, gains_shape, is_valid
 # In the order of csrc/cpu/sweep.cpp, each with the number of signals that it reads.
 TASKS = {
     **{"Spectrogram": 1, "Magnitudes": 2, "Compressed": 2, "Phases": 2},
-    **{"Analysis": 1, "Synthesis": 0},
+    **{"Analysis": 1, "Synthesis": 0, "Mels": 2},
 }
 
 
@@ -70,6 +70,7 @@ def pack_sweep(job: Job) -> bytes:
     else:
         most = 4 if task == "Magnitudes" else 1
         counts = TASKS[task] == givens == 2 and 1 <= outputs <= most and slopes <= 2
+        counts &= task != "Mels" or bands > 0
     shapes = [
         *[(rows, framing.samples)] * 4,
         *((framing.size,), gains_shape(framing), (bins, bands or None), (rows,)),
@@ -95,10 +96,10 @@ def pack_sweep(job: Job) -> bytes:
         if x is not None:
             check_storage(x)
     return struct.pack(
-        "17q4d",
+        "17q6d",
         *framing,
         *(list(TASKS).index(task), rows, len(job.signals), slopes, givens, outputs, bands),
         *((0, 0, 0) if spectrum is None else spectrum.stride()),
         job.scale,
-        *[*job.options, 0.0, 0.0][:3],
+        *[*job.options, *[0.0] * 5][:5],
     )

@@ -11,7 +11,7 @@ from .._core.eps import Eps, resolve_eps
 from .._core.small_data import notice
 from .base import Pointwise
 from .building_blocks import across, heading, slope, times
-from .operands import operands, real_operands
+from .operands import operands
 from .pair import Pair, Value, conj
 from .split import Split, parts
 
@@ -42,9 +42,14 @@ def _patched_polar(abs: Tensor, angle: Tensor) -> Tensor:
     patched=_patched_polar,
     advice="write safefft.polar(abs, angle): the same value, and a finite gradient.",
 )
-def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`torch.polar`, with the true gradient at `abs` ≤ 0 too."""
-    inputs, _ = real_operands("polar", abs=abs, angle=angle)
+def polar(abs: Tensor | float, angle: Tensor | float, *, out: Tensor | None = None) -> Tensor:
+    """`torch.polar`, with the true gradient at `abs` ≤ 0 too. One argument may be a number."""
+    for name, value in ("abs", abs), ("angle", angle):
+        if not isinstance(value, Tensor):
+            arguments.number("polar", name, value)
+        elif value.is_complex():
+            arguments.tensor("polar", name, value, real=True)  # raises
+    inputs, _ = operands("polar", abs=abs, angle=angle)
     return deliver("polar", _polar(*inputs), out)
 
 

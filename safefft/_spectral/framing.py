@@ -1,13 +1,33 @@
 """From torch's arguments to a `Framing`: the one description of where frames lie on a signal."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from .._core import arguments, shortcuts
 from .._core.arguments import ArgumentError, LimitError
+from .._core.options import choice
 from .._native.frames import PAD_MODES, Framing
 
 _LONGEST_PADDED_FRAME = 2**22
+
+# Inside the package, `center` may also be this: (n_fft − hop)//2 samples of padding at each end.
+SAME: Any = "padding='same'"
+
+
+def centering(op: str, center: bool, padding: str | None, n_fft: int, hop: int) -> Any:
+    """The `center` for a layer's `center` and `padding`."""
+    if choice(op, "padding", padding, (None, "same")) is None:
+        return center
+    if hop > n_fft:
+        raise ArgumentError(f"{op}: padding='same' needs hop_length <= n_fft={n_fft}, got {hop}")
+    return SAME
+
+
+def margin(n_fft: int, hop: int, center: bool) -> int:
+    """The padding at each end of a signal."""
+    return (n_fft - hop) // 2 if center == SAME else n_fft // 2 if center else 0
 
 
 def frame_sizes(
@@ -58,10 +78,14 @@ def framing_of(
     if hop > n_fft:  # a longer hop than this gives the same frames
         hop = min(hop, samples + 2 * n_fft)
     span = n_fft if span is None else span
-    left = n_fft // 2 if center else (n_fft - span) // 2
+    left = margin(n_fft, hop, center) if center else (n_fft - span) // 2
     room = samples + (2 * left if center else 0) - span
     if pad_end:
         hops = (max(room, 0) + hop - 1) // hop
+    elif room < 0 and center:
+        raise ArgumentError(
+            f"{op}: input has {samples} samples, but padding='same' needs {samples - room}"
+        )
     elif room < 0:
         raise ArgumentError(
             f"{op}: input has {samples} samples, too few for one frame of {span} with "

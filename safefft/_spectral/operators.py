@@ -26,7 +26,8 @@ from .._core.autograd import (
     may_need_derivative,
 )
 from .._core.plans import Plan
-from .._fft import transform_1d, weigh_edges, weigher
+from .._fft.edges import weigh_edges, weigher
+from .._fft.fourier import transform_1d
 from .._native.frames import Framing
 from .._native.sweep import Job
 from .envelope import for_each_sample

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .._core import arguments
 from .._core.options import count
-from .framing import check_length, frame_sizes, warn_of_channels_last
+from .framing import centering, check_length, frame_sizes, warn_of_channels_last
 from .stft import istft, stft
 
 
@@ -19,21 +19,33 @@ def padded_stft(
     pad_mode: str = "reflect",
     normalized: bool = False,
     onesided: bool | None = None,
+    padding: str | None = None,
 ) -> Tensor:
     """`stft` of `(..., samples)`, padded so that no sample lies only under a window's foot.
 
     With `center=False` the padding is zeros, and frame t ends with sample (t + 1)·hop − 1: it sees
-    nothing of the future.
+    nothing of the future. `padding="same"` overrides `center`: it pads by (n_fft − hop)//2 at each
+    end, as HiFi-GAN and Vocos do, and leaves out a last part of a hop.
     """
     n_fft, hop, width = _sizes("padded_stft", window, n_fft, hop_length)
     signal = arguments.tensor("padded_stft", "input", input)
+    center = centering("padded_stft", center, padding, n_fft, hop)
     if not center and signal.ndim and signal.shape[-1] > 0:  # stft reports the others
         check_length("padded_stft", n_fft, signal.shape[-1])
         warn_of_channels_last("padded_stft", signal.shape)
         overlap = max(n_fft - hop, 0)
         signal = torch.constant_pad_nd(signal, (overlap, overlap))
     return stft(
-        signal, n_fft, hop, width, window, center, pad_mode, normalized, onesided, pad_end=True
+        signal,
+        n_fft,
+        hop,
+        width,
+        window,
+        center,
+        pad_mode,
+        normalized,
+        onesided,
+        pad_end=not padding,
     )
 
 
@@ -48,8 +60,10 @@ def padded_istft(
     normalized: bool = False,
     onesided: bool | None = None,
     return_complex: bool = False,
+    padding: str | None = None,
 ) -> Tensor:
-    """The inverse of `padded_stft`. With no `length`, the signal keeps its padding at the end."""
+    """The inverse of `padded_stft`. With no `length`, the signal keeps its padding at the end;
+    with `padding="same"`, it has frames × hop samples."""
     n_fft, hop, width = _sizes("padded_istft", window, n_fft, hop_length)
     spectrum = arguments.tensor("padded_istft", "input", input)
     if not spectrum.is_complex():
@@ -57,7 +71,7 @@ def padded_istft(
     if length is not None:
         length = count("padded_istft", "length", length, least=0)
 
-    skip = 0
+    skip, center = 0, centering("padded_istft", center, padding, n_fft, hop)
     if not center and spectrum.ndim:
         overlap = max(n_fft - hop, 0)
         if length is None:
@@ -67,9 +81,9 @@ def padded_istft(
         skip = overlap - n_fft // 2
         if skip < 0:
             spectrum, skip = torch.constant_pad_nd(spectrum, (1, 0)), skip + hop
-        length += skip
+        center, length = True, length + skip
     signal = istft(
-        spectrum, n_fft, hop, width, window, True, normalized, onesided, length, return_complex
+        spectrum, n_fft, hop, width, window, center, normalized, onesided, length, return_complex
     )
     return signal[..., skip:] if skip else signal
 

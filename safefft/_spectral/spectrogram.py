@@ -24,9 +24,16 @@ from .._norms.functions import vector_norm
 from .._pointwise import magnitude
 from .._pointwise.formula import LARGEST_NATIVE_POWER
 from .frames import can_sweep, sweep
-from .framing import centred, check_length, frame_sizes, framing_of, warn_of_channels_last
+from .framing import (
+    centering,
+    centred,
+    check_length,
+    frame_sizes,
+    framing_of,
+    warn_of_channels_last,
+)
 from .operators import analysis
-from .stft import stft
+from .stft import istft, stft
 
 NORMALIZED = (False, True, "window", "frame_length")
 
@@ -47,17 +54,19 @@ def spectrogram(
     *,
     filters: Tensor | None = None,
     eps: float | None = None,
+    padding: str | None = None,
 ) -> Tensor:
     """`abs(stft(waveform)) ** power`, as `(..., bins, frames)` in at least float32.
 
     `power=None` gives the complex spectrum. `normalized` divides it by the window's norm (True or
     "window") or by √n_fft ("frame_length"). With `power` < 1 the gradient tapers under `eps`.
     `filters`, `(bins, bands)`, then sum the bins into bands. As in torchaudio, `return_complex`
-    has no effect.
+    has no effect. `padding="same"` overrides `center`, and pads by (n_fft − hop_length)//2.
     """
     op = "spectrogram"
     signal = arguments.tensor(op, "waveform", waveform)
     n_fft, hop, width = frame_sizes(op, n_fft, hop_length, win_length)
+    center = centering(op, center, padding, n_fft, hop)
     if signal.ndim:
         check_length(op, n_fft, signal.shape[-1] + 2 * count(op, "pad", pad, least=0))
     if window is None:
@@ -103,6 +112,41 @@ def spectrogram(
         free = all_but(signal, [signal.ndim - 1])
         return on_shards(run, (signal, window, filters), (free, {}, {}))
     return run(signal, window, filters)
+
+
+def inverse_spectrogram(
+    spectrogram: Tensor,
+    length: int | None,
+    pad: int,
+    window: Tensor,
+    n_fft: int,
+    hop_length: int,
+    win_length: int,
+    normalized: bool | str,
+    center: bool = True,
+    pad_mode: str = "reflect",
+    onesided: bool = True,
+) -> Tensor:
+    """The inverse of `spectrogram` with `power=None`: complex `(..., bins, frames)` to
+    `(..., samples)`. As in torchaudio, `pad` is cut off only if `length` is given, and `pad_mode`
+    has no effect."""
+    op = "inverse_spectrogram"
+    spectrum, window = (
+        arguments.tensor(op, "spectrogram", spectrogram),
+        arguments.tensor(op, "window", window),
+    )
+    if not spectrum.is_complex():
+        raise ArgumentError(
+            f"{op}: spectrogram must be complex, got {spectrum.dtype}; see also GriffinLim"
+        )
+    pad, by_length = count(op, "pad", pad, least=0), normalized == "frame_length"
+    padded = None if length is None else count(op, "length", length, least=0) + 2 * pad
+    signal = istft(
+        spectrum, n_fft, hop_length, win_length, window, center, by_length, onesided, padded
+    )
+    if choice(op, "normalized", normalized, NORMALIZED) in (True, "window"):
+        signal = signal * vector_norm(window.to(signal.dtype))
+    return signal if length is None or not pad else signal[..., pad:-pad]
 
 
 def _small_magnitudes(window: Tensor, framing: Any, eps: Any, rows: Tensor) -> Tensor:

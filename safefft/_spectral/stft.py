@@ -15,7 +15,15 @@ from .._core.shortcuts import entry
 from .._native.frames import PAD_MODES, Framing
 from .._pointwise.pair import parts_of
 from .envelope import for_each_sample, inverse_window
-from .framing import centred, check_length, frame_sizes, framing_of, warn_of_channels_last
+from .framing import (
+    SAME,
+    centred,
+    check_length,
+    frame_sizes,
+    framing_of,
+    margin,
+    warn_of_channels_last,
+)
 from .operators import analysis, synthesis
 
 
@@ -124,9 +132,10 @@ def istft(
         hop = n_fft
     elif hop > 2**31:
         raise ArgumentError(f"istft: hop_length={hop} leaves samples uncovered; n_fft is {n_fft}")
-    left = n_fft // 2 if center else 0
+    left = margin(n_fft, hop, center)
     covered = (frames - 1) * hop + n_fft - left
-    samples = covered - left if length is None else arguments.integer("istft", "length", length)
+    whole = frames * hop if center == SAME else covered - left
+    samples = whole if length is None else arguments.integer("istft", "length", length)
     if samples < 0:
         raise ArgumentError(f"istft: length must not be negative, got {length}")
     if not torch.compiler.is_compiling() and samples > covered:

@@ -1,14 +1,16 @@
 """Layers and losses. The functions behind them are in `safefft.nn.functional`."""
 
 from . import functional
+from ._features import MFCC, AmplitudeToDB, MelScale
 from ._fft import FFT, IFFT, IRFFT, RFFT
 from ._fourier import FourierUnit, PolarBlock, SpectralConv
 from ._griffin_lim import GriffinLim
 from ._losses.image import FocalFrequencyLoss
-from ._losses.multi_resolution import MultiResolutionSTFTLoss
+from ._losses.multi_resolution import MultiResolutionSTFTLoss, STFTLoss, SumAndDifferenceSTFTLoss
+from ._losses.multi_scale_mel import MultiScaleMelLoss
 from ._losses.speech import CompressedSpectralLoss, PhaseLoss
-from ._pointwise import Abs, Angle, Compress, Polar, ToPolar
-from ._spectrogram import MelSpectrogram, Spectrogram
+from ._pointwise import Abs, Angle, Compress, ModReLU, Polar, ToPolar
+from ._spectrogram import InverseSpectrogram, MelSpectrogram, Spectrogram
 from ._stft import ISTFT, STFT
 
 __all__ = [
@@ -16,22 +18,30 @@ __all__ = [
     "IFFT",
     "IRFFT",
     "ISTFT",
+    "MFCC",
     "RFFT",
     "STFT",
     "Abs",
+    "AmplitudeToDB",
     "Angle",
     "Compress",
     "CompressedSpectralLoss",
     "FocalFrequencyLoss",
     "FourierUnit",
     "GriffinLim",
+    "InverseSpectrogram",
+    "MelScale",
     "MelSpectrogram",
+    "ModReLU",
     "MultiResolutionSTFTLoss",
+    "MultiScaleMelLoss",
     "PhaseLoss",
     "Polar",
     "PolarBlock",
+    "STFTLoss",
     "SpectralConv",
     "Spectrogram",
+    "SumAndDifferenceSTFTLoss",
     "ToPolar",
     "functional",
 ]

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._core import arguments
 from .._core.arguments import ArgumentError, ArgumentTypeError, working_dtype
+from .._core.context import is_autocast
 from .._core.options import choice
 
 Window = str | Tensor | Callable[[int], Tensor]
@@ -56,3 +57,9 @@ def like_input(result: Tensor, input: Tensor) -> Tensor:
     """A real result in the dtype of a real input, so that half-precision models work."""
     keeps = input.is_floating_point() and not result.is_complex()
     return result.to(input.dtype) if keeps else result
+
+
+def as_feature(result: Tensor, input: Tensor) -> Tensor:
+    """`like_input`, but not under autocast: there the next layer casts for itself, and float16 may
+    not hold a loud bin."""
+    return result if is_autocast(input) else like_input(result, input)

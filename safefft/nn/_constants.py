@@ -78,7 +78,7 @@ class LayerWithConstants(Layer):
         """Where the torchaudio or auraloss module of the same name saves which constant."""
         return {}
 
-    def _from_foreign(self, value: Tensor) -> Tensor:
+    def _from_foreign(self, name: str, value: Tensor) -> Tensor:
         """What was saved under one of `_foreign_keys`, in this layer's layout."""
         return value
 
@@ -93,7 +93,10 @@ class LayerWithConstants(Layer):
         # torch hands each module its own copy of the dict, and last of all the list of errors.
         for key, name in self._foreign_keys().items():
             if prefix + key in state_dict and getattr(self, name, None) is not None:
-                state_dict[prefix + name] = self._from_foreign(state_dict.pop(prefix + key))
+                value = self._from_foreign(name, state_dict.pop(prefix + key))
+                first = state_dict.setdefault(prefix + name, value)
+                if first is not value and not torch.equal(first, value):
+                    args[-1].append(f"{prefix + key} differs from another value for {name}")
         for name in self._constants():
             if prefix + name in state_dict:
                 try:

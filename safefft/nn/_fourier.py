@@ -68,19 +68,28 @@ def fourier_unit(
     return like_input(fft.irfft2(spectrum, x.shape[-2:], norm=norm), x)
 
 
-def spectral_conv(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def spectral_conv(
+    input: Tensor, weight: Tensor, bias: Tensor | None = None, *, complex_data: bool = False
+) -> Tensor:
     """Mix the channels of `(batch, in_channels, *sizes)` at each low frequency; drop the rest.
 
     `weight` is `(in_channels, out_channels, *frequencies, 2)`, with real and imaginary parts last.
     Its frequencies are 0 … m − 1 along the last dimension, and 0 … m − 1, −m … −1 along the others.
-    Those that a small input lacks go unused.
+    Those that a small input lacks go unused. With `complex_data` the input may be complex, the
+    result is, and the last dimension is like the others.
     """
     op = "spectral_conv"
-    x = arguments.tensor(op, "input", input, real=True)
+    x = arguments.tensor(op, "input", input)
+    if x.is_complex() and not complex_data:
+        raise ArgumentTypeError(
+            f"{op}: input must be real, got {x.dtype}; or pass complex_data=True"
+        )
     weight = arguments.tensor(op, "weight", weight, real=True)
-    if weight.ndim < 4 or weight.shape[-1] != 2 or any(n % 2 for n in weight.shape[2:-2]):
+    two_sided = weight.shape[2 : -1 if complex_data else -2]
+    if weight.ndim < 4 or weight.shape[-1] != 2 or any(n % 2 for n in two_sided):
+        last = "2·mₙ" if complex_data else "mₙ"
         raise ArgumentError(
-            f"{op}: weight must be (in_channels, out_channels, 2·m₁, …, mₙ, 2), "
+            f"{op}: weight must be (in_channels, out_channels, 2·m₁, …, {last}, 2), "
             f"got shape {tuple(weight.shape)}"
         )
     if x.ndim != weight.ndim - 1 or x.shape[1] != weight.shape[0]:
@@ -93,19 +102,23 @@ def spectral_conv(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> 
             f"{op}: bias must have shape ({weight.shape[1]},), got {tuple(bias.shape)}"
         )
     if is_sharded(x, weight, bias):
-        return on_shards(_spectral_conv, (x, weight, bias), ({0: 0}, {}, {}))
-    return _spectral_conv(x, weight, bias)
+        return on_shards(_spectral_conv, (x, weight, bias, complex_data), ({0: 0}, {}, {}, {}))
+    return _spectral_conv(x, weight, bias, complex_data)
 
 
-def _spectral_conv(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _spectral_conv(input: Tensor, weight: Tensor, bias: Tensor | None, is_complex: bool) -> Tensor:
     # One dimension at a time, so that each transform skips what the one before has dropped.
     dtype = working_dtype(precision(input, weight), complex=False)
     sizes, last = input.shape, input.ndim - 1
-    modes = min(weight.shape[last], sizes[last] // 2 + 1)
-    weight = weight.to(dtype).narrow(last, 0, modes)
-    pairs = torch.view_as_real(fft.rfft(input.to(dtype))).narrow(last, 0, modes)
+    if is_complex:
+        signal = input.to(working_dtype(dtype, complex=True)).resolve_conj()
+        weight, pairs = weight.to(dtype), torch.view_as_real(signal)
+    else:
+        modes = min(weight.shape[last], sizes[last] // 2 + 1)
+        weight = weight.to(dtype).narrow(last, 0, modes)
+        pairs = torch.view_as_real(fft.rfft(input.to(dtype))).narrow(last, 0, modes)
     kept = {}
-    for d in range(2, last):
+    for d in range(2, last + 1 if is_complex else last):
         modes = weight.shape[d] // 2
         kept[d] = min(modes, (sizes[d] + 1) // 2), min(modes, sizes[d] // 2)
         pairs = _both_ends(_along(fft.fft, pairs, d), d, *kept[d])
@@ -117,7 +130,8 @@ def _spectral_conv(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor
         front, back = pairs.split([low, high], d)
         padding = [0, 0] * (pairs.ndim - 1 - d) + [0, sizes[d] - low - high]
         pairs = _along(fft.ifft, torch.cat([torch.constant_pad_nd(front, padding), back], d), d)
-    output = fft.irfft(torch.view_as_complex(pairs), sizes[last])
+    output = torch.view_as_complex(pairs)
+    output = output if is_complex else fft.irfft(output, sizes[last])
     if bias is not None:
         output = output + bias.reshape(-1, *[1] * (last - 1))
     return like_input(output, input)
@@ -242,6 +256,7 @@ class SpectralConv(Layer):
     """
 
     _shown = ("in_channels", "out_channels", "modes")
+    complex_data = False  # for pickles that are older than it
 
     def __init__(
         self,
@@ -250,6 +265,7 @@ class SpectralConv(Layer):
         modes: int | Sequence[int],
         *,
         bias: bool = False,
+        complex_data: bool = False,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
@@ -260,7 +276,8 @@ class SpectralConv(Layer):
         self.modes = tuple(count(op, "modes", m) for m in integers(op, "modes", modes))
         if not self.modes:
             raise ArgumentError(f"{op}: modes must have an entry for each dimension, got none")
-        shape = (in_channels, out_channels, *[2 * m for m in self.modes[:-1]], self.modes[-1], 2)
+        self.complex_data, last = complex_data, self.modes[-1] * (2 if complex_data else 1)
+        shape = (in_channels, out_channels, *[2 * m for m in self.modes[:-1]], last, 2)
         self.weight = torch.nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
         self.bias = torch.nn.Parameter(self.weight.new_empty(out_channels)) if bias else None
         self.reset_parameters()
@@ -281,7 +298,8 @@ class SpectralConv(Layer):
         return super()._apply(convert, recurse)
 
     def forward(self, input: Tensor) -> Tensor:
-        return spectral_conv(input, self.weight, self.bias)
+        return spectral_conv(input, self.weight, self.bias, complex_data=self.complex_data)
 
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, bias={self.bias is not None}"
+        kind = ", complex_data=True" if self.complex_data else ""
+        return f"{super().extra_repr()}, bias={self.bias is not None}{kind}"

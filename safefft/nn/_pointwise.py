@@ -2,12 +2,15 @@
 
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
-from .._core.options import non_negative, positive
+from .._core import arguments
+from .._core.arguments import ArgumentError, widened
+from .._core.options import count, non_negative, positive
 from .._pointwise import magnitude, phase
 from .._pointwise.polar import MagnitudePhase, polar, to_polar
-from ._common import Layer
+from ._common import Layer, like_input
 
 
 class _Guarded(Layer):
@@ -59,3 +62,54 @@ class Compress(_Guarded):
 
     def forward(self, input: Tensor) -> Tensor:
         return magnitude.compress(input, self.p, eps=self.eps)
+
+
+def mod_relu(input: Tensor, bias: Tensor, *, eps: float | None = None) -> Tensor:
+    """`relu(abs(input) + bias) * sgn(input)`, for `(batch, features, ...)` and `(features,)`.
+
+    `eps` is that of `sgn`. Where the bias is 0 this is the identity, with its gradient at 0 too.
+
+    >>> mod_relu(torch.tensor([[3 + 4j, 1j]]), torch.tensor([5.0, -2.0]))
+    tensor([[6.+8.j, 0.+0.j]])
+    """
+    z = widened(arguments.tensor("mod_relu", "input", input))
+    bias = arguments.tensor("mod_relu", "bias", bias, real=True)
+    if bias.ndim != 1 or z.ndim < 2 or z.shape[1] != bias.shape[0]:
+        raise ArgumentError(
+            "mod_relu: input must be (batch, features, ...) and bias (features,), "
+            f"got shapes {tuple(z.shape)} and {tuple(bias.shape)}"
+        )
+    bias = arguments.on_device("mod_relu", "bias", bias, z.device).reshape(-1, *[1] * (z.ndim - 2))
+    is_off = magnitude.abs(z.detach()) + bias.detach() < 0
+    return like_input(torch.where(is_off, 0, z + bias * phase.sgn(z, eps=eps)), input)
+
+
+class ModReLU(_Guarded):
+    """The activation `relu(abs(z) + bias) * sgn(z)`, on `(batch, num_features, ...)`.
+
+    Each feature has a learned real bias, which starts at 0. `eps` is that of `sgn`.
+
+    >>> ModReLU(3)(torch.randn(2, 3, 8, dtype=torch.complex64)).shape
+    torch.Size([2, 3, 8])
+    """
+
+    _shown = ("num_features", "eps")
+
+    def __init__(
+        self,
+        num_features: int,
+        *,
+        eps: float | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(eps=eps)
+        self.num_features = count("ModReLU", "num_features", num_features)
+        real = None if dtype is None else dtype.to_real()
+        self.bias = torch.nn.Parameter(torch.zeros(num_features, device=device, dtype=real))
+
+    def reset_parameters(self) -> None:
+        torch.nn.init.zeros_(self.bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return mod_relu(input, self.bias, eps=self.eps)

@@ -8,15 +8,12 @@ import torch
 from torch import Tensor
 
 from .._core import arguments
-from .._core.context import is_autocast
 from .._core.options import choice, count, non_negative, positive
 from .._native.frames import PAD_MODES
-from .._spectral.framing import (
-    frame_sizes,
-)
+from .._spectral.framing import centering, frame_sizes
 from .._spectral.mel import band_count, highest_frequency, melscale_fbanks
-from .._spectral.spectrogram import NORMALIZED, spectrogram
-from ._common import like_input, make_window
+from .._spectral.spectrogram import NORMALIZED, inverse_spectrogram, spectrogram
+from ._common import as_feature, make_window
 from ._constants import LayerWithConstants
 
 
@@ -51,7 +48,9 @@ class Spectrogram(Windowed):
 
     _shown: ClassVar[tuple[str, ...]] = (
         *("n_fft", "win_length", "hop_length", "pad", "power", "normalized", "center", "eps"),
+        "padding",
     )
+    padding: str | None = None
 
     def __init__(
         self,
@@ -69,14 +68,16 @@ class Spectrogram(Windowed):
         return_complex: bool | None = None,
         *,
         eps: float | None = None,
+        padding: str | None = None,
     ) -> None:
         super().__init__(n_fft, win_length, hop_length, window_fn, wkwargs)
         op = type(self).__name__
         self.pad = count(op, "pad", pad, least=0)
         self.power = None if power is None else positive(op, "power", power)
         self.normalized = choice(op, "normalized", normalized, NORMALIZED)
-        self.pad_mode = choice(op, "pad_mode", pad_mode, PAD_MODES) if center else pad_mode
-        self.center, self.onesided = center, onesided
+        is_padded = centering(op, center, padding, self.n_fft, self.hop_length)
+        self.pad_mode = choice(op, "pad_mode", pad_mode, PAD_MODES) if is_padded else pad_mode
+        self.center, self.onesided, self.padding = center, onesided, padding
         self.eps = None if eps is None else non_negative(op, "eps", eps)
 
     def forward(self, waveform: Tensor) -> Tensor:
@@ -97,9 +98,50 @@ class Spectrogram(Windowed):
             self.onesided,
             filters=filters,
             eps=self.eps,
+            padding=self.padding,
         )
-        # Under autocast the next layer casts for itself, and float16 may not hold a loud bin.
-        return result if is_autocast(waveform) else like_input(result, waveform)
+        return as_feature(result, waveform)
+
+
+class InverseSpectrogram(Windowed):
+    """torchaudio's `InverseSpectrogram`: from complex `(..., bins, frames)` to `(..., samples)`.
+
+    It undoes a `Spectrogram` with the same arguments and `power=None`. Call it with the signal's
+    `length`, which need not be a whole number of hops.
+
+    >>> spectrum = Spectrogram(power=None)(torch.randn(2, 1001))
+    >>> InverseSpectrogram()(spectrum, 1001).shape
+    torch.Size([2, 1001])
+    """
+
+    _shown = ("n_fft", "win_length", "hop_length", "pad", "normalized", "center", "onesided")
+
+    def __init__(
+        self,
+        n_fft: int = 400,
+        win_length: int | None = None,
+        hop_length: int | None = None,
+        pad: int = 0,
+        window_fn: Callable[..., Tensor] = torch.hann_window,
+        normalized: bool | str = False,
+        wkwargs: Mapping[str, Any] | None = None,
+        center: bool = True,
+        pad_mode: str = "reflect",
+        onesided: bool = True,
+    ) -> None:
+        super().__init__(n_fft, win_length, hop_length, window_fn, wkwargs)
+        self.pad = count("InverseSpectrogram", "pad", pad, least=0)
+        self.normalized = choice("InverseSpectrogram", "normalized", normalized, NORMALIZED)
+        self.center, self.pad_mode, self.onesided = center, pad_mode, onesided
+
+    def forward(self, spectrogram: Tensor, length: int | None = None) -> Tensor:
+        window = self._constant("window", spectrogram)
+        return inverse_spectrogram(
+            *(spectrogram, length, self.pad, window, self.n_fft, self.hop_length, self.win_length),
+            normalized=self.normalized,
+            center=self.center,
+            onesided=self.onesided,
+        )
 
 
 class MelSpectrogram(Spectrogram):
@@ -132,6 +174,7 @@ class MelSpectrogram(Spectrogram):
         mel_scale: str = "htk",
         *,
         eps: float | None = None,
+        padding: str | None = None,
     ) -> None:
         op = "MelSpectrogram"
         n_mels = band_count(op, "n_mels", n_mels)
@@ -143,6 +186,7 @@ class MelSpectrogram(Spectrogram):
             center=center,
             pad_mode=pad_mode,
             eps=eps,
+            padding=padding,
         )
         nyquist = highest_frequency(op, sample_rate)
         self.sample_rate, self.n_mels = sample_rate, n_mels

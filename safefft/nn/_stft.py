@@ -6,9 +6,7 @@ from torch import Tensor
 
 from .._core.options import choice
 from .._native.frames import PAD_MODES
-from .._spectral.framing import (
-    frame_sizes,
-)
+from .._spectral.framing import centering, frame_sizes
 from .._spectral.padded import padded_istft, padded_stft
 from ._common import Window, make_window
 from ._constants import LayerWithConstants
@@ -16,8 +14,9 @@ from ._constants import LayerWithConstants
 
 class _Framed(LayerWithConstants):
     _shown: ClassVar[tuple[str, ...]] = (
-        *("n_fft", "hop_length", "win_length", "center", "normalized", "onesided"),
+        *("n_fft", "hop_length", "win_length", "center", "normalized", "onesided", "padding"),
     )
+    padding: str | None = None
     window: Tensor
 
     def __init__(
@@ -30,6 +29,7 @@ class _Framed(LayerWithConstants):
         *,
         normalized: bool = False,
         onesided: bool | None = None,
+        padding: str | None = None,
     ) -> None:
         super().__init__()
         op = type(self).__name__
@@ -39,6 +39,8 @@ class _Framed(LayerWithConstants):
             op, n_fft, hop_length, win_length
         )
         self.center, self.normalized, self.onesided = center, normalized, onesided
+        centering(op, center, padding, self.n_fft, self.hop_length)
+        self.padding = padding
         self._register_constant("window", make_window(op, window, self.win_length))
 
     def _inverse(self, spectrum: Tensor, length: int | None, return_complex: bool) -> Tensor:
@@ -51,6 +53,7 @@ class _Framed(LayerWithConstants):
             center=self.center,
             normalized=self.normalized,
             onesided=self.onesided,
+            padding=self.padding,
             return_complex=return_complex,
         )
 
@@ -80,9 +83,17 @@ class STFT(_Framed):
         pad_mode: str = "reflect",
         normalized: bool = False,
         onesided: bool | None = None,
+        padding: str | None = None,
     ) -> None:
         super().__init__(
-            n_fft, hop_length, win_length, window, center, normalized=normalized, onesided=onesided
+            n_fft,
+            hop_length,
+            win_length,
+            window,
+            center,
+            normalized=normalized,
+            onesided=onesided,
+            padding=padding,
         )
         self.pad_mode = choice("STFT", "pad_mode", pad_mode, PAD_MODES)
 
@@ -96,6 +107,7 @@ class STFT(_Framed):
             pad_mode=self.pad_mode,
             normalized=self.normalized,
             onesided=self.onesided,
+            padding=self.padding,
         )
 
     def inverse(

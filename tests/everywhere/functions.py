@@ -1,9 +1,13 @@
 """Every public function, as something that torch's transforms can take: real in, real out."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
+import numpy
 import pytest
+import scipy.fft
+import scipy.signal
 import torch
 
 import safefft
@@ -67,6 +71,35 @@ def old_rfft(library, x):
     return safefft.legacy.rfft(x, 1) if library is safefft else torch.fft.rfft(x)
 
 
+def centred(library, x):
+    z = torch.complex(x[..., 0], x[..., 1])
+    if library is safefft:
+        return safefft.fft.fft2(z, centered=True)
+    return torch.fft.fftshift(torch.fft.fft2(torch.fft.ifftshift(z, (1, 2))), (1, 2))
+
+
+def by_matrix(name, ours, owner, *shape):
+    """A linear function of the last dimension, beside the matrix of its owner's."""
+    matrix = torch.tensor(owner(numpy.eye(shape[-1])))
+    return general(
+        name,
+        lambda m, x: ours(x) if m is safefft else x.to(matrix.dtype) @ matrix.to(x.device),
+        *shape,
+    )
+
+
+def convolution(library, x):
+    if library is safefft:
+        return safefft.signal.fftconvolve(x, x[..., :2].sin())
+    pad = torch.nn.functional.pad
+    return pad(x, (0, 1)) * x[..., :1].sin() + pad(x, (1, 0)) * x[..., 1:2].sin()
+
+
+def unwrapped(library, x):
+    ramp = 0.2 * x.tanh() + 2 * torch.arange(6, device=x.device)
+    return safefft.signal.unwrap(safefft.wrap_phase(ramp)) if library is safefft else ramp
+
+
 # Rows that differ only in a number go the same way through every transform.
 DISTINCT = {
     (op.name.split()[0], op.inputs, op.name.startswith("to_polar m")): op for op in OPS[::-1]
@@ -77,6 +110,21 @@ FUNCTIONS = [
     *map(transform, ["fft", "ifft2", "rfft", "irfft", "rfftn", "irfft2", "hfft", "ihfftn"]),
     general("stft", stft, 9),
     general("istft", istft, 4, 3, 2),
+    general("centred", centred, 2, 3, 2),
+    *[
+        by_matrix(
+            f"{name} {type}",
+            partial(getattr(safefft.fft, name), type=type),
+            partial(getattr(scipy.fft, name), type=type),
+            5,
+        )
+        for name, type in (("dct", 2), ("idct", 1))
+    ],
+    by_matrix("dctn", partial(safefft.fft.dctn, type=4, dim=-1), partial(scipy.fft.dct, type=4), 4),
+    by_matrix("idctn", partial(safefft.fft.idctn, dim=-1), scipy.fft.idct, 4),
+    by_matrix("hilbert", safefft.signal.hilbert, scipy.signal.hilbert, 6),
+    general("fftconvolve", convolution, 5),
+    general("unwrap", unwrapped, 6),
     general("legacy", old_rfft, 5),
     general("vector_norm", lambda library, x: library.linalg.vector_norm(x, dim=-1), 3),
     general("vector_norm 3", lambda library, x: library.linalg.vector_norm(x, 3, -1), 3),

@@ -103,6 +103,23 @@ def test_pointwise_ops_and_norms():
     assert_exports(Lambda(function), torch.randn(4, 4), axes)
 
 
+def test_features_and_signals():
+    fft, signal, layers = safefft.fft, safefft.signal, safefft.nn
+    cepstra, stft = (
+        layers.MFCC(8000, 3, melkwargs={"n_fft": 16, "n_mels": 4}),
+        layers.STFT(8, 2, padding="same"),
+    )
+
+    def function(x):
+        return [
+            *[fft.dctn(x, type, norm=norm) for type in (1, 2, 3, 4) for norm in (None, "ortho")],
+            *(real(fft.fft2(x, centered=True)), real(signal.hilbert(x)), signal.unwrap(5 * x)),
+            *(signal.fftconvolve(x, x[:, :4], "same"), cepstra(x), stft.inverse(stft(x))),
+        ]
+
+    assert_exports(Lambda(function), torch.randn(3, 21))
+
+
 def test_transforms():
     def function(x):
         names = [kind + suffix for kind in ("fft", "rfft", "hfft") for suffix in ("", "2")]

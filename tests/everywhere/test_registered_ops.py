@@ -46,6 +46,9 @@ def exercise():
                 if kind in ("irfft", "hfft"):
                     signal, arguments = z, (kind, dims, 2 * z.shape[dims[-1]] - 1, "ortho", 0.5)
                 torch.ops.safefft.fft(signal, *arguments)
+    for type in 1, 2, 3, 4:
+        safefft.fft.dctn(x, type)
+    safefft.fft.fftn(z, dim=(0, 2), centered=True)
     for function in safefft.linalg.vector_norm, safefft.nn.functional.normalize:
         for vectors, order, dim in (x, 2, 1), (z, 2, (0, 2)), (z, 3, 0):
             evaluate(lambda v, f=function, o=order, d=dim: f(v, o, d), [vectors])

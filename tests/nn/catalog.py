@@ -31,6 +31,14 @@ def spectrum(x):
     return (torch.complex(*image(x.to(torch.promote_types(x.dtype, torch.float32)))[0].unbind(1)),)
 
 
+def stereo(x):
+    return (x.unflatten(-1, (2, -1)),)
+
+
+def sizes(x):
+    return image(x.abs())
+
+
 class Case(NamedTuple):
     build: Callable
     shape: Callable = waveform  # from (batch, samples) to the module's arguments
@@ -43,6 +51,12 @@ class Case(NamedTuple):
         result = module(*self.shape(x), *(self.shape(y) if self.loss else ()))
         result = torch.stack(result) if isinstance(result, tuple) else result
         return torch.view_as_real(result.resolve_conj()) if result.is_complex() else result
+
+
+def mod_relu():
+    layer = nn.ModReLU(5)
+    layer.bias.data.copy_(torch.tensor([-1, -0.25, 0, 0.5, 1]))
+    return layer
 
 
 NORM_KEYS = ("weight", "bias", "running_mean", "running_var", "num_batches_tracked")
@@ -61,6 +75,16 @@ LAYERS = {
     "ISTFT": Case(lambda: nn.ISTFT(8, 2), spectrum),
     "Spectrogram": Case(lambda: nn.Spectrogram(32, power=0.3), real=True),
     "MelSpectrogram": Case(lambda: nn.MelSpectrogram(8000, 64, n_mels=6), real=True),
+    "STFT, same": Case(lambda: nn.STFT(32, 7, padding="same")),
+    "ISTFT, same": Case(lambda: nn.ISTFT(8, 3, padding="same"), spectrum),
+    "MelSpectrogram, same": Case(
+        lambda: nn.MelSpectrogram(8000, 32, n_mels=4, padding="same"), real=True
+    ),
+    "InverseSpectrogram": Case(lambda: nn.InverseSpectrogram(8, normalized=True), spectrum),
+    "AmplitudeToDB": Case(lambda: nn.AmplitudeToDB(top_db=15), sizes, real=True),
+    "MelScale": Case(lambda: nn.MelScale(2, n_stft=5), image, real=True),
+    "MFCC": Case(lambda: nn.MFCC(8000, 4, melkwargs={"n_fft": 64, "n_mels": 6}), real=True),
+    "ModReLU": Case(mod_relu, spectrum, ("bias",)),
     "GriffinLim": Case(
         lambda: nn.GriffinLim(8, 1, rand_init=False), lambda x: image(x.abs()), real=True
     ),
@@ -73,6 +97,9 @@ LAYERS = {
     ),
     "SpectralConv": Case(
         lambda: nn.SpectralConv(2, 3, (2, 3), bias=True), image, ("weight", "bias"), real=True
+    ),
+    "SpectralConv, complex": Case(
+        lambda: nn.SpectralConv(5, 2, 3, complex_data=True), spectrum, ("weight",)
     ),
 }
 
@@ -89,6 +116,24 @@ LOSSES = {
     "CompressedSpectralLoss": Case(lambda: nn.CompressedSpectralLoss(0.3, 32, 8), loss=True),
     "PhaseLoss": Case(lambda: nn.PhaseLoss(32, 8, 21), loss=True),
     "PhaseLoss, by blocks": Case(lambda: nn.PhaseLoss(28, 8), loss=True),
+    "MultiScaleMelLoss": Case(
+        lambda: nn.MultiScaleMelLoss(8000, (5, 20), (16, 22), w_mag=0.5), loss=True
+    ),
+    "MultiScaleMelLoss, same": Case(
+        lambda: nn.MultiScaleMelLoss(8000, [6], [32], padding="same", taper=False), loss=True
+    ),
+    "STFTLoss": Case(
+        lambda: nn.STFTLoss(32, 8, 21, sample_rate=8000, perceptual_weighting=True, taper=False),
+        loss=True,
+    ),
+    "STFTLoss, whole": Case(
+        lambda: nn.STFTLoss(32, 8, 21, w_lin_mag=0.5, w_phs=0.1, scale_invariance=True), loss=True
+    ),
+    "SumAndDifferenceSTFTLoss": Case(
+        lambda: nn.SumAndDifferenceSTFTLoss([16], [4], [13]), stereo, loss=True
+    ),
+    "CompressedSpectralLoss, spectra": Case(nn.CompressedSpectralLoss, spectrum, loss=True),
+    "PhaseLoss, spectra": Case(lambda: nn.PhaseLoss(rel_floor=1e-7), spectrum, loss=True),
     "FocalFrequencyLoss": Case(nn.FocalFrequencyLoss, image, loss=True),
 }
 

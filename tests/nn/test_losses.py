@@ -190,7 +190,7 @@ def test_convergence_is_zero_for_a_silent_target(options, backend):
 @pytest.mark.parametrize("value", [math.nan, math.inf])
 def test_bad_samples_are_not_hidden(name, side, value, backend):
     case, pair = LOSSES[name], [s.clone() for s in signals()]
-    pair[side][0, 50] = value
+    pair[side][0, 50] = math.nan if name == "PhaseLoss, spectra" else value  # ∞ has a phase
     module = case.build()
     result, grad = with_gradients(lambda x: case.call(module, x, pair[1]), pair[0])
     assert not result.isfinite()
@@ -250,7 +250,8 @@ def test_a_network_whose_last_layer_starts_at_zero_learns(name):
 @pytest.mark.parametrize("name", AUDIO_LOSSES)
 def test_padding_changes_neither_loss_nor_gradient(name, backend):
     loss, (x, y) = LOSSES[name].build(), doubles(1, 2, 150)
-    assert_near(loss(x, y, [1]), loss(x[..., :1], y[..., :1]), 1e-12)
+    least = 8 if name.endswith("same") else 1
+    assert_near(loss(x, y, [least]), loss(x[..., :least], y[..., :least]), 1e-12)
     for length in 10, 63, 64, 100, 150:
         expected = with_gradients(loss, x[..., :length], y[..., :length])
         padding = torch.arange(150) >= length
@@ -295,10 +296,10 @@ def test_blocks_do_not_show(name, lengths, backend, monkeypatch):
     assert_near(with_gradients(lambda x, y: loss(x, y, lengths), x, y), expected, 1e-12)
 
 
-@pytest.mark.parametrize("name", AUDIO_LOSSES)
+@pytest.mark.parametrize("name", [name for name in AUDIO_LOSSES if "whole" not in name])
 def test_backward_keeps_no_spectrogram_larger_than_a_block(name, backend, monkeypatch):
     monkeypatch.setattr(frames, "_CPU_BLOCK", 2**13)
-    loss, (x, y), sizes = LOSSES[name].build(), signals(samples=4000), []
+    loss, (x, y), sizes = LOSSES[name].build(), signals(samples=8000), []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.nbytes), lambda t: t):
         loss(x.requires_grad_(), y)
     assert x.nbytes <= max(sizes) <= 2 * x.nbytes
@@ -310,11 +311,9 @@ ONES = torch.ones(2, 99)
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: nn.MultiResolutionSTFTLoss(w_phs=1), "w_phs=1 is not supported"),
-        (lambda: nn.MultiResolutionSTFTLoss(perceptual_weighting=True), "not supported"),
-        (lambda: nn.MultiResolutionSTFTLoss(scale_invariance=True), "not supported"),
+        (lambda: nn.MultiResolutionSTFTLoss(perceptual_weighting=True), "needs sample_rate"),
         (lambda: nn.MultiResolutionSTFTLoss(scale="chroma"), "scale must be one of"),
-        (lambda: nn.MultiResolutionSTFTLoss(reduction="none"), "reduction must be one of"),
+        (lambda: nn.MultiResolutionSTFTLoss(reduction="none"), "needs a single resolution"),
         (lambda: nn.MultiResolutionSTFTLoss(log_fac=2), "unexpected keyword argument 'log_fac'"),
         (lambda: nn.MultiResolutionSTFTLoss(scale="mel"), "needs sample_rate and n_bins"),
         (lambda: nn.MultiResolutionSTFTLoss(**MEL | {"n_bins": 400}), "cover no bin"),
@@ -335,7 +334,9 @@ ONES = torch.ones(2, 99)
         (lambda: nn.CompressedSpectralLoss(floor=1e-30)(ONES, ONES), "floor must be between"),
         (lambda: nn.PhaseLoss(rel_floor=2), "share of the peak"),
         (lambda: nn.PhaseLoss()(ONES, ONES[:1]), r"one shape, got \(2, 99\) and \(1, 99\)"),
-        (lambda: nn.PhaseLoss()(ONES + 0j, ONES), "input must be real"),
+        (lambda: nn.PhaseLoss()(ONES + 0j, ONES), "two waveforms or two complex spectra"),
+        (lambda: nn.PhaseLoss()(ONES[0] + 0j, ONES[0] + 0j), r"must be \(..., bins, frames\)"),
+        (lambda: nn.STFTLoss()(ONES + 0j, ONES), "input must be real"),
         (lambda: nn.PhaseLoss()(ONES[:, :0], ONES[:, :0]), "must have samples"),
         (lambda: nn.PhaseLoss()(ONES, ONES, [99, 100]), "between 0 and the input's 99"),
         (lambda: nn.PhaseLoss()(ONES, ONES, [1.0, 0.5]), "counts of samples"),

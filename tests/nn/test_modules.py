@@ -9,7 +9,7 @@ import torch
 from safefft import nn
 
 from ..conftest import DEVICE, kernels
-from .catalog import CASES, assert_near, signals, with_gradients
+from .catalog import CASES, assert_near, signals, waveform, with_gradients
 
 each = pytest.mark.parametrize("name", CASES)
 
@@ -68,7 +68,8 @@ def test_autocast(name, dtype):
         assert_near(actual[0], expected[0], 2**-6)
     else:
         assert_near(actual, expected, 2**-6 if dtype == torch.bfloat16 else 1e-6)
-    assert actual[0].dtype == (dtype if case.real and "Spectrogram" not in name else torch.float32)
+    is_feature = name.startswith(("Spectrogram", "Mel", "MFCC"))
+    assert actual[0].dtype == (dtype if case.real and not is_feature else torch.float32)
 
 
 @each
@@ -159,7 +160,9 @@ def test_both_backends_agree_at_any_size(name, size):
     """Whether a result fits, and how well it is conditioned, is judged in float64."""
     case, (x, y) = CASES[name], (s * size for s in signals())
     module = case.build()
-    if name.startswith("PhaseLoss"):  # a reflected frame is real, and so lies on its kinks
+    if (
+        "Phase" in name and case.shape is waveform
+    ):  # a reflected frame is real, and so lies on its kinks
         x, y = (torch.nn.functional.pad(s, (32, 32)) for s in (x, y))
 
     def run(module, x, y):
@@ -168,7 +171,7 @@ def test_both_backends_agree_at_any_size(name, size):
     got, exact = run(module, x, y), run(copy.deepcopy(module).double(), x.double(), y.double())
     with kernels("the reference"):
         plain = run(module, x, y)
-    if exact[0].abs().max() > 1e38:
+    if exact[0].abs().max() > 1e38 or (name == "MFCC" and size > 1e18):  # its powers must fit too
         assert not any(result[0].isfinite().all() for result in (got, plain))
     else:
         assert_near(got, plain, 2e-3 if "Phase" in name else 1e-4)

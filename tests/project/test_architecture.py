@@ -16,7 +16,7 @@ LAYERS = [
     ["_norms", "_fft"],
     ["linalg", "fft"],
     ["_spectral"],
-    ["legacy"],
+    ["legacy", "signal"],
     ["nn"],
     ["_debug", "testing"],
     ["__init__"],

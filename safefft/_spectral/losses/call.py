@@ -36,6 +36,12 @@ class Loss:
 
     named: ClassVar[dict[str, "Loss"]] = {}
 
+    def sums(self, spectra: Spectra, options: Sequence[float], weight: Tensor) -> Tensor:
+        """Each row's terms, summed over its frames by their weights."""
+        by_frame = torch.stack([term.sum(-1) for term in self.function(spectra, *options)], 1)
+        # A NaN must reach the gradients too, and that of torch's abs would drop it.
+        return (by_frame * (weight[:, None] + nan_of(by_frame.detach()))).sum(-1)
+
 
 def formula(
     name: str,
@@ -89,10 +95,7 @@ class Call(NamedTuple):
     def sums(self, x: Tensor, y: Tensor, rows: slice, weight: Tensor) -> Tensor:
         """The terms of some rows' spectra, summed over their frames."""
         constants = self.floor[rows, None, None], self.units()[rows, None, None], self.filters
-        terms = Loss.named[self.name].function(Spectra(x, y, *constants), *self.options)
-        by_frame = torch.stack([term.sum(-1) for term in terms], 1)
-        # A NaN must reach the gradients too, and that of torch's abs would drop it.
-        return (by_frame * (weight[:, None] + nan_of(by_frame.detach()))).sum(-1)
+        return Loss.named[self.name].sums(Spectra(x, y, *constants), self.options, weight)
 
     def blocks(self) -> Iterator[tuple[Block, Tensor, Tensor]]:
         """Each block, with the earlier frames that it depends on; its spectra; and its weights."""

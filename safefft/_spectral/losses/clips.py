@@ -1,32 +1,55 @@
-"""The waveforms that an audio loss compares: checks, lengths, floors and totals."""
+"""The waveforms that an audio loss compares, and their way into the engine."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..._core import arguments, stock
-from ..._core.arguments import (
-    ArgumentError,
-    ArgumentTypeError,
-    precision,
-    working_dtype,
-)
+from ..._core.arguments import ArgumentError, working_dtype
 from ..._core.context import is_readable
-from ..._core.options import non_negative, positive
 from ..._core.shards import all_but, is_sharded, on_shards
 from ..._native.frames import Framing
-from ..framing import centred, check_length, frame_sizes, framing_of, warn_of_channels_last
-from .call import Call, Loss
+from ..framing import (
+    centering,
+    centred,
+    check_length,
+    frame_sizes,
+    framing_of,
+    margin,
+    warn_of_channels_last,
+)
+from ..operators import analysis
+from .call import Call, Loss, Spectra
+from .checks import Lengths, checked_lengths, floors, matching, without_padding
 from .engine import spectral_peak, spectral_terms
+from .weighting import correlated
 
-Lengths = Tensor | Sequence[int] | int | None
+# Under 2 to the first, the squares of a whole batch's spectra have a finite sum. The others pick
+# the bits of a number's exponent.
+_RANGES = {
+    torch.float32: (36, torch.int32, 0xFF << 23),
+    torch.float64: (450, torch.int64, 0x7FF << 52),
+}
 
-# The floor's square must be a normal number.
-_FLOORS = {torch.float32: (1e-18, 1e18), torch.float64: (1e-150, 1e150)}
-# Under 2 to this power, the squares of a whole batch's spectra have a finite sum.
-_LOUDEST = {torch.float32: 36, torch.float64: 450}
+
+class _Resolution(NamedTuple):
+    n_fft: int
+    hop: int
+    center: bool
+    window: Tensor
+    filters: Tensor | None
+
+
+class _Rows(NamedTuple):
+    x: Tensor  # (rows, samples)
+    y: Tensor
+    lengths: Tensor | None  # (rows, 1)
+    floor: Tensor  # (rows,)
+    unit: Tensor | None
+    one: Tensor
 
 
 class Clips:
@@ -47,28 +70,37 @@ class Clips:
         warn_of_channels_last(op, x.shape)
         self.op, self.x, self.y = op, x, y
         self.unit: Tensor | None = None
-        self._shared: tuple[Tensor, Tensor] | None = None  # 1 and the floor, for all resolutions
-        self.lengths = None if lengths is None else _checked_lengths(op, lengths, x)
-        self.floor, self.rel_floor = floors(op, floor, rel_floor)
-        least, most = _FLOORS[x.dtype]
-        if not least <= self.floor <= most:
-            raise ArgumentError(
-                f"{op}: floor must be between {least} and {most} in {x.dtype}, got {floor}"
-            )
+        self._rows: _Rows | None = None  # which all resolutions share
+        self.lengths = checked_lengths(op, lengths, x.shape[:-1], x, "samples")
+        self.floor, self.rel_floor = floors(op, floor, rel_floor, x.dtype)
+
+    def apply_filter(self, taps: Tensor) -> None:
+        """Correlate both signals with an odd number of taps, keeping their length."""
+        taps = self._constant("taps", taps, 1)
+        if taps.shape[0] % 2 == 0:
+            raise ArgumentError(f"{self.op}: taps must have an odd length, got {len(taps)}")
+
+        def run(x: Tensor, lengths: Tensor | None) -> Tensor:
+            return correlated(without_padding(x, lengths), taps)
+
+        def filtered(x: Tensor) -> Tensor:
+            if is_sharded(x, self.lengths):
+                return on_shards(run, (x, self.lengths), self._free_dimensions()[1:3])
+            return run(x, self.lengths)
+
+        self.x, self.y = filtered(self.x), filtered(self.y)
 
     def bring_into_range(self) -> None:
-        """Divide both signals by `unit`, if their squares could overflow."""
+        """Divide both signals by a power of two, `unit`, if their squares could overflow."""
         x, y = self.x, self.y
         if x.numel() == 0:
             return
 
         def unit(x: Tensor, y: Tensor, lengths: Tensor | None) -> Tensor:
-            if lengths is not None:  # the padding may hold anything
-                ends = lengths[(..., *[None] * (x.ndim - lengths.ndim))]
-                inside = torch.arange(x.shape[-1], device=x.device) < ends
-                x, y = torch.where(inside, x, 0), torch.where(inside, y, 0)
-            peak = torch.fmax(*[_peak(signal) for signal in (x, y)])
-            return (peak * 2.0 ** -_LOUDEST[x.dtype]).clamp(min=1)
+            peak = torch.fmax(*[_peak(without_padding(signal, lengths)) for signal in (x, y)])
+            loudest, integers, exponent = _RANGES[x.dtype]
+            power = (peak.view(integers) & exponent).view(x.dtype)
+            return (power * 2.0 ** (1 - loudest)).clamp(min=1)
 
         args = x.detach(), y.detach(), self.lengths
         found = on_shards(unit, args, [{}] * 3) if is_sharded(*args) else unit(*args)
@@ -83,63 +115,100 @@ class Clips:
         hop_length: int,
         window: Tensor | int | None,
         filters: Tensor | None = None,
+        padding: str | None = None,
     ) -> tuple[Tensor, Tensor | int]:
         """The loss's terms, summed over the batch; and the number of bins, or 1 if none.
 
         `window` is a tensor, or the width of a Hann window.
         """
+        resolution = self._resolution(n_fft, hop_length, window, filters, padding)
+        bins = n_fft // 2 + 1 if resolution.filters is None else resolution.filters.shape[1]
+        args = (self.x, self.y, self.lengths, self.unit)
+
+        def by_row(*args: Any) -> tuple[Tensor, Tensor]:
+            call = self._call(resolution, loss.name, tuple(options), *args)
+            return spectral_terms(call), call.weight
+
+        def by_clip(*args: Any) -> Tensor:
+            sums, weight = by_row(*args)
+            sums = torch.cat([sums, weight.sum(1, keepdim=True)], 1)
+            return sums.reshape(*args[0].shape[:-1], sums.shape[1])
+
+        if is_sharded(*args):
+            totals = on_shards(
+                _batch_sum, [on_shards(by_clip, args, self._free_dimensions())], [{}]
+            )
+        elif self.lengths is None and not torch.compiler.is_compiling():
+            sums, weight = by_row(*args)
+            return sums.sum(0), max(weight.numel() * bins, 1)
+        else:
+            totals = _batch_sum(by_clip(*args))
+        return totals[:-1], (totals[-1].detach() * bins).clamp(min=1)
+
+    def whole(
+        self,
+        function: Callable[[Spectra, Tensor], tuple[Tensor, ...]],
+        n_fft: int,
+        hop_length: int,
+        window: Tensor | int | None,
+        filters: Tensor | None,
+    ) -> tuple[Tensor, ...]:
+        """`function` of the whole batch's spectra and its frames' weights: for a loss that is not
+        a sum over frames, and so cannot go block by block."""
+        resolution = self._resolution(n_fft, hop_length, window, filters, None)
+
+        def run(*args: Any) -> tuple[Tensor, ...]:
+            call = self._call(resolution, "", (), *args)
+            x, y = (analysis(s, call.window[None], Framing(*call.geometry)) for s in call[:2])
+            constants = call.floor[:, None, None], call.units()[:, None, None], call.filters
+            return function(Spectra(x, y, *constants), call.weight)
+
+        args = (self.x, self.y, self.lengths, self.unit)
+        return on_shards(run, args, [{}] * 4) if is_sharded(*args) else run(*args)
+
+    def _free_dimensions(self) -> list[dict[int, int]]:
+        free = all_but(self.x, [self.x.ndim - 1])
+        return [free, free, {} if self.lengths is None else all_but(self.lengths, []), {}]
+
+    def _resolution(
+        self,
+        n_fft: int,
+        hop: int,
+        window: Tensor | int | None,
+        filters: Tensor | None,
+        padding: str | None,
+    ) -> _Resolution:
         op, x = self.op, self.x
         check_length(op, arguments.integer(op, "n_fft", n_fft), x.shape[-1])
         if window is None or isinstance(window, int):
-            width = frame_sizes(op, n_fft, hop_length, window)[2]
+            width = frame_sizes(op, n_fft, hop, window)[2]
             dtype = working_dtype(torch.get_default_dtype(), complex=False)  # as the modules do
             window = torch.hann_window(width, dtype=dtype, device=x.device)
         window = self._constant("window", window, 1)
-        n_fft, hop, _ = frame_sizes(op, n_fft, hop_length, window.shape[0])
-        window, bins = centred(window, n_fft), n_fft // 2 + 1
+        n_fft, hop, _ = frame_sizes(op, n_fft, hop, window.shape[0])
         if filters is not None:
             filters = self._constant("filters", filters, 2)
-            if filters.shape[0] != bins:
+            if filters.shape[0] != n_fft // 2 + 1 or not filters.shape[1]:
                 raise ArgumentError(
-                    f"{op}: filters must be ({bins} bins, bands) for n_fft={n_fft}, "
+                    f"{op}: filters must be ({n_fft // 2 + 1} bins, bands) for n_fft={n_fft}, "
                     f"got shape {tuple(filters.shape)}"
                 )
-            bins = filters.shape[1]
+        center = centering(op, True, padding, n_fft, hop)
+        return _Resolution(n_fft, hop, center, centred(window, n_fft), filters)
 
-        is_counted = self.lengths is None and not torch.compiler.is_compiling()
-
-        def by_clip(x: Tensor, y: Tensor, lengths: Tensor | None, unit: Tensor | None) -> Tensor:
-            batch = x.shape[:-1]
-            x, y = (s.reshape(math.prod(batch), s.shape[-1]) for s in (x, y))
-            if lengths is not None:
-                lengths = lengths[(..., *[None] * (len(batch) - lengths.ndim))].expand(batch)
-            if self._shared is None:
-                floor = x.new_full((), self.floor) if unit is None else stock.div(self.floor, unit)
-                self._shared = x.new_ones(()), floor
-            x, y, weight, framing = _framed(op, x, y, lengths, n_fft, hop, self._shared[0])
-            floor = self._shared[1].expand(x.shape[0])
-            unit = None if unit is None else unit.expand(x.shape[0])
-            if self.rel_floor:
-                peak = spectral_peak(y.detach(), weight, window, tuple(framing))
-                floor = torch.maximum(floor, peak * self.rel_floor)
-            constants = floor, weight, window, filters, tuple(framing)
-            sums = spectral_terms(Call(x, y, *constants, loss.name, tuple(options), unit=unit))
-            if not is_counted:
-                sums = torch.cat([sums, weight.sum(1, keepdim=True)], 1)
-            return sums.reshape(*batch, sums.shape[1])
-
-        args = (x, self.y, self.lengths, self.unit)
-        if is_sharded(*args):
-            free = all_but(x, [x.ndim - 1])
-            by_length = {} if self.lengths is None else all_but(self.lengths, [])
-            sums = on_shards(by_clip, args, (free, free, by_length, {}))
-            totals = on_shards(_batch_sum, [sums], [{}])
-        else:
-            totals = _batch_sum(by_clip(*args))
-        if is_counted:
-            frames = framing_of(op, x.shape[-1], n_fft, hop).frames
-            return totals, max(math.prod(x.shape[:-1]) * frames * bins, 1)
-        return totals[:-1], (totals[-1].detach() * bins).clamp(min=1)
+    def _call(
+        self, resolution: _Resolution, name: str, options: Sequence[float], *args: Any
+    ) -> Call:
+        """For the signals, lengths and unit in `args`, which may be one shard's."""
+        rows = self._rows = self._rows or _rows_of(self.floor, *args)
+        x, y, weight, framing = _framed(self.op, rows, *resolution[:3])
+        floor, window, filters = rows.floor, resolution.window, resolution.filters
+        if self.rel_floor:
+            peak = spectral_peak(y.detach(), weight, window, tuple(framing))
+            floor = torch.maximum(floor, peak * self.rel_floor)
+        return Call(
+            x, y, floor, weight, window, filters, tuple(framing), name, options, 0, rows.unit
+        )
 
     def _constant(self, name: str, value: Tensor, ndim: int) -> Tensor:
         value = arguments.tensor(self.op, name, value, real=True)
@@ -147,28 +216,8 @@ class Clips:
             raise ArgumentError(f"{self.op}: {name} must be {ndim}-D, got {tuple(value.shape)}")
         if value.requires_grad:
             raise ArgumentError(f"{self.op}: {name} gets no gradient; detach it")
-        return arguments.on_device(self.op, name, value, self.x.device).to(self.x.dtype)
-
-
-def matching(op: str, input: Tensor, target: Tensor, *, real: bool) -> tuple[Tensor, Tensor]:
-    """A loss's two arguments, of one shape, on one device, in one working precision."""
-    x = arguments.tensor(op, "input", input, real=real)
-    y = arguments.on_device(
-        op, "target", arguments.tensor(op, "target", target, real=real), x.device
-    )
-    if x.shape != y.shape:
-        raise ArgumentError(
-            f"{op}: input and target must have one shape, got {tuple(x.shape)} and {tuple(y.shape)}"
-        )
-    dtype = working_dtype(precision(x, y), complex=x.is_complex() or y.is_complex())
-    return x.to(dtype), y.to(dtype)
-
-
-def floors(op: str, floor: float, rel_floor: float | None) -> tuple[float, float | None]:
-    relative = None if rel_floor is None else non_negative(op, "rel_floor", rel_floor)
-    if relative is not None and relative >= 1:
-        raise ArgumentError(f"{op}: rel_floor is a share of the peak, under 1; got {rel_floor}")
-    return positive(op, "floor", floor), relative
+        value = arguments.on_device(self.op, name, value, self.x.device)
+        return value if value.dtype == self.x.dtype else value.to(self.x.dtype)
 
 
 def _peak(x: Tensor) -> Tensor:
@@ -180,45 +229,37 @@ def _batch_sum(sums: Tensor) -> Tensor:
     return sums.reshape(-1, sums.shape[-1]).sum(0)
 
 
-def _checked_lengths(op: str, lengths: Tensor | Sequence[int] | int, x: Tensor) -> Tensor:
-    if not isinstance(lengths, Tensor):
-        lengths = torch.tensor(lengths, device="cpu")
-    if not arguments.is_integral(lengths) or lengths.dtype == torch.bool:
-        raise ArgumentTypeError(f"{op}: lengths must be counts of samples, got {lengths.dtype}")
-    if lengths.ndim >= x.ndim or lengths.shape != x.shape[: lengths.ndim]:
-        raise ArgumentError(
-            f"{op}: lengths of shape {tuple(lengths.shape)} does not match the leading dimensions "
-            f"of input, {tuple(x.shape[:-1])}"
+def _rows_of(
+    floor: float, x: Tensor, y: Tensor, lengths: Tensor | None, unit: Tensor | None
+) -> _Rows:
+    batch, rows = x.shape[:-1], math.prod(x.shape[:-1])
+    x, y = (without_padding(s, lengths).reshape(rows, s.shape[-1]) for s in (x, y))
+    if lengths is not None:
+        lengths = (
+            lengths[(..., *[None] * (len(batch) - lengths.ndim))].expand(batch).reshape(rows, 1)
         )
-    lengths, samples = lengths.long(), x.shape[-1]
-    # On a GPU the values go unread, since that would stall it; they are clamped instead.
-    if is_readable(lengths) and ((lengths < 0) | (lengths > samples)).any():
-        raise ArgumentError(
-            f"{op}: lengths must be between 0 and the input's {samples} samples, "
-            f"got {int(lengths.min())} to {int(lengths.max())}"
-        )
-    return lengths.to(x.device, non_blocking=not x.is_cpu).clamp(0, samples)
+    least = x.new_full((), floor) if unit is None else stock.div(floor, unit)
+    unit = None if unit is None else unit.expand(rows)
+    return _Rows(x, y, lengths, least.expand(rows), unit, x.new_ones(()))
 
 
 def _framed(
-    op: str, x: Tensor, y: Tensor, lengths: Tensor | None, n_fft: int, hop: int, one: Tensor
+    op: str, rows: _Rows, n_fft: int, hop: int, center: bool
 ) -> tuple[Tensor, Tensor, Tensor, Framing]:
     """Signals, each frame's weight and a framing, under which each clip looks as it does alone."""
-    rows, samples = x.shape
-    if lengths is None:
-        framing = framing_of(op, samples, n_fft, hop)
-        return x, y, one.expand(rows, framing.frames), framing
+    (x, y, ends), (count, samples) = rows[:3], rows.x.shape
+    framing = framing_of(op, samples, n_fft, hop, center)
+    if ends is None:
+        return x, y, rows.one.expand(count, framing.frames), framing
 
     # Reflect each clip at its own end, which the framing kernels cannot do.
-    half, ends = n_fft // 2, lengths.reshape(rows, 1)
+    half = margin(n_fft, hop, center)
     steps = torch.arange(half, device=x.device)
-    outside = torch.cat([(steps - half).expand(rows, half), ends + steps], 1)
+    outside = torch.cat([(steps - half).expand(count, half), ends + steps], 1)
     cycle = (2 * ends - 2).clamp(min=1)
     sources = torch.minimum(outside % cycle, -outside % cycle)
-    inside = torch.arange(samples, device=x.device) < ends
 
     def reflected(signal: Tensor) -> Tensor:
-        signal = torch.where(inside, signal, 0)
         padded = torch.constant_pad_nd(signal, (half, half))
         return padded.scatter(1, outside + half, signal.gather(1, sources))
 

@@ -24,7 +24,7 @@ from ..._core.autograd import (
 )
 from ..._core.derivatives import pull_back, push_forward
 from ..._core.plans import Plan
-from ..._fft import weigher
+from ..._fft.edges import weigher
 from ..._native.frames import Framing
 from ..._native.sweep import Job
 from ..._pointwise import magnitude

@@ -16,6 +16,7 @@ from ..._core.autograd import is_differentiating, may_need_derivative
 from ..._core.catalog import always
 from ..._core.context import is_readable, without_autocast
 from ..._native import spectra
+from ..._pointwise import magnitude
 from ..._pointwise.base import Pointwise
 from ..._pointwise.formula import LARGEST_NATIVE_POWER
 from ..._pointwise.magnitude import abs_pow, abs_pow_op, compress_op
@@ -51,6 +52,34 @@ def _from_silence(function: Callable[[Tensor], list[Tensor]], x: Tensor, y: Tens
     return [a.detach() + (b - b.detach()) for a, b in zip(function(x), moved, strict=True)]
 
 
+def _for_both(
+    function: Callable[[Tensor], list[Tensor]], s: Spectra, taper: bool
+) -> list[list[Tensor]]:
+    if not taper:
+        return [function(s.x), function(s.y)]
+    return [_from_silence(function, s.x, s.y), _from_silence(function, s.y, s.x)]
+
+
+def _banded(size: Tensor, filters: Tensor | None) -> Tensor:
+    if filters is None:
+        return size
+    with without_autocast(size):
+        return size @ filters
+
+
+def floored_sizes(s: Spectra, taper: bool) -> list[list[Tensor]]:
+    """For each spectrum: max(|z|, floor) through the filters, its log, and it unfiltered."""
+
+    def sizes(z: Tensor) -> list[Tensor]:
+        size = _floored_size(z, eps=s.floor)
+        if not taper:
+            size = torch.where(size <= s.floor, size.detach(), size)
+        banded = _banded(size, s.filters)
+        return [banded, stock.log(banded), size.detach()]
+
+    return _for_both(sizes, s, taper)
+
+
 @formula(
     "Magnitudes",
     terms=lambda *options: (4, 2) if options[3] else (1, 1),
@@ -58,20 +87,11 @@ def _from_silence(function: Callable[[Tensor], list[Tensor]], x: Tensor, y: Tens
     gpu_twin=spectra.magnitudes,
 )
 def magnitudes(
-    s: Spectra, w_log: float, w_lin: float, p: float, convergence: float
+    s: Spectra, w_log: float, w_lin: float, p: float, convergence: float, untapered: float = 0.0
 ) -> list[Tensor]:
     """The distance, to the power p, between floored magnitudes. For spectral convergence there
     follow their squared gap, the target's energy, and whether the target is above the floor."""
-
-    def sizes(z: Tensor) -> list[Tensor]:
-        size = banded = _floored_size(z, eps=s.floor)
-        if s.filters is not None:
-            with without_autocast(size):
-                banded = size @ s.filters
-        return [banded, stock.log(banded), size.detach()]
-
-    x, log_x, _ = _from_silence(sizes, s.x, s.y)
-    y, log_y, loudness = _from_silence(sizes, s.y, s.x)
+    (x, log_x, _), (y, log_y, loudness) = floored_sizes(s, not untapered)
     gap = x - y
 
     def distance(gap: Tensor) -> Tensor:
@@ -85,6 +105,21 @@ def magnitudes(
     return [total, gap * gap, y * y, (loudness.amax(-1, keepdim=True) > s.floor).to(y.dtype)]
 
 
+@formula("Mels", has_twin=always)
+def mels(s: Spectra, w_log: float, w_lin: float, untapered: float) -> list[Tensor]:
+    """The distance between filtered magnitudes, and between their logarithms over the floor."""
+
+    def bands(z: Tensor) -> list[Tensor]:
+        size = _banded(magnitude.abs(z), s.filters)
+        if untapered:
+            return [size, stock.log(size.clamp(min=s.floor))]
+        return [size, magnitude.log_abs(size, s.floor)]
+
+    (x, log_x), (y, log_y) = _for_both(bands, s, not untapered)
+    total = w_log * (log_x - log_y).abs()
+    return [total + w_lin * (x - y).abs() if w_lin else total]
+
+
 @formula("Compressed", has_twin=lambda p, *_: p <= LARGEST_NATIVE_POWER)
 def compressed(s: Spectra, p: float, w_mag: float, w_complex: float) -> list[Tensor]:
     """The squared errors of compressed magnitudes and of compressed complex bins."""
@@ -92,8 +127,7 @@ def compressed(s: Spectra, p: float, w_mag: float, w_complex: float) -> list[Ten
     def compress(z: Tensor) -> list[Tensor]:
         return [abs_pow_op(z, eps=s.floor, p=p), compress_op(z, eps=s.floor, p=p)]
 
-    size_x, x = _from_silence(compress, s.x, s.y)
-    size_y, y = _from_silence(compress, s.y, s.x)
+    (size_x, x), (size_y, y) = _for_both(compress, s, taper=True)
     return [w_mag * (size_x - size_y).square() + w_complex * abs_pow(x - y, 2.0)]
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ... import _native
 from ..._core.plans import Plan
-from ..._fft import weigh_edges
+from ..._fft.edges import weigh_edges
 from ..._native.frames import Framing
 from ..._native.work import Work
 from ..frames import Block, Windows, analyser, blocks, synthesiser

@@ -8,7 +8,7 @@ from ..._core.arguments import ArgumentError
 from ..._core.options import count, non_negative
 from ..._core.shards import is_sharded, on_shards
 from ..._pointwise import magnitude
-from .clips import matching
+from .checks import matching
 
 
 def focal_frequency_loss(

@@ -1,25 +1,38 @@
 """The multi-resolution STFT loss, with auraloss's arguments."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..._core import stock
-from ..._core.arguments import ArgumentError, ArgumentTypeError
+from ..._core.arguments import ArgumentError
 from ..._core.context import is_readable
-from ..._core.options import choice, non_negative
+from ..._core.options import choice
 from ..._pointwise.arithmetic import square_root
 from ..._pointwise.base import Pointwise
 from ..._pointwise.building_blocks import slope
 from ..._pointwise.pair import Value
+from ..._pointwise.phase import angle
+from ..._pointwise.split import nan_of
 from ..mel import empty_filters
-from .clips import Clips, Lengths
-from .formulas import magnitudes
+from .call import Spectra
+from .checks import Lengths, check_counts, some_weights
+from .clips import Clips
+from .formulas import floored_sizes, magnitudes
 
 _POWERS = {"L1": 1.0, "L2": 2.0}
 FLOOR = 1e-4
+
+
+class _Settings(NamedTuple):
+    weights: Sequence[float]  # of convergence, log magnitude, linear magnitude and phase
+    p: float
+    reduction: str
+    scale_invariance: bool
+    taper: bool
 
 
 def multi_resolution_stft_loss(
@@ -33,66 +46,116 @@ def multi_resolution_stft_loss(
     w_sc: float = 1.0,
     w_log_mag: float = 1.0,
     w_lin_mag: float = 0.0,
+    w_phs: float = 0.0,
     filters: Sequence[Tensor] | None = None,
+    taps: Tensor | None = None,
+    scale_invariance: bool = False,
     mag_distance: str = "L1",
     reduction: str = "mean",
     output: str = "loss",
     floor: float = FLOOR,
     rel_floor: float | None = None,
+    taper: bool = True,
 ) -> Any:
     """`MultiResolutionSTFTLoss`, as a function.
 
     Each of `windows` is a tensor, or the width of a Hann window. Each of `filters`, if given, is
     `(bins, bands)` and takes that resolution's magnitudes to another scale; no band may be empty.
+    `taps`, an odd number of them, filter both waveforms first, as `conv1d` would.
     """
     op = "multi_resolution_stft_loss"
     clips = Clips(op, input, target, lengths, floor, rel_floor)
-    w_sc, w_log, w_lin = magnitude_weights(op, w_sc, w_log_mag, w_lin_mag)
-    check_modes(op, mag_distance, reduction, output)
+    weights = some_weights(op, w_sc=w_sc, w_log_mag=w_log_mag, w_lin_mag=w_lin_mag, w_phs=w_phs)
     banks = [None] * len(fft_sizes) if filters is None else filters
-    check_counts(op, fft_sizes=fft_sizes, hop_sizes=hop_sizes, windows=windows, filters=banks)
+    check_counts(
+        op, "resolution", fft_sizes=fft_sizes, hop_sizes=hop_sizes, windows=windows, filters=banks
+    )
+    check_modes(op, mag_distance, reduction, output, len(fft_sizes))
     resolutions = list(zip(fft_sizes, hop_sizes, windows, banks, strict=True))
     for n_fft, _, _, bank in resolutions:
         if isinstance(bank, Tensor) and bank.ndim == 2 and bank.numel() and is_readable(bank):
             check_bands(op, n_fft, bank)
+    if taps is not None:
+        clips.apply_filter(taps)
     clips.bring_into_range()
 
-    def totals_of(w_log: float, w_lin: float, convergence: bool) -> Iterator[tuple[Any, float]]:
-        """For each resolution its terms, and a factor for the distance among them."""
-        options = w_log, w_lin, _POWERS[mag_distance], 1.0 if convergence else 0.0
-        for resolution in resolutions:
-            totals, bins = clips.totals(magnitudes, options, *resolution)
-            terms, bins = (
-                [term.view(()) for term in totals.split(1)],
-                bins if reduction == "mean" else 1,
-            )
-            yield (
-                ([terms[0] / bins, *terms[1:]], 1.0)
-                if isinstance(bins, Tensor)
-                else (terms, 1 / bins)
-            )
-
-    def measured(w_log: float, w_lin: float, convergence: bool) -> tuple[list[Any], list[Any]]:
-        found = list(totals_of(w_log, w_lin, convergence))
-        ratios = [_resolution_loss(t[1], *t[1:], eps=1.0) if convergence else 0.0 for t, _ in found]
-        return ratios, [terms[0] * factor for terms, factor in found]
-
-    if output == "loss":
-        share = 1 / len(resolutions)
-        losses = [
-            _resolution_loss(*terms, eps=w_sc * share, p=factor * share)
-            if w_sc
-            else terms[0] * (factor * share)
-            for terms, factor in totals_of(w_log, w_lin, w_sc > 0)
-        ]
+    settings = _Settings(weights, _POWERS[mag_distance], reduction, scale_invariance, taper)
+    if weights[3] or scale_invariance or reduction == "none":
+        measure = functools.partial(_whole_terms, settings)
+        found = [clips.whole(measure, *resolution) for resolution in resolutions]
+    elif output == "full":
+        found = [_terms(settings, clips, resolution) for resolution in resolutions]
+    else:
+        losses = [_share(settings, clips, r, 1 / len(resolutions)) for r in resolutions]
         return sum(losses[1:], losses[0])
 
-    absent = [0.0] * len(resolutions)
-    ratios, logs = measured(1.0, 0.0, w_sc > 0)
-    logs = logs if w_log else list(absent)
-    linears = measured(0.0, 1.0, False)[1] if w_lin else list(absent)
-    loss = (w_sc * sum(ratios) + w_log * sum(logs) + w_lin * sum(linears)) / len(resolutions)
-    return loss, ratios, logs, linears, absent
+    columns = list(zip(*found, strict=True))
+    parts = [w * sum(column) for w, column in zip(weights, columns, strict=True) if w]
+    loss = sum(parts[1:], parts[0]) / len(resolutions)
+    lists = [[t if w else 0.0 for t in column] for w, column in zip(weights, columns, strict=True)]
+    return loss if output == "loss" else (loss, *lists)
+
+
+def _totals(
+    settings: _Settings, clips: Clips, resolution: Any, w_sc: float, w_log: float, w_lin: float
+) -> tuple[list[Tensor], float]:
+    """The formula's terms, and a factor for the first, which is the distance."""
+    options = w_log, w_lin, settings.p, 1.0 if w_sc else 0.0, 0.0 if settings.taper else 1.0
+    totals, bins = clips.totals(magnitudes, options, *resolution)
+    terms, bins = list(totals.unbind()), bins if settings.reduction == "mean" else 1
+    return ([terms[0] / bins, *terms[1:]], 1.0) if isinstance(bins, Tensor) else (terms, 1 / bins)
+
+
+def _share(settings: _Settings, clips: Clips, resolution: Any, share: float) -> Tensor:
+    """One resolution's loss, times `share`, in as few launches as can be."""
+    w_sc, w_log, w_lin, _ = settings.weights
+    terms, factor = _totals(settings, clips, resolution, w_sc, w_log, w_lin)
+    if not w_sc:
+        return terms[0] * (factor * share)
+    return _resolution_loss(*terms, eps=w_sc * share, p=factor * share)
+
+
+def _terms(settings: _Settings, clips: Clips, resolution: Any) -> tuple[Any, ...]:
+    w_sc, _, w_lin, _ = settings.weights
+    terms, factor = _totals(settings, clips, resolution, w_sc, 1.0, 0.0)
+    ratio = _resolution_loss(terms[1], *terms[1:], eps=1.0) if w_sc else 0.0
+    linear = _totals(settings, clips, resolution, 0.0, 0.0, 1.0)[0][0] * factor if w_lin else 0.0
+    return ratio, terms[0] * factor, linear, 0.0
+
+
+def _whole_terms(settings: _Settings, s: Spectra, weight: Tensor) -> tuple[Tensor, ...]:
+    """As `_terms`, from whole spectra."""
+    (x, log_x, _), (y, log_y, loudness) = floored_sizes(s, settings.taper)
+    weight, zero = weight[..., None], weight.new_zeros(())
+
+    def by_clip(values: Tensor) -> Tensor:
+        return (values.sum(2, keepdim=True) * weight).sum(1, keepdim=True)
+
+    def mean(values: Tensor) -> Tensor:
+        return by_clip(values).sum() / (weight.sum() * values.shape[2]).clamp(min=1)
+
+    def distance(gap: Tensor) -> Tensor:
+        errors = gap * gap if settings.p == 2 else gap.abs()
+        if settings.reduction == "none":
+            return (errors * weight).mT
+        total = mean(errors) if settings.reduction == "mean" else by_clip(errors).sum()
+        return total * (1 + nan_of(total.detach()))  # the gradient of torch's abs drops a NaN
+
+    if settings.scale_invariance:  # the target, scaled to fit the input
+        is_empty = weight.sum(1, keepdim=True) == 0
+        gain = (by_clip(x * y) + is_empty) / (by_clip(y * y) + is_empty)
+        y, log_y = y * gain, log_y + stock.log(gain)
+    w_sc, w_log, w_lin, w_phs = settings.weights
+    gap, ratio, phase = x - y, zero, zero
+    if w_sc:
+        audible = (loudness.amax(2, keepdim=True) > s.floor).to(y.dtype)
+        sums = [by_clip(values).sum() for values in (gap * gap, y * y, audible)]
+        ratio = _resolution_loss(zero, *sums, eps=1.0)
+    if w_phs:  # adding 0 clears the signs of zeros, which differ between FFTs
+        a, b = (angle(z + 0, eps=s.floor if settings.taper else None) for z in (s.x, s.y))
+        phase = mean((a - b).square())
+    logarithmic = distance(log_x - log_y) if w_log else zero
+    return ratio, logarithmic, distance(gap * s.unit) if w_lin else zero, phase
 
 
 class _ResolutionLoss(Pointwise):
@@ -130,27 +193,14 @@ class _ResolutionLoss(Pointwise):
 _resolution_loss = _ResolutionLoss("resolution_loss")
 
 
-def magnitude_weights(op: str, w_sc: float, w_log_mag: float, w_lin_mag: float) -> list[float]:
-    given = {"w_sc": w_sc, "w_log_mag": w_log_mag, "w_lin_mag": w_lin_mag}
-    weights = [non_negative(op, name, value) for name, value in given.items()]
-    if not sum(weights) > 0:
-        raise ArgumentError(f"{op}: one of w_sc, w_log_mag and w_lin_mag must be positive")
-    return weights
-
-
-def check_modes(op: str, mag_distance: str, reduction: str, output: str) -> None:
+def check_modes(op: str, mag_distance: str, reduction: str, output: str, resolutions: int) -> None:
     choice(op, "mag_distance", mag_distance, _POWERS)
-    choice(op, "reduction", reduction, ("mean", "sum"))
     choice(op, "output", output, ("loss", "full"))
-
-
-def check_counts(op: str, **lists: Sequence[Any]) -> None:
-    for name, values in lists.items():
-        if not isinstance(values, Sequence):
-            raise ArgumentTypeError(f"{op}: {name} must be a list, got {type(values).__name__}")
-    counts = {name: len(values) for name, values in lists.items()}
-    if len(set(counts.values())) != 1 or not counts["fft_sizes"]:
-        raise ArgumentError(f"{op}: each resolution needs one entry in each list, got {counts}")
+    if choice(op, "reduction", reduction, ("mean", "sum", "none")) == "none" and resolutions > 1:
+        raise ArgumentError(
+            f"{op}: reduction='none' needs a single resolution, since their shapes differ; "
+            f"got {resolutions}"
+        )
 
 
 def check_bands(op: str, n_fft: int, filters: Tensor) -> None:

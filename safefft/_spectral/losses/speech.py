@@ -1,10 +1,19 @@
 """The compressed spectral loss and the phase loss of speech enhancement."""
 
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
 from torch import Tensor
 
-from ..._core.arguments import ArgumentError
-from ..._core.options import non_negative, positive
-from .clips import Clips, Lengths
+from ..._core.arguments import ArgumentError, ArgumentTypeError
+from ..._core.options import positive
+from ..._core.shards import is_sharded, on_shards
+from ..._pointwise import magnitude
+from .call import Loss, Spectra
+from .checks import Lengths, checked_lengths, checked_weights, floors, matching, without_padding
+from .clips import Clips
 from .formulas import compressed, phases
 
 
@@ -24,12 +33,9 @@ def compressed_spectral_loss(
 ) -> Tensor:
     """`CompressedSpectralLoss`, as a function. `window` is a tensor, or a Hann window's width."""
     op = "compressed_spectral_loss"
-    clips = Clips(op, input, target, lengths, floor, rel_floor)
     weights = checked_weights(op, w_mag=w_mag, w_complex=w_complex)
-    totals, bins = clips.totals(
-        compressed, (checked_power(op, p), *weights), n_fft, hop_length, window
-    )
-    return totals[0] / bins
+    options, resolution = (checked_power(op, p), *weights), (n_fft, hop_length, window)
+    return _mean(op, compressed, options, resolution, input, target, lengths, floor, rel_floor)
 
 
 def phase_loss(
@@ -48,12 +54,11 @@ def phase_loss(
 ) -> Tensor:
     """`PhaseLoss`, as a function. `window` is a tensor, or a Hann window's width."""
     op = "phase_loss"
-    clips = Clips(op, input, target, lengths, floor, rel_floor)
     weights = checked_weights(
         op, w_phase=w_phase, w_group_delay=w_group_delay, w_frequency=w_frequency
     )
-    totals, bins = clips.totals(phases, weights, n_fft, hop_length, window)
-    return totals[0] / bins
+    resolution = n_fft, hop_length, window
+    return _mean(op, phases, weights, resolution, input, target, lengths, floor, rel_floor)
 
 
 def checked_power(op: str, p: float) -> float:
@@ -65,5 +70,50 @@ def checked_power(op: str, p: float) -> float:
     return float(p)
 
 
-def checked_weights(op: str, **weights: float) -> list[float]:
-    return [non_negative(op, name, value) for name, value in weights.items()]
+def _mean(
+    op: str, loss: Loss, options: Sequence[float], resolution: Any, input: Tensor, *rest: Any
+) -> Tensor:
+    """Of waveforms or spectra. The `rest` are the target, the lengths and the two floors."""
+    if any(isinstance(x, Tensor) and x.is_complex() for x in (input, rest[0])):
+        return _mean_of_spectra(op, loss, options, input, *rest)
+    totals, bins = Clips(op, input, *rest).totals(loss, options, *resolution)
+    return totals[0] / bins
+
+
+def _mean_of_spectra(
+    op: str,
+    loss: Loss,
+    options: Sequence[float],
+    input: Tensor,
+    target: Tensor,
+    lengths: Lengths,
+    floor: float,
+    rel_floor: float | None,
+) -> Tensor:
+    x, y = matching(op, input, target, real=False)
+    if not (input.is_complex() and target.is_complex()):
+        raise ArgumentTypeError(
+            f"{op}: input and target must be two waveforms or two complex spectra, "
+            f"got {input.dtype} and {target.dtype}"
+        )
+    if x.ndim < 2 or 0 in x.shape[-2:]:
+        raise ArgumentError(
+            f"{op}: a complex input must be (..., bins, frames), got shape {tuple(x.shape)}"
+        )
+    floor, rel_floor = floors(op, floor, rel_floor, x.dtype.to_real())
+
+    def run(x: Tensor, y: Tensor, lengths: Tensor | None) -> Tensor:
+        rows, (bins, frames) = math.prod(x.shape[:-2]), x.shape[-2:]
+        ones = x.new_ones(*x.shape[:-2], frames, dtype=x.dtype.to_real())
+        weight = without_padding(ones, lengths).reshape(rows, frames)
+        x, y = (without_padding(z, lengths).reshape(rows, bins, frames).mT for z in (x, y))
+        unit = weight.new_ones(rows, 1, 1)
+        least = unit * floor
+        if rel_floor:
+            peak = magnitude.abs(y.detach()).amax((1, 2), keepdim=True)
+            least = torch.maximum(least, peak * rel_floor)
+        sums = loss.sums(Spectra(x, y, least, unit, None), options, weight)
+        return sums.sum() / (weight.sum() * bins).clamp(min=1)
+
+    args = x, y, checked_lengths(op, lengths, x.shape[:-2], x, "frames")
+    return on_shards(run, args, [{}] * 3) if is_sharded(*args) else run(*args)

@@ -1,48 +1,72 @@
-"""The multi-resolution STFT loss, with auraloss's arguments."""
+"""The STFT losses, with auraloss's arguments."""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from ..._core.arguments import ArgumentError
 from ..._core.options import choice, positive
-from ..._spectral.framing import (
-    frame_sizes,
+from ..._spectral.framing import frame_sizes
+from ..._spectral.losses.checks import (
+    Lengths,
+    check_counts,
+    checked_weights,
+    floors,
+    matching,
+    some_weights,
 )
-from ..._spectral.losses.clips import Lengths, floors
 from ..._spectral.losses.multi_resolution import (
     FLOOR,
     check_bands,
-    check_counts,
     check_modes,
-    magnitude_weights,
     multi_resolution_stft_loss,
 )
+from ..._spectral.losses.weighting import a_weighting
 from ..._spectral.mel import band_count, bin_frequencies, mel_filters
-from .._common import Window, make_window
+from .._common import Layer, Window, make_window
 from .._constants import LayerWithConstants
 
 
 class MultiResolutionSTFTLoss(LayerWithConstants):
-    """Spectral convergence and the distance of log magnitudes, averaged over several STFTs.
+    """auraloss's loss of this name, between two waveforms `(..., time)`.
 
-    The arguments, defaults and values are those of auraloss 0.4.0, whose `eps` is `floor`². Unlike
-    there, the gradient tapers under the floor, an output of exact zeros learns, and convergence is
-    0 for a silent target. `w_phs`, `perceptual_weighting`, `scale_invariance`, `scale="chroma"`
-    and `reduction="none"` raise.
+    With A = max(|X|, floor) and B = max(|Y|, floor), it is the mean over the resolutions of
+
+        w_sc·‖A − B‖/‖B‖ + w_log_mag·mean|log A − log B| + w_lin_mag·mean|A − B|
+                         + w_phs·mean(angle X − angle Y)².
+
+    The first term, spectral convergence, is 0 for a silent target.
+
+    Args:
+        fft_sizes, hop_sizes, win_lengths: One entry for each resolution.
+        window: A name, or a function of the width.
+        scale, n_bins, sample_rate: `scale="mel"` sends A and B through librosa's mel filters.
+        perceptual_weighting: Whether to A-weight both waveforms first. It needs `sample_rate`.
+        scale_invariance: Whether to scale each clip's B to fit its A.
+        eps: auraloss's name for `floor`².
+        output: "full" adds lists of the four terms at each resolution.
+        reduction: Of the two magnitude terms: "mean", "sum", or with one resolution "none", which
+            gives `(clips, bins, frames)`.
+        mag_distance: "L1" or "L2".
+        rel_floor: Raises each clip's floor to this share of its target's peak magnitude.
+        taper: Whether the gradient fades under the floor, and an output of zeros learns. If
+            not, it is 0 there, as auraloss's is.
 
     >>> loss = MultiResolutionSTFTLoss()
     >>> loss(torch.zeros(2, 1, 8000), torch.zeros(2, 1, 8000), lengths=[8000, 5000])
     tensor(0.)
     """
 
-    _shown = (
-        *("fft_sizes", "hop_sizes", "win_lengths", "w_sc", "w_log_mag", "w_lin_mag", "sample_rate"),
-        *("scale", "n_bins", "mag_distance", "reduction", "floor", "rel_floor"),
+    _shown: ClassVar[tuple[str, ...]] = (
+        *("fft_sizes", "hop_sizes", "win_lengths", "w_sc", "w_log_mag", "w_lin_mag", "w_phs"),
+        *("sample_rate", "scale", "n_bins", "perceptual_weighting", "scale_invariance"),
+        *("mag_distance", "reduction", "floor", "rel_floor", "taper"),
     )
+    # For pickles that are older than these.
+    w_phs, perceptual_weighting, scale_invariance, taper = 0.0, False, False, True
 
     def __init__(
         self,
@@ -67,30 +91,32 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
         device: torch.device | str | None = None,
         floor: float = FLOOR,
         rel_floor: float | None = None,
+        taper: bool = True,
     ) -> None:
         super().__init__()
-        op = "MultiResolutionSTFTLoss"
-        for name, value, advice in (
-            ("w_phs", w_phs, "add a PhaseLoss, which knows that phases wrap"),
-            ("perceptual_weighting", perceptual_weighting, "filter both waveforms first"),
-            ("scale_invariance", scale_invariance, "scale the target first"),
-        ):
-            if value:
-                raise ArgumentError(f"{op}: {name}={value} is not supported; {advice}")
+        op = type(self).__name__
         if eps is not None:
             if floor != FLOOR:
                 raise ArgumentError(f"{op}: eps is floor², so give only one of them")
             floor = math.sqrt(positive(op, "eps", eps))
         self.floor, self.rel_floor = floors(op, floor, rel_floor)
-        self.w_sc, self.w_log_mag, self.w_lin_mag = magnitude_weights(
-            op, w_sc, w_log_mag, w_lin_mag
+        self.w_sc, self.w_log_mag, self.w_lin_mag, self.w_phs = some_weights(
+            op, w_sc=w_sc, w_log_mag=w_log_mag, w_lin_mag=w_lin_mag, w_phs=w_phs
         )
-        check_modes(op, mag_distance, reduction, output)
+        check_counts(
+            op, "resolution", fft_sizes=fft_sizes, hop_sizes=hop_sizes, win_lengths=win_lengths
+        )
+        check_modes(op, mag_distance, reduction, output, len(fft_sizes))
         self.mag_distance, self.reduction, self.output = mag_distance, reduction, output
         self.scale = choice(op, "scale", scale, (None, "mel"))
         self.sample_rate, self.n_bins = sample_rate, n_bins
+        self.scale_invariance, self.taper = scale_invariance, taper
+        self.perceptual_weighting = perceptual_weighting
+        if perceptual_weighting:
+            if sample_rate is None:
+                raise ArgumentError(f"{op}: perceptual_weighting needs sample_rate")
+            self._register_constant("taps", a_weighting(positive(op, "sample_rate", sample_rate)))
 
-        check_counts(op, fft_sizes=fft_sizes, hop_sizes=hop_sizes, win_lengths=win_lengths)
         given = zip(fft_sizes, hop_sizes, win_lengths, strict=True)
         sizes = [frame_sizes(op, *resolution) for resolution in given]
         self.fft_sizes, self.hop_sizes, self.win_lengths = zip(*sizes, strict=True)
@@ -101,9 +127,6 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
         self.to(device)
 
     def forward(self, input: Tensor, target: Tensor, lengths: Lengths = None) -> Any:
-        """The loss. With `output="full"`, lists of its terms at each resolution follow it:
-        convergence, log magnitude, linear magnitude, and phase, which is always 0."""
-
         def constants(kind: str) -> list[Tensor]:
             return [self._constant(f"{kind}_{i}", input) for i in range(len(self.fft_sizes))]
 
@@ -117,6 +140,10 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
             w_sc=self.w_sc,
             w_log_mag=self.w_log_mag,
             w_lin_mag=self.w_lin_mag,
+            w_phs=self.w_phs,
+            taps=self._constant("taps", input) if self.perceptual_weighting else None,
+            scale_invariance=self.scale_invariance,
+            taper=self.taper,
             filters=None if self.scale is None else constants("filters"),
             mag_distance=self.mag_distance,
             reduction=self.reduction,
@@ -126,10 +153,114 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
         )
 
     def _foreign_keys(self) -> Mapping[str, str]:
-        return {f"stft_losses.{i}.fb": f"filters_{i}" for i in range(len(self.fft_sizes))}
+        names = {"fb": "filters_{}", "prefilter.fir.weight": "taps"}
+        count = range(len(self.fft_sizes))
+        return {f"stft_losses.{i}.{k}": name.format(i) for i in count for k, name in names.items()}
 
-    def _from_foreign(self, value: Tensor) -> Tensor:
-        return value[0].T if value.ndim == 3 and len(value) == 1 else value  # (1, bands, bins)
+    def _from_foreign(self, name: str, value: Tensor) -> Tensor:
+        if value.ndim != 3 or len(value) != 1:
+            return value
+        return value.flatten() if name == "taps" else value[0].T  # it was (1, bands, bins)
+
+
+class STFTLoss(MultiResolutionSTFTLoss):
+    """auraloss's `STFTLoss`: a `MultiResolutionSTFTLoss` with one resolution.
+
+    With `output="full"` the four terms follow the loss, each alone and not in a list.
+
+    >>> STFTLoss(512, 128, 512, reduction="none")(*torch.randn(2, 3, 1, 4000)).shape
+    torch.Size([3, 257, 32])
+    """
+
+    def __init__(
+        self,
+        fft_size: int = 1024,
+        hop_size: int = 256,
+        win_length: int = 1024,
+        window: Window = "hann_window",
+        w_sc: float = 1.0,
+        w_log_mag: float = 1.0,
+        w_lin_mag: float = 0.0,
+        w_phs: float = 0.0,
+        sample_rate: float | None = None,
+        scale: str | None = None,
+        n_bins: int | None = None,
+        perceptual_weighting: bool = False,
+        scale_invariance: bool = False,
+        eps: float = 1e-8,
+        output: str = "loss",
+        reduction: str = "mean",
+        mag_distance: str = "L1",
+        device: torch.device | str | None = None,
+        *,
+        floor: float = FLOOR,
+        rel_floor: float | None = None,
+        taper: bool = True,
+    ) -> None:
+        super().__init__(
+            *([fft_size], [hop_size], [win_length], window, w_sc, w_log_mag, w_lin_mag, w_phs),
+            *(sample_rate, scale, n_bins, perceptual_weighting, scale_invariance),
+            eps=None if eps == 1e-8 else eps,
+            output=output,
+            reduction=reduction,
+            mag_distance=mag_distance,
+            device=device,
+            floor=floor,
+            rel_floor=rel_floor,
+            taper=taper,
+        )
+        self.fft_size, self.hop_size, self.win_length = fft_size, hop_size, win_length
+
+    def forward(self, input: Tensor, target: Tensor, lengths: Lengths = None) -> Any:
+        result = super().forward(input, target, lengths)
+        return result if self.output == "loss" else (result[0], *[t[0] for t in result[1:]])
+
+    def _foreign_keys(self) -> Mapping[str, str]:
+        return {"fb": "filters_0", "prefilter.fir.weight": "taps"}
+
+
+class SumAndDifferenceSTFTLoss(Layer):
+    """auraloss's loss of this name, between two stereo waveforms `(..., 2, time)`.
+
+    It is (w_sum·L(left + right) + w_diff·L(left − right))/2, where L is a
+    `MultiResolutionSTFTLoss` with the other arguments. `output="full"` adds the two values of L.
+
+    >>> loss = SumAndDifferenceSTFTLoss([512], [128], [512])
+    >>> loss(torch.zeros(3, 2, 4000), torch.zeros(3, 2, 4000))
+    tensor(0.)
+    """
+
+    _shown = ("w_sum", "w_diff")
+
+    def __init__(
+        self,
+        fft_sizes: Sequence[int],
+        hop_sizes: Sequence[int],
+        win_lengths: Sequence[int],
+        window: Window = "hann_window",
+        w_sum: float = 1.0,
+        w_diff: float = 1.0,
+        output: str = "loss",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__()
+        op = "SumAndDifferenceSTFTLoss"
+        self.w_sum, self.w_diff = checked_weights(op, w_sum=w_sum, w_diff=w_diff)
+        self.output = choice(op, "output", output, ("loss", "full"))
+        self.mrstft = MultiResolutionSTFTLoss(fft_sizes, hop_sizes, win_lengths, window, **kwargs)
+
+    def forward(self, input: Tensor, target: Tensor, lengths: Lengths = None) -> Any:
+        op = "SumAndDifferenceSTFTLoss"
+        x, y = matching(op, input, target, real=True)
+        if x.ndim < 2 or x.shape[-2] != 2:
+            raise ArgumentError(
+                f"{op}: input must be stereo, (..., 2, time); got shape {tuple(x.shape)}"
+            )
+        (x_left, x_right), (y_left, y_right) = x.unbind(-2), y.unbind(-2)
+        sums = self.mrstft(x_left + x_right, y_left + y_right, lengths)
+        differences = self.mrstft(x_left - x_right, y_left - y_right, lengths)
+        loss = (self.w_sum * sums + self.w_diff * differences) / 2
+        return loss if self.output == "loss" else (loss, sums, differences)
 
 
 def _mel_bank(op: str, n_fft: int, sample_rate: float | None, n_bins: int | None) -> Tensor:

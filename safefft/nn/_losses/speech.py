@@ -4,13 +4,10 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from ..._spectral.framing import (
-    frame_sizes,
-)
-from ..._spectral.losses.clips import Lengths, floors
+from ..._spectral.framing import frame_sizes
+from ..._spectral.losses.checks import Lengths, checked_weights, floors
 from ..._spectral.losses.speech import (
     checked_power,
-    checked_weights,
     compressed_spectral_loss,
     phase_loss,
 )

@@ -1,21 +1,20 @@
 """The one mechanism behind every transform: torch's FFT, with its adjoint for a backward."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from . import _native
-from ._core import arguments, onnx, plans, shortcuts, stock
-from ._core.arguments import ArgumentError, ArgumentTypeError, DimensionError, working_dtype
-from ._core.autograd import Args, Gradients, Operator, is_ordinary, laid_out_like
-from ._core.shards import all_but, is_sharded, on_shards
-from ._core.torch_internals import in_forward_mode, is_plain_call
-from ._native import spectra
-from ._pointwise.pair import Pair
+from .._core import arguments, onnx, plans, shortcuts, stock
+from .._core.arguments import ArgumentError, ArgumentTypeError, DimensionError, working_dtype
+from .._core.autograd import Args, Gradients, Operator, is_ordinary, laid_out_like
+from .._core.shards import all_but, is_sharded, on_shards
+from .._core.torch_internals import in_forward_mode, is_plain_call
+from .._pointwise.pair import Pair
+from .centring import about_centre, shift
+from .edges import weigh_edges, weigher
 
 Kind = Literal["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]
 
@@ -29,7 +28,7 @@ _ADJOINT = {
 }
 _ADJOINT_WEIGHT = {"rfft": 0.5, "ihfft": 0.5, "irfft": 2.0, "hfft": 2.0}
 # The opposite transform has the same scale under this norm.
-_SAME_SCALE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+SAME_SCALE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
 class _Transform(Operator):
@@ -55,9 +54,9 @@ class _Transform(Operator):
     ) -> Tensor:
         if kind == "hfft":
             # Not a lazy conjugate: under a dispatch mode, nothing in here would resolve it.
-            return self.compute(x.conj_physical(), "irfft", dims, length, _SAME_SCALE[norm], weight)
+            return self.compute(x.conj_physical(), "irfft", dims, length, SAME_SCALE[norm], weight)
         if kind == "ihfft":
-            half = self.compute(x, "rfft", dims[-1:], length, _SAME_SCALE[norm], weight)
+            half = self.compute(x, "rfft", dims[-1:], length, SAME_SCALE[norm], weight)
             half.conj_physical_()
             return stock.ifftn(half, None, dims[:-1], norm) if dims[:-1] and x.numel() else half
         last = dims[-1]
@@ -104,7 +103,7 @@ class _Transform(Operator):
         """By complex FFTs alone: runtimes infer a wrong shape for a one-sided inverse."""
         last, z = dims[-1], Pair.of(x)
         if kind in ("hfft", "ihfft"):
-            z, norm = z.conj(), _SAME_SCALE[norm]
+            z, norm = z.conj(), SAME_SCALE[norm]
         if kind in ("irfft", "hfft"):
             for d in dims[:-1]:
                 z = Pair.of(stock.ifftn(z.tensor(), dim=(d,), norm=norm))
@@ -130,7 +129,7 @@ class _Transform(Operator):
     def backward(self, grads: Gradients, kept: Args, needed: Sequence[bool]) -> Gradients:
         was_complex, kind, dims, length, norm, weight = kept
         weight *= _ADJOINT_WEIGHT.get(kind, 1.0)
-        grad = self.apply(grads[0], _ADJOINT[kind], dims, length, _SAME_SCALE[norm], weight)
+        grad = self.apply(grads[0], _ADJOINT[kind], dims, length, SAME_SCALE[norm], weight)
         return [grad if was_complex else grad.real]
 
     def jvp(self, tangents: Gradients, kept: Args) -> Tensor:
@@ -141,17 +140,7 @@ class _Transform(Operator):
         return self.apply(x.movedim(dims[0], 0), kind, tuple(d + 1 for d in along), *rest)
 
 
-_TRANSFORM = _Transform()
-
-
-def weigh_edges(spectrum: Tensor, dim: int, length: int, weight: float) -> Tensor:
-    """The one rule for DC and Nyquist, applied in place: they are real, and get this weight.
-
-    cuFFT does not always ignore their imaginary parts, as scipy does.
-    """
-    edges = spectrum[(*[slice(None)] * (dim % spectrum.ndim), slice(None, None, (length + 1) // 2))]
-    edges.copy_(edges.real * weight)
-    return spectrum
+TRANSFORM = _Transform()
 
 
 @functools.lru_cache(maxsize=64)
@@ -174,37 +163,6 @@ def _in_torch(
     return lambda x: function(x, sizes, dims, norm)
 
 
-def weigher(
-    like: Tensor, length: int, weight: float, edge: float, in_place: bool = False
-) -> Callable[[Tensor], Tensor]:
-    """For spectra `like` this, with their bins last: what gives them times `weight`, but with
-    `weigh_edges` by `edge`, and contiguous. On a GPU that is one launch."""
-    shape, launch = like.shape, None
-    in_place = in_place and like.is_contiguous()
-    flat = (math.prod(shape[:-2]), *shape[-2:]) if like.ndim > 3 else None
-    if not like.is_cpu and _native.backend(like.device) == "native":
-        source = like if flat is None else like.reshape(flat)
-        work = spectra.weigh(source, source.new_empty(source.shape), length, weight, edge)
-        launch = _native.prepare(work, functools.partial(_weigh_trial, like))
-
-    def run(spectrum: Tensor) -> Tensor:
-        out = spectrum if in_place else spectrum.new_empty(shape)
-        if launch:
-            launch(spectrum if flat is None else spectrum.reshape(flat), out)
-            return out
-        out = out if in_place and weight == 1 else torch.mul(spectrum, weight, out=out)
-        return weigh_edges(out, -1, length, edge / weight)
-
-    return run
-
-
-def _weigh_trial(like: Tensor, kernels: _native.Kernels) -> tuple[list[Tensor], list[Tensor]]:
-    spectrum = _native.sample(like, 0)[:30].view(2, 5, 3).mT
-    got = spectrum.new_empty(spectrum.shape)
-    kernels.prepare(spectra.weigh(spectrum, got, 8, 0.5, 2.0))(spectrum, got)
-    return [got], [weigh_edges(spectrum * 0.5, -1, 8, 4.0)]
-
-
 def _irfft_on_gpu(like: Tensor, length: int, norm: str) -> Callable[[Tensor], Tensor]:
     """torch's irfft along the last dimension, after clearing what cuFFT must not see. The result
     does not depend on that, so autograd need not know, and its backward stays free of Python."""
@@ -223,12 +181,22 @@ def _along(dim: int, x: Tensor, values: Tensor) -> Tensor:
 
 
 def transform_1d(
-    kind: Kind, input: Tensor, n: int | None, dim: int, norm: str | None, out: Tensor | None
+    kind: Kind,
+    input: Tensor,
+    n: int | None,
+    dim: int,
+    norm: str | None,
+    out: Tensor | None,
+    centered: bool = False,
 ) -> Tensor:
+    return transform(kind, "", input, *one_dimension(kind, n, dim), norm, out, centered)
+
+
+def one_dimension(op: str, n: int | None, dim: int) -> tuple[tuple[int] | None, tuple[int]]:
+    """As the `s` and `dim` of a transform over several."""
     if n is not None:
-        _check_size(kind, "n", arguments.integer(kind, "n", n))
-    dim = arguments.integer(kind, "dim", dim)
-    return transform(kind, "", input, None if n is None else (n,), (dim,), norm, out)
+        _check_size(op, "n", arguments.integer(op, "n", n))
+    return None if n is None else (n,), (arguments.integer(op, "dim", dim),)
 
 
 def transform(
@@ -239,23 +207,30 @@ def transform(
     dim: int | Sequence[int] | None,
     norm: str | None,
     out: Tensor | None = None,
+    centered: bool = False,
 ) -> Tensor:
     """`torch.fft.<kind><suffix>`"""
     op = kind + suffix
     x = arguments.widened(arguments.tensor(op, "input", input))
-    norm = "backward" if norm is None else norm
-    if norm not in _SAME_SCALE:
-        raise ArgumentError(f"{op}: norm must be 'backward', 'ortho' or 'forward', got {norm!r}")
+    norm = checked_norm(op, norm)
     if kind in ("rfft", "ihfft") and x.is_complex():
         raise ArgumentTypeError(f"{op} expects a real input tensor, but got {input.dtype}")
-    dims, sizes = _geometry(op, kind, x, s, dim)
-    if is_sharded(x):
-        result = on_shards(lambda y: _run(kind, y, dims, sizes, norm), [x], [all_but(x, dims)])
-    else:
-        result = _run(kind, x, dims, sizes, norm)
+    dims, sizes = geometry(op, kind, x, s, dim)
+    run = functools.partial(
+        _run_centred if centered else _run, kind, dims=dims, sizes=sizes, norm=norm
+    )
+    result = on_shards(run, [x], [all_but(x, dims)]) if is_sharded(x) else run(x)
     if out is not None and isinstance(out, Tensor) and out.is_complex() != result.is_complex():
         raise ArgumentTypeError(f"{op}: out is {out.dtype}, but the result is {result.dtype}")
     return arguments.deliver(op, result, out)
+
+
+def _run_centred(
+    kind: Kind, x: Tensor, dims: tuple[int, ...], sizes: list[int], norm: str
+) -> Tensor:
+    for d, size in zip(dims, sizes, strict=True):
+        x = about_centre(x, d, size)
+    return shift.apply(_run(kind, shift.apply(x, dims, True), dims, sizes, norm), dims, False)
 
 
 def _run(kind: Kind, x: Tensor, dims: tuple[int, ...], sizes: list[int], norm: str) -> Tensor:
@@ -274,7 +249,7 @@ def _run(kind: Kind, x: Tensor, dims: tuple[int, ...], sizes: list[int], norm: s
     is_plain = kind == "irfft" and not torch.compiler.is_compiling() and is_plain_call()
     if is_plain and dims == (x.ndim - 1,) and (run := plans.find(_irfft_on_gpu, (x, length, norm))):
         return shortcuts.call(run, x)
-    return _TRANSFORM.apply(x, kind, dims, length, norm, 1.0)
+    return TRANSFORM.apply(x, kind, dims, length, norm, 1.0)
 
 
 def _is_best_left_to_torch(kind: Kind, x: Tensor) -> bool:
@@ -299,7 +274,7 @@ def resized(x: Tensor, dim: int, size: int) -> Tensor:
     return torch.constant_pad_nd(x, [0, 0] * (x.ndim - 1 - dim) + [0, size - x.shape[dim]])
 
 
-def _geometry(
+def geometry(
     op: str, kind: Kind, x: Tensor, s: Sequence[int] | None, dim: int | Sequence[int] | None
 ) -> tuple[tuple[int, ...], list[int]]:
     """The transformed dimensions, and the signal's size along each."""
@@ -328,6 +303,12 @@ def _geometry(
     for size in sizes:
         _check_size(op, "the input's shape" if s is None else "s", size)
     return dims, sizes
+
+
+def checked_norm(op: str, norm: str | None) -> str:
+    if norm is not None and norm not in SAME_SCALE:
+        raise ArgumentError(f"{op}: norm must be 'backward', 'ortho' or 'forward', got {norm!r}")
+    return norm or "backward"
 
 
 def _check_size(op: str, source: str, size: int) -> None:

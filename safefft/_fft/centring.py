@@ -1,0 +1,60 @@
+"""For transforms with their origin at index n//2, in both domains."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._core.autograd import Args, Gradients, Operator
+
+
+class _Shift(Operator):
+    """`fftshift`, or its `inverse`, in one pass: torch's takes one for each dimension."""
+
+    def compute(self, x: Tensor, dims: Sequence[int], inverse: bool) -> Tensor:
+        result = self.fake(x)
+        for halves in itertools.product((0, 1), repeat=len(dims)):
+            source, target = x, result
+            for d, half in zip(dims, halves, strict=True):
+                cut = (x.shape[d] + (not inverse)) // 2
+                source = source.tensor_split([cut], d)[half]
+                target = target.tensor_split([x.shape[d] - cut], d)[1 - half]
+            target.copy_(source)
+        return result
+
+    def fake(self, x: Tensor, *_: Any) -> Tensor:
+        return x.new_empty(x.shape)
+
+    def portable(self, x: Tensor, dims: Sequence[int], inverse: bool) -> Tensor:
+        if x.is_complex():
+            return torch.view_as_complex(self.portable(torch.view_as_real(x), dims, inverse))
+        for d in dims:
+            index = torch.arange(x.shape[d], device=x.device) + (x.shape[d] + (not inverse)) // 2
+            x = x.index_select(d, torch.where(index < x.shape[d], index, index - x.shape[d]))
+        return x
+
+    def keep(self, args: Args, result: Any) -> tuple[Args, Args]:
+        return (), args[1:]
+
+    def backward(self, grads: Gradients, kept: Args, needed: Sequence[bool]) -> Gradients:
+        return [self.apply(grads[0], kept[0], not kept[1])]
+
+    def jvp(self, tangents: Gradients, kept: Args) -> Tensor:
+        return self.apply(tangents[0], *kept)
+
+    def vmap(self, size: int, dims: Sequence[Any], args: Args) -> Tensor:
+        return self.apply(args[0].movedim(dims[0], 0), tuple(d + 1 for d in args[1]), args[2])
+
+
+shift = _Shift("shift", "(Tensor x, int[] dims, bool inverse) -> Tensor")
+
+
+def about_centre(x: Tensor, dim: int, size: int) -> Tensor:
+    """x cropped, or padded with zeros, so that its centre stays the centre."""
+    if size == x.shape[dim]:
+        return x
+    before = size // 2 - x.shape[dim] // 2
+    padding = [0, 0] * (x.ndim - 1 - dim) + [before, size - x.shape[dim] - before]
+    return torch.constant_pad_nd(x, padding)

@@ -1,0 +1,174 @@
+"""Discrete cosine transforms, by real FFTs."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._core import arguments
+from .._core.arguments import ArgumentError
+from .._core.autograd import Args, Gradients, Operator
+from .._core.options import choice
+from .._core.shards import all_but, is_sharded, on_shards
+from .fourier import SAME_SCALE, TRANSFORM, checked_norm, geometry, resized
+
+_TRANSPOSED = {1: 1, 2: 3, 3: 2, 4: 4}
+
+
+class _Cosine(Operator):
+    """(x, type, dim, norm, before, after): y[k] = Σₙ 2·cos(π·k′·n′/N)·x[n], scaled by `norm`.
+
+    Types 2 and 4 have n′ = n + ½, types 3 and 4 have k′ = k + ½, and type 1 has N − 1 for N. The
+    samples and the results that lie on an axis of symmetry are multiplied by `before` and `after`.
+    """
+
+    def compute(
+        self, x: Tensor, type: int, dim: int, norm: str, before: float, after: float
+    ) -> Tensor:
+        if x.numel() == 0:
+            return self.fake(x, type, dim)
+        rows = x.movedim(dim, -1)
+        scale = _scale(type, rows.shape[-1], norm)
+        return _BY_TYPE[type](rows, scale, before, after).contiguous().movedim(-1, dim).detach()
+
+    def fake(self, x: Tensor, type: int, dim: int, *_: Any) -> Tensor:
+        order = [*[d for d in range(x.ndim) if d != dim], dim]
+        return torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device)
+
+    def portable(
+        self, x: Tensor, type: int, dim: int, norm: str, before: float, after: float
+    ) -> Tensor:
+        """By the matrix. Its angles are reduced as integers, so that they stay exact."""
+        size = x.shape[dim]
+        index, period = torch.arange(size, device=x.device), 8 * (size - (type == 1))
+        turns = (2 * index[:, None] + (type in (2, 4))) * (2 * index + (type in (3, 4)))
+        unit = x.new_ones(()) / period
+        matrix = ((turns - turns // period * period) * unit * math.tau).cos()
+        is_edge = (index == 0) | (index == (size - 1 if type == 1 else 0))
+        weights = [torch.where(is_edge, w, 1).to(x.dtype) for w in (before, after)]
+        scale = 2 * (4 * unit) ** {"backward": 0, "ortho": 0.5, "forward": 1}[norm]
+        return (x.movedim(dim, -1) @ (weights[0][:, None] * matrix * weights[1] * scale)).movedim(
+            -1, dim
+        )
+
+    def keep(self, args: Args, result: Any) -> tuple[Args, Args]:
+        return (), args[1:]
+
+    def backward(self, grads: Gradients, kept: Args, needed: Sequence[bool]) -> Gradients:
+        type, dim, norm, before, after = kept
+        return [self.apply(grads[0], _TRANSPOSED[type], dim, norm, after, before)]
+
+    def jvp(self, tangents: Gradients, kept: Args) -> Tensor:
+        return self.apply(tangents[0], *kept)
+
+    def vmap(self, size: int, dims: Sequence[Any], args: Args) -> Tensor:
+        x, type, dim, *rest = args
+        return self.apply(x.movedim(dims[0], 0), type, dim + 1, *rest)
+
+
+_COSINE = _Cosine(
+    "dct", "(Tensor x, int type, int dim, str norm, float before, float after) -> Tensor"
+)
+
+
+def _scale(type: int, size: int, norm: str) -> float:
+    return 2 * (2 * (size - (type == 1))) ** {"backward": 0, "ortho": -0.5, "forward": -1}[norm]
+
+
+def _fft(kind: str, x: Tensor, length: int) -> Tensor:
+    norm = "backward" if kind == "rfft" else "forward"  # neither is scaled
+    return TRANSFORM.compute(x, kind, (x.ndim - 1,), length, norm, 1.0)
+
+
+def _take(x: Tensor, index: Tensor) -> Tensor:
+    return x.gather(-1, index.expand(*x.shape[:-1], -1))
+
+
+def _first(x: Tensor, scale: float, before: float, after: float) -> Tensor:
+    """The FFT of x and its mirror image, which has each end once and the rest twice."""
+    last = x.shape[-1] - 1
+    mirrored = torch.cat([x, x[..., 1:-1].flip(-1)], -1)
+    mirrored[..., : last + 1 : last] *= 2 * before
+    result = _fft("rfft", mirrored, 2 * last).real * (scale / 2)
+    result[..., ::last] *= after
+    return result
+
+
+def _second(x: Tensor, scale: float, before: float, after: float) -> Tensor:
+    """Makhoul's method: with the samples reordered, turned bin k holds results k and N − k."""
+    size = x.shape[-1]
+    tables = _tables(size, x.dtype, x.device, scale, after, False)
+    bins = _fft("rfft", _take(x, tables[0]), size).mul_(tables[1])
+    return _take(torch.view_as_real(bins).flatten(-2), tables[2])
+
+
+def _third(x: Tensor, scale: float, before: float, after: float) -> Tensor:
+    """The transpose of `_second`, step by step."""
+    size = x.shape[-1]
+    tables = _tables(size, x.dtype, x.device, scale, before, True)
+    bins = torch.view_as_complex(_take(x, tables[0]).unflatten(-1, (-1, 2))).mul_(tables[1])
+    return _take(_fft("irfft", bins, size), tables[2])
+
+
+def _fourth(x: Tensor, scale: float, before: float, after: float) -> Tensor:
+    """The odd results of the second type, at twice the length."""
+    return _second(resized(x, x.ndim - 1, 2 * x.shape[-1]), scale, 1.0, 1.0)[..., 1::2]
+
+
+_BY_TYPE: dict[int, Callable[..., Tensor]] = {1: _first, 2: _second, 3: _third, 4: _fourth}
+
+
+@functools.lru_cache(maxsize=32)
+def _tables(
+    size: int, dtype: torch.dtype, device: torch.device, scale: float, edge: float, is_third: bool
+) -> list[Tensor]:
+    """The order in which to read, the factors of the bins, and the order of the results."""
+    n, k = (torch.arange(count, device="cpu") for count in (size, size // 2 + 1))
+    samples = torch.cat([n[::2], n[1::2].flip(0)])[-n]  # backwards, which conjugates the bins
+    factors = torch.polar(
+        torch.full(k.shape, scale, dtype=torch.float64, device="cpu"),
+        k.double() * (math.pi / 2 / size),
+    )
+    factors[0] *= edge
+    orders = samples, torch.where(2 * n <= size, 2 * n, 2 * (size - n) + 1)
+    if is_third:
+        orders = torch.stack([k, -k % size], 1).flatten(), samples.argsort()
+        factors = factors.conj_physical()
+        factors[1:] /= 2  # irfft counts these twice; and at Nyquist, the pair is one sample twice
+    return [t.to(device) for t in (orders[0], factors.to(dtype.to_complex()), orders[1])]
+
+
+def cosine_transform(
+    op: str,
+    x: Tensor,
+    type: int,
+    s: Sequence[int] | None,
+    dim: int | Sequence[int] | None,
+    norm: str | None,
+    orthogonalize: bool | None,
+) -> Tensor:
+    """`scipy.fft.<op>`"""
+    x = arguments.widened(arguments.tensor(op, "x", x))
+    type, norm = choice(op, "type", type, _TRANSPOSED), checked_norm(op, norm)
+    dims, sizes = geometry(op, "fft", x, s, dim)
+    if type == 1 and any(size < 2 for size in sizes):
+        raise ArgumentError(f"{op}: type 1 needs at least 2 points, got {sizes}")
+    root = math.sqrt(2) if (norm == "ortho" if orthogonalize is None else orthogonalize) else 1.0
+    if op.startswith("i"):
+        type, norm = _TRANSPOSED[type], SAME_SCALE[norm]
+    before, after = root / 2 if type in (1, 3) else 1.0, 1 / root if type in (1, 2) else 1.0
+
+    def run(x: Tensor) -> Tensor:
+        if x.is_complex():
+            return torch.complex(run(x.real), run(x.imag))
+        for d in range(x.ndim):  # in this order, the result of the last ones is contiguous
+            if d in dims:
+                size = sizes[dims.index(d)]
+                x = x if size == x.shape[d] else resized(x, d, size)
+                x = _COSINE.apply(x, type, d, norm, before, after)
+        return x if dims else x.clone()
+
+    return on_shards(run, [x], [all_but(x, dims)]) if is_sharded(x) else run(x)

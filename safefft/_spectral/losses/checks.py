@@ -1,0 +1,100 @@
+"""Checks of the arguments that the losses share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._core import arguments
+from ..._core.arguments import ArgumentError, ArgumentTypeError, precision, working_dtype
+from ..._core.context import is_readable
+from ..._core.options import non_negative, positive
+
+Lengths = Tensor | Sequence[int] | int | None
+
+# The floor's square must be a normal number.
+_FLOORS = {torch.float32: (1e-18, 1e18), torch.float64: (1e-150, 1e150)}
+
+
+def matching(op: str, input: Tensor, target: Tensor, *, real: bool) -> tuple[Tensor, Tensor]:
+    """A loss's two arguments, of one shape, on one device, in one working precision."""
+    x = arguments.tensor(op, "input", input, real=real)
+    y = arguments.on_device(
+        op, "target", arguments.tensor(op, "target", target, real=real), x.device
+    )
+    if x.shape != y.shape:
+        raise ArgumentError(
+            f"{op}: input and target must have one shape, got {tuple(x.shape)} and {tuple(y.shape)}"
+        )
+    dtype = working_dtype(precision(x, y), complex=x.is_complex() or y.is_complex())
+    return arguments.converted(x, dtype), arguments.converted(y, dtype)
+
+
+def floors(
+    op: str, floor: float, rel_floor: float | None, dtype: torch.dtype | None = None
+) -> tuple[float, float | None]:
+    relative = None if rel_floor is None else non_negative(op, "rel_floor", rel_floor)
+    if relative is not None and relative >= 1:
+        raise ArgumentError(f"{op}: rel_floor is a share of the peak, under 1; got {rel_floor}")
+    floor = positive(op, "floor", floor)
+    if dtype is not None and not _FLOORS[dtype][0] <= floor <= _FLOORS[dtype][1]:
+        least, most = _FLOORS[dtype]
+        raise ArgumentError(
+            f"{op}: floor must be between {least} and {most} in {dtype}, got {floor}"
+        )
+    return floor, relative
+
+
+def check_counts(op: str, each: str, **lists: Sequence[Any]) -> None:
+    for name, values in lists.items():
+        if not isinstance(values, Sequence):
+            raise ArgumentTypeError(f"{op}: {name} must be a list, got {type(values).__name__}")
+    counts = {name: len(values) for name, values in lists.items()}
+    if len(set(counts.values())) != 1 or not min(counts.values()):
+        raise ArgumentError(f"{op}: each {each} needs one entry in each list, got {counts}")
+
+
+def checked_weights(op: str, **weights: float) -> list[float]:
+    return [non_negative(op, name, value) for name, value in weights.items()]
+
+
+def some_weights(op: str, **weights: float) -> list[float]:
+    """`checked_weights`, of which one at least is not 0."""
+    values = checked_weights(op, **weights)
+    if not sum(values) > 0:
+        raise ArgumentError(f"{op}: one of {', '.join(weights)} must be positive")
+    return values
+
+
+def checked_lengths(
+    op: str, lengths: Lengths, batch: Sequence[int], x: Tensor, unit: str
+) -> Tensor | None:
+    """Counts along the last dimension of `x`, for some of the leading dimensions `batch`."""
+    if lengths is None:
+        return None
+    if not isinstance(lengths, Tensor):
+        lengths = torch.tensor(lengths, device="cpu")
+    if not arguments.is_integral(lengths) or lengths.dtype == torch.bool:
+        raise ArgumentTypeError(f"{op}: lengths must be counts of {unit}, got {lengths.dtype}")
+    if lengths.ndim > len(batch) or lengths.shape != batch[: lengths.ndim]:
+        raise ArgumentError(
+            f"{op}: lengths of shape {tuple(lengths.shape)} does not match the leading dimensions "
+            f"of input, {tuple(batch)}"
+        )
+    lengths, most = lengths.long(), x.shape[-1]
+    # On a GPU the values go unread, since that would stall it; they are clamped instead.
+    if is_readable(lengths) and ((lengths < 0) | (lengths > most)).any():
+        raise ArgumentError(
+            f"{op}: lengths must be between 0 and the input's {most} {unit}, "
+            f"got {int(lengths.min())} to {int(lengths.max())}"
+        )
+    return lengths.to(x.device, non_blocking=not x.is_cpu).clamp(0, most)
+
+
+def without_padding(x: Tensor, lengths: Tensor | None) -> Tensor:
+    """With zeros past each length, where the input may hold anything."""
+    if lengths is None:
+        return x
+    ends = lengths[(..., *[None] * (x.ndim - lengths.ndim))]
+    return torch.where(torch.arange(x.shape[-1], device=x.device) < ends, x, 0)

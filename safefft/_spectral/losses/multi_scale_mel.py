@@ -1,0 +1,61 @@
+"""The mel loss of neural codecs and vocoders."""
+
+import math
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from ..._core.arguments import ArgumentError
+from ..._core.options import positive
+from .checks import Lengths, check_counts, some_weights
+from .clips import Clips
+from .formulas import mels
+
+
+def multi_scale_mel_loss(
+    input: Tensor,
+    target: Tensor,
+    filters: Sequence[Tensor],
+    windows: Sequence[Tensor | int],
+    hop_lengths: Sequence[int] | None = None,
+    *,
+    lengths: Lengths = None,
+    floor: float = 1e-5,
+    power: float = 1.0,
+    w_log: float = 1.0,
+    w_mag: float = 0.0,
+    log_base: float = 10,
+    padding: str | None = None,
+    taper: bool = True,
+) -> Tensor:
+    """`MultiScaleMelLoss`, as a function of two waveforms `(..., time)`.
+
+    Each of `windows` is a tensor, or the width of a Hann window, and sets that scale's FFT size.
+    Each of `filters` is `(bins, bands)`.
+
+    >>> bank = safefft.nn.functional.melscale_fbanks(129, 0, 8000, 20, 16000)
+    >>> multi_scale_mel_loss(torch.zeros(2, 800), torch.zeros(2, 800), [bank], [256])
+    tensor(0.)
+    """
+    op = "multi_scale_mel_loss"
+    clips = Clips(op, input, target, lengths, floor, None)
+    options = (*mel_weights(op, power, w_log, w_mag, log_base), 0.0 if taper else 1.0)
+    check_counts(op, "scale", filters=filters, windows=windows)
+    sizes = [w.numel() if isinstance(w, Tensor) else w for w in windows]
+    hops = [size // 4 for size in sizes] if hop_lengths is None else hop_lengths
+    check_counts(op, "scale", windows=windows, hop_lengths=hops)
+    losses = []
+    for size, hop, window, bank in zip(sizes, hops, windows, filters, strict=True):
+        if bank is None:
+            raise ArgumentError(f"{op}: each of filters must be a tensor, got None")
+        totals, bands = clips.totals(mels, options, size, hop, window, bank, padding)
+        losses.append(totals[0] / bands)
+    return sum(losses[1:], losses[0])
+
+
+def mel_weights(op: str, power: float, w_log: float, w_mag: float, log_base: float) -> list[float]:
+    """The weights of the distances between natural logarithms, and between magnitudes."""
+    w_log, w_mag = some_weights(op, w_log=w_log, w_mag=w_mag)
+    if positive(op, "log_base", log_base) <= 1:
+        raise ArgumentError(f"{op}: log_base must be over 1, got {log_base}")
+    return [w_log * positive(op, "power", power) / math.log(log_base), w_mag]

@@ -1,0 +1,137 @@
+"""Mel bands, decibels and cepstra, with torchaudio's arguments."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._core import arguments, stock
+from .._core.arguments import ArgumentError
+from .._core.options import choice, count, non_negative
+from .._spectral.features import amplitude_to_DB, create_dct, mix_bins
+from .._spectral.mel import highest_frequency, melscale_fbanks
+from ._common import Layer, as_feature
+from ._constants import LayerWithConstants
+from ._spectrogram import MelSpectrogram
+
+_EXACT: dict[str, Any] = {"dtype": torch.float64, "device": "cpu"}
+
+
+class AmplitudeToDB(Layer):
+    """torchaudio's `AmplitudeToDB`: decibels, in the input's shape.
+
+    Values under 1e-10 count as that, and get no gradient.
+
+    Args:
+        stype: What the input holds: "power" or "magnitude".
+        top_db: If given, results are raised to this far under the peak of the last three
+            dimensions, `(channels, bins, frames)`.
+
+    >>> AmplitudeToDB("magnitude")(torch.tensor([0.0, 10.0]))
+    tensor([-200.,   20.])
+    """
+
+    _shown = ("stype", "top_db")
+
+    def __init__(self, stype: str = "power", top_db: float | None = None) -> None:
+        super().__init__()
+        op = "AmplitudeToDB"
+        # "amplitude" is common in the wild, where anything but "power" means a magnitude.
+        self.stype = choice(op, "stype", stype, ("power", "magnitude", "amplitude"))
+        self.top_db = None if top_db is None else non_negative(op, "top_db", top_db)
+        self.multiplier = 10.0 if stype == "power" else 20.0
+        self.amin, self.db_multiplier = 1e-10, 0.0
+
+    def forward(self, x: Tensor) -> Tensor:
+        return amplitude_to_DB(x, self.multiplier, self.amin, self.db_multiplier, self.top_db)
+
+
+class MelScale(LayerWithConstants):
+    """torchaudio's `MelScale`: from `(..., n_stft, frames)` to `(..., n_mels, frames)`.
+
+    `n_stft` is the number of bins, n_fft//2 + 1. The other arguments are `melscale_fbanks`'s.
+
+    >>> MelScale(40)(torch.rand(2, 201, 50)).shape
+    torch.Size([2, 40, 50])
+    """
+
+    _shown = ("n_mels", "sample_rate", "f_min", "f_max", "n_stft", "norm", "mel_scale")
+    filters: Tensor
+
+    def __init__(
+        self,
+        n_mels: int = 128,
+        sample_rate: int = 16000,
+        f_min: float = 0.0,
+        f_max: float | None = None,
+        n_stft: int = 201,
+        norm: str | None = None,
+        mel_scale: str = "htk",
+    ) -> None:
+        super().__init__()
+        self.f_max = highest_frequency("MelScale", sample_rate) if f_max is None else f_max
+        self.n_mels, self.sample_rate, self.f_min = n_mels, sample_rate, f_min
+        self.n_stft, self.norm, self.mel_scale = (
+            count("MelScale", "n_stft", n_stft),
+            norm,
+            mel_scale,
+        )
+        bank = melscale_fbanks(
+            n_stft, f_min, self.f_max, n_mels, sample_rate, norm, mel_scale, **_EXACT
+        )
+        self._register_constant("filters", bank)
+
+    def forward(self, specgram: Tensor) -> Tensor:
+        filters = self._constant("filters", specgram)
+        return as_feature(mix_bins("MelScale", "specgram", specgram, filters), specgram)
+
+    def _foreign_keys(self) -> Mapping[str, str]:
+        return {"fb": "filters"}
+
+
+class MFCC(LayerWithConstants):
+    """torchaudio's `MFCC`: mel cepstra, from `(..., samples)` to `(..., n_mfcc, frames)`.
+
+    Args:
+        sample_rate: In Hz.
+        n_mfcc: How many coefficients to keep.
+        dct_type: Only 2, as in torchaudio.
+        norm: The DCT's: "ortho" or None.
+        log_mels: Whether to take log(mel + 1e-6), rather than decibels within 80 of the peak.
+            That peak is over the input's last two dimensions, so give a batch a channel dimension.
+        melkwargs: Further arguments of `MelSpectrogram`.
+
+    >>> MFCC(n_mfcc=13, melkwargs={"n_mels": 40})(torch.randn(2, 1, 16000)).shape
+    torch.Size([2, 1, 13, 81])
+    """
+
+    _shown = ("sample_rate", "n_mfcc", "norm", "log_mels")
+    dct_mat: Tensor
+
+    def __init__(
+        self,
+        sample_rate: int = 16000,
+        n_mfcc: int = 40,
+        dct_type: int = 2,
+        norm: str | None = "ortho",
+        log_mels: bool = False,
+        melkwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        self.sample_rate, self.n_mfcc = sample_rate, count("MFCC", "n_mfcc", n_mfcc)
+        self.dct_type = choice("MFCC", "dct_type", dct_type, (2,))
+        self.norm, self.log_mels = choice("MFCC", "norm", norm, (None, "ortho")), log_mels
+        self.amplitude_to_DB = AmplitudeToDB("power", 80.0)
+        self.MelSpectrogram = MelSpectrogram(sample_rate, **(melkwargs or {}))
+        n_mels = self.MelSpectrogram.n_mels
+        if n_mfcc > n_mels:
+            raise ArgumentError(f"MFCC: n_mfcc={n_mfcc} must not exceed n_mels={n_mels}")
+        self._register_constant("dct_mat", create_dct(n_mfcc, n_mels, norm, **_EXACT))
+
+    def forward(self, waveform: Tensor) -> Tensor:
+        signal = arguments.widened(arguments.tensor("MFCC", "waveform", waveform, real=True))
+        mels = self.MelSpectrogram(signal)
+        logs = stock.log(mels + 1e-6) if self.log_mels else self.amplitude_to_DB(mels)
+        cepstra = mix_bins("MFCC", "mels", logs, self._constant("dct_mat", signal))
+        return as_feature(cepstra, waveform)

@@ -1,0 +1,101 @@
+"""The mel loss of neural codecs and vocoders."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from ..._core.options import count, positive
+from ..._spectral.framing import centering
+from ..._spectral.losses.checks import Lengths, check_counts
+from ..._spectral.losses.multi_scale_mel import mel_weights, multi_scale_mel_loss
+from ..._spectral.mel import band_count, bin_frequencies, mel_filters
+from .._common import make_window
+from .._constants import LayerWithConstants
+
+
+class MultiScaleMelLoss(LayerWithConstants):
+    """The mel loss of DAC, BigVGAN, Vocos and HiFi-GAN, between two waveforms `(..., time)`.
+
+    With A and B their mel-filtered magnitudes, it is the sum over the scales of
+
+        w_log·mean|log(max(A, floor)^power) − log(max(B, floor)^power)| + w_mag·mean|A − B|.
+
+    Args:
+        sample_rate: In Hz.
+        n_mels: Each scale's number of bands. A band that covers no bin adds 0.
+        window_lengths: Each scale's FFT size, and the width of its Hann window.
+        hop_lengths: By default a quarter of those.
+        floor, power, w_log, w_mag, log_base: As in the formula.
+        f_min, f_max, mel_scale, norm: As in `melscale_fbanks`. The defaults give librosa's filters.
+        padding: None centres the frames; "same" pads as HiFi-GAN does.
+        taper: Whether the gradient fades under the floor, and an output of zeros learns. If
+            not, it is 0 there, as with `clamp`.
+
+    >>> loss = MultiScaleMelLoss(16000)
+    >>> loss(torch.zeros(2, 1, 8000), torch.zeros(2, 1, 8000), lengths=[8000, 5000])
+    tensor(0.)
+    """
+
+    _shown = (
+        *("sample_rate", "n_mels", "window_lengths", "hop_lengths", "floor", "power", "w_log"),
+        *("w_mag", "log_base", "f_min", "f_max", "mel_scale", "norm", "padding", "taper"),
+    )
+
+    def __init__(
+        self,
+        sample_rate: float,
+        n_mels: Sequence[int] = (5, 10, 20, 40, 80, 160, 320),
+        window_lengths: Sequence[int] = (32, 64, 128, 256, 512, 1024, 2048),
+        *,
+        hop_lengths: Sequence[int] | None = None,
+        floor: float = 1e-5,
+        power: float = 1.0,
+        w_log: float = 1.0,
+        w_mag: float = 0.0,
+        log_base: float = 10,
+        f_min: float = 0.0,
+        f_max: float | None = None,
+        mel_scale: str = "slaney",
+        norm: str | None = "slaney",
+        padding: str | None = None,
+        taper: bool = True,
+    ) -> None:
+        super().__init__()
+        op = "MultiScaleMelLoss"
+        check_counts(op, "scale", n_mels=n_mels, window_lengths=window_lengths)
+        self.n_mels = tuple(band_count(op, "n_mels", n) for n in n_mels)
+        self.window_lengths = tuple(count(op, "window_lengths", n) for n in window_lengths)
+        hops = [n // 4 for n in self.window_lengths] if hop_lengths is None else hop_lengths
+        check_counts(op, "scale", window_lengths=window_lengths, hop_lengths=hops)
+        self.hop_lengths = tuple(count(op, "hop_lengths", hop) for hop in hops)
+        mel_weights(op, power, w_log, w_mag, log_base)
+        self.power, self.w_log, self.w_mag, self.log_base = power, w_log, w_mag, log_base
+        self.floor, self.padding, self.taper = positive(op, "floor", floor), padding, taper
+        nyquist = positive(op, "sample_rate", sample_rate) / 2
+        self.sample_rate, self.mel_scale, self.norm = sample_rate, mel_scale, norm
+        self.f_min, self.f_max = f_min, nyquist if f_max is None else f_max
+
+        scales = zip(self.window_lengths, self.hop_lengths, self.n_mels, strict=True)
+        for i, (size, hop, bands) in enumerate(scales):
+            centering(op, True, padding, size, hop)
+            hertz = bin_frequencies(size, sample_rate)
+            filters = mel_filters(op, hertz, f_min, self.f_max, bands, norm, mel_scale)
+            self._register_constant(f"window_{i}", make_window(op, "hann", size))
+            self._register_constant(f"filters_{i}", filters)
+
+    def forward(self, input: Tensor, target: Tensor, lengths: Lengths = None) -> Tensor:
+        filters, windows = (
+            [self._constant(f"{kind}_{i}", input) for i in range(len(self.n_mels))]
+            for kind in ("filters", "window")
+        )
+        return multi_scale_mel_loss(
+            *(input, target, filters, windows, self.hop_lengths),
+            lengths=lengths,
+            floor=self.floor,
+            power=self.power,
+            w_log=self.w_log,
+            w_mag=self.w_mag,
+            log_base=self.log_base,
+            padding=self.padding,
+            taper=self.taper,
+        )

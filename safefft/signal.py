@@ -1,0 +1,152 @@
+"""Signal processing that is built on FFTs, with scipy's, NumPy's and torchaudio's values."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from . import fft
+from ._core import arguments
+from ._core.arguments import ArgumentError, widened, working_dtype
+from ._core.options import choice, count, non_negative, positive
+from ._core.shards import all_but, is_sharded, on_shards
+from ._core.shortcuts import entry
+
+__all__ = ["fftconvolve", "hilbert", "unwrap"]
+
+
+@entry
+def hilbert(x: Tensor, N: int | None = None, dim: int = -1) -> Tensor:
+    """`scipy.signal.hilbert`: the analytic signal, whose magnitude is the envelope of `x`.
+
+    Args:
+        x: A real signal. The result is complex, and has its shape.
+        N: If given, `x` is first cropped or padded with zeros to this length.
+        dim: The dimension of time.
+
+    >>> hilbert(torch.arange(64.0).mul(torch.pi / 4).cos()).abs().mean().round()
+    tensor(1.)
+    """
+    x = arguments.tensor("hilbert", "x", x, real=True)
+    (d,) = arguments.dimensions("hilbert", arguments.integer("hilbert", "dim", dim), x.ndim)
+    size = count("hilbert", "the length of x" if N is None else "N", x.shape[d] if N is None else N)
+
+    def run(x: Tensor) -> Tensor:
+        parts = torch.view_as_real(fft.rfft(x, size, d))
+        bins = torch.arange(size // 2 + 1, device=x.device)
+        weights = 1 + (bins * (size - 2 * bins) > 0)  # for the mirror images, which are dropped
+        parts = parts * weights.reshape(-1, *[1] * (x.ndim - d))
+        return fft.ifft(torch.complex(parts[..., 0], parts[..., 1]), size, d)
+
+    return on_shards(run, [x], [all_but(x, [d])]) if is_sharded(x) else run(x)
+
+
+@entry
+def fftconvolve(x: Tensor, y: Tensor, mode: str = "full", dim: int | Sequence[int] = -1) -> Tensor:
+    """The convolution of two signals along `dim`, by FFTs. Other dimensions broadcast.
+
+    Args:
+        x, y: Real or complex, with n and m samples along each of `dim`.
+        mode: "full" gives n + m − 1 samples; "same" the middle n; and "valid" the |n − m| + 1
+            at which the shorter signal lies within the longer.
+        dim: One dimension or several.
+
+    >>> fftconvolve(torch.randn(4, 2, 100), torch.randn(11), "same").shape
+    torch.Size([4, 2, 100])
+    """
+    op = "fftconvolve"
+    x = arguments.tensor(op, "x", x)
+    y = arguments.on_device(op, "y", arguments.tensor(op, "y", y), x.device)
+    choice(op, "mode", mode, ("full", "same", "valid"))
+    shapes, rank = (x.shape, y.shape), max(x.ndim, y.ndim)
+    dims, precision = arguments.dimensions(op, dim, rank), arguments.precision(x, y)
+    x, y = (
+        s.to(working_dtype(precision, complex=s.is_complex()))[(None,) * (rank - s.ndim)]
+        for s in (x, y)
+    )
+    pairs = [(x.shape[d], y.shape[d]) for d in dims]
+    batches = [[1 if d in dims else n for d, n in enumerate(s.shape)] for s in (x, y)]
+    if not dims or any(n == 0 or m == 0 for n, m in pairs):
+        raise ArgumentError(f"{op}: there must be samples along dim={dim}, got {_both(*shapes)}")
+    if arguments.broadcast_shape(batches) is None:
+        raise ArgumentError(
+            f"{op}: the dimensions besides dim={dim} must broadcast, got {_both(*shapes)}"
+        )
+    if mode == "valid" and any(n > m for n, m in pairs) and any(n < m for n, m in pairs):
+        raise ArgumentError(
+            f"{op}: for mode='valid', one must fit within the other, got {_both(*shapes)}"
+        )
+
+    kept = [_kept(mode, n, m) for n, m in pairs]
+    # What wraps around may land on the samples before the first that is kept.
+    sizes = [
+        _fast_length(n + m - 1 - start) for (n, m), (start, _) in zip(pairs, kept, strict=True)
+    ]
+    is_complex = x.is_complex() or y.is_complex()
+    forward, inverse = (fft.fftn, fft.ifftn) if is_complex else (fft.rfftn, fft.irfftn)
+    result = inverse(forward(x, sizes, dims) * forward(y, sizes, dims), sizes, dims)
+    for d, (start, length) in zip(dims, kept, strict=True):
+        result = result.narrow(d, start, length)
+    return result
+
+
+def _both(x: torch.Size, y: torch.Size) -> str:
+    return f"x {tuple(x)} and y {tuple(y)}"
+
+
+def _kept(mode: str, n: int, m: int) -> tuple[int, int]:
+    """The first sample of the full convolution that a mode keeps, and how many."""
+    if mode == "valid":
+        return min(n, m) - 1, max(n, m) - min(n, m) + 1
+    return ((m - 1) // 2, n) if mode == "same" else (0, n + m - 1)
+
+
+def _fast_length(least: int) -> int:
+    """The first length from `least` on that has only small factors."""
+    if torch.compiler.is_compiling():
+        from torch.fx.experimental.symbolic_shapes import has_static_value  # imports sympy
+
+        if not has_static_value(least):  # a search would fix the size
+            return (least + 63) // 64 * 64
+    odd = [
+        three * five * seven
+        for three in (1, 3, 9, 27)
+        for five in (1, 5, 25, 125)
+        for seven in (1, 7)
+    ]
+    return min([f << max(((least - 1) // f).bit_length(), 1) for f in odd])
+
+
+@entry
+def unwrap(
+    p: Tensor, discont: float | None = None, dim: int = -1, *, period: float = 2 * math.pi
+) -> Tensor:
+    """`numpy.unwrap`: `p` plus the whole periods that take the jumps out of it.
+
+    The result has the shape of `p`, and the gradient passes through unchanged.
+
+    Args:
+        p: Real phases.
+        discont: Steps smaller than this, or than half a period, are left alone.
+        dim: The dimension along which steps are taken.
+        period: 360 for degrees.
+
+    >>> unwrap(torch.tensor([170.0, -170.0, -150.0]), period=360)
+    tensor([170., 190., 210.])
+    """
+    p = arguments.tensor("unwrap", "p", p, real=True)
+    (d,) = arguments.dimensions("unwrap", arguments.integer("unwrap", "dim", dim), p.ndim)
+    period = positive("unwrap", "period", period)
+    least = period / 2 if discont is None else non_negative("unwrap", "discont", discont)
+    if p.shape[d] == 0:
+        return p.clone()
+
+    def run(p: Tensor) -> Tensor:
+        fixed = widened(p.detach())
+        steps = fixed - torch.cat([fixed.narrow(d, 0, 1), fixed.narrow(d, 0, p.shape[d] - 1)], d)
+        # Whole numbers add up exactly. Ties go towards 0, so a step of half a period stays.
+        turns = (steps.abs() / period - 0.5).ceil() * steps.sign()
+        return (p - period * turns.masked_fill(steps.abs() < least, 0).cumsum(d)).to(p.dtype)
+
+    return on_shards(run, [p], [all_but(p, [d])]) if is_sharded(p) else run(p)
