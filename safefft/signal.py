@@ -109,12 +109,7 @@ def _fast_length(least: int) -> int:
 
         if not has_static_value(least):  # a search would fix the size
             return (least + 63) // 64 * 64
-    odd = [
-        three * five * seven
-        for three in (1, 3, 9, 27)
-        for five in (1, 5, 25, 125)
-        for seven in (1, 7)
-    ]
+    odd = 1, 3, 5, 7, 9, 15, 21, 25, 27, 35, 45, 63, 75, 225
     return min([f << max(((least - 1) // f).bit_length(), 1) for f in odd])
 
 

@@ -15,8 +15,10 @@ class _Shift(Operator):
 
     def compute(self, x: Tensor, dims: Sequence[int], inverse: bool) -> Tensor:
         result = self.fake(x)
+        # torch copies real rows twice as fast as complex ones.
+        pair = [torch.view_as_real(t) if t.is_complex() else t for t in (x, result)]
         for halves in itertools.product((0, 1), repeat=len(dims)):
-            source, target = x, result
+            source, target = pair
             for d, half in zip(dims, halves, strict=True):
                 cut = (x.shape[d] + (not inverse)) // 2
                 source = source.tensor_split([cut], d)[half]

@@ -11,11 +11,14 @@ from torch import Tensor
 from .._core import arguments
 from .._core.arguments import ArgumentError
 from .._core.autograd import Args, Gradients, Operator
+from .._core.context import without_autocast
 from .._core.options import choice
 from .._core.shards import all_but, is_sharded, on_shards
 from .fourier import SAME_SCALE, TRANSFORM, checked_norm, geometry, resized
 
 _TRANSPOSED = {1: 1, 2: 3, 3: 2, 4: 4}
+_POWERS = {"backward": 0, "ortho": 0.5, "forward": 1}  # of the length, by which a norm divides
+_LONGEST_BY_MATRIX = 64  # on a CPU, where a product is then quicker than an FFT
 
 
 class _Cosine(Operator):
@@ -31,6 +34,10 @@ class _Cosine(Operator):
         if x.numel() == 0:
             return self.fake(x, type, dim)
         rows = x.movedim(dim, -1)
+        if x.is_cpu and x.shape[dim] <= _LONGEST_BY_MATRIX:
+            matrix = _exact_matrix(x.shape[dim], x.dtype, type, norm, before, after)
+            with without_autocast(x):
+                return (rows @ matrix).contiguous().movedim(-1, dim).detach()
         scale = _scale(type, rows.shape[-1], norm)
         return _BY_TYPE[type](rows, scale, before, after).contiguous().movedim(-1, dim).detach()
 
@@ -38,21 +45,9 @@ class _Cosine(Operator):
         order = [*[d for d in range(x.ndim) if d != dim], dim]
         return torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device)
 
-    def portable(
-        self, x: Tensor, type: int, dim: int, norm: str, before: float, after: float
-    ) -> Tensor:
-        """By the matrix. Its angles are reduced as integers, so that they stay exact."""
-        size = x.shape[dim]
-        index, period = torch.arange(size, device=x.device), 8 * (size - (type == 1))
-        turns = (2 * index[:, None] + (type in (2, 4))) * (2 * index + (type in (3, 4)))
-        unit = x.new_ones(()) / period
-        matrix = ((turns - turns // period * period) * unit * math.tau).cos()
-        is_edge = (index == 0) | (index == (size - 1 if type == 1 else 0))
-        weights = [torch.where(is_edge, w, 1).to(x.dtype) for w in (before, after)]
-        scale = 2 * (4 * unit) ** {"backward": 0, "ortho": 0.5, "forward": 1}[norm]
-        return (x.movedim(dim, -1) @ (weights[0][:, None] * matrix * weights[1] * scale)).movedim(
-            -1, dim
-        )
+    def portable(self, x: Tensor, type: int, dim: int, *options: Any) -> Tensor:
+        matrix = _matrix(x.shape[dim], x.new_ones(()), type, *options)
+        return (x.movedim(dim, -1) @ matrix).movedim(-1, dim)
 
     def keep(self, args: Args, result: Any) -> tuple[Args, Args]:
         return (), args[1:]
@@ -74,8 +69,24 @@ _COSINE = _Cosine(
 )
 
 
+def _matrix(size: int, one: Tensor, type: int, norm: str, before: float, after: float) -> Tensor:
+    """In the dtype of `one`. Angles are reduced as integers, so that they stay exact."""
+    index, period = torch.arange(size, device=one.device), 8 * (size - (type == 1))
+    turns = (2 * index[:, None] + (type in (2, 4))) * (2 * index + (type in (3, 4)))
+    unit = one / period
+    cosines = ((turns - turns // period * period) * unit * math.tau).cos()
+    is_edge = (index == 0) | (index == (size - 1 if type == 1 else 0))
+    weights = [torch.where(is_edge, one * w, one) for w in (before, after)]
+    return weights[0][:, None] * cosines * weights[1] * (2 * (4 * unit) ** _POWERS[norm])
+
+
+@functools.lru_cache(maxsize=32)
+def _exact_matrix(size: int, dtype: torch.dtype, *options: Any) -> Tensor:
+    return _matrix(size, torch.ones((), dtype=torch.float64, device="cpu"), *options).to(dtype)
+
+
 def _scale(type: int, size: int, norm: str) -> float:
-    return 2 * (2 * (size - (type == 1))) ** {"backward": 0, "ortho": -0.5, "forward": -1}[norm]
+    return 2 * (2 * (size - (type == 1))) ** -_POWERS[norm]
 
 
 def _fft(kind: str, x: Tensor, length: int) -> Tensor:

@@ -47,7 +47,7 @@ def exercise():
                     signal, arguments = z, (kind, dims, 2 * z.shape[dims[-1]] - 1, "ortho", 0.5)
                 torch.ops.safefft.fft(signal, *arguments)
     for type in 1, 2, 3, 4:
-        safefft.fft.dctn(x, type)
+        safefft.fft.dctn(x, type, (70, 4, 6))
     safefft.fft.fftn(z, dim=(0, 2), centered=True)
     for function in safefft.linalg.vector_norm, safefft.nn.functional.normalize:
         for vectors, order, dim in (x, 2, 1), (z, 2, (0, 2)), (z, 3, 0):

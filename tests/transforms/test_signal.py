@@ -26,7 +26,9 @@ def tensor(a):
 @pytest.mark.parametrize("type", [1, 2, 3, 4])
 @pytest.mark.parametrize("norm", [None, "ortho", "forward"])
 @pytest.mark.parametrize("orthogonalize", [None, True, False])
-def test_cosine_transforms(name, type, norm, orthogonalize):
+@pytest.mark.parametrize("longest_by_matrix", [0, 64])
+def test_cosine_transforms(name, type, norm, orthogonalize, longest_by_matrix, monkeypatch):
+    monkeypatch.setattr(safefft._fft.cosine, "_LONGEST_BY_MATRIX", longest_by_matrix)
     options = {"type": type, "norm": norm, "orthogonalize": orthogonalize}
     for size in 1, 2, 3, 4, 7, 30:
         if (type, size) == (1, 1):
@@ -129,6 +131,7 @@ def test_polar_takes_a_number(backend):
 
 CALLS = {
     **{f"dct {type}": functools.partial(fft.dct, type=type) for type in (1, 2, 3, 4)},
+    "long dct": functools.partial(fft.dct, n=70),
     "idctn": functools.partial(fft.idctn, dim=(1, 2)),
     "centred": functools.partial(fft.ifft2, centered=True),
     "hilbert": signal.hilbert,

@@ -1,0 +1,134 @@
+"""docs/recipes.md, against the formulas that its recipes replace."""
+
+import math
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch.nn.functional import pad
+
+from safefft import nn
+
+from ..nn.catalog import assert_near, with_gradients
+from ..nn.test_peers import torchaudio
+from .test_docs import ROOT, samples
+
+librosa = pytest.importorskip("librosa")
+X, Y = torch.randn(2, 2, 4096, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.fixture(scope="module")
+def recipes():
+    names = {}
+    exec("\n".join(samples(ROOT / "docs/recipes.md")), names)
+    return SimpleNamespace(**names)
+
+
+def spectrum(x, size, hop, center=True):
+    x = x if center else pad(x, [(size - hop) // 2] * 2, "reflect")
+    return torch.stft(
+        x, size, hop, window=torch.hann_window(size), center=center, return_complex=True
+    )
+
+
+def mel(sizes, rate, bands, **options):
+    n_fft = 2 * sizes.shape[-2] - 2
+    return torch.tensor(librosa.filters.mel(sr=rate, n_fft=n_fft, n_mels=bands, **options)) @ sizes
+
+
+def log_mel(x, **options):
+    return mel(spectrum(x, 1024, 256, False).abs(), 22050, 80, **options).clamp(min=1e-5).log()
+
+
+def test_log_mel(recipes):
+    x = X * (torch.arange(4096) < 2000)
+    assert_near(recipes.LogMel()(x), log_mel(x, fmax=8000), 1e-5)
+
+
+def test_the_inverse_head(recipes):
+    head, z = recipes.InverseHead(1026), spectrum(X, 1024, 256, False)
+    head.out = torch.nn.Identity()
+    assert_near(head(torch.cat([z.abs().log(), z.angle()], 1).mT), X, 1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:Empty filters")
+def test_mel_losses(recipes):
+    def codec(x, rate):
+        scales = [mel(spectrum(x, 32 << i, 8 << i).abs(), rate, 5 << i) for i in range(7)]
+        return [scale.clamp(min=1e-5).log10() for scale in scales]
+
+    def vocos(x):
+        layer = torchaudio.transforms.MelSpectrogram(24000, 1024, None, 256, n_mels=100, power=1)
+        return [layer(x).clamp(min=1e-7).log()]
+
+    for loss, weight, features in (
+        (recipes.dac, 1, lambda x: codec(x, 44100)),
+        (recipes.bigvgan, 15, lambda x: codec(x, 24000)),
+        (recipes.hifi_gan, 45, lambda x: [log_mel(x)]),
+        (recipes.vocos, 45, vocos),
+    ):
+        pairs = zip(features(X), features(Y), strict=True)
+        assert_near(loss(X, Y), weight * sum((a - b).abs().mean() for a, b in pairs), 1e-5)
+
+
+def test_whispers_features(recipes):
+    x = X * torch.tensor([[1], [1e-3]]) * torch.exp(-torch.arange(4096) / 300)
+    logs = mel(spectrum(x, 400, 160)[..., :-1].abs() ** 2, 16000, 80).clamp(min=1e-10).log10()
+    expected = (logs.maximum(logs.amax((1, 2), keepdim=True) - 8) + 4) / 4
+    assert_near(recipes.whisper_features(x), expected, 1e-5)
+
+
+def test_senets_loss(recipes):
+    x = X[:, :4000]
+    z = spectrum(x, 400, 100)
+    size, phase = z.abs() ** 0.3, z.angle()
+    assert recipes.senet_loss(size, phase, x) < 1e-4
+    expected = size.square().mean() + 0.2 * (2 ** (1 / 0.3) - 1) * x.abs().mean()
+    assert_near(recipes.senet_loss(2 * size, phase, x), expected, 1e-4)
+
+
+def test_root_sum_of_squares(recipes):
+    coils = torch.randn(2, 4, 7, 6, dtype=torch.complex128)
+    kspace = torch.fft.fft2(torch.fft.ifftshift(coils, (-2, -1)), norm="ortho")
+    image = recipes.root_sum_of_squares(torch.fft.fftshift(kspace, (-2, -1)))
+    assert_near(image, coils.abs().square().sum(1).sqrt(), 1e-14)
+
+
+@pytest.mark.parametrize(("cycles", "factor"), [(3, -1), (5, math.exp(-0.75 * math.tau / 2))])
+def test_propagation_of_a_plane_wave(recipes, cycles, factor):
+    """The frequency 3 at 1/λ = 5 leaves 4 along the axis; and 5 at 1/λ = 4 leaves 3i."""
+    wave = torch.exp(1j * math.tau * cycles * torch.arange(16) / 16).expand(4, 16)
+    wavelength = 1 / 5 if cycles == 3 else 1 / 4
+    assert_near(recipes.propagate(wave, 1 / 8, wavelength, 1 / 16), wave * factor, 1e-4)
+
+
+@pytest.mark.parametrize("size", [0, 1e-20, 1, 5])
+def test_the_rotation(recipes, size):
+    point, vector = torch.randn(2, 3, dtype=torch.float64)
+
+    def by_matrix(vector):
+        generator = torch.linalg.cross(vector.expand(3, 3), torch.eye(3).double()).T
+        return torch.linalg.matrix_exp(generator) @ point
+
+    ours = with_gradients(lambda v: recipes.rotate(point, v), vector * size)
+    assert_near(ours, with_gradients(by_matrix, vector * size), 1e-9)
+
+
+def test_neuraloperators_weights(recipes):
+    weight, bias = torch.randn(2, 3, 16, 9, dtype=torch.complex64), torch.randn(3, 1, 1)
+    layer, x = nn.SpectralConv(2, 3, (8, 9), bias=True), torch.randn(4, 2, 32, 32)
+    layer.load_state_dict(recipes.from_neuraloperator({"weight.tensor": weight, "bias": bias}))
+    kept = torch.fft.fftshift(torch.fft.rfft2(x), 2)[:, :, 8:24, :9]
+    mixed = pad(torch.einsum("bixy,ioxy->boxy", kept, weight), (0, 8, 8, 8))
+    assert_near(layer(x), torch.fft.irfft2(torch.fft.ifftshift(mixed, 2)) + bias, 1e-5)
+
+
+def test_lamas_weights(recipes):
+    parts = {"conv_layer": torch.nn.Conv2d(4, 6, 1, bias=False), "bn": torch.nn.BatchNorm2d(6)}
+    lama, layer, x = torch.nn.ModuleDict(parts), nn.FourierUnit(2, 3), torch.randn(4, 2, 8, 9)
+    layer.load_state_dict(recipes.from_lama(lama.state_dict()))
+    channels = torch.view_as_real(torch.fft.rfft2(x, norm="ortho")).movedim(-1, 2).flatten(1, 2)
+    mixed = lama.bn(lama.conv_layer(channels)).relu().unflatten(1, (3, 2))
+    assert_near(
+        layer(x), torch.fft.irfft2(torch.complex(*mixed.unbind(2)), (8, 9), norm="ortho"), 1e-5
+    )
