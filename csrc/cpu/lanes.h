@@ -6,6 +6,8 @@
 
 #include <cmath>
 #include <cstring>
+#include <map>
+#include <memory>
 #include <vector>
 
 #include "../formulas/complex.h"
@@ -211,5 +213,15 @@ class RealTransform {
   std::vector<Index> places_;
   std::vector<Pass> passes_;
 };
+
+// Its tables take longer to make than a short signal takes to transform, so a thread keeps a few.
+template <class T>
+std::shared_ptr<const RealTransform<T>> transform_of(Index size) {
+  thread_local std::map<Index, std::shared_ptr<const RealTransform<T>>> made;
+  if (made.size() >= 32) made.clear();
+  auto& found = made[size];
+  if (!found) found = std::make_shared<RealTransform<T>>(size);
+  return size <= 1 << 16 ? found : std::move(found);
+}
 
 }  // namespace safefft::cpu

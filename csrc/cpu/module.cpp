@@ -6,6 +6,7 @@
 #include <iterator>
 #include <new>
 
+#include "cosine.h"
 #include "kernels.h"
 #include "norms.h"
 #include "sweep.h"
@@ -142,6 +143,7 @@ PyMethodDef methods[] = {
     {"overlap_add", on_block<overlap_add<float>, overlap_add<double>>, METH_VARARGS,
      "overlap_add(in_double, block)"},
     {"norms", on_block<norms<float>, norms<double>>, METH_VARARGS, "norms(in_double, job)"},
+    {"cosines", on_block<cosines<float>, cosines<double>>, METH_VARARGS, "cosines(in_double, job)"},
     {"sweep", on_block<sweep<float>, sweep<double>>, METH_VARARGS, "sweep(in_double, job)"},
     {},
 };

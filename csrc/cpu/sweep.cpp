@@ -1,6 +1,5 @@
 // Walks a sweep's frames: in stretches for the threads, and in groups for the lanes.
 #include <atomic>
-#include <map>
 #include <memory>
 #include <new>
 #include <utility>
@@ -14,16 +13,6 @@ namespace {
 constexpr Index kGroups = 6;  // in a stretch, at least
 
 Index divided_up(Index a, Index b) { return (a + b - 1) / b; }
-
-// Its tables take longer to make than a short signal takes to transform, so a thread keeps a few.
-template <class T>
-std::shared_ptr<const RealTransform<T>> transform_of(Index size) {
-  thread_local std::map<Index, std::shared_ptr<const RealTransform<T>>> made;
-  if (made.size() >= 32) made.clear();
-  auto& found = made[size];
-  if (!found) found = std::make_shared<RealTransform<T>>(size);
-  return size <= 1 << 16 ? found : std::move(found);
-}
 
 // A stretch of a signal is held as a table, with sample f·hop + j at [j][f]. One sample of
 // consecutive frames then lies side by side, and framing needs no shuffles either.

@@ -8,17 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _native
 from .._core import arguments
 from .._core.arguments import ArgumentError
-from .._core.autograd import Args, Gradients, Operator
-from .._core.context import without_autocast
+from .._core.autograd import Args, Gradients, Operator, laid_out_like
 from .._core.options import choice
 from .._core.shards import all_but, is_sharded, on_shards
+from .._native.cosine import cosines
+from .._native.sweep import is_sweepable
 from .fourier import SAME_SCALE, TRANSFORM, checked_norm, geometry, resized
 
 _TRANSPOSED = {1: 1, 2: 3, 3: 2, 4: 4}
 _POWERS = {"backward": 0, "ortho": 0.5, "forward": 1}  # of the length, by which a norm divides
-_LONGEST_BY_MATRIX = 64  # on a CPU, where a product is then quicker than an FFT
 
 
 class _Cosine(Operator):
@@ -32,18 +33,22 @@ class _Cosine(Operator):
         self, x: Tensor, type: int, dim: int, norm: str, before: float, after: float
     ) -> Tensor:
         if x.numel() == 0:
-            return self.fake(x, type, dim)
-        rows = x.movedim(dim, -1)
-        if x.is_cpu and x.shape[dim] <= _LONGEST_BY_MATRIX:
-            matrix = _exact_matrix(x.shape[dim], x.dtype, type, norm, before, after)
-            with without_autocast(x):
-                return (rows @ matrix).contiguous().movedim(-1, dim).detach()
-        scale = _scale(type, rows.shape[-1], norm)
-        return _BY_TYPE[type](rows, scale, before, after).contiguous().movedim(-1, dim).detach()
+            return self.fake(x)
+        size, kernels = x.shape[dim], _native.cpu_kernels()
+        scale = 2 * (2 * (size - (type == 1))) ** -_POWERS[norm]
+        # torch's FFT is quicker for a few long lines.
+        is_fit = x.is_cpu and is_sweepable(size) and size <= 2**13 and x.numel() >= 4 * size
+        if kernels and is_fit and type in (2, 3):
+            work = cosines(
+                x.contiguous(), result := self.fake(x), dim, type == 3, scale, before * after
+            )
+            kernels.prepare(work)(*work.tensors)
+            return result
+        lines = _BY_TYPE[type](x.movedim(dim, -1), scale, before, after)
+        return laid_out_like(self.fake(x), lines.movedim(-1, dim)).detach()
 
-    def fake(self, x: Tensor, type: int, dim: int, *_: Any) -> Tensor:
-        order = [*[d for d in range(x.ndim) if d != dim], dim]
-        return torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device)
+    def fake(self, x: Tensor, *_: Any) -> Tensor:
+        return x.new_empty(x.shape)
 
     def portable(self, x: Tensor, type: int, dim: int, *options: Any) -> Tensor:
         matrix = _matrix(x.shape[dim], x.new_ones(()), type, *options)
@@ -74,19 +79,10 @@ def _matrix(size: int, one: Tensor, type: int, norm: str, before: float, after: 
     index, period = torch.arange(size, device=one.device), 8 * (size - (type == 1))
     turns = (2 * index[:, None] + (type in (2, 4))) * (2 * index + (type in (3, 4)))
     unit = one / period
-    cosines = ((turns - turns // period * period) * unit * math.tau).cos()
+    waves = ((turns - turns // period * period) * unit * math.tau).cos()
     is_edge = (index == 0) | (index == (size - 1 if type == 1 else 0))
     weights = [torch.where(is_edge, one * w, one) for w in (before, after)]
-    return weights[0][:, None] * cosines * weights[1] * (2 * (4 * unit) ** _POWERS[norm])
-
-
-@functools.lru_cache(maxsize=32)
-def _exact_matrix(size: int, dtype: torch.dtype, *options: Any) -> Tensor:
-    return _matrix(size, torch.ones((), dtype=torch.float64, device="cpu"), *options).to(dtype)
-
-
-def _scale(type: int, size: int, norm: str) -> float:
-    return 2 * (2 * (size - (type == 1))) ** -_POWERS[norm]
+    return weights[0][:, None] * waves * weights[1] * (2 * (4 * unit) ** _POWERS[norm])
 
 
 def _fft(kind: str, x: Tensor, length: int) -> Tensor:
@@ -175,11 +171,9 @@ def cosine_transform(
     def run(x: Tensor) -> Tensor:
         if x.is_complex():
             return torch.complex(run(x.real), run(x.imag))
-        for d in range(x.ndim):  # in this order, the result of the last ones is contiguous
-            if d in dims:
-                size = sizes[dims.index(d)]
-                x = x if size == x.shape[d] else resized(x, d, size)
-                x = _COSINE.apply(x, type, d, norm, before, after)
+        for d, size in zip(dims, sizes, strict=True):
+            x = x if size == x.shape[d] else resized(x, d, size)
+            x = _COSINE.apply(x, type, d, norm, before, after)
         return x if dims else x.clone()
 
     return on_shards(run, [x], [all_but(x, dims)]) if is_sharded(x) else run(x)

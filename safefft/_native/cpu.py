@@ -18,7 +18,7 @@ from .norms import pack_vectors
 from .sweep import Job, pack_sweep
 from .work import Prepared, Work
 
-FRAME_KERNELS = {"Frame": "frame", "OverlapAdd": "overlap_add"}
+PREPARED = {"Frame": "frame", "OverlapAdd": "overlap_add", "Cosines": "cosines"}
 
 
 class CpuKernels:
@@ -53,9 +53,9 @@ class CpuKernels:
         return lambda inputs, results: run(*map(start, inputs), *numbers, *map(start, results))
 
     def prepare(self, work: Work) -> Prepared:
-        if work.name not in FRAME_KERNELS:
+        if work.name not in PREPARED:
             raise Declined("a CPU has no launches to save")
-        kernel = getattr(self._module, FRAME_KERNELS[work.name])
+        kernel = getattr(self._module, PREPARED[work.name])
         return work.sent_to(functools.partial(kernel, work.dtype == torch.float64))
 
     def sweep(self, job: Job) -> Callable[[Sequence[Tensor | None]], None]:

@@ -34,4 +34,4 @@ class Kernels(Protocol):
         """Prepare a formula of csrc/formulas for operands like these: inputs, numbers, results."""
 
     def prepare(self, work: Work) -> Prepared:
-        """Prepare any other kernel. A CPU has only "Frame" and "OverlapAdd"."""
+        """Prepare any other kernel. Not every device has each."""

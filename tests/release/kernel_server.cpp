@@ -4,6 +4,7 @@
 #include <cstring>
 #include <string>
 
+#include "cpu/cosine.h"
 #include "cpu/kernels.h"
 #include "cpu/norms.h"
 #include "cpu/sweep.h"
@@ -28,17 +29,6 @@ static int32_t in_three_parts(int64_t begin, int64_t end, int64_t,
   for (int i = 2; i >= 0; --i)
     if (cuts[i] < cuts[i + 1]) body(cuts[i], cuts[i + 1], context);
   return 0;
-}
-
-template <class T>
-static void run_block(const std::string& name, const Bytes& packed, std::vector<Bytes>& data) {
-  FrameBlock<T> block;
-  std::memcpy(&block, packed.data(), sizeof block);
-  block.signal = reinterpret_cast<T*>(data[0].data());
-  block.window = reinterpret_cast<T*>(data[1].data());
-  block.buffer = reinterpret_cast<T*>(data[2].data());
-  block.gains = reinterpret_cast<T*>(data[3].data());
-  name == "frame" ? frame(block) : overlap_add(block);
 }
 
 // A job ends with the addresses of its operands, in order.
@@ -83,8 +73,15 @@ int main(int, char** arguments) {
       in_double ? run_job(sweep<double>, packed, data) : run_job(sweep<float>, packed, data);
     } else if (name == "norms") {
       in_double ? run_job(norms<double>, packed, data) : run_job(norms<float>, packed, data);
-    } else if (name == "frame" || name == "overlap_add") {
-      (in_double ? run_block<double> : run_block<float>)(name, packed, data);
+    } else if (name == "cosines") {
+      in_double ? run_job(cosines<double>, packed, data)
+                : run_job(cosines<float>, packed, data);
+    } else if (name == "frame") {
+      in_double ? run_job(frame<double>, packed, data)
+                : run_job(frame<float>, packed, data);
+    } else if (name == "overlap_add") {
+      in_double ? run_job(overlap_add<double>, packed, data)
+                : run_job(overlap_add<float>, packed, data);
     } else {
       run_pointwise(name, in_double, packed, data);
     }

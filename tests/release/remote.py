@@ -25,8 +25,10 @@ class RemoteKernels(cpu.CpuKernels):
         )
 
     def prepare(self, work):
-        name, double = cpu.FRAME_KERNELS[work.name], work.dtype == torch.float64
-        return lambda *tensors: self.call(name, double, work.numbers + bytes(32), tensors)
+        name, double = cpu.PREPARED[work.name], work.dtype == torch.float64
+        return lambda *tensors: self.call(
+            name, double, work.numbers + bytes(8 * len(tensors)), tensors
+        )
 
     def sweep(self, job):
         packed, double = pack_sweep(job) + bytes(80), job.window.dtype == torch.float64

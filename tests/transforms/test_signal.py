@@ -26,9 +26,7 @@ def tensor(a):
 @pytest.mark.parametrize("type", [1, 2, 3, 4])
 @pytest.mark.parametrize("norm", [None, "ortho", "forward"])
 @pytest.mark.parametrize("orthogonalize", [None, True, False])
-@pytest.mark.parametrize("longest_by_matrix", [0, 64])
-def test_cosine_transforms(name, type, norm, orthogonalize, longest_by_matrix, monkeypatch):
-    monkeypatch.setattr(safefft._fft.cosine, "_LONGEST_BY_MATRIX", longest_by_matrix)
+def test_cosine_transforms(name, type, norm, orthogonalize, backend):
     options = {"type": type, "norm": norm, "orthogonalize": orthogonalize}
     for size in 1, 2, 3, 4, 7, 30:
         if (type, size) == (1, 1):
@@ -39,6 +37,13 @@ def test_cosine_transforms(name, type, norm, orthogonalize, longest_by_matrix, m
         expected = with_gradients(matrix.matmul, x)
         assert_near(with_gradients(ours, x), expected, 1e-13)
         assert_near(with_gradients(ours, x.float()), expected, 2e-6)
+
+
+@pytest.mark.parametrize("type", [2, 3])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-6), (torch.float64, 1e-14)])
+def test_cosine_transforms_of_many_lines(type, dtype, tolerance):
+    x = torch.randn(6, 70, 42, dtype=dtype)
+    assert_near(fft.dctn(x, type), tensor(scipy.fft.dctn(array(x.double()), type)), tolerance)
 
 
 @pytest.mark.parametrize("type", [1, 2, 3, 4])
