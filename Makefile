@@ -10,7 +10,7 @@ SOURCES := setup.py $(wildcard csrc/cpu/* csrc/formulas/*)
 .PHONY: demo test bench gpu check-release docs clean
 
 demo: $(VENV)/has-examples $(BUILT)
-	$(RUN) examples/deblur.py $(PHOTOS)
+	$(RUN) examples/mri.py $(PHOTOS)
 
 test: $(VENV)/has-dev $(BUILT)
 	$(RUN) -m ruff check
@@ -30,23 +30,28 @@ gpu:
 check-release: $(VENV)/has-dev $(BUILT)
 	$(RUN) -m pytest -vs tests/release --release
 
-# The pages and the figure that scripts write.
+# The pages and the figures that scripts write.
 docs: $(VENV)/has-dev $(BUILT)
 	$(RUN) -m tools.reference
 	$(RUN) -m tools.accuracy
 	$(RUN) -m tools.plot_guard
+	$(RUN) examples/mri.py --output docs/demo.png
 
 clean:
 	rm -rf build dist out *.egg-info safefft/_native/*.so $(BUILT)
 
 $(RUN):
+	@echo "== Making an environment in $(VENV)"
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/has-%: pyproject.toml | $(RUN)
-	$(RUN) -m pip install -q "$(TORCH)" "setuptools>=77"
-	$(RUN) -m pip install -q --no-build-isolation -e ".[$*]"
+	@echo "== Installing $(TORCH), which can take some minutes"
+	$(RUN) -m pip install "$(TORCH)" "setuptools>=77"
+	@echo "== Installing the $* packages, and compiling the kernels: a minute or two more"
+	$(RUN) -m pip install --no-build-isolation -e ".[$*]"
 	touch $@ $(BUILT)
 
 $(BUILT): $(SOURCES)
+	@echo "== Compiling the kernels, which takes about a minute"
 	$(RUN) setup.py -q build_ext --inplace
 	touch $@

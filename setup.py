@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import tempfile
 from glob import glob
 from pathlib import Path
@@ -57,11 +58,14 @@ kernels = Extension(
 )
 
 if __name__ == "__main__":
+    # The headers ship too: the CUDA kernels are compiled from them on first use. An editable
+    # install reads them in place. Its plain layout also puts the checkout on `sys.path`, so that
+    # a script beside a clone named safefft imports the package, and not that folder.
+    headers = {} if "editable_wheel" in sys.argv else HEADERS
     setup(
-        # The headers ship too: the CUDA kernels are compiled from them on first use.
-        packages=[*find_packages(include=["safefft*"]), *HEADERS],
-        package_dir=HEADERS,
-        package_data={"safefft": ["py.typed"], **{name: ["*.h", "*.cuh"] for name in HEADERS}},
+        packages=[*find_packages(include=["safefft*"]), *headers],
+        package_dir=headers or {"": "."},
+        package_data={"safefft": ["py.typed"], **{name: ["*.h", "*.cuh"] for name in headers}},
         ext_modules=[kernels],
         cmdclass={"build_ext": BuildKernels},
         options={"bdist_wheel": {"py_limited_api": "cp310"}},

@@ -10,8 +10,7 @@ import torch
 from examples import speech_enhancement as example
 from safefft import nn
 
-FILES = sorted(example.SPEECH.glob("*.wav"))
-pytestmark = pytest.mark.skipif(not FILES, reason="there is no speech")
+pytestmark = pytest.mark.skipif(not example.SPEECH.exists(), reason="there is no speech")
 
 
 class WholeBatch(torch.nn.Module):
@@ -31,22 +30,25 @@ def losses():
     return {name: WholeBatch(f) for name, f in (named | {"taper=False": ours(taper=False)}).items()}
 
 
-def test_gradients(note):
-    clips = [example.load(path)[0][:32000].double() for path in FILES]
-    clean = torch.stack(clips)
-    target = example.with_noise(clean, torch.Generator().manual_seed(0))
-    padding = torch.arange(32000) < torch.linspace(16000, 32000, len(clips))[:, None]
-    for title, mask in ("whole clips", 1), ("zero-padded clips", padding):
-        x = (clean * mask).requires_grad_()
-        peer, *ours = (torch.autograd.grad(f(x, target * mask), x)[0] for f in losses().values())
-        gaps = [f"{(grad - peer).norm() / peer.norm():.2g}" for grad in ours]
-        note(f"Gradient's distance from auraloss's on {title}, taper on and off: {gaps}")
+def distances(output, clean):
+    """Of our gradients from auraloss's, with the taper and without."""
+    x = output.detach().double().requires_grad_()
+    peer, *ours = (torch.autograd.grad(f(x, clean.double()), x)[0] for f in losses().values())
+    return " and ".join(f"{(grad - peer).norm() / peer.norm():.2g}" for grad in ours)
 
 
-def test_training(note):
-    *clips, clean = (example.load(path)[0] for path in FILES)
-    noisy = example.with_noise(clean, torch.Generator().manual_seed(-1))
+def test_the_taper(note):
+    *clips, clean = (clip.samples for clip in example.files.clips(example.SPEECH))
+    generator = torch.Generator().manual_seed(0)
+    noisy = example.with_noise(clean, generator)
     for name, loss in losses().items():
         models = [example.train(clips, loss, 200, seed, name) for seed in range(3)]
         scores = [example.si_sdr(model(noisy[None])[0].detach(), clean) for model in models]
         note(f"SI-SDR after 200 steps with {name}: " + ", ".join(f"{s:.2f}" for s in scores))
+        for model in models if name == "auraloss" else ():
+            batch, targets, _ = example.padded_batch(clips, generator)
+            whole, padded = (
+                distances(model(noisy[None]), clean[None]),
+                distances(model(batch), targets),
+            )
+            note(f"Distances from auraloss's gradient: {whole}; on padded clips, {padded}")

@@ -9,20 +9,21 @@ The lens leaves most frequencies tiny, and there torch's gradient of `angle` is 
 import argparse
 import math
 import statistics
+import sys
 import time
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
 import matplotlib.pyplot as plt
-import numpy as np
-import skimage
 import torch
-from PIL import Image, ImageOps
 from torch import Tensor, nn
 from tqdm import trange
 
 import safefft
+
+sys.path.append(str(Path(__file__).parent))
+import files
 
 SIZE, BATCH, BLUR = 128, 4, 3.0  # the blur is a Gaussian's deviation, in pixels
 BUNDLED = ["astronaut", "camera", "coffee", "chelsea"]  # the last is held out
@@ -89,15 +90,6 @@ def random_crop(photos: list[Tensor]) -> Tensor:
     return photo[:, top : top + SIZE, left : left + SIZE]
 
 
-def grey(image: Image.Image, side: int) -> Tensor:
-    """The middle square of a photograph, as (1, side, side) between 0 and 1."""
-    if image.mode.startswith(("I", "F")):  # more than 8 bits, which `convert` would clip
-        levels = np.asarray(image, dtype=np.float32)
-        image = Image.fromarray(levels * (255 / max(levels.max(), 1e-30)))
-    square = ImageOps.fit(ImageOps.exif_transpose(image).convert("L"), (side, side))
-    return torch.tensor(np.asarray(square), dtype=torch.float32)[None] / 255
-
-
 def draw(runs: dict[str, Run], held_out: Tensor, path: Path) -> None:
     figure, (curves, *panels) = plt.subplots(1, 5, figsize=(16, 3.6), layout="constrained")
     pictures = {"held-out photograph": held_out, "through the lens": lens(held_out, safefft)}
@@ -109,25 +101,20 @@ def draw(runs: dict[str, Run], held_out: Tensor, path: Path) -> None:
     for panel, (title, picture) in zip(panels, pictures.items(), strict=True):
         panel.imshow(picture[0], cmap="gray", vmin=0, vmax=1)
         panel.set(title=title, xticks=[], yticks=[])
-    path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=100)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("photos", nargs="*", type=Path, help="the last of several is held out")
+    parser.add_argument("photos", nargs="*", type=files.photograph, help="the last is held out")
     parser.add_argument("--steps", type=int, default=300)
-    parser.add_argument("--output", type=Path, default=Path("out/deblur.png"))
+    parser.add_argument("--output", type=files.picture_to_write, default="out/deblur.png")
     args = parser.parse_args()
     if args.steps < 1:
         parser.error("--steps must be at least 1")
-    try:
-        images = [Image.open(path) for path in args.photos]
-    except OSError as error:
-        parser.error(str(error))
-    images = images or [Image.fromarray(getattr(skimage.data, name)()) for name in BUNDLED]
-    photos = [grey(image, 2 * SIZE) for image in images[:-1] or images]
-    held_out = grey(images[-1], SIZE)
+    images = args.photos or [files.bundled(name) for name in BUNDLED]
+    photos = [files.square(image, 2 * SIZE)[None] for image in images[:-1] or images]
+    held_out = files.square(images[-1], SIZE)[None]
 
     runs = {lib.__name__: train(lib, photos, held_out, args.steps) for lib in (torch, safefft)}
     print(f"\n{'':8} {'non-finite steps':>17} {'final loss':>11} {'ms per step':>12}")

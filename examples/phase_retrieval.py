@@ -8,15 +8,18 @@ Fienup's hybrid input-output method finds the basin; gradient descent on the mag
 """
 
 import argparse
+import sys
 from pathlib import Path
 
-import skimage
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 from tqdm import trange
 
 import safefft
+
+sys.path.append(str(Path(__file__).parent))
+import files
 
 
 def retrieve(magnitudes: Tensor, size: int, steps: int) -> tuple[Tensor, list[float]]:
@@ -55,35 +58,20 @@ def psnr(image: Tensor, truth: Tensor) -> float:
     return -10 * (image - truth).square().mean().log10().item()
 
 
-def load(path: Path | None, size: int) -> Tensor:
-    """The central square of a picture, in grey levels from 0 to 1."""
-    picture = skimage.data.camera() if path is None else skimage.io.imread(path)
-    if picture.ndim == 3:
-        picture = (
-            skimage.color.rgb2gray(picture[..., :3]) if picture.shape[2] > 2 else picture[..., 0]
-        )
-    side = min(picture.shape)
-    top, left = ((n - side) // 2 for n in picture.shape)
-    square = picture[top : top + side, left : left + side]
-    return torch.from_numpy(skimage.transform.resize(square, (size, size))).float()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("file", nargs="?", type=Path, help="a photograph")
+    parser.add_argument("file", nargs="?", type=files.photograph, help="a photograph")
     parser.add_argument("--size", type=int, default=128, help="in pixels, after resizing")
     parser.add_argument("--steps", type=int, default=3000)
-    parser.add_argument("--picture", type=Path, default=Path("phase_retrieval.png"))
+    parser.add_argument("--picture", type=files.picture_to_write, default="phase_retrieval.png")
     args = parser.parse_args()
-    if args.file and not args.file.is_file():
-        parser.error(f"no such file: {args.file}")
     if min(args.size, args.steps) < 1:
         parser.error("--size and --steps must be positive")
 
     torch.manual_seed(0)
-    truth = load(args.file, args.size)
+    truth = files.square(args.file or files.bundled("camera"), args.size)
     field = (2 * args.size, 2 * args.size)
     image, misfits = retrieve(safefft.abs(safefft.fft.rfft2(truth, field)), args.size, args.steps)
     image = max(image, image.flip(0, 1), key=lambda turned: psnr(turned, truth))

@@ -1,7 +1,7 @@
 """Train a small speech denoiser on zero-padded batches, with magnitude, complex and phase losses.
 
 python examples/speech_enhancement.py                    # LibriVox clips, see SPEECH below
-python examples/speech_enhancement.py a.wav b.wav c.wav  # your own; the last is held out
+python examples/speech_enhancement.py a.wav b.wav more/  # your own; the last is held out
 python examples/speech_enhancement.py --compare          # against stock torch, on three seeds
 torchrun --nproc-per-node 2 --master-addr 127.0.0.1 examples/speech_enhancement.py
 """
@@ -9,9 +9,9 @@ torchrun --nproc-per-node 2 --master-addr 127.0.0.1 examples/speech_enhancement.
 import argparse
 import math
 import os
+import sys
 from pathlib import Path
 
-import soundfile
 import torch
 import torch.distributed as dist
 from matplotlib.figure import Figure
@@ -19,6 +19,9 @@ from torch import Tensor
 from tqdm import trange
 
 import safefft
+
+sys.path.append(str(Path(__file__).parent))
+import files
 
 SPEECH = Path("/usr/share/pocketsphinx/test/data/librivox")  # apt install pocketsphinx-testdata
 N_FFT, HOP, POWER = 512, 128, 0.3
@@ -142,30 +145,22 @@ def plot(signals: dict[str, Tensor], rate: int, path: Path) -> None:
     figure.savefig(path)
 
 
-def load(path: Path) -> tuple[Tensor, int]:
-    """A mono clip at a level of −20 dB, and its sample rate."""
-    samples, rate = soundfile.read(path, dtype="float32", always_2d=True)
-    clip = torch.from_numpy(samples).mean(1)
-    if not clip.std() > 0:
-        raise SystemExit(f"{path} is silent")
-    return clip * 0.1 / clip.std(), rate
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("files", nargs="*", type=Path, help="clean speech, at one sample rate")
+    parser.add_argument(
+        "files", nargs="*", type=files.clips, help="clips or folders of clean speech"
+    )
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--compare", action="store_true", help="also train with stock torch's ops")
-    parser.add_argument("--picture", type=Path, default=Path("speech_enhancement.png"))
+    parser.add_argument("--picture", type=files.picture_to_write, default="speech_enhancement.png")
     args = parser.parse_args()
-    files = args.files or sorted(SPEECH.glob("*.wav"))
-    if len(files) < 2:
+    groups = args.files or ([files.clips(SPEECH)] if SPEECH.exists() else [])
+    given = [clip for group in groups for clip in group]
+    if len(given) < 2:
         parser.error("give at least two audio files, or install pocketsphinx-testdata")
-    if missing := [path for path in files if not path.is_file()]:
-        parser.error(f"no such file: {missing[0]}")
-    (*clips, clean), rates = zip(*map(load, files), strict=True)
+    _, (*clips, clean), rates = zip(*given, strict=True)
     if len(set(rates)) > 1:
         parser.error(f"the files must share a sample rate, got {sorted(set(rates))}")
     if "RANK" in os.environ:
@@ -182,7 +177,7 @@ def main() -> None:
         outputs[name] = [model(noisy[None])[0].detach() for model in models]
 
     if os.environ.get("RANK", "0") == "0":
-        print(f"SI-SDR on {files[-1].name}, in dB")
+        print(f"SI-SDR on {given[-1].name}, in dB")
         for name, signals in outputs.items():
             print(f"{name:14}", *(f"{si_sdr(signal, clean):6.2f}" for signal in signals))
         plot(

@@ -3,8 +3,11 @@
 Replace `torch` with `safefft`: `safefft.angle`, `safefft.fft.rfft`, `safefft.stft`.
 """
 
+import importlib as _importlib
+from typing import TYPE_CHECKING
+
 from . import fft, legacy, linalg, nn, signal
-from ._debug import NonFiniteError, patch, trace, why_no_grad
+from ._core.missing import missing as _missing
 from ._native import backend
 from ._norms.functions import norm
 from ._pointwise.arithmetic import div, sqrt
@@ -15,6 +18,35 @@ from ._pointwise.polar import modulate, polar, to_polar, with_magnitude
 from ._pointwise.power import pow, reciprocal, rsqrt
 from ._pointwise.sinc import sinc
 from ._spectral.stft import istft, stft
+
+# These load on first use: they lean on torch's internals, and must not break the import.
+_LAZY = {
+    "NonFiniteError": "._trace.faults",
+    "trace": "._trace.tracer",
+    "why_no_grad": "._trace.missing_grad",
+    "patch": "._patch.patcher",
+}
+
+if TYPE_CHECKING:
+    from . import testing
+    from ._patch.patcher import patch
+    from ._trace.faults import NonFiniteError
+    from ._trace.missing_grad import why_no_grad
+    from ._trace.tracer import trace
+else:
+
+    def __getattr__(name):
+        if name == "testing":
+            return _importlib.import_module(".testing", __name__)
+        if name not in _LAZY:
+            raise _missing(__name__, name)
+        value = globals()[name] = getattr(_importlib.import_module(_LAZY[name], __name__), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
 
 absolute, arctan2, divide, true_divide = abs, atan2, div, div
 
@@ -54,6 +86,7 @@ __all__ = [
     "sinc",
     "sqrt",
     "stft",
+    "testing",
     "to_polar",
     "trace",
     "true_divide",

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from ._debug.commands import add_commands
+from ._commands import add_commands
 from ._report import report
 
 

@@ -5,9 +5,11 @@ and empty batches, and use real-input FFTs in the backward of real-input FFTs.
 """
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from torch import Tensor
 
+from ._core.missing import hook_for
 from ._core.shortcuts import entry
 from ._core.stock import fftfreq, fftshift, ifftshift, rfftfreq
 from ._fft.cosine import cosine_transform
@@ -313,3 +315,7 @@ def idctn(
     tensor(4.)
     """
     return cosine_transform("idctn", x, type, s, dim, norm, orthogonalize)
+
+
+if not TYPE_CHECKING:  # which would then accept any name
+    __getattr__ = hook_for(__name__)

@@ -12,7 +12,7 @@ from torch import Tensor
 from ._core import arguments
 from ._core.arguments import ArgumentError
 from ._core.shortcuts import entry
-from ._fft.fourier import Kind, transform
+from ._fft.fourier import TransformName, transform
 from ._spectral import stft as functions
 
 __all__ = ["fft", "ifft", "irfft", "istft", "rfft", "stft"]
@@ -38,7 +38,7 @@ def rfft(
 ) -> Tensor:
     """The transform of a real `(..., *signal)`, as `(..., *bins, 2)`."""
     x = arguments.tensor("legacy.rfft", "input", input, real=True)
-    kind: Kind = "rfft" if onesided else "fft"
+    kind: TransformName = "rfft" if onesided else "fft"
     return torch.view_as_real(_transform("legacy.rfft", kind, x, signal_ndim, normalized))
 
 
@@ -101,7 +101,12 @@ def istft(
 
 
 def _transform(
-    op: str, kind: Kind, x: Tensor, ndim: int, normalized: bool, sizes: list[int] | None = None
+    op: str,
+    kind: TransformName,
+    x: Tensor,
+    ndim: int,
+    normalized: bool,
+    sizes: list[int] | None = None,
 ) -> Tensor:
     result = transform(
         kind, "n", x, sizes, _dimensions(op, x, ndim), "ortho" if normalized else None

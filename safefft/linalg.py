@@ -1,7 +1,7 @@
 """The norms of `torch.linalg`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -9,6 +9,7 @@ from torch import Tensor
 from ._core import stock
 from ._core.catalog import public
 from ._core.eps import Eps
+from ._core.missing import hook_for
 from ._norms.functions import NORM_ADVICE, floating, vector_norm
 
 __all__ = ["norm", "vector_norm"]
@@ -43,3 +44,7 @@ def norm(
         return stock.linalg_norm(x, ord, dim, keepdim, out=out, dtype=dtype)
     order = 2 if ord is None or isinstance(ord, str) else ord
     return vector_norm(x, order, dim, keepdim, dtype=dtype, out=out, eps=eps)
+
+
+if not TYPE_CHECKING:  # which would then accept any name
+    __getattr__ = hook_for(__name__)

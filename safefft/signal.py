@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch import Tensor
 from . import fft
 from ._core import arguments
 from ._core.arguments import ArgumentError, widened, working_dtype
+from ._core.missing import hook_for
 from ._core.options import choice, count, non_negative, positive
 from ._core.shards import all_but, is_sharded, on_shards
 from ._core.shortcuts import entry
@@ -145,3 +147,7 @@ def unwrap(
         return (p - period * turns.masked_fill(steps.abs() < least, 0).cumsum(d)).to(p.dtype)
 
     return on_shards(run, [p], [all_but(p, [d])]) if is_sharded(p) else run(p)
+
+
+if not TYPE_CHECKING:  # which would then accept any name
+    __getattr__ = hook_for(__name__)

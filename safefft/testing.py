@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from ._debug.probe import Probe, as_reals, disagreement, is_inexact, locate, unit_noise
-from ._debug.values import first_index, map_tensors, non_finite, peak, show, widened
+from ._probe import Probe, as_reals, disagreement, is_inexact, locate, unit_noise
+from ._trace.values import first_index, in_double, map_tensors, non_finite, peak, show
 
 __all__ = ["assert_safe", "hard_inputs"]
 
@@ -49,7 +49,7 @@ def hard_inputs(like: Tensor) -> Iterator[tuple[str, Tensor]]:
 
 
 def _hard_input(name: str, like: Tensor, dtype: torch.dtype) -> Tensor:
-    example, info = widened(like), torch.finfo(dtype)
+    example, info = in_double(like), torch.finfo(dtype)
     pattern = example / example.abs().max() if example.any() else torch.ones_like(example)
     length = like.shape[-1] if like.dim() else 1
     position = torch.arange(length, dtype=torch.float64).reshape(like.shape[-1:])
@@ -176,7 +176,10 @@ def _float32(probe: Probe) -> Iterator[str]:
     ):
         if not value.numel():
             continue
-        error, size = (widened(value) - widened(reference)).abs(), widened(reference).abs().max()
+        error, size = (
+            (in_double(value) - in_double(reference)).abs(),
+            in_double(reference).abs().max(),
+        )
         floor = 0.0 if label.startswith("output") else _FLOAT32_TOLERANCE * overall
         if not (error <= _FLOAT32_TOLERANCE * max(size.item(), floor)).all():
             index = first_index(error.isnan() | (error == error.max()))
@@ -228,7 +231,7 @@ def _check_hard(name: str, probe: Probe) -> Iterator[str]:
 
 
 def _wrongly_non_finite(value: Tensor, true: Tensor, limit: float, is_value: bool) -> Tensor:
-    got, expected = map_tensors(lambda x: as_reals(widened(x)), (value, true))
+    got, expected = map_tensors(lambda x: as_reals(in_double(x)), (value, true))
     # log(0) is infinite, but a derivative that is infinite even in float64 does not exist.
     overflows = (expected.abs() > limit) & (expected.isfinite() | is_value)
     wrong = got.isnan() | (got.isinf() & ~(overflows & (got.sign() == expected.sign())))

@@ -34,8 +34,8 @@ SAFEFFT_INLINE void exchange(const Cosines<T>& job, T* memory, Index count, Real
     }
   }
   for (; done < size; ++done)
-    for (Index line = 0; line < count; ++line)
-      move(memory + done * step + line * gap, &columns[line / lanes * size + done][line % lanes], 1);
+    for (Index i = 0; i < count; ++i)
+      move(memory + done * step + i * gap, &columns[i / lanes * size + done][i % lanes], 1);
 }
 
 // Between a column's samples and the points of the FFT.

@@ -86,7 +86,7 @@ struct Scaled<double> {
 template <class T>
 SAFEFFT_INLINE T quotient(double value, double divisor, double reciprocal, double exponent) {
   if constexpr (sizeof(T) == sizeof(float)) return T(value * reciprocal);
-  else return narrow(Wide<double>{value / divisor, exponent});
+  else return rounded(Wide<double>{value / divisor, exponent});
 }
 
 // `first` is the index of the tile's first norm.

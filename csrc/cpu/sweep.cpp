@@ -22,13 +22,13 @@ struct Plan {
       : owned(transform_of<T>(job.size)),
         transform(*owned),
         step(kLanes<T> - context),
-        reach((job.size - 1) / job.hop),
+        later_hops((job.size - 1) / job.hop),
         // A stretch must not reach the next but one, which another thread may be adding to.
-        frames(step * min(max(kGroups, divided_up(reach + context, step)),
+        frames(step * min(max(kGroups, divided_up(later_hops + context, step)),
                           divided_up(job.frames, step))),
         height(min(job.hop, job.size)),
         pitch(divided_up(height, kLanes<T>) * kLanes<T>),
-        width(divided_up(context + frames + reach, kLanes<T>) * kLanes<T>),
+        width(divided_up(context + frames + later_hops, kLanes<T>) * kLanes<T>),
         offsets(job.size),
         window(job.size) {
     for (Index j = 0, hops = 0; j < job.size; ++j) {
@@ -41,7 +41,7 @@ struct Plan {
   std::shared_ptr<const RealTransform<T>> owned;
   const RealTransform<T>& transform;
   Index step;    // the frames that a group adds
-  Index reach;   // the later hops that a frame covers
+  Index later_hops;   // the later hops that a frame covers
   Index frames;  // in a stretch
   Index height, pitch, width;  // the last two are whole vectors
   std::vector<Index> offsets;  // of a frame's samples in a table
@@ -158,7 +158,7 @@ class Worker {
   // The same for the hop at which `frame` starts.
   template <bool Adjoint>
   SAFEFFT_INLINE void exchange_hop(Index i, Index row, Index frame, Index end, T* __restrict hop) {
-    bool is_used = frame >= 0 && frame < end + plan_.reach;
+    bool is_used = frame >= 0 && frame < end + plan_.later_hops;
     Index start = is_used ? job_.start(frame) : 0, limit = job_.start(end - 1) + job_.size;
     Index count = is_used ? clamp<Index>(limit - start, 0, plan_.height) : 0;
     Index low = clamp<Index>(-start, 0, count), high = clamp(job_.samples - start, low, count);

@@ -28,10 +28,11 @@ struct Magnitudes {
     bool tapers = self.job.options[4] == 0;
     for (Index bin = 0; bin < group.bins; ++bin) {
       SAFEFFT_EACH_LANE(lane) {  // hot
-        Complex<T> reach;
-        formulas::floored_sizes<kAny>(group.x[bin][lane], group.y[bin][lane], group.floor, tapers,
-                                      x[bin][lane], y[bin][lane], anchor[bin][lane], reach);
-        group.x[bin].set(lane, reach);
+        Complex<T> direction;
+        formulas::floored_magnitudes<kAny>(group.x[bin][lane], group.y[bin][lane], group.floor,
+                                           tapers, x[bin][lane], y[bin][lane], anchor[bin][lane],
+                                           direction);
+        group.x[bin].set(lane, direction);
         peak[lane] = max(peak[lane], y[bin][lane]);
       }
     }
@@ -48,7 +49,7 @@ struct Magnitudes {
     for (Index i = 0, count = self.job.bands ? self.job.bands : group.bins; i < count; ++i) {
       SAFEFFT_EACH_LANE(lane) {  // hot
         T terms[3];
-        formulas::size_terms<kAny>(x[i][lane], y[i][lane], anchor[i][lane], weight[lane],
+        formulas::magnitude_terms<kAny>(x[i][lane], y[i][lane], anchor[i][lane], weight[lane],
                                    w_log, w_lin[lane], p, terms[0], terms[1], terms[2],
                                    x[i][lane], y[i][lane]);
         distance[lane] += terms[0], gap[lane] += terms[1], energy[lane] += terms[2];
@@ -63,9 +64,9 @@ struct Magnitudes {
     const Reals<T>* by_gap = self.filters.spread(y, self.bins[1]);
     for (Index bin = 0; bin < group.bins; ++bin) {
       SAFEFFT_EACH_LANE(lane) {  // hot
-        Complex<T> reach = group.x[bin][lane];
-        group.x[bin].set(lane, reach * by_distance[bin][lane]);
-        group.y[bin].set(lane, reach * by_gap[bin][lane]);
+        Complex<T> direction = group.x[bin][lane];
+        group.x[bin].set(lane, direction * by_distance[bin][lane]);
+        group.y[bin].set(lane, direction * by_gap[bin][lane]);
       }
     }
   }
@@ -109,7 +110,7 @@ struct Mels : Magnitudes<T> {
     for (Index bin = 0; bin < group.bins; ++bin) {
       SAFEFFT_EACH_LANE(lane) {  // hot
         Complex<T> direction;
-        formulas::bare_sizes<R>(group.x[bin][lane], group.y[bin][lane], tapers, x[bin][lane],
+        formulas::bare_magnitudes<R>(group.x[bin][lane], group.y[bin][lane], tapers, x[bin][lane],
                                 y[bin][lane], anchor[bin][lane], direction);
         group.x[bin].set(lane, direction);
       }

@@ -186,7 +186,7 @@ struct Spectrogram {
     auto power = [=](Complex<T> z) SAFEFFT_LAMBDA {
       if constexpr (Whole == 2) return dot(z, z);
       else if constexpr (Whole == 1) return Split<T>(R, z).magnitude;
-      else return narrow(pow(R, Split<T>(R, z).square, Power<T>(p / 2)));
+      else return rounded(pow(R, Split<T>(R, z).square, Power<T>(p / 2)));
     };
     for (Index bin = 0; bin < group.bins; bin += 2) {
       SAFEFFT_EACH_LANE(lane) {  // hot

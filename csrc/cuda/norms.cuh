@@ -71,7 +71,9 @@ struct Norms {
         each([&](Index i) { p.out[i] = T(p.x[i] * shrink) + zero; });
       } else {  // the part of the gradient across x, over ‖x‖; or under eps, all of it over eps
         along = norm < least ? 0 : -along / square;
-        each([&](Index i) { p.out[i] = T(fma(along, double(p.x[i]), double(p.grad[i])) * shrink); });
+        each([&](Index i) {
+          p.out[i] = T(fma(along, double(p.x[i]), double(p.grad[i])) * shrink);
+        });
       }
     });
   }

@@ -87,18 +87,18 @@ struct Magnitudes {
       T weight = p.weights[row * p.weight_strides[0] + frame * p.weight_strides[1]];
       T floor = p.floors[row * p.floor_stride], unit = p.units[row * p.unit_stride];
       T x, y, anchor, terms[4], slopes[2], w_lin = T(p.w_lin) * unit * (p.p == 2 ? unit : 1);
-      Complex<T> reach;
-      formulas::floored_sizes<kAny>(p.pair[i], p.pair[count + i], floor, p.untapered == 0, x, y,
-                                    anchor, reach);
-      formulas::size_terms<kAny>(x, y, anchor, weight, T(p.w_log), w_lin, {p.p}, terms[0], terms[1],
-                                 terms[2], slopes[0], slopes[1]);
+      Complex<T> direction;
+      formulas::floored_magnitudes<kAny>(p.pair[i], p.pair[count + i], floor, p.untapered == 0, x,
+                                         y, anchor, direction);
+      formulas::magnitude_terms<kAny>(x, y, anchor, weight, T(p.w_log), w_lin, {p.p}, terms[0],
+                                      terms[1], terms[2], slopes[0], slopes[1]);
       terms[3] = y > floor ? weight : 0;
       SAFEFFT_UNROLL
       for (int k = 0; k < 4; ++k) {
         if (k < p.term_count)
           p.terms[((row * p.term_count + k) * p.frames + frame) * bins + bin] = terms[k];
         if (k < 2 && k < p.slope_count)
-          p.slopes[k * count + i] = weighed(reach * slopes[k], bin, p.length, T(1), T(2));
+          p.slopes[k * count + i] = weighed(direction * slopes[k], bin, p.length, T(1), T(2));
       }
     });
   }

@@ -12,21 +12,22 @@ SAFEFFT_FORMULA real_sqrt_forward(T x, T& out) { out = sqrt(x); }
 // and may be masked afterwards.
 SAFEFFT_FORMULA real_sqrt_backward(T grad, T root, Eps<T> eps, T& grad_x) {
   Taper<T> taper(R, root, eps);
-  T slope = narrow(wide(R, grad) * (taper.ratio * taper.ratio) / (taper.edge * T(2)));
+  T slope = rounded(wide(R, grad) * (taper.ratio * taper.ratio) / (taper.clamped * T(2)));
   grad_x = grad == 0 ? grad : slope;
 }
 
 SAFEFFT_FORMULA sqrt_backward(Complex<T> grad, Complex<T> root, Eps<T> eps, Complex<T>& grad_x) {
   Split<T> s(R, root);
   Taper<T> taper(s, eps);
-  grad_x = narrow(s.direction * wide(R, grad) * (taper.ratio * taper.ratio) / (taper.edge * T(2)));
+  grad_x = rounded(s.direction * wide(R, grad) * (taper.ratio * taper.ratio) /
+                   (taper.clamped * T(2)));
   grad_x = select((grad.re == 0) & (grad.im == 0), grad, grad_x);
 }
 
 // For a p that is not whole.
 SAFEFFT_FORMULA pow_forward(T x, Number p, T& out) {
   T at_zero = p.value > 0 ? T(0) : infinity<T>();
-  T power = narrow(pow(R, size_of(R, x), Power<T>(p.value)));
+  T power = rounded(pow(R, wide_abs(R, x), Power<T>(p.value)));
   out = x == 0 ? at_zero : ((x < 0) & !is_infinite(x)) ? infinity<T>() * 0 : power;
 }
 
@@ -34,29 +35,29 @@ SAFEFFT_FORMULA pow_forward(T x, Number p, T& out) {
 SAFEFFT_FORMULA pow_backward(T grad, T x, Eps<T> eps, Number p, T& grad_x) {
   double parity = abs(p.value - 2 * nearest_integer(p.value / 2));  // 0 or 1 if p is whole
   T left = T(2 * parity - 1 + sqrt(parity * (parity - 1)));         // and NaN if it is not
-  Wide<T> size = size_of(R, x);
-  Wide<T> edge = nonzero(select(abs(x) < eps.in(R), wide(R, eps.value), size));
-  Wide<T> gain = pow(R, edge * edge, Power<T>(p.value / 2, -1)) * T(p.value);
-  T slope = narrow(size * gain * wide(R, grad));
+  Wide<T> size = wide_abs(R, x);
+  Wide<T> clamped = nonzero(select(abs(x) < eps.in(R), wide(R, eps.value), size));
+  Wide<T> gain = pow(R, clamped * clamped, Power<T>(p.value / 2, -1)) * T(p.value);
+  T slope = rounded(size * gain * wide(R, grad));
   grad_x = ((x < 0) & (grad != 0)) ? slope * left : slope;
 }
 
 // p·x^(p−1) for p of 2 or 3, which needs no logarithm.
 SAFEFFT_FORMULA whole_pow_backward(T grad, T x, Eps<T>, Number p, T& grad_x) {
   Wide<T> base = wide(R, x), one{1, 0};
-  grad_x = narrow(wide(R, grad) * T(p.value) * base * select(T(p.value) == 3, base, one));
+  grad_x = rounded(wide(R, grad) * T(p.value) * base * select(T(p.value) == 3, base, one));
 }
 
 // The same for p of −1 or −1/2.
 SAFEFFT_FORMULA inverse_pow_backward(T grad, T x, Eps<T> eps, Number p, T& grad_x) {
   Taper<T> taper(R, x, eps);
-  Wide<T> edge = taper.edge;
-  T half = R == kModerate ? T(0) : nearest_integer(edge.exponent / 2);
-  half = is_infinite(x) ? edge.exponent / 2 : half;
-  Wide<T> root{sqrt(edge.mantissa * two_to(edge.exponent - 2 * half)), half};
+  Wide<T> clamped = taper.clamped;
+  T half = R == kModerate ? T(0) : nearest_integer(clamped.exponent / 2);
+  half = is_infinite(x) ? clamped.exponent / 2 : half;
+  Wide<T> root{sqrt(clamped.mantissa * two_to(clamped.exponent - 2 * half)), half};
   bool is_root = T(p.value) != -1;
-  Wide<T> gain = taper.ratio / (edge * select(is_root, root, edge)) * T(p.value);
-  T slope = narrow(wide(R, grad) * gain);
+  Wide<T> gain = taper.ratio / (clamped * select(is_root, root, clamped)) * T(p.value);
+  T slope = rounded(wide(R, grad) * gain);
   grad_x = (is_root & (x < 0) & (grad != 0)) ? infinity<T>() * 0 : slope;
 }
 
@@ -64,7 +65,7 @@ SAFEFFT_FORMULA inverse_pow_backward(T grad, T x, Eps<T> eps, Number p, T& grad_
 SAFEFFT_FORMULA complex_pow_backward(Complex<T> grad, Complex<T> z, Eps<T> eps, Number p,
                                      Complex<T>& grad_z) {
   Complex<T> turn = phasor(Angle<T>{T(-p.value) * argument(z), false}) * T(p.value);
-  grad_z = narrow(turn * power_slope(Split<T>(R, z), eps, p.value) * wide(R, grad));
+  grad_z = rounded(turn * power_slope(Split<T>(R, z), eps, p.value) * wide(R, grad));
 }
 
 SAFEFFT_FORMULA whole_complex_pow_backward(Complex<T> grad, Complex<T> z, Eps<T>, Number p,
@@ -72,7 +73,7 @@ SAFEFFT_FORMULA whole_complex_pow_backward(Complex<T> grad, Complex<T> z, Eps<T>
   WideComplex<T> base = wide(R, conj(z));
   bool is_cube = T(p.value) == 3;
   WideComplex<T> rest{select(is_cube, base.mantissa, {1, 0}), is_cube ? base.exponent : T(0)};
-  grad_z = narrow(wide(R, grad) * T(p.value) * base * rest);
+  grad_z = rounded(wide(R, grad) * T(p.value) * base * rest);
 }
 
 // The exact square keeps the digits of log|z| near |z| = 1.
@@ -91,7 +92,7 @@ SAFEFFT_FORMULA scaled_log_forward(Complex<T> z, Number p, Complex<T>& out) {
 // Of p·log(x).
 SAFEFFT_FORMULA real_scaled_log_backward(T grad, T x, Eps<T> eps, Number p, T& grad_x) {
   Taper<T> taper(R, x, eps);
-  grad_x = flip_sign(narrow(wide(R, grad) * T(p.value) * taper.ratio / taper.edge), bits(x));
+  grad_x = flip_sign(rounded(wide(R, grad) * T(p.value) * taper.ratio / taper.clamped), bits(x));
 }
 
 SAFEFFT_FORMULA real_log_backward(T grad, T x, Eps<T> eps, T& grad_x) {
@@ -106,7 +107,7 @@ SAFEFFT_FORMULA untapered_log_backward(T grad, T x, Eps<T>, T& grad_x) {
 SAFEFFT_FORMULA scaled_log_backward(Complex<T> grad, Complex<T> z, Eps<T> eps, Number p,
                                     Complex<T>& grad_z) {
   Split<T> s(R, z);
-  grad_z = narrow(s.point * wide(R, grad) * T(p.value) / edge_squared(s, eps));
+  grad_z = rounded(s.point * wide(R, grad) * T(p.value) / clamped_square(s, eps));
 }
 
 SAFEFFT_FORMULA log_backward(Complex<T> grad, Complex<T> z, Eps<T> eps, Complex<T>& grad_z) {
@@ -119,7 +120,7 @@ SAFEFFT_FORMULA div_forward(Complex<T> a, Complex<T> b, Complex<T>& out) {
   Split<T> s(R, b);
   Wide<T> square = rescaled(s.point, s.square.mantissa);
   Complex<T> signed_a{a.re + copysign(T(0), a.im), a.im - copysign(T(0), a.re)};
-  out = select(b.im == 0, signed_a / b.re, narrow(conj(s.point.mantissa) * wide(R, a) / square));
+  out = select(b.im == 0, signed_a / b.re, rounded(conj(s.point.mantissa) * wide(R, a) / square));
 }
 
 // A zero gradient at a zero divisor must not become 0/0.
@@ -136,7 +137,7 @@ SAFEFFT_FORMULA div_numerator_backward(Complex<T> grad, Complex<T> b, Complex<T>
 SAFEFFT_FORMULA real_div_backward(T grad, T a, T b, Eps<T> eps, T& grad_a, T& grad_b) {
   real_div_numerator_backward<R>(grad, b, grad_a);
   Taper<T> taper(R, b, eps);
-  grad_b = -narrow(wide(R, grad) * wide(R, a) * (taper.ratio / (taper.edge * taper.edge)));
+  grad_b = -rounded(wide(R, grad) * wide(R, a) * (taper.ratio / (taper.clamped * taper.clamped)));
 }
 
 SAFEFFT_FORMULA div_backward(Complex<T> grad, Complex<T> a, Complex<T> b, Eps<T> eps,
@@ -144,8 +145,8 @@ SAFEFFT_FORMULA div_backward(Complex<T> grad, Complex<T> a, Complex<T> b, Eps<T>
   div_numerator_backward<R>(grad, b, grad_a);
   Split<T> s(R, b);
   Taper<T> taper(s, eps);
-  Wide<T> slope = taper.ratio / (taper.edge * taper.edge) * T(-1);
-  grad_b = narrow(s.direction * (s.direction * wide(R, grad)) * wide(R, conj(a)) * slope);
+  Wide<T> slope = taper.ratio / (taper.clamped * taper.clamped) * T(-1);
+  grad_b = rounded(s.direction * (s.direction * wide(R, grad)) * wide(R, conj(a)) * slope);
 }
 
 }  // namespace safefft::formulas

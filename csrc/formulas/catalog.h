@@ -58,5 +58,5 @@
   X(real_div_numerator_backward, false) \
   X(resolution_loss_forward, false) \
   X(resolution_loss_backward, false) \
-  X(floored_size_forward, false) \
-  X(floored_size_backward, false)
+  X(floored_abs_forward, false) \
+  X(floored_abs_backward, false)

@@ -48,14 +48,14 @@ template <class T>
 SAFEFFT_INLINE Complex<T> phasor(Angle<T> angle) {
   T x = angle.radians;
   if (angle.is_huge()) return {libm_cos(x), libm_sin(x)};
-  T rounded = fma(x, 1 / Format<T>::half_pi, kRounder<T>);
-  T a = minus_quarter_turns(x, rounded - kRounder<T>), square = a * a;
+  T nearest = fma(x, 1 / Format<T>::half_pi, kRounder<T>);
+  T a = minus_quarter_turns(x, nearest - kRounder<T>), square = a * a;
   T sine = x == 0 ? x : fma(a * square, sin_polynomial(square), a);  // keeps −0
   T cosine = fma(square, cos_polynomial(square), T(1));
 
   // The two low bits count quarter turns: the first swaps the parts, the second flips signs.
   constexpr int to_sign = 8 * sizeof(T) - 2;
-  Bits<T> quarters = bits(rounded), swap = (bits(sine) ^ bits(cosine)) & (0 - (quarters & 1));
+  Bits<T> quarters = bits(nearest), swap = (bits(sine) ^ bits(cosine)) & (0 - (quarters & 1));
   return {bit_cast<T>(bits(cosine) ^ swap ^ (((quarters + 1) & 2) << to_sign)),
           bit_cast<T>(bits(sine) ^ swap ^ ((quarters & 2) << to_sign))};
 }

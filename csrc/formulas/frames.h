@@ -65,8 +65,8 @@ struct Framing {
 
   // A quick test that spares most samples `for_each_copy`.
   SAFEFFT_INLINE bool may_have_copies(Index sample) const {
-    Index reach = max(left, start(frames - 1) + size - period);
-    return sample <= reach || sample >= period - 1 - reach;
+    Index margin = max(left, start(frames - 1) + size - period);
+    return sample <= margin || sample >= period - 1 - margin;
   }
 
   static SAFEFFT_INLINE Index modulo(Index x, Index n) { return (x % n + n) % n; }

@@ -59,7 +59,7 @@ struct Split {
 
 // |x|, held as `Split` holds a radius.
 template <class T>
-SAFEFFT_INLINE Wide<T> size_of(Range range, T x) {
+SAFEFFT_INLINE Wide<T> wide_abs(Range range, T x) {
   return select((range == kAny) & is_infinite(x), Wide<T>{1, kBeyond<T>}, wide(range, abs(x)));
 }
 
@@ -74,21 +74,21 @@ struct Eps {
   }
 };
 
-// Under eps, a derivative is the one at radius `edge` = max(|z|, eps), times `ratio` = |z|/edge.
-// At the pole itself `edge` is some positive number and `ratio` is 0.
+// Under eps, a derivative is the one at the radius `clamped` = max(|z|, eps), times `ratio` =
+// |z|/clamped. At the pole itself `clamped` is some positive number and `ratio` is 0.
 template <class T>
 struct Taper {
-  Wide<T> edge, ratio;
+  Wide<T> clamped, ratio;
 
   SAFEFFT_INLINE Taper(const Split<T>& z, Eps<T> eps)
       : Taper(z.range, z.radius, z.is_under(eps.in(z.range)), eps.value) {}
 
   SAFEFFT_INLINE Taper(Range range, T x, Eps<T> eps)
-      : Taper(range, size_of(range, x), abs(x) < eps.in(range), eps.value) {}
+      : Taper(range, wide_abs(range, x), abs(x) < eps.in(range), eps.value) {}
 
   SAFEFFT_INLINE Taper(Range range, Wide<T> radius, bool is_under, T eps) {
-    edge = nonzero(select(is_under, wide(range, eps), radius));
-    ratio = radius / edge;
+    clamped = nonzero(select(is_under, wide(range, eps), radius));
+    ratio = radius / clamped;
     if (range == kModerate) return;
     // A scaled radius over an unscaled eps has a large mantissa, which would crowd a product.
     T excess = exponent_of<T>(bits(ratio.mantissa > 1 ? ratio.mantissa : T(1)));
@@ -98,7 +98,7 @@ struct Taper {
 
 // max(|z|, eps)², or some positive number at the pole.
 template <class T>
-SAFEFFT_INLINE Wide<T> edge_squared(const Split<T>& z, Eps<T> eps) {
+SAFEFFT_INLINE Wide<T> clamped_square(const Split<T>& z, Eps<T> eps) {
   Wide<T> limit = wide(z.range, eps.in(z.range));
   return nonzero(select(z.is_under(eps.in(z.range)), limit * limit, z.square));
 }
@@ -106,13 +106,13 @@ SAFEFFT_INLINE Wide<T> edge_squared(const Split<T>& z, Eps<T> eps) {
 // z/max(|z|, eps)²: the tapered gradient of log|z|, and a quarter turn from that of angle(z).
 template <class T>
 SAFEFFT_INLINE WideComplex<T> log_slope(const Split<T>& z, Eps<T> eps, Wide<T> grad) {
-  return z.point * (grad / edge_squared(z, eps));
+  return z.point * (grad / clamped_square(z, eps));
 }
 
 // z·max(|z|, eps)^(p−2): the tapered gradient of |z|^p/p.
 template <class T>
 SAFEFFT_INLINE WideComplex<T> power_slope(const Split<T>& z, Eps<T> eps, double p) {
-  return z.point * pow(z.range, edge_squared(z, eps), Power<T>(p / 2, -1));
+  return z.point * pow(z.range, clamped_square(z, eps), Power<T>(p / 2, -1));
 }
 
 }  // namespace safefft

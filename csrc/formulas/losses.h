@@ -31,9 +31,9 @@ struct Distance {
 
 namespace formulas {
 
-SAFEFFT_FORMULA floored_size_forward(Complex<T> z, T floor, T& out) { out = floored(z, floor); }
+SAFEFFT_FORMULA floored_abs_forward(Complex<T> z, T floor, T& out) { out = floored(z, floor); }
 
-SAFEFFT_FORMULA floored_size_backward(T grad, Complex<T> z, T floor, Complex<T>& grad_z) {
+SAFEFFT_FORMULA floored_abs_backward(T grad, Complex<T> z, T floor, Complex<T>& grad_z) {
   grad_z = z * (grad / floored(z, floor));
 }
 
@@ -55,16 +55,16 @@ SAFEFFT_FORMULA resolution_loss_backward(T grad, T, T gap, T energy, T audible, 
 }
 
 // Unless it `tapers`, the gradient is 0 under the floor, and silence does not learn.
-SAFEFFT_FORMULA floored_sizes(Complex<T> x, Complex<T> y, T floor, bool tapers, T& size_x,
-                              T& size_y, T& size_anchor, Complex<T>& reach) {
-  size_x = floored(x, floor);
-  size_y = floored(y, floor);
+SAFEFFT_FORMULA floored_magnitudes(Complex<T> x, Complex<T> y, T floor, bool tapers, T& abs_x,
+                              T& abs_y, T& abs_anchor, Complex<T>& direction) {
+  abs_x = floored(x, floor);
+  abs_y = floored(y, floor);
   bool is_lost = is_zero(x) & tapers;
-  size_anchor = is_lost ? size_y : size_x;
-  reach = select(is_lost, y, x) * (((size_x <= floor) & !tapers ? T(0) : T(1)) / size_anchor);
+  abs_anchor = is_lost ? abs_y : abs_x;
+  direction = select(is_lost, y, x) * (((abs_x <= floor) & !tapers ? T(0) : T(1)) / abs_anchor);
 }
 
-SAFEFFT_FORMULA size_terms(T x, T y, T anchor, T weight, T w_log, T w_lin, Number p,
+SAFEFFT_FORMULA magnitude_terms(T x, T y, T anchor, T weight, T w_log, T w_lin, Number p,
                            T& distance, T& squared_gap, T& energy, T& distance_slope,
                            T& gap_slope) {
   T gap = x - y;
@@ -76,12 +76,12 @@ SAFEFFT_FORMULA size_terms(T x, T y, T anchor, T weight, T w_log, T w_lin, Numbe
   gap_slope = weight * (2 * gap);
 }
 
-SAFEFFT_FORMULA bare_sizes(Complex<T> x, Complex<T> y, bool tapers, T& size_x, T& size_y,
-                           T& size_anchor, Complex<T>& direction) {
+SAFEFFT_FORMULA bare_magnitudes(Complex<T> x, Complex<T> y, bool tapers, T& abs_x, T& abs_y,
+                           T& abs_anchor, Complex<T>& direction) {
   Split<T> a(R, x), b(R, y);
   bool is_lost = is_zero(x) & tapers;
-  size_x = a.magnitude, size_y = b.magnitude;
-  size_anchor = is_lost ? size_y : size_x;
+  abs_x = a.magnitude, abs_y = b.magnitude;
+  abs_anchor = is_lost ? abs_y : abs_x;
   direction = select(is_lost, b.direction, a.direction);
 }
 
@@ -99,16 +99,16 @@ SAFEFFT_FORMULA compressed_terms(Complex<T> x, Complex<T> y, T w_mag, T w_comple
                                  Number p, T& error, Complex<T>& slope) {
   Split<T> a(R, x), b(R, y);
   Power<T> half(p.value / 2);
-  T size_x = narrow(pow(R, a.square, half)), size_y = narrow(pow(R, b.square, half));
-  T size_gap = size_x - size_y;
-  Complex<T> gap = a.direction * size_x - b.direction * size_y;
-  error = fma(w_mag * size_gap, size_gap, w_complex * dot(gap, gap));
+  T abs_x = rounded(pow(R, a.square, half)), abs_y = rounded(pow(R, b.square, half));
+  T abs_gap = abs_x - abs_y;
+  Complex<T> gap = a.direction * abs_x - b.direction * abs_y;
+  error = fma(w_mag * abs_gap, abs_gap, w_complex * dot(gap, gap));
 
   Complex<T> direction = select(is_zero(x), b.direction, a.direction);
-  T along = T(p.value) * fma(w_mag, size_gap, w_complex * dot(direction, gap));
+  T along = T(p.value) * fma(w_mag, abs_gap, w_complex * dot(direction, gap));
   Complex<T> local{along, w_complex * cross(direction, gap)};
   Split<T> anchor(R, select(is_zero(x), y, x));
-  slope = narrow(power_slope(anchor, {floor}, p.value)) * (local * T(2));
+  slope = rounded(power_slope(anchor, {floor}, p.value)) * (local * T(2));
 }
 
 // Adding 0 clears the signs of zeros, which differ between FFTs.

@@ -34,18 +34,18 @@ SAFEFFT_FORMULA hypot_forward(T x, T y, T& out) { abs_forward<R>({x, y}, out); }
 SAFEFFT_FORMULA hypot_backward(T grad, T x, T y, Eps<T>, T& grad_x, T& grad_y) {
   Split<T> z(R, {x, y});
   Wide<T> g = wide(R, grad), radius = nonzero(z.radius);
-  grad_x = z.far ? z.direction.re * grad : narrow(wide(R, x) * (g / radius));
-  grad_y = z.far ? z.direction.im * grad : narrow(wide(R, y) * (g / radius));
+  grad_x = z.far ? z.direction.re * grad : rounded(wide(R, x) * (g / radius));
+  grad_y = z.far ? z.direction.im * grad : rounded(wide(R, y) * (g / radius));
 }
 
 SAFEFFT_FORMULA abs_pow_forward(Complex<T> z, Number p, T& out) {
   Split<T> s(R, z);
-  out = s.far ? infinity<T>() : narrow(s.power(p.value));
+  out = s.far ? infinity<T>() : rounded(s.power(p.value));
 }
 
 SAFEFFT_FORMULA abs_pow_backward(T grad, Complex<T> z, Eps<T> eps, Number p,
                                  Complex<T>& grad_z) {
-  grad_z = narrow(power_slope(Split<T>(R, z), eps, p.value) * (wide(R, grad) * T(p.value)));
+  grad_z = rounded(power_slope(Split<T>(R, z), eps, p.value) * (wide(R, grad) * T(p.value)));
 }
 
 SAFEFFT_FORMULA log_abs_forward(Complex<T> z, T floor, T& out) {
@@ -57,12 +57,12 @@ SAFEFFT_FORMULA log_abs_forward(Complex<T> z, T floor, T& out) {
 }
 
 SAFEFFT_FORMULA log_abs_backward(T grad, Complex<T> z, Eps<T> floor, Complex<T>& grad_z) {
-  grad_z = narrow(log_slope(Split<T>(R, z), floor, wide(R, grad)));
+  grad_z = rounded(log_slope(Split<T>(R, z), floor, wide(R, grad)));
 }
 
 SAFEFFT_FORMULA compress_forward(Complex<T> z, Number p, Complex<T>& out) {
   Split<T> s(R, z);
-  out = narrow(s.direction * s.power(p.value));
+  out = rounded(s.direction * s.power(p.value));
 }
 
 // Across z the slope is |z|^(p−1); along it, p times that.
@@ -71,7 +71,7 @@ SAFEFFT_FORMULA compress_backward(Complex<T> grad, Complex<T> z, Eps<T> eps, Num
   Split<T> s(R, z);
   WideComplex<T> g = wide(R, grad);
   Complex<T> local{dot(s.direction, g.mantissa) * T(p.value), cross(s.direction, g.mantissa)};
-  grad_z = narrow(power_slope(s, eps, p.value) * rescaled(g, local));
+  grad_z = rounded(power_slope(s, eps, p.value) * rescaled(g, local));
 }
 
 // Phases
@@ -79,7 +79,7 @@ SAFEFFT_FORMULA compress_backward(Complex<T> grad, Complex<T> z, Eps<T> eps, Num
 SAFEFFT_FORMULA angle_forward(Complex<T> z, T& out) { out = argument(z); }
 
 SAFEFFT_FORMULA angle_backward(T grad, Complex<T> z, Eps<T> eps, Complex<T>& grad_z) {
-  grad_z = times_i(narrow(log_slope(Split<T>(R, z), eps, wide(R, grad))));
+  grad_z = times_i(rounded(log_slope(Split<T>(R, z), eps, wide(R, grad))));
 }
 
 SAFEFFT_FORMULA atan2_forward(T y, T x, T& out) { out = argument<T>({x, y}); }
@@ -87,9 +87,9 @@ SAFEFFT_FORMULA atan2_forward(T y, T x, T& out) { out = argument<T>({x, y}); }
 // As in hypot_backward, each input keeps its own exponent.
 SAFEFFT_FORMULA atan2_backward(T grad, T y, T x, Eps<T> eps, T& grad_y, T& grad_x) {
   Split<T> z(R, {x, y});
-  Wide<T> slope = wide(R, grad) / edge_squared(z, eps);
-  grad_y = narrow(wide(R, z.far ? z.point.mantissa.re : x) * slope);
-  grad_x = -narrow(wide(R, z.far ? z.point.mantissa.im : y) * slope);
+  Wide<T> slope = wide(R, grad) / clamped_square(z, eps);
+  grad_y = rounded(wide(R, z.far ? z.point.mantissa.re : x) * slope);
+  grad_x = -rounded(wide(R, z.far ? z.point.mantissa.im : y) * slope);
 }
 
 SAFEFFT_FORMULA sgn_forward(Complex<T> z, Complex<T>& out) { out = Split<T>(R, z).direction; }
@@ -97,7 +97,7 @@ SAFEFFT_FORMULA sgn_forward(Complex<T> z, Complex<T>& out) { out = Split<T>(R, z
 // sgn(z) = exp(i·angle(z)), so only the part of the gradient across z counts.
 SAFEFFT_FORMULA sgn_backward(Complex<T> grad, Complex<T> z, Eps<T> eps, Complex<T>& grad_z) {
   Split<T> s(R, z);
-  grad_z = times_i(narrow(log_slope(s, eps, cross(s.direction, wide(R, grad)))));
+  grad_z = times_i(rounded(log_slope(s, eps, cross(s.direction, wide(R, grad)))));
 }
 
 SAFEFFT_FORMULA wrap_phase_forward(Angle<T> angle, T& out) { out = wrapped(angle); }
@@ -112,8 +112,8 @@ SAFEFFT_FORMULA polar_backward(Complex<T> grad, T magnitude, Angle<T> angle, T& 
                                T& grad_angle) {
   Complex<T> heading = phasor(angle);
   WideComplex<T> g = wide(R, grad);
-  grad_magnitude = narrow(dot(heading, g));
-  grad_angle = narrow(cross(heading, g) * wide(R, magnitude));
+  grad_magnitude = rounded(dot(heading, g));
+  grad_angle = rounded(cross(heading, g) * wide(R, magnitude));
 }
 
 SAFEFFT_FORMULA to_polar_forward(Complex<T> z, T& magnitude, T& phase) {
@@ -124,20 +124,20 @@ SAFEFFT_FORMULA to_polar_forward(Complex<T> z, T& magnitude, T& phase) {
 SAFEFFT_FORMULA to_polar_backward(T grad_magnitude, T grad_phase, Complex<T> z, Eps<T> eps,
                                   Complex<T>& grad_z) {
   Split<T> s(R, z);
-  grad_z = s.heading() * grad_magnitude + times_i(narrow(log_slope(s, eps, wide(R, grad_phase))));
+  grad_z = s.heading() * grad_magnitude + times_i(rounded(log_slope(s, eps, wide(R, grad_phase))));
 }
 
 SAFEFFT_FORMULA modulate_forward(Complex<T> z, T gain, Angle<T> phase, Complex<T>& out) {
-  out = narrow(phasor(phase) * wide(R, z) * wide(R, gain));
+  out = rounded(phasor(phase) * wide(R, z) * wide(R, gain));
 }
 
 SAFEFFT_FORMULA modulate_backward(Complex<T> grad, Complex<T> z, T gain, Angle<T> phase,
                                   Complex<T>& grad_z, T& grad_gain, T& grad_phase) {
   WideComplex<T> g = conj(phasor(phase)) * wide(R, grad), point = wide(R, z);
   Wide<T> size = rescaled(point, T(1));
-  grad_z = narrow(g * wide(R, gain));
-  grad_gain = narrow(dot(point.mantissa, g) * size);
-  grad_phase = narrow(cross(point.mantissa, g) * size * wide(R, gain));
+  grad_z = rounded(g * wide(R, gain));
+  grad_gain = rounded(dot(point.mantissa, g) * size);
+  grad_phase = rounded(cross(point.mantissa, g) * size * wide(R, gain));
 }
 
 SAFEFFT_FORMULA with_magnitude_forward(Complex<T> z, T magnitude, Complex<T>& out) {
@@ -148,15 +148,15 @@ SAFEFFT_FORMULA with_magnitude_backward(Complex<T> grad, Complex<T> z, T magnitu
                                         Complex<T>& grad_z, T& grad_magnitude) {
   Split<T> s(R, z);
   WideComplex<T> g = wide(R, grad);
-  grad_z = times_i(narrow(log_slope(s, eps, cross(s.heading(), g) * wide(R, magnitude))));
-  grad_magnitude = narrow(dot(s.heading(), g));
+  grad_z = times_i(rounded(log_slope(s, eps, cross(s.heading(), g) * wide(R, magnitude))));
+  grad_magnitude = rounded(dot(s.heading(), g));
 }
 
 // What plain-torch derivatives are made of: c times the gradient of |z|^p, or of log|z| if p is 0
 
 SAFEFFT_FORMULA slope_forward(Complex<T> c, Complex<T> z, Eps<T> eps, Number p, Complex<T>& out) {
   T factor = p.value == 0 ? T(1) : T(p.value);
-  out = narrow(power_slope(Split<T>(R, z), eps, p.value) * (wide(R, c) * factor));
+  out = rounded(power_slope(Split<T>(R, z), eps, p.value) * (wide(R, c) * factor));
 }
 
 // The slope is c·z·gain. Above eps the gain changes along z, which adds the term in p − 2.
@@ -169,8 +169,8 @@ SAFEFFT_FORMULA slope_backward(Complex<T> grad, Complex<T> c, Complex<T> z, T ep
   Wide<T> gain = pow(R, square, Power<T>(p.value / 2, -1)) * (p.value == 0 ? T(1) : T(p.value));
   WideComplex<T> g = wide(R, grad) * gain, w = g * wide(R, conj(c));
   T along = is_under ? T(0) : T(p.value - 2) * dot(s.direction, w.mantissa);
-  grad_c = narrow(g * rescaled(s.point, conj(s.point.mantissa)));
-  grad_z = narrow(rescaled(w, w.mantissa + s.direction * along));
+  grad_c = rounded(g * rescaled(s.point, conj(s.point.mantissa)));
+  grad_z = rounded(rescaled(w, w.mantissa + s.direction * along));
 }
 
 }  // namespace formulas

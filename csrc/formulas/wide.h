@@ -55,7 +55,7 @@ SAFEFFT_INLINE WideComplex<T> wide(Range range, Complex<T> z) {
 
 // Round to the format, once. Two factors reach from the subnormals to infinity; one would not.
 template <class T, class Mantissa>
-SAFEFFT_INLINE Mantissa narrow(Wide<T, Mantissa> x) {
+SAFEFFT_INLINE Mantissa rounded(Wide<T, Mantissa> x) {
   using Signed = typename Format<T>::Signed;
   constexpr int bias = Format<T>::bias, shift = Format<T>::fraction_bits;
   // The low bits of `sum` are the two biased exponents added up. Integers clamp faster.

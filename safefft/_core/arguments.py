@@ -38,6 +38,9 @@ REAL = {
     torch.complex128: torch.float64,
 }
 
+FLOATING = frozenset(REAL)
+HALF = frozenset(dtype for dtype, real in REAL.items() if real.itemsize == 2)
+
 _DEVICES = ("cpu", "cuda")
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 

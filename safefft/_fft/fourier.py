@@ -16,7 +16,7 @@ from .._pointwise.pair import Pair
 from .centring import about_centre, shift
 from .edges import weigh_edges, weigher
 
-Kind = Literal["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]
+TransformName = Literal["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]
 
 _ADJOINT = {
     "fft": "ifft",
@@ -181,7 +181,7 @@ def _along(dim: int, x: Tensor, values: Tensor) -> Tensor:
 
 
 def transform_1d(
-    kind: Kind,
+    kind: TransformName,
     input: Tensor,
     n: int | None,
     dim: int,
@@ -200,7 +200,7 @@ def one_dimension(op: str, n: int | None, dim: int) -> tuple[tuple[int] | None, 
 
 
 def transform(
-    kind: Kind,
+    kind: TransformName,
     suffix: str,
     input: Tensor,
     s: Sequence[int] | None,
@@ -226,14 +226,16 @@ def transform(
 
 
 def _run_centred(
-    kind: Kind, x: Tensor, dims: tuple[int, ...], sizes: list[int], norm: str
+    kind: TransformName, x: Tensor, dims: tuple[int, ...], sizes: list[int], norm: str
 ) -> Tensor:
     for d, size in zip(dims, sizes, strict=True):
         x = about_centre(x, d, size)
     return shift.apply(_run(kind, shift.apply(x, dims, True), dims, sizes, norm), dims, False)
 
 
-def _run(kind: Kind, x: Tensor, dims: tuple[int, ...], sizes: list[int], norm: str) -> Tensor:
+def _run(
+    kind: TransformName, x: Tensor, dims: tuple[int, ...], sizes: list[int], norm: str
+) -> Tensor:
     if not dims:
         return x.to(working_dtype(x.dtype, complex=True), copy=True)
     length = sizes[-1]
@@ -252,7 +254,7 @@ def _run(kind: Kind, x: Tensor, dims: tuple[int, ...], sizes: list[int], norm: s
     return TRANSFORM.apply(x, kind, dims, length, norm, 1.0)
 
 
-def _is_best_left_to_torch(kind: Kind, x: Tensor) -> bool:
+def _is_best_left_to_torch(kind: TransformName, x: Tensor) -> bool:
     """From complex input, torch's own backward saves nothing, is as quick, and needs no Python."""
     return (
         not torch.compiler.is_compiling()
@@ -275,7 +277,11 @@ def resized(x: Tensor, dim: int, size: int) -> Tensor:
 
 
 def geometry(
-    op: str, kind: Kind, x: Tensor, s: Sequence[int] | None, dim: int | Sequence[int] | None
+    op: str,
+    kind: TransformName,
+    x: Tensor,
+    s: Sequence[int] | None,
+    dim: int | Sequence[int] | None,
 ) -> tuple[tuple[int, ...], list[int]]:
     """The transformed dimensions, and the signal's size along each."""
     if s is not None and not isinstance(s, (tuple, Sequence)):

@@ -116,7 +116,12 @@ def _look_up(device: torch.device) -> Kernels | str:
                 _give_up(device, reason)
             elif _CHOICE == "native":
                 raise ImportError(f"SAFEFFT_BACKEND=native, but {reason}") from None
-            _found[device] = str(reason)  # no warning: an install without a compiler is a choice
+            else:
+                warn(
+                    f"safefft runs as plain torch on the CPU, which is up to ten times slower: "
+                    f"{reason}. To accept that in silence, set SAFEFFT_BACKEND=torch."
+                )
+            _found[device] = str(reason)
     return _found[device]
 
 

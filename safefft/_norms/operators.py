@@ -24,7 +24,7 @@ from .._core.autograd import (
 )
 from .._core.shards import all_but, is_sharded, on_shards
 from .._native.norms import launch_on_gpu
-from .._pointwise.building_blocks import direction, slope, taper_ratio, times
+from .._pointwise.building_blocks import abs_pow_gradient, direction, taper_ratio, times
 from .._pointwise.pair import tensor_of
 from .._pointwise.split import power
 from .scaling import Dims, exponent_of, extreme, inner, ldexp, over, rescaled, two_to
@@ -67,9 +67,9 @@ def _norm_backward(grad: Tensor, x: Tensor, eps: Tensor, ord: float, dims: Dims)
     divisor = norm.masked_fill(norm == 0, 1)
     if 0 < ord < 2:  # here an element counts even where |x|/‖x‖ underflows
         a, b, c = (power(factor, 1 - Fraction(ord)) for factor in (divisor, *two_to(exponent)))
-        gradient = slope(a * b * c / ord, x, eps, ord)
+        gradient = abs_pow_gradient(a * b * c / ord, x, eps, ord)
     else:  # with a negative order, one zero makes the norm 0, whatever the others are
-        gradient = slope((norm != 0).to(grad.dtype) / ord, over(unit, divisor), eps, ord)
+        gradient = abs_pow_gradient((norm != 0).to(grad.dtype) / ord, over(unit, divisor), eps, ord)
     return tensor_of(times(gradient, grad))
 
 

@@ -22,7 +22,7 @@ from .._core.catalog import (
 from .._core.eps import Eps, resolve_eps
 from .._core.small_data import notice, root
 from .base import Pointwise
-from .building_blocks import direction, size, slope, taper_ratio, times
+from .building_blocks import abs_pow_gradient, direction, radius_of, taper_ratio, times
 from .formula import Formula
 from .operands import operands, rounded
 from .pair import Pair, Value, conj, mapped, tensor_of
@@ -45,7 +45,7 @@ class _Sqrt(Pointwise):
         # 1/(2·root), tapered by |x|/eps² = ratio²: one ratio here, and one in the slope.
         # The root of a negative number is NaN, and may be masked afterwards.
         root = torch.where(grad.bool(), root, tensor_of(mapped(root, lambda x: x.nan_to_num(1))))
-        return slope(grad, root * (2 * taper_ratio(size(root), eps)), 2 * eps)
+        return abs_pow_gradient(grad, root * (2 * taper_ratio(radius_of(root), eps)), 2 * eps)
 
 
 square_root = _Sqrt("sqrt")
@@ -98,10 +98,12 @@ class _Div(Pointwise):
             root = nan_as(b.abs() * boost * stock.sqrt(boost), math.inf) + nan_of(b)
             return _by_numerator(grad, b), times(grad, -a / root / root)
         # conj(−a/b²) is conj(a)·sgn(b) times the gradient of 1/|b|. A subnormal b is lifted.
-        info, edge = torch.finfo(eps.dtype), torch.maximum(size(b), eps)
-        lift = torch.ones_like(edge).masked_fill((edge > 0) & (edge < info.tiny), 1 / info.eps)
+        info, clamped = torch.finfo(eps.dtype), torch.maximum(radius_of(b), eps)
+        lift = torch.ones_like(clamped).masked_fill(
+            (clamped > 0) & (clamped < info.tiny), 1 / info.eps
+        )
         top, bottom = mapped(conj(a), (lift * lift).mul), mapped(b, lift.mul)
-        by_b = times(slope(top, bottom, eps * lift, -1.0), direction(b))
+        by_b = times(abs_pow_gradient(top, bottom, eps * lift, -1.0), direction(b))
         return _by_numerator(grad, b), times(grad, by_b)
 
     def keep(self, args: Args, result: Any) -> tuple[Args, Args]:

@@ -15,7 +15,7 @@ from .._core.shards import is_sharded, on_shards
 from .formula import Formula, cast, one_or_several
 from .pair import Pair, Value, parts_of, tensor_of
 
-Kind = Literal["real", "complex", "same"]
+ResultType = Literal["real", "complex", "same"]
 
 
 class Pointwise(Formula):
@@ -26,7 +26,7 @@ class Pointwise(Formula):
     made of ops whose own derivatives stay in range: those of building_blocks.py.
     """
 
-    gives: ClassVar[tuple[Kind, ...]]  # for each result; "same" is complex if an input is
+    gives: ClassVar[tuple[ResultType, ...]]  # for each result; "same" is complex if an input is
     # Its twins in csrc/formulas, such as `<name>_backward`. An entry may be for one kind of input:
     # "complex backward" has that same name, and "real backward" is `real_<name>_backward`.
     native: ClassVar[tuple[str, ...]] = ("forward", "backward")

@@ -18,7 +18,7 @@ def times(a: Value, b: Value) -> Value:
     return _times.inline(a, b)
 
 
-def slope(c: Value, z: Value, eps: Tensor, p: float = 0.0) -> Value:
+def abs_pow_gradient(c: Value, z: Value, eps: Tensor, p: float = 0.0) -> Value:
     """c times the tapered gradient of |z|^p, which is p·z·max(|z|, eps)^(p−2).
 
     With p = 0 it is that of log|z|: z/max(|z|, eps)².
@@ -42,7 +42,7 @@ def sign(x: Tensor) -> Tensor:
     return torch.where(x.isnan(), x, x.sign())  # torch's sign of NaN is 0
 
 
-def size(z: Tensor) -> Tensor:
+def radius_of(z: Tensor) -> Tensor:
     return tensor_of(magnitude.inline(z)) if z.is_complex() else z.abs()
 
 
@@ -88,13 +88,13 @@ class _Slope(Pointwise):
 
         s = Split(z)
         info = torch.finfo(s.scale.dtype)
-        edge = torch.maximum(s.scale, eps / s.length)  # max(|z|, eps)/length
-        ratio = (s.scale / edge).nan_to_num(1)
+        clamped = torch.maximum(s.scale, eps / s.length)  # max(|z|, eps)/length
+        ratio = (s.scale / clamped).nan_to_num(1)
         # The gradient's size is first·rest. `rest` is 1 unless that leaves the range, and then
         # comes after c, which may bring it back.
         if p == 0:
-            first = ratio / edge.clamp(min=info.tiny) / s.length
-            rest = (edge.new_full((), info.tiny) / edge).clamp(1, info.max)
+            first = ratio / clamped.clamp(min=info.tiny) / s.length
+            rest = (clamped.new_full((), info.tiny) / clamped).clamp(1, info.max)
         else:
             root = abs_power(s.z, (Fraction(p) - 1) / 2, eps).clamp(max=info.max)
             half = (root * ratio * abs(p)).clamp(max=info.max)
@@ -108,16 +108,18 @@ class _Slope(Pointwise):
     def pullback(grad: Tensor, c: Tensor, z: Tensor, eps: Tensor, p: float) -> tuple[Value, Value]:
         # The slope is c·z·gain. Across z and under eps the gain is constant; along z it is p − 1
         # times as steep.
-        radius = size(z)
+        radius = radius_of(z)
         is_flat = (radius < eps) | (radius == 0)
-        edge = torch.where(is_flat, eps, radius)
-        root = power(edge.masked_fill(edge == 0, math.inf if p < 2 else 0), Fraction(p) / 2 - 1)
+        clamped = torch.where(is_flat, eps, radius)
+        root = power(
+            clamped.masked_fill(clamped == 0, math.inf if p < 2 else 0), Fraction(p) / 2 - 1
+        )
         u = torch.where(is_flat, 1, tensor_of(direction(z)))
         local = Pair.of(times(times(grad, conj(c)), conj(u)))
         steepness = torch.full_like(radius, p - 1).masked_fill(is_flat, 1)
         local = Pair(tensor_of(times(local.re, steepness)), local.im)
         by_z = times(times(times(local, u), root), root * (p or 1))
-        return conj(slope(conj(grad), z, eps, p)), by_z
+        return conj(abs_pow_gradient(conj(grad), z, eps, p)), by_z
 
 
 class _Magnitude(Pointwise):
@@ -143,7 +145,7 @@ class _Unit(Pointwise):
     @staticmethod
     def pullback(grad: Tensor, z: Tensor, eps: Tensor) -> Value:
         # sgn(z) = exp(i·angle(z)), so only the part of the gradient across z counts.
-        return across(direction(z), slope(conj(grad), z, eps))
+        return across(direction(z), abs_pow_gradient(conj(grad), z, eps))
 
 
 _times, _slope, magnitude, unit = _Times("times"), _Slope("slope"), _Magnitude("abs"), _Unit("sgn")

@@ -12,7 +12,7 @@ from .._core.catalog import Advice, Failure, if_complex, if_differentiated, publ
 from .._core.eps import Eps, resolve_eps
 from .._core.small_data import notice
 from .base import Pointwise
-from .building_blocks import slope
+from .building_blocks import abs_pow_gradient
 from .pair import Pair, Value, scaled
 from .split import parts
 
@@ -34,7 +34,7 @@ class _Log(Pointwise):
 
     @staticmethod
     def pullback(grad: Tensor, z: Tensor, eps: Tensor) -> Value:
-        return slope(grad, z, eps)
+        return abs_pow_gradient(grad, z, eps)
 
     def kernel_for(self, direction: str, args: Args) -> str | None:
         kernel = super().kernel_for(direction, args)
@@ -56,7 +56,7 @@ class _ScaledLog(Pointwise):
 
     @staticmethod
     def pullback(grad: Tensor, z: Tensor, eps: Tensor, p: float) -> Value:
-        return scaled(slope(grad, z, eps), p)
+        return scaled(abs_pow_gradient(grad, z, eps), p)
 
 
 _log, _scaled_log = _Log("log"), _ScaledLog("scaled_log")

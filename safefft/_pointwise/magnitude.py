@@ -11,7 +11,7 @@ from .._core.catalog import always, copy_to_keep, if_complex, public
 from .._core.eps import Eps, resolve_eps
 from .._core.small_data import notice
 from .base import Pointwise
-from .building_blocks import direction, magnitude, sign, slope, times
+from .building_blocks import abs_pow_gradient, direction, magnitude, sign, times
 from .operands import real_operands, rounded
 from .pair import Pair, Value, conj
 from .split import Split, abs_power, parts
@@ -101,7 +101,7 @@ class _AbsPow(Pointwise):
 
     @staticmethod
     def pullback(grad: Tensor, z: Tensor, eps: Tensor, p: float) -> Value:
-        return slope(grad, z, eps, p)
+        return abs_pow_gradient(grad, z, eps, p)
 
 
 abs_pow_op = _AbsPow("abs_pow")
@@ -126,7 +126,7 @@ class _Compress(Pointwise):
     @staticmethod
     def pullback(grad: Tensor, z: Tensor, eps: Tensor, p: float) -> Value:
         # Across z the slope is |z|^(p−1); along it, p times that.
-        turned = Pair.of(slope(conj(grad), z, eps, p))
+        turned = Pair.of(abs_pow_gradient(conj(grad), z, eps, p))
         return times(direction(z), Pair(turned.re, turned.im / -p))
 
 
@@ -168,7 +168,7 @@ class _LogAbs(Pointwise):
 
     @staticmethod
     def pullback(grad: Tensor, z: Tensor, eps: Tensor) -> Value:
-        return slope(grad, z, eps)
+        return abs_pow_gradient(grad, z, eps)
 
 
 _log_abs = _LogAbs("log_abs")

@@ -11,7 +11,7 @@ from .._core.catalog import always, if_complex, public
 from .._core.eps import Eps, resolve_eps
 from .._core.small_data import notice
 from .base import Pointwise
-from .building_blocks import sign, slope, unit
+from .building_blocks import abs_pow_gradient, sign, unit
 from .operands import real_operands, rounded
 from .pair import Pair
 from .split import parts
@@ -27,7 +27,7 @@ class _Angle(Pointwise):
 
     @staticmethod
     def pullback(grad: Tensor, z: Tensor, eps: Tensor) -> Pair:
-        return Pair.of(slope(grad, z, eps)).times_i()
+        return Pair.of(abs_pow_gradient(grad, z, eps)).times_i()
 
 
 class _Step(Pointwise):
@@ -80,7 +80,7 @@ class _Atan2(Pointwise):
 
     @staticmethod
     def pullback(grad: Tensor, y: Tensor, x: Tensor, eps: Tensor) -> tuple[Tensor, Tensor]:
-        radial = Pair.of(slope(grad, Pair(x, y), eps))
+        radial = Pair.of(abs_pow_gradient(grad, Pair(x, y), eps))
         return radial.re, -radial.im
 
 

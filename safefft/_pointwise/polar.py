@@ -10,7 +10,7 @@ from .._core.catalog import copy_to_keep, public
 from .._core.eps import Eps, resolve_eps
 from .._core.small_data import notice
 from .base import Pointwise
-from .building_blocks import across, heading, slope, times
+from .building_blocks import abs_pow_gradient, across, heading, times
 from .operands import operands
 from .pair import Pair, Value, conj
 from .split import Split, parts
@@ -68,7 +68,10 @@ class _ToPolar(Pointwise):
 
     @staticmethod
     def pullback(grad_magnitude: Tensor, grad_phase: Tensor, z: Tensor, eps: Tensor) -> Pair:
-        return heading(z, eps) * grad_magnitude + Pair.of(slope(grad_phase, z, eps)).times_i()
+        return (
+            heading(z, eps) * grad_magnitude
+            + Pair.of(abs_pow_gradient(grad_phase, z, eps)).times_i()
+        )
 
 
 _to_polar = _ToPolar("to_polar")
@@ -135,7 +138,9 @@ class _WithMagnitude(Pointwise):
     @staticmethod
     def pullback(grad: Tensor, z: Tensor, magnitude: Tensor, eps: Tensor) -> tuple[Value, Tensor]:
         u = heading(z)
-        return across(u, times(conj(grad), slope(magnitude, z, eps))), u.dot(Pair.of(grad))
+        return across(u, times(conj(grad), abs_pow_gradient(magnitude, z, eps))), u.dot(
+            Pair.of(grad)
+        )
 
 
 _with_magnitude = _WithMagnitude("with_magnitude")

@@ -15,7 +15,7 @@ from .._core.eps import Eps, resolve_eps
 from .._core.small_data import notice, root
 from .arithmetic import quotient, root_advice, square_root
 from .base import Pointwise
-from .building_blocks import heading, size, slope, taper_ratio, times
+from .building_blocks import abs_pow_gradient, heading, radius_of, taper_ratio, times
 from .logarithm import log
 from .operands import operands, rounded
 from .pair import Value, conj, scaled, tensor_of
@@ -39,7 +39,7 @@ class _Pow(Pointwise):
         if p > 1:
             return times(grad, (x if p == 2 else tensor_of(_pow.inline(x, p=p - 1))) * p)
         left = (-1.0) ** p if p == round(p) else math.nan  # x^p/|x|^p for a negative x
-        return slope(grad, x, eps, p) * torch.ones_like(x).masked_fill(x < 0, left)
+        return abs_pow_gradient(grad, x, eps, p) * torch.ones_like(x).masked_fill(x < 0, left)
 
     def kernel_for(self, direction: str, args: Args) -> str | None:
         p = args[-1]
@@ -90,17 +90,17 @@ class _TensorPow(Pointwise):
 
 def _base_gradient(grad: Tensor, x: Tensor, y: Tensor, eps: Tensor) -> Value:
     """grad·conj(y·x^(y−1)), tapered."""
-    radius = size(x)
+    radius = radius_of(x)
     u = heading(x).tensor() if x.is_complex() else torch.ones_like(x).masked_fill(x < 0, -1)
-    edge = torch.where(radius < eps, u * eps, x)
+    clamped = torch.where(radius < eps, u * eps, x)
     # y − 1 is exact from 1/2 on; before that, take x^y and divide. At a pole, x^y is not used.
     steep, shifted = y.real < 1, y.real >= 0.5
-    edge = edge.masked_fill((edge == 0) & steep, 1)
+    clamped = clamped.masked_fill((clamped == 0) & steep, 1)
     exponent = y - shifted.to(y.dtype)
-    raised = torch.where((edge == 0) & (exponent == 0), 1, _tensor_pow(edge, exponent))
+    raised = torch.where((clamped == 0) & (exponent == 0), 1, _tensor_pow(clamped, exponent))
     factor = conj(times(y, _masked(raised, grad, x, y)))
     ratio = taper_ratio(radius, eps).masked_fill((radius == 0) & steep & (eps == 0), 0)
-    tapered, divided = tensor_of(times(factor, ratio)), tensor_of(slope(factor, x, eps))
+    tapered, divided = tensor_of(times(factor, ratio)), tensor_of(abs_pow_gradient(factor, x, eps))
     return times(grad, torch.where(shifted, tapered, divided))
 
 

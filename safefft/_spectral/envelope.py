@@ -1,8 +1,8 @@
 """What `istft` divides by: the overlap-added square of the window.
 
 It is periodic but for its ends. So it is held as a table with a row for each hop of the signal, in
-which the middle row stands for all that repeat: `(2·reach + 1, hop)`, where `reach` is the number
-of later hops that a frame covers.
+which the middle row stands for all that repeat: `(2·later_hops + 1, hop)`. A frame covers
+its own hop and `later_hops` more.
 """
 
 import weakref
@@ -65,8 +65,8 @@ def _constant_gains(
     like: Tensor, hop: int, frames: int
 ) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
     """`_gains` with no derivatives, for windows `like` this; on a GPU, in one launch."""
-    size, reach, launch = len(like), (len(like) - 1) // hop, None
-    shape = 2 * reach + 1, min(hop, size)
+    size, later_hops, launch = len(like), (len(like) - 1) // hop, None
+    shape = 2 * later_hops + 1, min(hop, size)
 
     def trial(kernels: _native.Kernels) -> tuple[Any, Any]:
         window, got = _native.sample(like, 0)[:8], (like.new_empty(1, 8), like.new_empty(5, 3))
@@ -80,7 +80,9 @@ def _constant_gains(
         launch(window, *results)
         return results
 
-    is_fit = like.is_contiguous() and not like.is_complex() and frames > reach and size <= 2**13
+    is_fit = (
+        like.is_contiguous() and not like.is_complex() and frames > later_hops and size <= 2**13
+    )
     if is_fit and _native.backend(like.device) == "native":
         results = like.new_empty(1, size), like.new_empty(shape)
         launch = _native.prepare(spectra.gains(like, hop, _UNCOVERED, *results), trial)
@@ -182,12 +184,12 @@ def _levels(
     """The envelope over its peak, less the repeats in its middle; and which of it is returned."""
     window = torch.constant_pad_nd(window / window.abs().amax(), (0, int(hop > len(window))))
     size, hop = len(window), min(hop, len(window))  # any gap is a hole, so one sample of it will do
-    reach = (size - 1) // hop
-    kept = min(frames, 2 * reach + 3)
+    later_hops = (size - 1) // hop
+    kept = min(frames, 2 * later_hops + 3)
     total = (kept - 1) * hop + size
     table = _envelope(window, hop, kept).abs()
     level = for_each_sample(table, Framing(size, hop, kept, 0, total, total, 0))
-    end, middle = start + length, (reach + 2) * hop
+    end, middle = start + length, (later_hops + 2) * hop
     returned = torch.zeros_like(level, dtype=torch.bool)
     returned[start : min(end, max(middle, end - (frames - kept) * hop))] = True
     return level / level.amax(), returned

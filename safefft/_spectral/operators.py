@@ -224,8 +224,10 @@ class _Synthesis(_Bilinear):
         pieces = -(-framing.size // framing.hop)
         frames = torch.constant_pad_nd(frames, (0, pieces * framing.hop - framing.size))
         shifted = [
-            torch.constant_pad_nd(piece, (0, 0, k, pieces - 1 - k))
-            for k, piece in enumerate(frames.split(framing.hop, -1))
+            torch.constant_pad_nd(
+                frames.narrow(-1, k * framing.hop, framing.hop), (0, 0, k, pieces - 1 - k)
+            )
+            for k in range(pieces)  # not by `split`, which torch exports wrongly under opset 18
         ]
         signal = functools.reduce(operator.add, shifted).flatten(1)
         index = torch.arange(framing.samples, device=signal.device) + framing.left

@@ -1,5 +1,8 @@
 """Layers and losses. The functions behind them are in `safefft.nn.functional`."""
 
+from typing import TYPE_CHECKING
+
+from .._core.missing import hook_for
 from . import functional
 from ._features import MFCC, AmplitudeToDB, MelScale
 from ._fft import FFT, IFFT, IRFFT, RFFT
@@ -45,3 +48,7 @@ __all__ = [
     "ToPolar",
     "functional",
 ]
+
+
+if not TYPE_CHECKING:  # which would then accept any name
+    __getattr__ = hook_for(__name__)

@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from safefft._debug.commands import add_commands
+from safefft._commands import add_commands
 
 SCRIPT = """\
 import sys

@@ -186,7 +186,7 @@ def test_nothing_is_left_behind_after_an_exception(error, monkeypatch):
     assert installed() == before
 
     # A hook left on a node would look at this gradient.
-    monkeypatch.setattr("safefft._debug.backward.peak", pytest.fail)
+    monkeypatch.setattr("safefft._trace.backward.peak", pytest.fail)
     losses[0].backward()
     assert x.grad == math.inf
 

@@ -14,15 +14,18 @@ onnxruntime = pytest.importorskip("onnxruntime")
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-def assert_exports(model, example, *others, dynamic=()):
+def assert_exports(model, example, *others, dynamic=(), opset=17):
     shapes = (dict.fromkeys(dynamic, Dim.DYNAMIC),)
-    program = torch.onnx.export(model.eval(), (example,), dynamic_shapes=shapes, verbose=False)
+    program = torch.onnx.export(
+        model.eval(), (example,), dynamic_shapes=shapes, opset_version=opset, verbose=False
+    )
     session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
     for x in (example, *others):
         got = session.run(None, {session.get_inputs()[0].name: x.numpy()})
         expected = model(x)
         expected = expected if isinstance(expected, list) else [expected]
         torch.testing.assert_close([torch.tensor(y) for y in got], expected, rtol=1e-4, atol=1e-4)
+    onnx.checker.check_model(program.model_proto)
     return program.model_proto
 
 
@@ -44,7 +47,7 @@ class Enhancer(nn.Module):
 
     def forward(self, x):
         magnitude, phase = safefft.to_polar(self.stft(x))
-        mask, turn = self.network(magnitude * (2 + phase.cos()) / 8).chunk(2, 1)
+        mask, turn = self.network(magnitude * (2 + phase.cos()) / 8).unflatten(1, (2, -1)).unbind(1)
         return self.istft(safefft.polar(magnitude * mask.sigmoid(), phase + turn), x.shape[-1])
 
 
@@ -59,6 +62,12 @@ def test_a_speech_model(n_fft, hop, center):
 def test_an_image_model(layer):
     others = [torch.randn(shape) for shape in ((1, 3, 32, 32), (3, 3, 21, 45))]
     assert_exports(layer(), torch.randn(2, 3, 16, 24), *others, dynamic=(0, 2, 3))
+
+
+@pytest.mark.parametrize("opset", [17, 18, 20])
+def test_a_round_trip_at_each_opset(opset):
+    model = assert_exports(Enhancer(16, 4, True), torch.randn(2, 64), opset=opset)
+    assert model.opset_import[0].version == opset
 
 
 def test_other_layers():

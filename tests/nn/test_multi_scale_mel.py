@@ -78,7 +78,7 @@ def test_with_no_taper_the_gradient_is_that_of_clamp(backend):
 def test_the_taper_and_silence(backend):
     loss, (x, y) = nn.MultiScaleMelLoss(8000, [9], [64], log_base=math.e), doubles(2, 300)
     quiet = x * 1e-7
-    # Under the floor the slope by a band is −A/floor²; at silence, it is that of −log at the target.
+    # Under the floor the slope by a band is −A/floor²; at silence, that of −log at the target.
     for start, like, at in (
         (quiet, lambda x: -(mel(loss, 0, x) / loss.floor).square().mean() / 2, quiet),
         (x * 0, lambda x: -mel(loss, 0, x).log().mean(), y),

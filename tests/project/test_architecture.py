@@ -18,9 +18,11 @@ LAYERS = [
     ["_spectral"],
     ["legacy", "signal"],
     ["nn"],
-    ["_debug", "testing"],
+    ["_patch"],
+    ["_trace"],
+    ["_probe", "testing"],
     ["__init__"],
-    ["_report", "__main__"],
+    ["_report", "_commands", "__main__"],
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 

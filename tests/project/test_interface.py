@@ -1,5 +1,6 @@
 """What a user meets first: the import, the names, the backend switch and the command line."""
 
+import operator
 import os
 import subprocess
 import sys
@@ -26,7 +27,8 @@ before = torch.angle, torch.Tensor.abs, torch.fft.rfft
 import safefft
 safefft.hypot(torch.ones(2, 1, requires_grad=True), torch.ones(3)).sum().backward()
 assert before == (torch.angle, torch.Tensor.abs, torch.fft.rfft)
-print([m for m in ("torch._dynamo", "torch.distributed.tensor", "sympy") if m in sys.modules])
+heavy = "torch._dynamo", "torch.distributed.tensor", "sympy", "safefft._trace", "safefft._patch"
+print([m for m in heavy if m in sys.modules])
 """
     assert python("-c", code).stdout == "[]\n"
 
@@ -41,6 +43,59 @@ def test_the_report(backend, line):
     assert any("nan" in row.split()[-2] for row in rows)
     assert not any("nan" in row.split()[-1] for row in rows)
     assert "-4000+3000j" in output
+
+
+def test_the_tools_load_on_first_use_even_under_a_patch():
+    code = """
+import torch, safefft
+z = torch.tensor([3e-25j], requires_grad=True)
+with safefft.patch():
+    safefft.trace, safefft.testing.assert_safe
+try:
+    with safefft.trace():
+        torch.angle(z).backward()
+except safefft.NonFiniteError as error:
+    print(error.op, "patch" in dir(safefft))
+"""
+    assert python("-c", code).stdout == "angle True\n"
+
+
+@pytest.mark.parametrize(
+    ("path", "advice"),
+    [
+        ("rfft", "; use safefft.fft.rfft or safefft.legacy.rfft"),
+        ("hann_window", "; use torch.hann_window"),
+        ("fft.stft", "; use safefft.stft or safefft.legacy.stft"),
+        ("linalg.svd", "; use torch.linalg.svd"),
+        ("nn.Linear", "; use torch.nn.Linear"),
+        ("nn.functional.relu", "; use torch.nn.functional.relu"),
+        ("signal.windows", "; use torch.signal.windows"),
+        ("nonsense", "'nonsense'"),
+    ],
+)
+def test_a_missing_name_says_what_to_use(path, advice):
+    with pytest.raises(AttributeError, match=f"{advice}$"):
+        operator.attrgetter(path)(safefft)
+
+
+@pytest.mark.parametrize(("backend", "warnings"), [(None, 1), ("torch", 0)])
+def test_an_install_without_kernels_warns_once(backend, warnings):
+    code = """
+import sys, torch, warnings
+warnings.simplefilter("always")
+sys.modules["safefft._native._cpu"] = None
+import safefft
+print(safefft.abs(torch.tensor(3 + 4j)).item(), safefft.backend())
+"""
+    done = python("-c", code, backend=backend)
+    assert done.stdout == "5.0 torch\n"
+    assert done.stderr.count("not built; reinstall with a C++17 compiler") == warnings
+
+
+def test_a_script_beside_the_clone_gets_the_package(tmp_path):
+    (tmp_path / "safefft").symlink_to(ROOT)
+    (tmp_path / "script.py").write_text("import safefft\nprint(safefft.__version__)")
+    assert python(tmp_path / "script.py").stdout == f"{safefft.__version__}\n"
 
 
 def test_an_unknown_backend_is_an_error():

@@ -6,6 +6,7 @@ import zipfile
 
 import pytest
 
+from ..project.test_docs import samples
 from .tools import CACHE, ROOT, require, run
 
 PROBE = """
@@ -18,7 +19,7 @@ safefft.angle(z).backward()
 torch.testing.assert_close(z.grad, torch.tensor([-4000 + 3000j]))
 print(safefft.backend(), torch.__version__)
 """
-OLDEST, NEWEST = ("3.10", "2.10"), ("3.13", "2.14")
+OLDEST, NEWEST = ("3.10", "2.10"), ("3.13", "2.16")
 
 
 @pytest.fixture(scope="module")
@@ -39,11 +40,14 @@ def clean_python():
 
 
 def conda_python(python, torch):
+    """conda-forge has torch for CPUs alone, but is late. PyPI's brings gigabytes of CUDA."""
     require("micromamba")
-    prefix = CACHE / f"python{python}-torch{torch}"
+    prefix, is_newest = CACHE / f"python{python}-torch{torch}", (python, torch) == NEWEST
     if not prefix.exists():
-        packages = [f"python={python}", f"pytorch-cpu={torch}", "pip"]
+        packages = [f"python={python}", "pip", *([] if is_newest else [f"pytorch-cpu={torch}"])]
         run("micromamba", "create", "-y", "-p", prefix, "-c", "conda-forge", *packages)
+    if is_newest:
+        run(prefix / "bin" / "python", "-m", "pip", "install", f"torch=={torch}.*")
     return prefix / "bin" / "python"
 
 
@@ -66,6 +70,8 @@ def test_the_wheel_is_abi3_and_typed(built):
 @pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
 def test_an_install_runs_natively(source, built, clean_python, tmp_path):
     assert install(clean_python, built.get(source, f"git+{ROOT.as_uri()}"), tmp_path) == "native"
+    (tmp_path / "readme.py").write_text("\n".join(samples(ROOT / "README.md")))
+    run(clean_python, "readme.py", cwd=tmp_path)
 
 
 def test_an_install_without_a_compiler(built, clean_python, tmp_path):
@@ -87,19 +93,9 @@ def test_one_wheel_serves_each_python_and_torch(versions, built, tmp_path):
 def test_the_suite_on_the_oldest_and_newest_torch(versions, built, tmp_path):
     python = conda_python(*versions)
     install(python, built["wheel"], tmp_path)
-    run(python, "-m", "pip", "install", "pytest-xdist", "hypothesis", "expecttest", "scikit-image")
-    run(
-        python,
-        "-m",
-        "pip",
-        "install",
-        "auraloss==0.4.0",
-        "focal-frequency-loss",
-        "librosa",
-        "onnxscript",
-        "onnxruntime",
-        "torchaudio==2.11.0",
-    )
+    tools = "pytest-xdist", "hypothesis", "expecttest", "scikit-image", "onnxscript", "onnxruntime"
+    peers = "auraloss==0.4.0", "focal-frequency-loss", "librosa", "torchaudio==2.11.0"
+    run(python, "-m", "pip", "install", *tools, *peers)
     shutil.copytree(ROOT / "tests", tmp_path / "tests")
     # These are about the checkout, and do not vary with torch.
     skipped = [

@@ -25,7 +25,7 @@ from ..._pointwise.phase import angle
 from .call import Spectra, formula
 
 
-class _FlooredSize(Pointwise):
+class _FlooredAbs(Pointwise):
     """max(|z|, floor), with the gradient z/max(|z|, floor). Squares must be in range."""
 
     gives = ("real",)
@@ -37,10 +37,10 @@ class _FlooredSize(Pointwise):
 
     @staticmethod
     def pullback(grad: Tensor, z: Tensor, eps: Tensor) -> Tensor:
-        return z * (grad / _FlooredSize.value(z, eps))
+        return z * (grad / _FlooredAbs.value(z, eps))
 
 
-_floored_size = _FlooredSize("floored_size")
+_floored_abs = _FlooredAbs("floored_abs")
 
 
 def _from_silence(function: Callable[[Tensor], list[Tensor]], x: Tensor, y: Tensor) -> list[Tensor]:
@@ -60,24 +60,24 @@ def _for_both(
     return [_from_silence(function, s.x, s.y), _from_silence(function, s.y, s.x)]
 
 
-def _banded(size: Tensor, filters: Tensor | None) -> Tensor:
+def _banded(radius: Tensor, filters: Tensor | None) -> Tensor:
     if filters is None:
-        return size
-    with without_autocast(size):
-        return size @ filters
+        return radius
+    with without_autocast(radius):
+        return radius @ filters
 
 
-def floored_sizes(s: Spectra, taper: bool) -> list[list[Tensor]]:
+def floored_magnitudes(s: Spectra, taper: bool) -> list[list[Tensor]]:
     """For each spectrum: max(|z|, floor) through the filters, its log, and it unfiltered."""
 
-    def sizes(z: Tensor) -> list[Tensor]:
-        size = _floored_size(z, eps=s.floor)
+    def measure(z: Tensor) -> list[Tensor]:
+        radius = _floored_abs(z, eps=s.floor)
         if not taper:
-            size = torch.where(size <= s.floor, size.detach(), size)
-        banded = _banded(size, s.filters)
-        return [banded, stock.log(banded), size.detach()]
+            radius = torch.where(radius <= s.floor, radius.detach(), radius)
+        banded = _banded(radius, s.filters)
+        return [banded, stock.log(banded), radius.detach()]
 
-    return _for_both(sizes, s, taper)
+    return _for_both(measure, s, taper)
 
 
 @formula(
@@ -91,7 +91,7 @@ def magnitudes(
 ) -> list[Tensor]:
     """The distance, to the power p, between floored magnitudes. For spectral convergence there
     follow their squared gap, the target's energy, and whether the target is above the floor."""
-    (x, log_x, _), (y, log_y, loudness) = floored_sizes(s, not untapered)
+    (x, log_x, _), (y, log_y, loudness) = floored_magnitudes(s, not untapered)
     gap = x - y
 
     def distance(gap: Tensor) -> Tensor:
@@ -110,10 +110,10 @@ def mels(s: Spectra, w_log: float, w_lin: float, untapered: float) -> list[Tenso
     """The distance between filtered magnitudes, and between their logarithms over the floor."""
 
     def bands(z: Tensor) -> list[Tensor]:
-        size = _banded(magnitude.abs(z), s.filters)
+        radius = _banded(magnitude.abs(z), s.filters)
         if untapered:
-            return [size, stock.log(size.clamp(min=s.floor))]
-        return [size, magnitude.log_abs(size, s.floor)]
+            return [radius, stock.log(radius.clamp(min=s.floor))]
+        return [radius, magnitude.log_abs(radius, s.floor)]
 
     (x, log_x), (y, log_y) = _for_both(bands, s, not untapered)
     total = w_log * (log_x - log_y).abs()
@@ -127,8 +127,8 @@ def compressed(s: Spectra, p: float, w_mag: float, w_complex: float) -> list[Ten
     def compress(z: Tensor) -> list[Tensor]:
         return [abs_pow_op(z, eps=s.floor, p=p), compress_op(z, eps=s.floor, p=p)]
 
-    (size_x, x), (size_y, y) = _for_both(compress, s, taper=True)
-    return [w_mag * (size_x - size_y).square() + w_complex * abs_pow(x - y, 2.0)]
+    (abs_x, x), (abs_y, y) = _for_both(compress, s, taper=True)
+    return [w_mag * (abs_x - abs_y).square() + w_complex * abs_pow(x - y, 2.0)]
 
 
 @formula("Phases", context=1, has_twin=always)

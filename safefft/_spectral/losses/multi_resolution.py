@@ -13,7 +13,7 @@ from ..._core.context import is_readable
 from ..._core.options import choice
 from ..._pointwise.arithmetic import square_root
 from ..._pointwise.base import Pointwise
-from ..._pointwise.building_blocks import slope
+from ..._pointwise.building_blocks import abs_pow_gradient
 from ..._pointwise.pair import Value
 from ..._pointwise.phase import angle
 from ..._pointwise.split import nan_of
@@ -21,7 +21,7 @@ from ..mel import empty_filters
 from .call import Spectra
 from .checks import Lengths, check_counts, some_weights
 from .clips import Clips
-from .formulas import floored_sizes, magnitudes
+from .formulas import floored_magnitudes, magnitudes
 
 _POWERS = {"L1": 1.0, "L2": 2.0}
 FLOOR = 1e-4
@@ -125,7 +125,7 @@ def _terms(settings: _Settings, clips: Clips, resolution: Any) -> tuple[Any, ...
 
 def _whole_terms(settings: _Settings, s: Spectra, weight: Tensor) -> tuple[Tensor, ...]:
     """As `_terms`, from whole spectra."""
-    (x, log_x, _), (y, log_y, loudness) = floored_sizes(s, settings.taper)
+    (x, log_x, _), (y, log_y, loudness) = floored_magnitudes(s, settings.taper)
     weight, zero = weight[..., None], weight.new_zeros(())
 
     def by_clip(values: Tensor) -> Tensor:
@@ -186,7 +186,7 @@ class _ResolutionLoss(Pointwise):
         heard = audible.detach().clamp(max=1)
         total, root = energy + (1 - heard), square_root(gap)
         half = grad * (heard * eps) / (2 * stock.sqrt(total))
-        by_gap = slope(half, root, torch.zeros_like(eps))
+        by_gap = abs_pow_gradient(half, root, torch.zeros_like(eps))
         return grad * p, by_gap, -half * root / total, torch.zeros_like(grad)
 
 

@@ -38,10 +38,10 @@ def a_weighting(sample_rate: float) -> Tensor:
 def correlated(x: Tensor, taps: Tensor) -> Tensor:
     """`conv1d` with "same" padding along the last dimension, as one product with a banded matrix.
     That is several times quicker; and unlike an FFT, it keeps silence exactly silent."""
-    samples, reach = x.shape[-1], taps.shape[0] - 1
-    step = max(reach, 1)  # outputs in a block
+    samples, order = x.shape[-1], taps.shape[0] - 1
+    step = max(order, 1)  # outputs in a block
     blocks = (samples + step - 1) // step
-    padded = torch.constant_pad_nd(x, (reach // 2, (blocks + 1) * step - samples - reach // 2))
+    padded = torch.constant_pad_nd(x, (order // 2, (blocks + 1) * step - samples - order // 2))
     index = torch.arange(2 * step, device=x.device)
     band = torch.constant_pad_nd(taps, (step, 2 * step))[index[:, None] - index[:step] + step]
     pieces = padded.unflatten(-1, (blocks + 1, step))

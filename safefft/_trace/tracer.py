@@ -17,19 +17,19 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from .._core import small_data, torch_internals
+from .._patch.block import Block
+from .._patch.swap import swapped
 from .advice import USE_PATCH
 from .backward import BackwardPass
-from .block import Block
 from .calls import Call, Op, in_backward, op_of
-from .faults import Fault, Kind, most_to_blame
+from .faults import Cause, Fault, most_to_blame
 from .forward import Origins
+from .hooks import Hooks, Watcher
 from .inplace import explain_leaf_write, explain_overwrite
 from .missing_grad import explain_missing_graph, history
-from .reach import Reach, Watcher
 from .replay import is_mended_by_patch, save_replay
 from .sites import Owner, Site, owner_of
 from .stalls import spike_warning, taper_warning, zero_warning
-from .swap import swapped
 from .values import grad_fn_of, is_dense, is_finite, tensors_in
 from .writes import Write, Writes
 
@@ -91,7 +91,7 @@ def _tracing(options: _Options) -> Iterator[None]:
         tracer.options.append(options)
     passes = tracer.passes
     try:
-        with tracer.reach.this_thread():
+        with tracer.hooks.this_thread():
             yield
     except Exception:
         # The program may have died of the fault, in a check of its own.
@@ -115,13 +115,13 @@ class Tracer(Watcher):
     def __init__(self) -> None:
         self.options: list[_Options] = []
         self.passes = 0
-        self.reach = Reach(self)
+        self.hooks = Hooks(self)
         self._writes = Writes()
         self._origins = Origins(self._writes)
         self._running: list[BackwardPass] = []
         self._warned: set[object] = set()
         with ExitStack() as stack:
-            self.reach.extend(stack)
+            self.hooks.extend(stack)
             stack.enter_context(swapped(small_data, "observer", self._check_taper))
             self.close = stack.pop_all().close
 
@@ -163,7 +163,7 @@ class Tracer(Watcher):
         """Run one op, and note what it did."""
         if not self._can_look:
             return func(*args, **kwargs)
-        scope, site = self.reach.scope, self.reach.site()
+        scope, site = self.hooks.scope, self.hooks.site()
         with torch_internals.DisableTorchFunction():
             inputs = tensors_in((args, kwargs) if kwargs else args)
             in_place = op.in_place or kwargs.get("inplace") is True
@@ -212,7 +212,7 @@ class Tracer(Watcher):
             return engine(roots, *args, **kwargs)
         seeds, retain_graph, _, inputs = args[:4]
         accumulates = kwargs["accumulate_grad"]
-        site, losses = self.reach.site(), tensors_in(roots)
+        site, losses = self.hooks.site(), tensors_in(roots)
         self.passes += 1
         is_nested = torch_internals.graph_task_id() != -1
         outer = self._running[-1] if is_nested and self._running else None
@@ -225,7 +225,7 @@ class Tracer(Watcher):
         self._running.append(watched)
         try:
             # Checkpoints recompute, and custom Functions run Python, inside the engine.
-            with watched.hooked(), self.reach.mode_on():
+            with watched.hooked(), self.hooks.mode_on():
                 gradients = engine(roots, *args, **kwargs)
         except RuntimeError as error:
             with torch_internals.DisableTorchFunction():
@@ -246,16 +246,16 @@ class Tracer(Watcher):
 
     def before_step(self, optimizer: Optimizer, args: Sequence[Any], kwargs: Any) -> None:
         if not any(map(callable, (*args, *kwargs.values()))):  # a closure has to be watched
-            self.reach.pause()
+            self.hooks.pause()
         with torch_internals.DisableTorchFunction():
-            self._writes.record_step(optimizer, self.reach.site())
+            self._writes.record_step(optimizer, self.hooks.site())
 
     def _check_taper(
         self, op: str, keyword: str, eps: float | Tensor, measure: Callable[[], Tensor | None]
     ) -> None:
         if not self._can_look or in_backward():
             return
-        site = self.reach.site()
+        site = self.hooks.site()
         key = "taper", site.line, op
         with torch_internals.DisableTorchFunction():
             sizes = None if key in self._warned else measure()
@@ -273,7 +273,7 @@ class Tracer(Watcher):
         if is_finite(loss):
             return False
         fault = self._origins.of(loss.detach(), site)
-        if fault.kind is not Kind.SCALED and (masks_too or fault.kind is not Kind.MASK):
+        if fault.kind is not Cause.SCALED and (masks_too or fault.kind is not Cause.MASK):
             self._report(fault, self.options[-1])
         return True
 
@@ -285,7 +285,7 @@ class Tracer(Watcher):
             self._warn(("spike", where.line), spike_warning(spike.size, call, spike.gain), where)
         for call in watched.stuck:
             self._warn(("zero", call.site.line), zero_warning(call), call.site)
-        if faults := [fault for fault in watched.faults if fault.kind is not Kind.SCALED]:
+        if faults := [fault for fault in watched.faults if fault.kind is not Cause.SCALED]:
             self._report(most_to_blame(faults), self.options[-1])
 
     def _report(self, fault: Fault, options: _Options) -> None:
@@ -298,7 +298,7 @@ class Tracer(Watcher):
         error = fault.error(save_replay(fault, options.replay_dir))
         if options.action == "raise":
             raise error
-        self._warn(key, str(error), fault.site or self.reach.site())
+        self._warn(key, str(error), fault.site or self.hooks.site())
 
     def _warn(self, key: object, message: str, site: Site) -> None:
         if key not in self._warned:

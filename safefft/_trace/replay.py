@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import patcher
+from .._patch import patcher
 from .calls import Call
 from .faults import Evidence, Fault, broadcasts_to
 from .values import is_finite

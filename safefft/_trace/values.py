@@ -10,12 +10,10 @@ from torch import Tensor
 from torch.autograd.graph import Node
 
 from .._core import torch_internals
+from .._core.arguments import FLOATING
 
 Number = int | float | complex
 Index = tuple[int, ...]
-
-HALF = frozenset({torch.float16, torch.bfloat16, torch.complex32})
-FLOATING = HALF | {torch.float32, torch.float64, torch.complex64, torch.complex128}
 
 _BRANCHES = (tuple, list, dict)
 _ATOMS = frozenset({int, float, bool, str, type(None)})  # quicker to rule out than Tensor
@@ -98,7 +96,7 @@ def has_nan(tensor: Tensor) -> bool:
     return math.isnan(peak(tensor))
 
 
-def widened(tensor: Tensor) -> Tensor:
+def in_double(tensor: Tensor) -> Tensor:
     """A copy on the CPU in double precision, where sizes of single precision cannot overflow."""
     return tensor.detach().cpu().to(torch.complex128 if tensor.is_complex() else torch.float64)
 

@@ -25,9 +25,9 @@ from torch.optim.optimizer import (
 from torch.overrides import TorchFunctionMode
 
 from .._core import torch_internals
+from .._patch.swap import swapped
 from .calls import Op
 from .sites import Scope, Site, current_site
-from .swap import swapped
 
 
 class Watcher(TorchFunctionMode, abc.ABC):
@@ -54,7 +54,7 @@ class _Thread(threading.local):
     started_at: Site | None = None
 
 
-class Reach:
+class Hooks:
     def __init__(self, tracer: Watcher) -> None:
         self._tracer = tracer
         self._thread = _Thread()

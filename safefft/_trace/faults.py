@@ -20,12 +20,12 @@ from .values import (
     Number,
     first_index,
     has_nan,
+    in_double,
     map_tensors,
     non_finite,
     peak,
     show,
     show_type,
-    widened,
 )
 
 Direction = Literal["forward", "backward"]
@@ -61,7 +61,7 @@ class NonFiniteError(RuntimeError):
     replay: str | None = None
 
 
-class Kind(enum.IntEnum):
+class Cause(enum.IntEnum):
     """Sorts of fault. Where several meet, the lowest takes the blame."""
 
     SCALED = 0  # an overflow that GradScaler provokes, and deals with
@@ -82,7 +82,7 @@ class Evidence:
 
 @dataclass(eq=False)
 class Fault:
-    kind: Kind
+    kind: Cause
     op: str | None
     direction: Direction
     site: Site | None
@@ -99,7 +99,7 @@ class Fault:
     def of(
         cls,
         bad: Tensor,
-        kind: Kind,
+        kind: Cause,
         headline: str,
         advice: str,
         site: Site | None,
@@ -152,7 +152,7 @@ def blame(
     """The fault of a call that made `bad`: its result, or with `incoming` an input's gradient."""
     what = "result" if incoming is None else "gradient"
     headline = f"{call.op} made {{}} in the {direction} pass"
-    fault = Fault.of(bad, Kind.OP, headline, "", call.site, str(call.op), direction)
+    fault = Fault.of(bad, Cause.OP, headline, "", call.site, str(call.op), direction)
     fault.details[0] = f"its {what}: {fault.details[0]}"
 
     fault.value, inputs = _inputs_at(call, bad, fault.index, is_gradient=incoming is not None)
@@ -205,5 +205,5 @@ def _inputs_at(
     if not tensors:
         return None, []
     largest = max(tensors, key=peak)
-    value = largest.flatten()[int(widened(largest).abs().argmax())].item()
+    value = largest.flatten()[int(in_double(largest).abs().argmax())].item()
     return value, [f"its largest input: {show(value)}, in {show_type(largest)}"]

@@ -9,13 +9,12 @@ import torch
 from torch import Tensor
 
 from .. import fft, legacy
-from .._core.arguments import warn
+from .._core.arguments import FLOATING, HALF, warn
 from .._core.catalog import ENTRIES, Condition, Entry, always, copy_to_keep, if_complex
 from .._core.eps import patch_eps
 from .._pointwise.arithmetic import div
 from .._pointwise.operands import result_precision
 from .._spectral.stft import istft, stft
-from .values import FLOATING, HALF
 
 Function = Callable[..., Any]
 

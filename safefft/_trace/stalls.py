@@ -7,7 +7,7 @@ from .._core.catalog import Advice
 from .._core.small_data import smaller_eps
 from .advice import where_to_pass_eps
 from .calls import Call
-from .values import peak, widened
+from .values import in_double, peak
 
 _SMALLER_EPS = Advice(
     "If data this small is meant, pass {keyword}={eps} (to safefft.patch, for patched code), "
@@ -23,8 +23,8 @@ _USE_OURS = Advice("Near a pole, use safefft's op, with an eps that tapers it.")
 
 def taper_warning(op: str, keyword: str, eps: float | Tensor, sizes: Tensor) -> str | None:
     """What to tell the user if most non-zero inputs of one of our ops lie under its eps."""
-    limits = widened(torch.as_tensor(eps, dtype=torch.double, device="cpu"))
-    sizes, limits = torch.broadcast_tensors(widened(sizes), limits)
+    limits = in_double(torch.as_tensor(eps, dtype=torch.double, device="cpu"))
+    sizes, limits = torch.broadcast_tensors(in_double(sizes), limits)
     under = (sizes > 0) & (sizes < limits)
     count, non_zero = int(under.sum()), int((sizes > 0).sum())
     if 2 * count <= non_zero:

@@ -13,7 +13,7 @@ from torch.autograd.graph import Node
 
 from .._core import torch_internals
 from .._core.catalog import ENTRIES, Entry
-from . import patcher
+from .._patch import patcher
 from .sites import Site
 from .values import grad_fn_of, is_dense, map_tensors
 

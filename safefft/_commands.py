@@ -10,10 +10,10 @@ import sys
 from contextlib import AbstractContextManager
 from typing import Any
 
-from .faults import NonFiniteError
-from .patcher import patch
-from .swap import swapped
-from .tracer import trace
+from ._patch.patcher import patch
+from ._patch.swap import swapped
+from ._trace.faults import NonFiniteError
+from ._trace.tracer import trace
 
 
 def add_commands(subparsers: argparse._SubParsersAction[Any]) -> None:

@@ -14,6 +14,7 @@ from .routes import Function, Route, Settings, are_ours_to_take, routes
 
 # torch's argument parser takes numpy's names too.
 _KEYWORDS = {"axis": "dim", "keepdims": "keepdim", "x2": "other"}
+_TOOLS = ("safefft._trace", "safefft._patch", "safefft._probe")  # which call users' functions
 _FIRST = ("input", "x", "a", "x1", "A")
 
 
@@ -86,5 +87,5 @@ def _stand_in(
 
 def _caller_is_exempt() -> bool:
     module = sys._getframe(3).f_globals.get("__name__") or ""
-    is_ours = module.startswith("safefft.") and "._debug." not in module  # which calls users' code
+    is_ours = module.startswith("safefft.") and not module.startswith(_TOOLS)
     return is_ours or module.startswith(torch_internals.COMPILER_MODULES) or torch.jit.is_tracing()

@@ -11,11 +11,12 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
+from .._core.arguments import FLOATING
 from .._core.catalog import Advice
 from .calls import Call, in_backward
-from .faults import Fault, Kind, blame, most_to_blame
+from .faults import Cause, Fault, blame, most_to_blame
 from .sites import Scope, Site
-from .values import FLOATING, has_nan, is_finite, non_finite, storage_of
+from .values import has_nan, is_finite, non_finite, storage_of
 from .writes import Writes
 
 _CLEAN_THE_DATA = Advice(
@@ -59,7 +60,7 @@ class Origins:
             return fault
         if step := self._writes.step_that_spoiled(tensor):
             headline = f"{step.op} put {{}} into {(scope and scope.name_of(tensor)) or 'a weight'}"
-            return Fault.of(tensor, Kind.OP, headline, _TAME_THE_STEP, step.site, step.op)
+            return Fault.of(tensor, Cause.OP, headline, _TAME_THE_STEP, step.site, step.op)
         weight = scope.name_of(tensor) if scope else None
         headline = f"{{}} was already in {weight or 'the data'} when it was first used"
         return _given(tensor, headline, _RESTORE_THE_WEIGHT if weight else _CLEAN_THE_DATA, site)
@@ -84,7 +85,7 @@ class Origins:
             causes = self.behind(call, result, scope) + overwritten
             fault = _explain(call, result, causes)
             self.mark(result, fault)
-            if fault.kind is Kind.OP or (fault.kind is Kind.GIVEN and causes):
+            if fault.kind is Cause.OP or (fault.kind is Cause.GIVEN and causes):
                 self.loose.setdefault(fault.site, fault)
         if self.loose and not spoiled and _could_carry_it(call, results):
             for given in call.inputs:
@@ -97,8 +98,8 @@ class Origins:
 
 def _given(tensor: Tensor, headline: str, advice: str, site: Site | None) -> Fault:
     if not tensor.is_complex() and bool((tensor < math.inf).all()):  # nothing worse than -inf
-        return Fault.of(tensor, Kind.MASK, headline, _MIND_THE_MASK, site)
-    return Fault.of(tensor, Kind.GIVEN, headline, advice, site)
+        return Fault.of(tensor, Cause.MASK, headline, _MIND_THE_MASK, site)
+    return Fault.of(tensor, Cause.GIVEN, headline, advice, site)
 
 
 def _could_carry_it(call: Call, results: list[Tensor]) -> bool:
@@ -109,7 +110,7 @@ def _could_carry_it(call: Call, results: list[Tensor]) -> bool:
 
 def _explain(call: Call, result: Tensor, causes: list[Fault]) -> Fault:
     cause = most_to_blame(causes) if causes else None
-    if cause and not (cause.kind is Kind.MASK and has_nan(result)):
+    if cause and not (cause.kind is Cause.MASK and has_nan(result)):
         return cause
 
     constants = [x for x in (*call.args, *call.kwargs.values()) if isinstance(x, (float, complex))]
@@ -119,5 +120,5 @@ def _explain(call: Call, result: Tensor, causes: list[Fault]) -> Fault:
 
     fault = blame(call, result, "backward" if in_backward() else "forward", mask=cause)
     if call.scales_loss:
-        fault.kind = Kind.SCALED
+        fault.kind = Cause.SCALED
     return fault

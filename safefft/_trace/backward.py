@@ -17,12 +17,12 @@ from torch.autograd.graph import GradientEdge, Node, get_gradient_edge
 from .._core import torch_internals
 from .._core.catalog import Advice
 from .calls import Call, call_of, graph_of, is_leaf
-from .faults import Fault, Kind, blame, most_to_blame
+from .faults import Cause, Fault, blame, most_to_blame
 from .forward import Origins
 from .replay import fails_at_any_scale
 from .sites import Site
 from .stalls import is_stuck_at_zero
-from .values import is_finite, peak, tensors_in, widened
+from .values import in_double, is_finite, peak, tensors_in
 
 Gradients = Sequence[Tensor | None]
 
@@ -120,7 +120,7 @@ class BackwardPass:
             flow = self._flows.get(node)
             if flow is None or (is_fresh and flow.fault is None and flow.size < _SURELY_FITS):
                 continue
-            if flow.fault and flow.fault.kind is not Kind.SCALED:  # a step will pass it on
+            if flow.fault and flow.fault.kind is not Cause.SCALED:  # a step will pass it on
                 self._origins.mark(node.variable, flow.fault)
             if node.variable.grad is not None:
                 self._arrive(node, node.variable.grad)
@@ -141,7 +141,7 @@ class BackwardPass:
             self._origins.mark(gradient, fault)
             self.faults.append(fault)
         elif size > 1e-6 * (limit := _SQUARE_OVERFLOWS.get(gradient.dtype, math.inf)):
-            norm = size * torch.linalg.vector_norm(widened(gradient) / size).item()
+            norm = size * torch.linalg.vector_norm(in_double(gradient) / size).item()
             self._large.append((norm, norm / limit, flow))
 
     def spikes(self) -> list[Flow]:
@@ -203,25 +203,25 @@ class BackwardPass:
 
         causes = self._origins.behind(call, bad)
         cause = most_to_blame(causes) if causes else None
-        if cause and cause.kind is not Kind.MASK:
+        if cause and cause.kind is not Cause.MASK:
             return cause.noting(
                 f"the loss is finite, but the gradient of {call.op} at {call.site} is not: "
                 "masking after an op does not protect its gradient, so mask before it"
             )
         # The steps of a backward written in Python were traced, and name a closer line.
         inner = self._origins.marked(bad) if call.op.custom else None
-        if inner and inner.kind <= Kind.OP:
+        if inner and inner.kind <= Cause.OP:
             fault = inner
         else:
             seed = next((g for g in self._incoming[1] if g is not None), torch.zeros(()))
             fault = blame(call, bad, "backward", incoming=seed, mask=cause)
         if self.scaled and not fails_at_any_scale(fault):
-            fault.kind = Kind.SCALED
+            fault.kind = Cause.SCALED
         return fault
 
     @property
-    def _overflow(self) -> Kind:
-        return Kind.SCALED if self.scaled else Kind.OP
+    def _overflow(self) -> Cause:
+        return Cause.SCALED if self.scaled else Cause.OP
 
     def _bad_seed(self, seed: Tensor) -> Fault:
         # Reentrant checkpointing starts a pass of its own with the outer pass's gradient.
@@ -229,13 +229,13 @@ class BackwardPass:
         if fault := (flow and flow.fault) or self._origins.marked(seed):
             return fault
         headline = "{} was already in the gradient given to backward"
-        kind = Kind.SCALED if self.scaled else Kind.GIVEN
+        kind = Cause.SCALED if self.scaled else Cause.GIVEN
         return Fault.of(seed, kind, headline, _CHECK_THE_SEED, self._site, direction="backward")
 
     def _bad_sum(self, node: Node | None, gradient: Tensor) -> Fault:
         """Finite gradients went in, so adding them up or a hook has done it."""
         earlier = self._origins.marked(gradient)
-        if earlier and earlier.kind <= Kind.OP:
+        if earlier and earlier.kind <= Cause.OP:
             return earlier
         call = call_of(node)
         headline = "adding up the gradients of a tensor gave {}, though each was finite"

@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .values import FLOATING, first_index, map_tensors, non_finite, show, tensors_in
+from ._core.arguments import FLOATING
+from ._trace.values import first_index, map_tensors, non_finite, show, tensors_in
 
 _GROUPS = 16  # elements are checked in this many groups, and a group that fails is split again
 _STEPS = (1e-6, 1e-8, 1e-4)  # of the input's mean size; one that agrees is enough
