@@ -12,8 +12,8 @@ from torch import Tensor
 from ._core.missing import hook_for
 from ._core.shortcuts import entry
 from ._core.stock import fftfreq, fftshift, ifftshift, rfftfreq
-from ._fft.cosine import cosine_transform
-from ._fft.fourier import one_dimension, transform, transform_1d
+from ._fft.dct import dct, dctn, idct, idctn
+from ._fft.fourier import transform, transform_1d
 
 __all__ = [
     "dct",
@@ -60,7 +60,20 @@ def fft(
     out: _Out = None,
     centered: bool = False,
 ) -> Tensor:
-    """The discrete Fourier transform, along one dimension."""
+    """The discrete Fourier transform, along one dimension. The result is complex.
+
+    Args:
+        input: Real or complex.
+        n: If given, the input is first cropped or padded with zeros to this length.
+        dim: The dimension to transform.
+        norm: "backward", the default, scales only the inverse, by 1/n; "forward" scales only this
+            transform; "ortho" scales both by 1/√n.
+        centered: Whether the origin is at index n//2 in both domains, as in
+            `fftshift(fft(ifftshift(input)))`. `n` then crops or pads about it.
+
+    >>> safefft.fft.fft(torch.randn(3, 8)).shape
+    torch.Size([3, 8])
+    """
     return transform_1d("fft", input, n, dim, norm, out, centered)
 
 
@@ -74,7 +87,11 @@ def fft2(
     out: _Out = None,
     centered: bool = False,
 ) -> Tensor:
-    """The discrete Fourier transform, over two dimensions."""
+    """`fftn`, by default over the last two dimensions. The arguments are those of `fftn`.
+
+    >>> safefft.fft.fft2(torch.randn(3, 4, 8)).shape
+    torch.Size([3, 4, 8])
+    """
     return transform("fft", "2", input, s, dim, norm, out, centered)
 
 
@@ -88,7 +105,15 @@ def fftn(
     out: _Out = None,
     centered: bool = False,
 ) -> Tensor:
-    """The discrete Fourier transform, by default over all dimensions."""
+    """`fft` over several dimensions. The other arguments are those of `fft`.
+
+    Args:
+        s: The signal's length along each of `dim`.
+        dim: By default all dimensions, or the last `len(s)`.
+
+    >>> safefft.fft.fftn(torch.randn(3, 4, 8)).shape
+    torch.Size([3, 4, 8])
+    """
     return transform("fft", "n", input, s, dim, norm, out, centered)
 
 
@@ -102,7 +127,11 @@ def ifft(
     out: _Out = None,
     centered: bool = False,
 ) -> Tensor:
-    """The inverse of `fft`, along one dimension."""
+    """The inverse of `fft`. The arguments are those of `fft`.
+
+    >>> safefft.fft.ifft(torch.randn(3, 8)).shape
+    torch.Size([3, 8])
+    """
     return transform_1d("ifft", input, n, dim, norm, out, centered)
 
 
@@ -116,7 +145,11 @@ def ifft2(
     out: _Out = None,
     centered: bool = False,
 ) -> Tensor:
-    """The inverse of `fft2`, over two dimensions."""
+    """The inverse of `fft2`. The arguments are those of `fftn`.
+
+    >>> safefft.fft.ifft2(torch.randn(3, 4, 8)).shape
+    torch.Size([3, 4, 8])
+    """
     return transform("ifft", "2", input, s, dim, norm, out, centered)
 
 
@@ -130,7 +163,11 @@ def ifftn(
     out: _Out = None,
     centered: bool = False,
 ) -> Tensor:
-    """The inverse of `fftn`, by default over all dimensions."""
+    """The inverse of `fftn`. The arguments are those of `fftn`.
+
+    >>> safefft.fft.ifftn(torch.randn(3, 4, 8)).shape
+    torch.Size([3, 4, 8])
+    """
     return transform("ifft", "n", input, s, dim, norm, out, centered)
 
 
@@ -138,7 +175,12 @@ def ifftn(
 def rfft(
     input: Tensor, n: int | None = None, dim: int = -1, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
-    """The one-sided transform of a real signal, along one dimension."""
+    """From n real samples to the n//2 + 1 bins that are not mirror images. The arguments are those
+    of `fft`.
+
+    >>> safefft.fft.rfft(torch.randn(3, 8)).shape
+    torch.Size([3, 5])
+    """
     return transform_1d("rfft", input, n, dim, norm, out)
 
 
@@ -146,7 +188,11 @@ def rfft(
 def rfft2(
     input: Tensor, s: _Sizes = None, dim: _Dims = (-2, -1), norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
-    """The one-sided transform of a real signal, over two dimensions."""
+    """`fft2` of a real input, with half of the last dimension. The arguments are those of `fftn`.
+
+    >>> safefft.fft.rfft2(torch.randn(3, 4, 8)).shape
+    torch.Size([3, 4, 5])
+    """
     return transform("rfft", "2", input, s, dim, norm, out)
 
 
@@ -154,7 +200,11 @@ def rfft2(
 def rfftn(
     input: Tensor, s: _Sizes = None, dim: _Dims = None, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
-    """The one-sided transform of a real signal, by default over all dimensions."""
+    """`fftn` of a real input, with half of the last dimension. The arguments are those of `fftn`.
+
+    >>> safefft.fft.rfftn(torch.randn(3, 4, 8)).shape
+    torch.Size([3, 4, 5])
+    """
     return transform("rfft", "n", input, s, dim, norm, out)
 
 
@@ -162,7 +212,12 @@ def rfftn(
 def irfft(
     input: Tensor, n: int | None = None, dim: int = -1, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
-    """The inverse of `rfft`, along one dimension."""
+    """The inverse of `rfft`: `n` real samples, by default 2·(bins − 1). The arguments are those of
+    `fft`.
+
+    >>> safefft.fft.irfft(torch.randn(3, 5)).shape
+    torch.Size([3, 8])
+    """
     return transform_1d("irfft", input, n, dim, norm, out)
 
 
@@ -170,7 +225,11 @@ def irfft(
 def irfft2(
     input: Tensor, s: _Sizes = None, dim: _Dims = (-2, -1), norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
-    """The inverse of `rfft2`, over two dimensions."""
+    """The inverse of `rfft2`. An odd size needs `s`. The arguments are those of `fftn`.
+
+    >>> safefft.fft.irfft2(torch.randn(3, 4, 5)).shape
+    torch.Size([3, 4, 8])
+    """
     return transform("irfft", "2", input, s, dim, norm, out)
 
 
@@ -178,7 +237,11 @@ def irfft2(
 def irfftn(
     input: Tensor, s: _Sizes = None, dim: _Dims = None, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
-    """The inverse of `rfftn`, by default over all dimensions."""
+    """The inverse of `rfftn`. An odd size needs `s`. The arguments are those of `fftn`.
+
+    >>> safefft.fft.irfftn(torch.randn(3, 4, 5)).shape
+    torch.Size([3, 4, 8])
+    """
     return transform("irfft", "n", input, s, dim, norm, out)
 
 
@@ -186,7 +249,12 @@ def irfftn(
 def hfft(
     input: Tensor, n: int | None = None, dim: int = -1, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
-    """The real transform of a one-sided Hermitian signal, along one dimension."""
+    """From half of a Hermitian signal to its real spectrum, of length `n`. The arguments are those
+    of `fft`.
+
+    >>> safefft.fft.hfft(torch.randn(3, 5)).shape
+    torch.Size([3, 8])
+    """
     return transform_1d("hfft", input, n, dim, norm, out)
 
 
@@ -194,7 +262,11 @@ def hfft(
 def hfft2(
     input: Tensor, s: _Sizes = None, dim: _Dims = (-2, -1), norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
-    """The real transform of a one-sided Hermitian signal, over two dimensions."""
+    """`hfft`, by default over the last two dimensions. The arguments are those of `fftn`.
+
+    >>> safefft.fft.hfft2(torch.randn(3, 4, 5)).shape
+    torch.Size([3, 4, 8])
+    """
     return transform("hfft", "2", input, s, dim, norm, out)
 
 
@@ -202,7 +274,12 @@ def hfft2(
 def hfftn(
     input: Tensor, s: _Sizes = None, dim: _Dims = None, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
-    """The real transform of a one-sided Hermitian signal, by default over all dimensions."""
+    """`hfft` over several dimensions, of which the last is halved. The arguments are those of
+    `fftn`.
+
+    >>> safefft.fft.hfftn(torch.randn(3, 4, 5)).shape
+    torch.Size([3, 4, 8])
+    """
     return transform("hfft", "n", input, s, dim, norm, out)
 
 
@@ -210,7 +287,11 @@ def hfftn(
 def ihfft(
     input: Tensor, n: int | None = None, dim: int = -1, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
-    """The inverse of `hfft`, along one dimension."""
+    """The inverse of `hfft`. The arguments are those of `fft`.
+
+    >>> safefft.fft.ihfft(torch.randn(3, 8)).shape
+    torch.Size([3, 5])
+    """
     return transform_1d("ihfft", input, n, dim, norm, out)
 
 
@@ -218,7 +299,11 @@ def ihfft(
 def ihfft2(
     input: Tensor, s: _Sizes = None, dim: _Dims = (-2, -1), norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
-    """The inverse of `hfft2`, over two dimensions."""
+    """The inverse of `hfft2`. The arguments are those of `fftn`.
+
+    >>> safefft.fft.ihfft2(torch.randn(3, 4, 8)).shape
+    torch.Size([3, 4, 5])
+    """
     return transform("ihfft", "2", input, s, dim, norm, out)
 
 
@@ -226,95 +311,12 @@ def ihfft2(
 def ihfftn(
     input: Tensor, s: _Sizes = None, dim: _Dims = None, norm: _Norm = None, *, out: _Out = None
 ) -> Tensor:
-    """The inverse of `hfftn`, by default over all dimensions."""
+    """The inverse of `hfftn`. The arguments are those of `fftn`.
+
+    >>> safefft.fft.ihfftn(torch.randn(3, 4, 8)).shape
+    torch.Size([3, 4, 5])
+    """
     return transform("ihfft", "n", input, s, dim, norm, out)
-
-
-@entry
-def dct(
-    x: Tensor,
-    type: int = 2,
-    n: int | None = None,
-    dim: int = -1,
-    norm: _Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    orthogonalize: bool | None = None,
-) -> Tensor:
-    """`scipy.fft.dct`: the discrete cosine transform along one dimension, in the input's shape.
-
-    Args:
-        x: Real or complex.
-        type: 1, 2, 3 or 4.
-        n: If given, `x` is first cropped or padded with zeros to this length.
-        dim: scipy's `axis`.
-        norm: "backward", which is the default, "ortho" or "forward".
-        overwrite_x, workers: No effect.
-        orthogonalize: Whether to weigh the ends so that the matrix is orthogonal. By default
-            that is done for "ortho".
-
-    >>> dct(torch.ones(4), norm="ortho")[0]
-    tensor(2.)
-    """
-    return cosine_transform("dct", x, type, *one_dimension("dct", n, dim), norm, orthogonalize)
-
-
-@entry
-def idct(
-    x: Tensor,
-    type: int = 2,
-    n: int | None = None,
-    dim: int = -1,
-    norm: _Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    orthogonalize: bool | None = None,
-) -> Tensor:
-    """The inverse of `dct` with the same arguments.
-
-    >>> idct(dct(torch.tensor([1.0, 2.0, 3.0]))).round()
-    tensor([1., 2., 3.])
-    """
-    return cosine_transform("idct", x, type, *one_dimension("idct", n, dim), norm, orthogonalize)
-
-
-@entry
-def dctn(
-    x: Tensor,
-    type: int = 2,
-    s: _Sizes = None,
-    dim: _Dims = None,
-    norm: _Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    *,
-    orthogonalize: bool | None = None,
-) -> Tensor:
-    """`dct` over several dimensions, by default all. `s` has a length for each.
-
-    >>> dctn(torch.rand(3, 8, 8), dim=(-2, -1)).shape
-    torch.Size([3, 8, 8])
-    """
-    return cosine_transform("dctn", x, type, s, dim, norm, orthogonalize)
-
-
-@entry
-def idctn(
-    x: Tensor,
-    type: int = 2,
-    s: _Sizes = None,
-    dim: _Dims = None,
-    norm: _Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    orthogonalize: bool | None = None,
-) -> Tensor:
-    """The inverse of `dctn` with the same arguments.
-
-    >>> idctn(dctn(torch.ones(2, 2))).sum().round()
-    tensor(4.)
-    """
-    return cosine_transform("idctn", x, type, s, dim, norm, orthogonalize)
 
 
 if not TYPE_CHECKING:  # which would then accept any name

@@ -20,14 +20,27 @@ __all__ = ["fft", "ifft", "irfft", "istft", "rfft", "stft"]
 
 @entry
 def fft(input: Tensor, signal_ndim: int, normalized: bool = False) -> Tensor:
-    """The transform of `(..., *signal, 2)` over its `signal_ndim` signal dimensions."""
+    """torch 1.7's `fft`: the transform of real pairs, in their shape.
+
+    Args:
+        input: `(..., *signal, 2)`.
+        signal_ndim: 1, 2 or 3.
+        normalized: Whether to divide by the root of the signal's size.
+
+    >>> safefft.legacy.fft(torch.randn(3, 8, 2), 1).shape
+    torch.Size([3, 8, 2])
+    """
     z = arguments.from_real_pairs("legacy.fft", input)
     return torch.view_as_real(_transform("legacy.fft", "fft", z, signal_ndim, normalized))
 
 
 @entry
 def ifft(input: Tensor, signal_ndim: int, normalized: bool = False) -> Tensor:
-    """The inverse of `fft`."""
+    """The inverse of `fft`. The arguments are those of `fft`.
+
+    >>> safefft.legacy.ifft(torch.randn(3, 8, 2), 1).shape
+    torch.Size([3, 8, 2])
+    """
     z = arguments.from_real_pairs("legacy.ifft", input)
     return torch.view_as_real(_transform("legacy.ifft", "ifft", z, signal_ndim, normalized))
 
@@ -36,7 +49,17 @@ def ifft(input: Tensor, signal_ndim: int, normalized: bool = False) -> Tensor:
 def rfft(
     input: Tensor, signal_ndim: int, normalized: bool = False, onesided: bool = True
 ) -> Tensor:
-    """The transform of a real `(..., *signal)`, as `(..., *bins, 2)`."""
+    """torch 1.7's `rfft`, which gives real pairs `(..., *bins, 2)`.
+
+    Args:
+        input: Real, `(..., *signal)`.
+        signal_ndim: 1, 2 or 3.
+        normalized: Whether to divide by the root of the signal's size.
+        onesided: Whether to keep only half of the last dimension.
+
+    >>> safefft.legacy.rfft(torch.randn(8, 8), 2).shape
+    torch.Size([8, 5, 2])
+    """
     x = arguments.tensor("legacy.rfft", "input", input, real=True)
     kind: TransformName = "rfft" if onesided else "fft"
     return torch.view_as_real(_transform("legacy.rfft", kind, x, signal_ndim, normalized))
@@ -50,7 +73,13 @@ def irfft(
     onesided: bool = True,
     signal_sizes: Sequence[int] | None = None,
 ) -> Tensor:
-    """The inverse of `rfft`. With no `signal_sizes`, one-sided input gives 2·bins − 1 samples."""
+    """The inverse of `rfft`. With no `signal_sizes`, one-sided input gives 2·bins − 1 samples.
+
+    The other arguments are those of `rfft`.
+
+    >>> safefft.legacy.irfft(torch.randn(8, 5, 2), 2, signal_sizes=(8, 8)).shape
+    torch.Size([8, 8])
+    """
     op = "legacy.irfft"
     z = arguments.from_real_pairs(op, input)
     *leading, bins = [z.shape[d] for d in _dimensions(op, z, signal_ndim)]
@@ -75,7 +104,13 @@ def stft(
     onesided: bool | None = None,
     return_complex: bool | None = None,
 ) -> Tensor:
-    """`safefft.stft`, giving `(..., bins, frames, 2)` unless the input or the window is complex."""
+    """`safefft.stft`, giving `(..., bins, frames, 2)` unless the input or the window is complex.
+
+    The arguments are those of `safefft.stft`.
+
+    >>> safefft.legacy.stft(torch.randn(1000), 256, window=torch.hann_window(256)).shape
+    torch.Size([129, 16, 2])
+    """
     if return_complex is None:
         return_complex = any(isinstance(x, Tensor) and x.is_complex() for x in (input, window))
     options = center, pad_mode, normalized, onesided, return_complex
@@ -95,7 +130,13 @@ def istft(
     length: int | None = None,
     return_complex: bool = False,
 ) -> Tensor:
-    """The inverse of `stft`, from `(..., bins, frames, 2)` or a complex spectrum."""
+    """The inverse of `stft`, from `(..., bins, frames, 2)` or a complex spectrum.
+
+    The arguments are those of `safefft.istft`.
+
+    >>> safefft.legacy.istft(torch.randn(129, 16, 2), 256, window=torch.hann_window(256)).shape
+    torch.Size([960])
+    """
     options = center, normalized, onesided, length, return_complex
     return functions.istft(input, n_fft, hop_length, win_length, window, *options)
 

@@ -38,7 +38,12 @@ def norm(
     dtype: torch.dtype | None = None,
     eps: Eps = None,
 ) -> Tensor:
-    """`torch.linalg.norm`: `vector_norm` for vector and Frobenius norms, and else torch's own."""
+    """`torch.linalg.norm`, guarded for vector and Frobenius norms. The arguments are those of
+    `vector_norm`. Other norms are torch's own.
+
+    >>> safefft.linalg.norm(torch.ones(2, 2))
+    tensor(2.)
+    """
     x = floating("linalg.norm", "input", input)
     if not _is_of_vectors(x, ord, dim):
         return stock.linalg_norm(x, ord, dim, keepdim, out=out, dtype=dtype)

@@ -91,6 +91,8 @@ def assert_safe(fn: Callable[..., Any], *example_inputs: Any, skip: Iterable[str
         example_inputs: Its arguments. Those that are not floating or complex tensors, or lists or
             dicts of them, are passed as they are.
         skip: Names of hard inputs outside `fn`'s domain, or of checks that do not apply to it.
+
+    >>> assert_safe(safefft.angle, torch.tensor([3 + 4j, 0.5j]))
     """
     if not callable(fn):
         raise TypeError(f"assert_safe: fn must be callable, not {type(fn).__name__}")

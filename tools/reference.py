@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
@@ -51,12 +52,24 @@ def entry(name: str, item: Any) -> Iterator[str]:
         lines += [signature(f"{name}.{method}", getattr(item, method)) for method in methods]
     if lines:
         yield "```text\n{}\n```\n".format("\n".join(lines))
-    paragraphs = inspect.getdoc(item).split("\n\n")
-    yield from (f"{text}\n" for text in paragraphs if not text.lstrip().startswith(">>>"))
+    for text in inspect.getdoc(item).split("\n\n"):
+        if text.startswith(">>>"):
+            yield f"```pycon\n{text}\n```\n"
+        elif text.startswith(("Args:", "Attributes:")):
+            entries = text.partition("\n")[2]
+            yield (
+                re.sub(r"(?m)^    (\w[\w, ]*):", r"- `\1`:", entries).replace(" " * 8, "  ") + "\n"
+            )
+        else:
+            yield f"{text}\n"
 
 
 def page() -> str:
-    parts = ["# API reference\n", "Written by `make docs` from the docstrings.\n"]
+    parts = [
+        "# API reference\n",
+        "Written by `make docs` from the docstrings. `out`, `device` and `dtype` are as in torch, "
+        "and\n[the guard](guard.md) explains `eps`.\n",
+    ]
     for suffix in MODULES:
         module = importlib.import_module("safefft" + suffix)
         parts.append(f"## {module.__name__}\n")

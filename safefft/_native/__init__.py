@@ -30,6 +30,9 @@ def backend(device: torch.device | str | int = "cpu") -> Literal["native", "torc
     """Whether ops on `device` run on native kernels or as plain torch.
 
     `python -m safefft` says why, and the environment variable `SAFEFFT_BACKEND` forces either.
+
+    >>> safefft.backend("meta")
+    'torch'
     """
     return "torch" if isinstance(_look_up(torch.device(device)), str) else "native"
 

@@ -30,10 +30,20 @@ def vector_norm(
     out: Tensor | None = None,
     eps: Eps = None,
 ) -> Tensor:
-    """`torch.linalg.vector_norm`, whose squares neither overflow nor underflow.
+    """`torch.linalg.vector_norm`, whose squares neither overflow nor underflow. The gradient at a
+    zero vector is 0.
 
-    The gradient at a zero vector is 0. For 0 < ord < 1 it tapers at elements under `eps`. For
-    ord = 2 the second derivative tapers at norms under `eps`.
+    Args:
+        x: Real or complex.
+        ord: Any real number, or an infinity.
+        dim: The dimensions to reduce; by default all.
+        keepdim: Whether they stay, with a size of 1.
+        dtype: The dtype to compute in.
+        eps: For 0 < ord < 1, the gradient tapers at elements under this. For ord = 2, the second
+            derivative tapers at norms under it.
+
+    >>> safefft.linalg.vector_norm(torch.tensor([3e-30, 4e-30]))
+    tensor(5.0000e-30)
     """
     x = floating("vector_norm", "x", x)
     ord = _order("vector_norm", "ord", ord)
@@ -72,7 +82,13 @@ def norm(
     *,
     eps: Eps = None,
 ) -> Tensor:
-    """`torch.norm`: `linalg.vector_norm` for vector and Frobenius norms, and else torch's own."""
+    """`torch.norm`, guarded for vector and Frobenius norms. The arguments are those of
+    `linalg.vector_norm`, with `p` for `ord`. Other norms are torch's own.
+
+    >>> x = torch.tensor([0.0, 0.0], requires_grad=True)
+    >>> torch.autograd.grad(safefft.norm(x).sum(), x)[0]
+    tensor([0., 0.])
+    """
     x = floating("norm", "input", input)
     if isinstance(p, str) and (p != "fro" or (isinstance(dim, Sequence) and len(dim) > 2)):
         return stock.norm(x, p, dim, keepdim, out, dtype)
@@ -94,7 +110,13 @@ def normalize(
 ) -> Tensor:
     """`torch.nn.functional.normalize`: `input / max(norm, eps)`, right at every size.
 
-    In float16, `eps` is at least 1e-4, so that the gradient 1/eps fits.
+    Args:
+        input: Real or complex, of any shape, which the result keeps.
+        p, dim: The norm's order, and the dimension of the vectors.
+        eps: The least divisor. In float16 it is at least 1e-4, so that the gradient 1/eps fits.
+
+    >>> safefft.nn.functional.normalize(torch.tensor([[3e30, 4e30]]))
+    tensor([[0.6000, 0.8000]])
     """
     x = floating("normalize", "input", input)
     p = _order("normalize", "p", p)

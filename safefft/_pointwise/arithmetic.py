@@ -71,7 +71,16 @@ def root_advice(failure: Failure) -> str | None:
 
 @public("sqrt", when=if_differentiated, advice=root_advice, has_kink=always)
 def sqrt(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
-    """`torch.sqrt`. The input is usually a squared size, so the gradient tapers under eps²."""
+    """`torch.sqrt`, with a gradient of 0 at 0.
+
+    Args:
+        input: Real or complex, of any shape, which the result keeps.
+        eps: The input is usually a squared magnitude, so the gradient tapers under eps².
+
+    >>> x = torch.tensor([0.0, 4.0], requires_grad=True)
+    >>> torch.autograd.grad(safefft.sqrt(x).sum(), x)[0]
+    tensor([0.0000, 0.2500])
+    """
     x = arguments.operand("sqrt", "input", input)
     limit = resolve_eps("sqrt", eps, x)
     notice("sqrt", eps, limit, x, sizes=root)
@@ -189,7 +198,17 @@ def div(
     out: Tensor | None = None,
     eps: Eps = None,
 ) -> Tensor:
-    """`torch.div`. The divisor's gradient tapers under `eps`; 0/0 is still NaN."""
+    """`torch.div`. 0/0 is still NaN, but masking it afterwards gives a gradient of 0.
+
+    Args:
+        input, other: Tensors that broadcast, or a tensor and a number.
+        rounding_mode: If given, the call is torch's own.
+        eps: The divisor's gradient tapers where |other| is under this.
+
+    >>> x = torch.tensor([0.0, 2.0], requires_grad=True)
+    >>> torch.autograd.grad(safefft.div(x * x, x).nan_to_num().sum(), x)[0]
+    tensor([0., 1.])
+    """
     if rounding_mode is not None or not (isinstance(input, Tensor) or isinstance(other, Tensor)):
         return stock.div(input, other, rounding_mode=rounding_mode, out=out)  # type: ignore[arg-type]
     (a, b), precision = operands("div", input=input, other=other)

@@ -94,18 +94,35 @@ def _logarithm(op: str, input: Tensor, out: Tensor | None, eps: Eps, base: int =
 
 @public("log", when=if_differentiated, tapers=if_complex, advice=_advice)
 def log(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
-    """`torch.log`. For real input `eps` defaults to 0: a taper would stop cross-entropy from
-    learning its worst samples."""
+    """`torch.log`. Masking a −∞ afterwards gives a gradient of 0.
+
+    Args:
+        input: Real or complex, of any shape, which the result keeps.
+        eps: The gradient tapers where |input| is under this. For real input it defaults to 0,
+            because a taper would stop cross-entropy from learning its worst samples.
+
+    >>> x = torch.tensor([0.0, 2.0], requires_grad=True)
+    >>> torch.autograd.grad(safefft.log(x).clamp(min=0).sum(), x)[0]
+    tensor([0.0000, 0.5000])
+    """
     return _logarithm("log", input, out, eps)
 
 
 @public("log2", when=if_differentiated, tapers=if_complex, advice=_advice)
 def log2(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
-    """`torch.log2`, guarded as `log` is."""
+    """`torch.log2`. The arguments are those of `log`.
+
+    >>> safefft.log2(torch.tensor([8.0]))
+    tensor([3.])
+    """
     return _logarithm("log2", input, out, eps, base=2)
 
 
 @public("log10", when=if_differentiated, tapers=if_complex, advice=_advice)
 def log10(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
-    """`torch.log10`, guarded as `log` is."""
+    """`torch.log10`. The arguments are those of `log`.
+
+    >>> safefft.log10(torch.tensor([100.0]))
+    tensor([2.])
+    """
     return _logarithm("log10", input, out, eps, base=10)

@@ -42,7 +42,13 @@ _real_abs = _RealAbs("real_abs")
 def abs(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
     """`torch.abs`. Its gradient is exact down to the smallest subnormal, and 0 at 0.
 
-    Only the second derivative tapers under `eps`.
+    Args:
+        input: Real or complex, of any shape, which the result keeps.
+        eps: Only the second derivative tapers under this.
+
+    >>> x = torch.tensor([0, 3e-40 + 4e-40j], requires_grad=True)
+    >>> torch.autograd.grad(safefft.abs(x).sum(), x)[0]
+    tensor([0.0000+0.0000j, 0.6000+0.8000j])
     """
     if arguments.is_integral(input):
         return stock.abs(input, out=out)
@@ -85,7 +91,13 @@ def _patched_hypot(input: Tensor, other: Tensor, *, eps: float) -> Tensor:
 def hypot(input: Tensor, other: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
     """`torch.hypot`. Its gradient is exact at every size, and 0 at (0, 0).
 
-    Only the second derivative tapers under `eps`.
+    Args:
+        input, other: Real tensors that broadcast.
+        eps: Only the second derivative tapers under this.
+
+    >>> x = torch.tensor([0.0, 1e-30], requires_grad=True)
+    >>> torch.autograd.grad(safefft.hypot(x, torch.zeros(2)).sum(), x)[0]
+    tensor([0., 1.])
     """
     (x, y), precision = real_operands("hypot", input=input, other=other)
     limit = resolve_eps("hypot", eps, x, y, like=precision)
@@ -109,7 +121,17 @@ abs_pow_op = _AbsPow("abs_pow")
 
 @public(has_kink=lambda z, p, **_: p <= 1)
 def abs_pow(z: Tensor, p: float, *, eps: Eps = None) -> Tensor:
-    """`abs(z) ** p`, for p > 0. With p < 1 the gradient tapers under `eps`."""
+    """`abs(z) ** p`, with a finite gradient at 0.
+
+    Args:
+        z: Real or complex, of any shape, which the result keeps.
+        p: A positive number.
+        eps: With p < 1, the gradient tapers where |z| is under this.
+
+    >>> x = torch.tensor([0.0, 4.0], requires_grad=True)
+    >>> torch.autograd.grad(safefft.abs_pow(x, 0.5).sum(), x)[0]
+    tensor([0.0000, 0.2500])
+    """
     z = arguments.operand("abs_pow", "z", z)
     p, eps = _power_and_eps("abs_pow", z, p, eps)
     return abs_pow_op(z, eps=eps, p=p)
@@ -135,9 +157,15 @@ compress_op = _Compress("compress")
 
 @public(has_kink=lambda z, p, **_: p < 1)
 def compress(z: Tensor, p: float, *, eps: Eps = None) -> Tensor:
-    """`abs(z) ** p * sgn(z)`, for p > 0: a power on the magnitude, with the phase kept.
+    """`abs(z) ** p * sgn(z)`: a power on the magnitude, with the phase kept.
 
-    `compress(·, 1 / p)` undoes it. With p < 1 the gradient tapers under `eps`.
+    Args:
+        z: Real or complex, of any shape, which the result keeps.
+        p: A positive number. The power 1/p undoes it.
+        eps: With p < 1, the gradient tapers where |z| is under this.
+
+    >>> safefft.compress(torch.tensor([-4.0, 0.0]), 0.5)
+    tensor([-2.,  0.])
     """
     z = arguments.tensor("compress", "z", z)
     p, eps = _power_and_eps("compress", z, p, eps)
@@ -178,7 +206,13 @@ _log_abs = _LogAbs("log_abs")
 def log_abs(z: Tensor, floor: Eps = None) -> Tensor:
     """`log(max(abs(z), floor))`. Under the floor the gradient tapers, rather than vanishing.
 
-    `floor` defaults to the dtype's default eps.
+    Args:
+        z: Real or complex, of any shape, which the result keeps.
+        floor: By default, the dtype's default eps.
+
+    >>> x = torch.tensor([0.5, 4.0], requires_grad=True)
+    >>> torch.autograd.grad(safefft.log_abs(x, floor=1).sum(), x)[0]
+    tensor([0.5000, 0.2500])
     """
     z = arguments.operand("log_abs", "z", z)
     limit = resolve_eps("log_abs", floor, z, name="floor")

@@ -62,7 +62,16 @@ def _patched_angle(input: Tensor, *, eps: float) -> Tensor:
     advice="write safefft.angle(z): the same value, and a finite gradient.",
 )
 def angle(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
-    """`torch.angle`. Its gradient is i·z/max(|z|, eps)²."""
+    """`torch.angle`. Its gradient is i·z/max(|z|, eps)².
+
+    Args:
+        input: Real or complex, of any shape, which the result keeps.
+        eps: The gradient tapers where |input| is under this.
+
+    >>> x = torch.tensor([0, 3 + 4j], requires_grad=True)
+    >>> torch.autograd.grad(safefft.angle(x).sum(), x)[0] + 0
+    tensor([ 0.0000+0.0000j, -0.1600+0.1200j])
+    """
     z = arguments.operand("angle", "input", input)
     limit = resolve_eps("angle", eps, z)
     if not z.is_complex():
@@ -94,7 +103,16 @@ _atan2 = _Atan2("atan2")
     advice="write safefft.atan2(y, x): the same value, and a finite gradient.",
 )
 def atan2(input: Tensor, other: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
-    """`torch.atan2`: the angle of `other + i·input`, with the gradient of `angle`."""
+    """`torch.atan2`: the angle of `other + i·input`, with the gradient of `angle`.
+
+    Args:
+        input, other: Real tensors that broadcast.
+        eps: The gradient tapers where their `hypot` is under this.
+
+    >>> x = torch.tensor([0.0, 1.0], requires_grad=True)
+    >>> torch.autograd.grad(safefft.atan2(x, 1 - x).sum(), x)[0]
+    tensor([1., 1.])
+    """
     (y, x), precision = real_operands("atan2", input=input, other=other)
     limit = resolve_eps("atan2", eps, y, x, like=precision)
     notice("atan2", eps, limit, y, x)
@@ -116,7 +134,15 @@ _real_sgn = _RealSgn("real_sgn")
     advice="write safefft.sgn(z): the same value, and a finite gradient.",
 )
 def sgn(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
-    """`torch.sgn`: z/|z|, and 0 at 0. Its gradient tapers under `eps`."""
+    """`torch.sgn`: z/|z|, and 0 at 0.
+
+    Args:
+        input: Real or complex, of any shape, which the result keeps.
+        eps: The gradient tapers where |input| is under this.
+
+    >>> safefft.sgn(torch.tensor([0, 3e-40 + 4e-40j]))
+    tensor([0.0000+0.0000j, 0.6000+0.8000j])
+    """
     if arguments.is_integral(input):
         return stock.sgn(input, out=out)
     z = arguments.operand("sgn", "input", input)
@@ -146,5 +172,12 @@ _wrap_phase = _WrapPhase("wrap_phase")
 
 @public()
 def wrap_phase(angle: Tensor) -> Tensor:
-    """The same angle in [−π, π], accurate however large it was. Its gradient is 1."""
+    """The same angle in [−π, π], accurate however large it was. Its gradient is 1.
+
+    Args:
+        angle: Real, of any shape, which the result keeps.
+
+    >>> safefft.wrap_phase(torch.tensor([1.0, 7.0]))
+    tensor([1.0000, 0.7168])
+    """
     return _wrap_phase(arguments.operand("wrap_phase", "angle", angle, real=True))

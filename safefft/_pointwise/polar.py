@@ -43,7 +43,15 @@ def _patched_polar(abs: Tensor, angle: Tensor) -> Tensor:
     advice="write safefft.polar(abs, angle): the same value, and a finite gradient.",
 )
 def polar(abs: Tensor | float, angle: Tensor | float, *, out: Tensor | None = None) -> Tensor:
-    """`torch.polar`, with the true gradient at `abs` ≤ 0 too. One argument may be a number."""
+    """`torch.polar`: `abs * exp(1j * angle)`, with the true gradient at `abs` ≤ 0 too.
+
+    Args:
+        abs, angle: Real tensors that broadcast, or a tensor and a number.
+
+    >>> x = torch.tensor([-2.0, 0.0], requires_grad=True)
+    >>> torch.autograd.grad(safefft.polar(x, 0.0).real.sum(), x)[0]
+    tensor([1., 1.])
+    """
     for name, value in ("abs", abs), ("angle", angle):
         if not isinstance(value, Tensor):
             arguments.number("polar", name, value)
@@ -93,6 +101,13 @@ def to_polar(z: Tensor, *, eps: Eps = None) -> MagnitudePhase:
     """The named tuple `(magnitude, phase)` of z, in one pass.
 
     At 0 the magnitude's gradient points along the phase, so a signal of zeros can learn.
+
+    Args:
+        z: Real or complex, of any shape, which the result keeps.
+        eps: The phase's gradient tapers where |z| is under this.
+
+    >>> safefft.to_polar(torch.tensor([2j]))
+    MagnitudePhase(magnitude=tensor([2.]), phase=tensor([1.5708]))
     """
     return MagnitudePhase(*_overridable_to_pair(z, eps=eps))
 
@@ -120,6 +135,13 @@ def modulate(z: Tensor, gain: Tensor | float = 1, phase: Tensor | float = 0) -> 
     """`z * gain * exp(1j * phase)`: a change of magnitude and phase that has no pole.
 
     Unlike a round trip through `to_polar` and `polar`, its gradient is exact at 0 too.
+
+    Args:
+        z: Real or complex.
+        gain, phase: Real tensors that broadcast with it. The result is complex.
+
+    >>> safefft.modulate(torch.ones(3, 4) * 1j, torch.rand(4), torch.rand(3, 1)).shape
+    torch.Size([3, 4])
     """
     arguments.operand("modulate", "z", z)
     (z, gain, phase), _ = operands("modulate", z=z, gain=gain, phase=phase)
@@ -148,7 +170,15 @@ _with_magnitude = _WithMagnitude("with_magnitude")
 
 @public()
 def with_magnitude(z: Tensor, magnitude: Tensor | float, *, eps: Eps = None) -> Tensor:
-    """`magnitude * exp(1j * angle(z))`: the phase of z under another magnitude."""
+    """`magnitude * exp(1j * angle(z))`: the phase of z under another magnitude.
+
+    Args:
+        z, magnitude: Tensors that broadcast; the second is real.
+        eps: The gradient tapers where |z| is under this.
+
+    >>> safefft.with_magnitude(torch.tensor([3 + 4j, 0]), torch.tensor(10.0))
+    tensor([ 6.+8.j, 10.+0.j])
+    """
     arguments.operand("with_magnitude", "z", z)
     (z, magnitude), _ = operands("with_magnitude", z=z, magnitude=magnitude)
     arguments.operand("with_magnitude", "magnitude", magnitude, real=True)

@@ -177,9 +177,16 @@ def pow(
     out: Tensor | None = None,
     eps: Eps = None,
 ) -> Tensor:
-    """`torch.pow`. With an exponent between 0 and 1 the gradient tapers under eps², like `sqrt`'s.
+    """`torch.pow`, with a finite gradient at 0.
 
-    With a negative exponent it tapers under `eps`, which then defaults to 0.
+    Args:
+        input, exponent: Tensors that broadcast, or a tensor and a number.
+        eps: For an exponent between 0 and 1 the gradient tapers under eps², like `sqrt`'s. For a
+            negative one it tapers under eps, which then defaults to 0.
+
+    >>> x = torch.tensor([0.0, 4.0], requires_grad=True)
+    >>> torch.autograd.grad(safefft.pow(x, 0.5).sum(), x)[0]
+    tensor([0.0000, 0.2500])
     """
     if all(isinstance(x, Integral) or arguments.is_integral(x) for x in (input, exponent)):
         return stock.pow(input, exponent, out=out)  # type: ignore[arg-type]
@@ -253,7 +260,11 @@ def _patched_reciprocal(input: Tensor, *, eps: float) -> Tensor:
     advice=_inverse_advice,
 )
 def rsqrt(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
-    """`torch.rsqrt`. The gradient tapers under `eps`, which for real input defaults to 0."""
+    """`torch.rsqrt`. The arguments are those of `reciprocal`.
+
+    >>> safefft.rsqrt(torch.tensor([4.0]))
+    tensor([0.5000])
+    """
     x, limit = _inverse_input("rsqrt", input, eps)
     return deliver("rsqrt", (_complex_pow if x.is_complex() else _pow)(x, eps=limit, p=-0.5), out)
 
@@ -266,7 +277,16 @@ def rsqrt(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tenso
     advice=_inverse_advice,
 )
 def reciprocal(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
-    """`torch.reciprocal`. The gradient tapers under `eps`, which for real input defaults to 0."""
+    """`torch.reciprocal`. Masking an infinity afterwards gives a gradient of 0.
+
+    Args:
+        input: Real or complex, of any shape, which the result keeps.
+        eps: The gradient tapers where |input| is under this. For real input it defaults to 0.
+
+    >>> x = torch.tensor([0.0, 2.0], requires_grad=True)
+    >>> torch.autograd.grad(safefft.reciprocal(x).clamp(max=1).sum(), x)[0] + 0
+    tensor([ 0.0000, -0.2500])
+    """
     x, limit = _inverse_input("reciprocal", input, eps)
     result = (
         quotient(x.new_ones(()), x, eps=limit) if x.is_complex() else _pow(x, eps=limit, p=-1.0)

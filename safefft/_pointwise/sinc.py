@@ -66,5 +66,13 @@ _sinc = _Sinc("sinc")
     advice="write safefft.sinc(x), whose first and second derivatives are right at 0.",
 )
 def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`torch.sinc`: sin(πx)/(πx). Its derivatives are accurate near 0, and at 0."""
+    """`torch.sinc`: sin(πx)/(πx). Its derivatives are accurate near 0, and at 0.
+
+    Args:
+        input: Real or complex, of any shape, which the result keeps.
+
+    >>> x = torch.tensor([1e-6], requires_grad=True)
+    >>> torch.autograd.grad(safefft.sinc(x).sum(), x)[0]
+    tensor([-3.2899e-06])
+    """
     return deliver("sinc", _sinc(arguments.operand("sinc", "input", input)), out)

@@ -24,7 +24,12 @@ def griffinlim(
     length: int | None,
     rand_init: bool,
 ) -> Tensor:
-    """A waveform whose `spectrogram` is near `specgram`, by the fast Griffin-Lim algorithm."""
+    """`GriffinLim` as a function, from `specgram`, `(..., bins, frames)`, to `(..., samples)`.
+    `window` is a tensor. The other arguments are those of `GriffinLim`.
+
+    >>> griffinlim(torch.rand(33, 9), torch.hann_window(64), 64, 16, 64, 2, 4, 0, None, False).shape
+    torch.Size([128])
+    """
     op = "griffinlim"
     specgram = widened(arguments.tensor(op, "specgram", specgram, real=True))
     n_fft, hop, width = frame_sizes(op, n_fft, hop_length, win_length)

@@ -26,9 +26,17 @@ def melscale_fbanks(
     dtype: torch.dtype | None = None,
     device: torch.device | str | None = None,
 ) -> Tensor:
-    """Triangular filters `(n_freqs, n_mels)` over bins from 0 Hz to half the sample rate.
+    """Triangular filters `(n_freqs, n_mels)`. One that covers no bin gives zeros, and a warning.
 
-    `mel_scale` is "htk" or "slaney". With `norm="slaney"` each filter has an area of 1, in Hz.
+    Args:
+        n_freqs: The number of bins from 0 Hz to half of `sample_rate`.
+        f_min, f_max: Where the first filter starts and the last ends, in Hz.
+        n_mels: The number of filters.
+        norm: "slaney" gives each filter an area of 1, in Hz.
+        mel_scale: "htk" or "slaney". With "slaney" for both, these are librosa's filters.
+
+    >>> melscale_fbanks(201, 0, 8000, 40, 16000).shape
+    torch.Size([201, 40])
     """
     op = "melscale_fbanks"
     n_mels = band_count(op, "n_mels", n_mels)

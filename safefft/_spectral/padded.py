@@ -21,11 +21,11 @@ def padded_stft(
     onesided: bool | None = None,
     padding: str | None = None,
 ) -> Tensor:
-    """`stft` of `(..., samples)`, padded so that no sample lies only under a window's foot.
+    """`STFT` as a function, from `input`, `(..., samples)`, to `(..., bins, frames)`. `window` is a
+    tensor. The other arguments are those of `STFT`.
 
-    With `center=False` the padding is zeros, and frame t ends with sample (t + 1)·hop − 1: it sees
-    nothing of the future. `padding="same"` overrides `center`: it pads by (n_fft − hop)//2 at each
-    end, as HiFi-GAN and Vocos do, and leaves out a last part of a hop.
+    >>> padded_stft(torch.randn(2, 1001), torch.hann_window(512), 512).shape
+    torch.Size([2, 257, 9])
     """
     n_fft, hop, width = _sizes("padded_stft", window, n_fft, hop_length)
     signal = arguments.tensor("padded_stft", "input", input)
@@ -62,8 +62,12 @@ def padded_istft(
     return_complex: bool = False,
     padding: str | None = None,
 ) -> Tensor:
-    """The inverse of `padded_stft`. With no `length`, the signal keeps its padding at the end;
-    with `padding="same"`, it has frames × hop samples."""
+    """The inverse of `padded_stft`. With no `length`, the signal keeps its padding at the end.
+    `return_complex` is for a complex signal. The other arguments are those of `padded_stft`.
+
+    >>> padded_istft(torch.ones(257, 9) + 0j, torch.hann_window(512), 512, length=1001).shape
+    torch.Size([1001])
+    """
     n_fft, hop, width = _sizes("padded_istft", window, n_fft, hop_length)
     spectrum = arguments.tensor("padded_istft", "input", input)
     if not spectrum.is_complex():

@@ -56,12 +56,15 @@ def spectrogram(
     eps: float | None = None,
     padding: str | None = None,
 ) -> Tensor:
-    """`abs(stft(waveform)) ** power`, as `(..., bins, frames)` in at least float32.
+    """`Spectrogram` as a function, from `waveform`, `(..., samples)`, to `(..., bins, frames)` in
+    at least float32. The other arguments are those of `Spectrogram`.
 
-    `power=None` gives the complex spectrum. `normalized` divides it by the window's norm (True or
-    "window") or by √n_fft ("frame_length"). With `power` < 1 the gradient tapers under `eps`.
-    `filters`, `(bins, bands)`, then sum the bins into bands. As in torchaudio, `return_complex`
-    has no effect. `padding="same"` overrides `center`, and pads by (n_fft − hop_length)//2.
+    Args:
+        window: A tensor; or None for a rectangle.
+        filters: A matrix `(bins, bands)` that sums the bins into bands. It may be learned.
+
+    >>> spectrogram(torch.randn(2, 128), 0, torch.hann_window(64), 64, 16, 64, 2, False).shape
+    torch.Size([2, 33, 9])
     """
     op = "spectrogram"
     signal = arguments.tensor(op, "waveform", waveform)
@@ -127,9 +130,13 @@ def inverse_spectrogram(
     pad_mode: str = "reflect",
     onesided: bool = True,
 ) -> Tensor:
-    """The inverse of `spectrogram` with `power=None`: complex `(..., bins, frames)` to
-    `(..., samples)`. As in torchaudio, `pad` is cut off only if `length` is given, and `pad_mode`
-    has no effect."""
+    """`InverseSpectrogram` as a function, from complex `(..., bins, frames)` to `(..., length)`.
+    The arguments are those of `spectrogram`. As in torchaudio, `pad` is cut off only if `length`
+    is given, and `pad_mode` has no effect.
+
+    >>> inverse_spectrogram(torch.ones(33, 9) + 0j, 130, 0, torch.ones(64), 64, 16, 64, False).shape
+    torch.Size([130])
+    """
     op = "inverse_spectrogram"
     spectrum, window = (
         arguments.tensor(op, "spectrogram", spectrogram),

@@ -45,9 +45,23 @@ def stft(
 ) -> Tensor:
     """`torch.stft`, from `(..., samples)` to `(..., bins, frames)`.
 
-    A clip shorter than its padding is reflected repeatedly. With `pad_end`, zeros are appended
-    until the last frame ends with the signal. Without it the last samples lie under the foot of a
-    single window, and masking the spectrum blows them up.
+    Args:
+        input: Real or complex. A clip shorter than its padding is reflected repeatedly.
+        n_fft: The length of a frame.
+        hop_length: The step between frames; by default n_fft//4.
+        win_length: The window's width; by default n_fft.
+        window: `(win_length,)`. It may be learned.
+        center: Whether to pad by n_fft//2, so that frame t is centred on sample t·hop_length.
+        pad_mode: How the ends are padded: "reflect", "constant", "replicate" or "circular".
+        normalized: Whether to divide by √n_fft.
+        onesided: Whether to keep only n_fft//2 + 1 bins; by default, for real input.
+        return_complex: False gives real pairs, in a last dimension of 2.
+        align_to_window: Without `center`, whether the window and not the frame starts at sample 0.
+        pad_end: Whether to append zeros until the last frame ends with the signal. Otherwise the
+            last samples lie under the foot of one window, and masking the spectrum amplifies them.
+
+    >>> safefft.stft(torch.randn(2, 3, 1000), 256, window=torch.hann_window(256)).shape
+    torch.Size([2, 3, 129, 16])
     """
     signal = arguments.widened(arguments.tensor("stft", "input", input))
     if signal.ndim == 0 or signal.shape[-1] == 0:
@@ -104,6 +118,16 @@ def istft(
     """`torch.istft`, from `(..., bins, frames)`, or real pairs of those, to `(..., samples)`.
 
     End samples that no window covers come back as 0. Such samples in the interior are an error.
+
+    The other arguments are those of `stft`.
+
+    Args:
+        length: The number of samples to return.
+        return_complex: Whether the signal is complex.
+
+    >>> spectrum = torch.ones(2, 129, 16) + 0j
+    >>> safefft.istft(spectrum, 256, window=torch.hann_window(256), length=1000).shape
+    torch.Size([2, 1000])
     """
     spectrum = arguments.widened(arguments.tensor("istft", "input", input))
     if not spectrum.is_complex():

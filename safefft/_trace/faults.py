@@ -45,6 +45,13 @@ class NonFiniteError(RuntimeError):
         value: The op's input there, or `None` if it is no longer known.
         advice: What to write instead.
         replay: The path of a script that repeats the failure, or `None`.
+
+    >>> try:
+    ...     with safefft.trace():
+    ...         torch.zeros(1, requires_grad=True).sqrt().backward()
+    ... except safefft.NonFiniteError as error:
+    ...     error.op, error.direction
+    ('sqrt', 'backward')
     """
 
     __module__ = "safefft"

@@ -50,7 +50,8 @@ class AmplitudeToDB(Layer):
 class MelScale(LayerWithConstants):
     """torchaudio's `MelScale`: from `(..., n_stft, frames)` to `(..., n_mels, frames)`.
 
-    `n_stft` is the number of bins, n_fft//2 + 1. The other arguments are `melscale_fbanks`'s.
+    `n_stft` is the number of bins, n_fft//2 + 1. The other arguments are those of
+    `melscale_fbanks`.
 
     >>> MelScale(40)(torch.rand(2, 201, 50)).shape
     torch.Size([2, 40, 50])

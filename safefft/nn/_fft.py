@@ -32,28 +32,52 @@ class _Transform(Layer):
 
 
 class FFT(_Transform):
-    """`safefft.fft.fftn` over `dim`, one dimension or several."""
+    """`safefft.fft.fftn` over `dim`, one dimension or several.
+
+    The arguments are those of `safefft.fft.fftn`.
+
+    >>> FFT()(torch.randn(3, 8)).shape
+    torch.Size([3, 8])
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return fft.fftn(input, self.s, self.dim, self.norm)
 
 
 class IFFT(_Transform):
-    """`safefft.fft.ifftn` over `dim`, one dimension or several."""
+    """`safefft.fft.ifftn` over `dim`, one dimension or several.
+
+    The arguments are those of `safefft.fft.ifftn`.
+
+    >>> IFFT()(torch.randn(3, 8)).shape
+    torch.Size([3, 8])
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return fft.ifftn(input, self.s, self.dim, self.norm)
 
 
 class RFFT(_Transform):
-    """`safefft.fft.rfftn` over `dim`, one dimension or several. The last of them is one-sided."""
+    """`safefft.fft.rfftn` over `dim`, one dimension or several. The last of them is one-sided.
+
+    The arguments are those of `safefft.fft.rfftn`.
+
+    >>> RFFT()(torch.randn(3, 8)).shape
+    torch.Size([3, 5])
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return fft.rfftn(input, self.s, self.dim, self.norm)
 
 
 class IRFFT(_Transform):
-    """`safefft.fft.irfftn` over `dim`. An odd size needs `s`, given here or with each call."""
+    """`safefft.fft.irfftn` over `dim`. An odd size needs `s`, given here or with each call.
+
+    The arguments are those of `safefft.fft.irfftn`.
+
+    >>> IRFFT()(torch.randn(3, 5)).shape
+    torch.Size([3, 8])
+    """
 
     def forward(self, input: Tensor, s: Sizes | None = None) -> Tensor:
         sizes = self.s if s is None else integers("IRFFT", "s", s)

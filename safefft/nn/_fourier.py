@@ -28,9 +28,11 @@ def polar_block(
     norm: str | None = None,
     eps: float | None = None,
 ) -> Tensor:
-    """FFT, `magnitude, phase = fn(magnitude, phase)`, and the inverse FFT at the input's size.
+    """`PolarBlock` as a function, which keeps the shape of `input`. The other arguments are those
+    of `PolarBlock`.
 
-    The spectrum of a real input is one-sided along the last of `dim`.
+    >>> polar_block(torch.rand(3, 8, 9), lambda size, phase: (size, -phase)).shape
+    torch.Size([3, 8, 9])
     """
     x = arguments.tensor("polar_block", "input", input)
     dims = arguments.dimensions("polar_block", dim, x.ndim)
@@ -49,9 +51,15 @@ def polar_block(
 def fourier_unit(
     input: Tensor, fn: Callable[[Tensor], Tensor], *, norm: str | None = "ortho"
 ) -> Tensor:
-    """`rfft2` of `(batch, channels, height, width)`, `fn`, and `irfft2` at the input's size.
+    """`rfft2`, `fn`, and `irfft2` at the input's size.
 
-    `fn` gets, and returns, twice the channels: each one's real part, then its imaginary part.
+    Args:
+        input: `(batch, channels, height, width)`.
+        fn: It gets, and returns, twice the channels: each one's real part, then its imaginary part.
+        norm: The transforms'.
+
+    >>> fourier_unit(torch.rand(2, 3, 8, 9), torch.relu).shape
+    torch.Size([2, 3, 8, 9])
     """
     x = arguments.tensor("fourier_unit", "input", input, real=True)
     if x.ndim != 4:
@@ -71,12 +79,19 @@ def fourier_unit(
 def spectral_conv(
     input: Tensor, weight: Tensor, bias: Tensor | None = None, *, complex_data: bool = False
 ) -> Tensor:
-    """Mix the channels of `(batch, in_channels, *sizes)` at each low frequency; drop the rest.
+    """Mix the channels at each low frequency, and drop the other frequencies.
 
-    `weight` is `(in_channels, out_channels, *frequencies, 2)`, with real and imaginary parts last.
-    Its frequencies are 0 … m − 1 along the last dimension, and 0 … m − 1, −m … −1 along the others.
-    Those that a small input lacks go unused. With `complex_data` the input may be complex, the
-    result is, and the last dimension is like the others.
+    Args:
+        input: `(batch, in_channels, *sizes)`.
+        weight: `(in_channels, out_channels, 2·m₁, …, mₙ, 2)`, with real and imaginary parts last.
+            Its frequencies are 0 … m − 1 along the last dimension, and 0 … m − 1, −m … −1 along the
+            others. Those that a small input lacks go unused.
+        bias: `(out_channels,)`.
+        complex_data: Whether the input may be complex, the result is, and the last dimension has
+            negative frequencies like the others.
+
+    >>> spectral_conv(torch.rand(2, 3, 16, 16), torch.rand(3, 5, 8, 4, 2)).shape
+    torch.Size([2, 5, 16, 16])
     """
     op = "spectral_conv"
     x = arguments.tensor(op, "input", input)
@@ -173,9 +188,13 @@ def _dtype_for(fn: object, x: Tensor) -> torch.dtype:
 
 
 class PolarBlock(Layer):
-    """FFT over `dim`, `fn(magnitude, phase)`, and back to the input's size, odd or even.
+    """FFT, `fn(magnitude, phase)`, and back to the input's shape, odd or even.
 
-    `fn`, a function or a module, returns the new `(magnitude, phase)`.
+    Args:
+        fn: A function or a module that returns the new `(magnitude, phase)`.
+        dim: The dimensions to transform. A real input's spectrum is one-sided along the last.
+        norm: The transforms'.
+        eps: That of `to_polar`.
 
     >>> PolarBlock(lambda magnitude, phase: (magnitude / 2, phase))(torch.rand(3, 8, 101)).shape
     torch.Size([3, 8, 101])
@@ -206,8 +225,17 @@ class PolarBlock(Layer):
 class FourierUnit(Layer):
     """The global branch of fast Fourier convolution, on `(batch, in_channels, height, width)`.
 
-    `rfft2`, a 1×1 convolution over real and imaginary parts, a norm, an activation, `irfft2`.
-    `norm_layer(channels)` and `activation_layer()` build those two; None leaves one out.
+    It is `rfft2`, a 1×1 convolution, a norm, an activation and `irfft2`. Channel c's real and
+    imaginary parts are the convolution's channels 2c and 2c + 1.
+
+    Args:
+        in_channels, out_channels, groups: As in `Conv2d`.
+        norm_layer, activation_layer: They build those two, the first from a number of channels.
+            None leaves one out.
+        fft_norm: The transforms' `norm`.
+
+    >>> FourierUnit(3, 8)(torch.rand(2, 3, 16, 21)).shape
+    torch.Size([2, 8, 16, 21])
     """
 
     _shown = ("in_channels", "out_channels", "fft_norm")
@@ -248,8 +276,14 @@ class FourierUnit(Layer):
 class SpectralConv(Layer):
     """The Fourier neural operator's layer: a learned channel mix at each low frequency.
 
-    `modes` has one entry for each dimension after `(batch, in_channels)`; an integer means 1-D.
-    The weights do not depend on the input's size. `spectral_conv` gives their layout.
+    It takes `(batch, in_channels, *sizes)` to `(batch, out_channels, *sizes)`, at any sizes.
+    `spectral_conv` gives the weight's layout.
+
+    Args:
+        modes: For each of the sizes, how many frequencies to keep on each side of 0. An integer
+            means 1-D.
+        bias: Whether to add a learned real number to each channel.
+        complex_data: Whether the input and the result are complex.
 
     >>> SpectralConv(3, 8, modes=(12, 12))(torch.rand(2, 3, 64, 101)).shape
     torch.Size([2, 8, 64, 101])

@@ -13,7 +13,18 @@ from ._spectrogram import Windowed
 
 
 class GriffinLim(Windowed):
-    """torchaudio's `GriffinLim`: a waveform from a `Spectrogram` with the same arguments."""
+    """torchaudio's `GriffinLim`: from magnitudes `(..., bins, frames)` to a waveform `(...,
+    samples)`. The other arguments are those of `Spectrogram`.
+
+    Args:
+        n_iter: How many times to refine the phases.
+        momentum: From 0 up to 1. More converges sooner.
+        length: The number of samples to return.
+        rand_init: Whether the first phases are random, rather than 0.
+
+    >>> GriffinLim(n_iter=2, length=2000)(torch.rand(2, 201, 11)).shape
+    torch.Size([2, 2000])
+    """
 
     _shown = (
         *("n_fft", "n_iter", "win_length", "hop_length", "power", "momentum", "length"),

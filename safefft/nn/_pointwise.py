@@ -22,28 +22,45 @@ class _Guarded(Layer):
 
 
 class Abs(Layer):
-    """`safefft.abs`."""
+    """`safefft.abs`, as a layer. It keeps the shape.
+
+    >>> Abs()(torch.tensor([3 + 4j]))
+    tensor([5.])
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return magnitude.abs(input)
 
 
 class Angle(_Guarded):
-    """`safefft.angle`."""
+    """`safefft.angle`, with its `eps`, as a layer. It keeps the shape.
+
+    >>> Angle()(torch.tensor([1j]))
+    tensor([1.5708])
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return phase.angle(input, eps=self.eps)
 
 
 class ToPolar(_Guarded):
-    """`safefft.to_polar`: the named tuple `(magnitude, phase)`."""
+    """`safefft.to_polar`, with its `eps`, as a layer. It gives `(magnitude, phase)`, each in the
+    input's shape.
+
+    >>> ToPolar()(torch.tensor([3 + 4j])).magnitude
+    tensor([5.])
+    """
 
     def forward(self, input: Tensor) -> MagnitudePhase:
         return to_polar(input, eps=self.eps)
 
 
 class Polar(Layer):
-    """`safefft.polar`, of two tensors or, as after `ToPolar` in a `Sequential`, of one pair."""
+    """`safefft.polar`, of two tensors or, as after `ToPolar` in a `Sequential`, of one pair.
+
+    >>> Polar()(torch.tensor([2.0]), torch.tensor([0.0]))
+    tensor([2.+0.j])
+    """
 
     def forward(self, abs: Tensor | tuple[Tensor, Tensor], angle: Tensor | None = None) -> Tensor:
         if angle is None and isinstance(abs, tuple | list):
@@ -52,7 +69,11 @@ class Polar(Layer):
 
 
 class Compress(_Guarded):
-    """`safefft.compress`: the magnitude to the power `p`, with the phase kept."""
+    """`safefft.compress`, with its `p` and `eps`, as a layer. It keeps the shape.
+
+    >>> Compress(0.5)(torch.tensor([-4.0]))
+    tensor([-2.])
+    """
 
     _shown = ("p", "eps")
 

@@ -38,9 +38,24 @@ class Windowed(LayerWithConstants):
 
 
 class Spectrogram(Windowed):
-    """torchaudio's `Spectrogram`: from `(..., samples)` to `(..., bins, frames)`.
+    """torchaudio's `Spectrogram`: `abs(stft(x)) ** power`, from `(..., samples)` to `(..., bins,
+    frames)`.
 
-    Its gradient is finite at any `power` > 0, on silence too.
+    Args:
+        n_fft, win_length: The length of a frame, and the window's width, which by default is the
+            same.
+        hop_length: By default win_length//2.
+        pad: Zeros to add at each end first.
+        window_fn, wkwargs: A function of the width that makes the window, and its other arguments.
+        power: Any positive number: the gradient is finite on silence too. None gives the complex
+            spectrum.
+        normalized: True or "window" divides the spectrum by the window's norm; "frame_length", by
+            √n_fft.
+        center, pad_mode, onesided: As in `safefft.stft`.
+        return_complex: No effect.
+        eps: With power < 1, the gradient tapers at magnitudes under this.
+        padding: "same" overrides `center`, and pads by (n_fft − hop_length)//2, as HiFi-GAN and
+            Vocos do.
 
     >>> Spectrogram(512, hop_length=128, power=0.3)(torch.zeros(2, 16000)).shape
     torch.Size([2, 257, 126])
@@ -106,8 +121,8 @@ class Spectrogram(Windowed):
 class InverseSpectrogram(Windowed):
     """torchaudio's `InverseSpectrogram`: from complex `(..., bins, frames)` to `(..., samples)`.
 
-    It undoes a `Spectrogram` with the same arguments and `power=None`. Call it with the signal's
-    `length`, which need not be a whole number of hops.
+    The arguments are those of `Spectrogram`, which it undoes for `power=None`. Call it with the
+    signal's `length`, which need not be a whole number of hops.
 
     >>> spectrum = Spectrogram(power=None)(torch.randn(2, 1001))
     >>> InverseSpectrogram()(spectrum, 1001).shape
@@ -147,7 +162,11 @@ class InverseSpectrogram(Windowed):
 class MelSpectrogram(Spectrogram):
     """torchaudio's `MelSpectrogram`: from `(..., samples)` to `(..., n_mels, frames)`.
 
-    `norm="slaney", mel_scale="slaney"` gives librosa's filters.
+    The arguments are those of `Spectrogram` and `melscale_fbanks`. `f_max` defaults to half the
+    sample rate.
+
+    >>> MelSpectrogram(16000, n_mels=40)(torch.zeros(2, 16000)).shape
+    torch.Size([2, 40, 81])
     """
 
     _shown = ("sample_rate", "n_mels", "f_min", "f_max", "norm", "mel_scale", *Spectrogram._shown)

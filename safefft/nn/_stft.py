@@ -61,9 +61,20 @@ class _Framed(LayerWithConstants):
 class STFT(_Framed):
     """From `(..., samples)` to a complex `(..., bins, frames)`, and back with `inverse`.
 
-    The end is padded, and with `center=False` the start too, so every sample is restored, and a
-    masked spectrum has no spike at either end. `window` is a name such as "hann", a function of
-    the width, a tensor, or a `Parameter` to be learned.
+    The signal is padded so that every sample is restored, and a masked spectrum has no spike at
+    either end.
+
+    Args:
+        n_fft: The length of a frame.
+        hop_length: The step between frames; by default n_fft//4.
+        win_length: The window's width; by default n_fft.
+        window: "hann", "hamming", "blackman", "bartlett" or "kaiser"; a function of the width; or a
+            tensor. A `Parameter` is learned.
+        center: Whether frame t is centred on sample t·hop_length. If not, it ends with sample (t +
+            1)·hop_length − 1, and so is causal.
+        pad_mode, normalized, onesided: As in `safefft.stft`.
+        padding: "same" overrides `center`, and pads by (n_fft − hop_length)//2, as HiFi-GAN and
+            Vocos do. The inverse then gives frames × hop_length samples.
 
     >>> stft = STFT(512, 128)
     >>> stft.inverse(stft(torch.randn(2, 1001)), 1001).shape
@@ -118,7 +129,12 @@ class STFT(_Framed):
 
 
 class ISTFT(_Framed):
-    """The inverse of an `STFT` with the same arguments."""
+    """The inverse of an `STFT`, from `(..., bins, frames)` to `(..., samples)`. The arguments are
+    those of `STFT`.
+
+    >>> ISTFT(512, 128)(STFT(512, 128)(torch.randn(2, 1001)), length=1001).shape
+    torch.Size([2, 1001])
+    """
 
     def forward(
         self, input: Tensor, length: int | None = None, *, return_complex: bool = False

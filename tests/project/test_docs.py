@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import inspect
 import pkgutil
 import re
 import runpy
@@ -49,6 +50,29 @@ def test_docstring_samples():
     ]
     assert sum(result.attempted for result in results) > 0
     assert sum(result.failed for result in results) == 0
+
+
+def public_names():
+    modules = runpy.run_path(str(ROOT / "tools" / "reference.py"))["MODULES"]
+    for module in (importlib.import_module("safefft" + suffix) for suffix in modules):
+        for name in module.__all__:
+            if not (inspect.ismodule(item := getattr(module, name)) or inspect.isbuiltin(item)):
+                yield pytest.param(item, id=f"{module.__name__}.{name}")
+
+
+@pytest.mark.parametrize("item", list(public_names()))
+def test_a_public_docstring_has_its_arguments_and_an_example(item):
+    text, _, example = " ".join(item.__doc__.split()).partition(">>>")
+    assert example
+    if "arguments are those of `" not in text and item is not safefft.NonFiniteError:
+        names = inspect.signature(item).parameters.keys() - {
+            "out",
+            "device",
+            "dtype",
+            "args",
+            "kwargs",
+        }
+        assert not [name for name in names if not re.search(rf"\b{name}\b", text)]
 
 
 def test_the_reference_is_current():

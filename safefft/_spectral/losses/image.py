@@ -23,7 +23,12 @@ def focal_frequency_loss(
     log_matrix: bool = False,
     batch_matrix: bool = False,
 ) -> Tensor:
-    """`FocalFrequencyLoss`, as a function."""
+    """`FocalFrequencyLoss` as a function of two images `(batch, channels, height, width)`. The
+    arguments are those of `FocalFrequencyLoss` and its call.
+
+    >>> focal_frequency_loss(torch.ones(2, 3, 8, 8), torch.ones(2, 3, 8, 8))
+    tensor(0.)
+    """
     op = "focal_frequency_loss"
     x, y = matching(op, input, target, real=False)
     loss_weight = non_negative(op, "loss_weight", loss_weight)

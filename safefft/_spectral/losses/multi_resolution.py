@@ -57,11 +57,17 @@ def multi_resolution_stft_loss(
     rel_floor: float | None = None,
     taper: bool = True,
 ) -> Any:
-    """`MultiResolutionSTFTLoss`, as a function.
+    """`MultiResolutionSTFTLoss` as a function of two waveforms `(..., time)`. The other arguments
+    are those of `MultiResolutionSTFTLoss` and its call.
 
-    Each of `windows` is a tensor, or the width of a Hann window. Each of `filters`, if given, is
-    `(bins, bands)` and takes that resolution's magnitudes to another scale; no band may be empty.
-    `taps`, an odd number of them, filter both waveforms first, as `conv1d` would.
+    Args:
+        windows: For each resolution a tensor, or a Hann window's width.
+        filters: For each, a matrix `(bins, bands)` that takes the magnitudes to another scale. No
+            band may be empty; on a GPU that goes unchecked.
+        taps: An odd number of them filter both waveforms first, as `conv1d` would.
+
+    >>> multi_resolution_stft_loss(torch.ones(2, 900), torch.ones(2, 900))
+    tensor(0.)
     """
     op = "multi_resolution_stft_loss"
     clips = Clips(op, input, target, lengths, floor, rel_floor)

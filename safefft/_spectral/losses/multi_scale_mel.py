@@ -28,10 +28,12 @@ def multi_scale_mel_loss(
     padding: str | None = None,
     taper: bool = True,
 ) -> Tensor:
-    """`MultiScaleMelLoss`, as a function of two waveforms `(..., time)`.
+    """`MultiScaleMelLoss` as a function of two waveforms `(..., time)`. The other arguments are
+    those of `MultiScaleMelLoss` and its call.
 
-    Each of `windows` is a tensor, or the width of a Hann window, and sets that scale's FFT size.
-    Each of `filters` is `(bins, bands)`.
+    Args:
+        filters: For each scale, a matrix `(bins, bands)`.
+        windows: For each a tensor, or a Hann window's width. It sets the FFT's size.
 
     >>> bank = safefft.nn.functional.melscale_fbanks(129, 0, 8000, 20, 16000)
     >>> multi_scale_mel_loss(torch.zeros(2, 800), torch.zeros(2, 800), [bank], [256])

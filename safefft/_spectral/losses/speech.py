@@ -31,7 +31,13 @@ def compressed_spectral_loss(
     floor: float = 1e-4,
     rel_floor: float | None = None,
 ) -> Tensor:
-    """`CompressedSpectralLoss`, as a function. `window` is a tensor, or a Hann window's width."""
+    """`CompressedSpectralLoss` as a function of two waveforms `(..., time)` or spectra. The
+    arguments are those of `CompressedSpectralLoss` and its call. `window` is a tensor, or a Hann
+    window's width.
+
+    >>> compressed_spectral_loss(torch.ones(2, 900), torch.ones(2, 900))
+    tensor(0.)
+    """
     op = "compressed_spectral_loss"
     weights = checked_weights(op, w_mag=w_mag, w_complex=w_complex)
     options, resolution = (checked_power(op, p), *weights), (n_fft, hop_length, window)
@@ -52,7 +58,12 @@ def phase_loss(
     floor: float = 1e-4,
     rel_floor: float | None = None,
 ) -> Tensor:
-    """`PhaseLoss`, as a function. `window` is a tensor, or a Hann window's width."""
+    """`PhaseLoss` as a function of two waveforms `(..., time)` or spectra. The arguments are those
+    of `PhaseLoss` and its call. `window` is a tensor, or a Hann window's width.
+
+    >>> phase_loss(torch.ones(2, 900), torch.ones(2, 900))
+    tensor(0.)
+    """
     op = "phase_loss"
     weights = checked_weights(
         op, w_phase=w_phase, w_group_delay=w_group_delay, w_frequency=w_frequency

@@ -8,9 +8,22 @@ from .._common import Layer
 
 
 class FocalFrequencyLoss(Layer):
-    """The squared error of two images' spectra, weighted towards the frequencies that are worst.
+    """The loss of the `focal-frequency-loss` package, between images `(batch, channels, height,
+    width)`.
 
-    Images are `(batch, channels, height, width)`. The weights get no gradient.
+    It is the squared error of their spectra, with each bin weighted by its own error, as a share
+    of the largest. The weights get no gradient; a third argument, `matrix`, replaces them.
+
+    Args:
+        loss_weight: A factor.
+        alpha: The power of the errors in the weights.
+        patch_factor: Each side is first cut into this many parts.
+        ave_spectrum: Whether to compare the batch's mean spectra.
+        log_matrix: Whether the weights are logarithms.
+        batch_matrix: Whether the largest weight is the batch's, rather than each image's.
+
+    >>> FocalFrequencyLoss()(torch.ones(2, 3, 8, 8), torch.ones(2, 3, 8, 8))
+    tensor(0.)
     """
 
     _shown = ("loss_weight", "alpha", "patch_factor", "ave_spectrum", "log_matrix", "batch_matrix")

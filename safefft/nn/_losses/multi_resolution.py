@@ -164,7 +164,8 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
 
 
 class STFTLoss(MultiResolutionSTFTLoss):
-    """auraloss's `STFTLoss`: a `MultiResolutionSTFTLoss` with one resolution.
+    """auraloss's `STFTLoss`. The arguments are those of `MultiResolutionSTFTLoss`, for one
+    resolution.
 
     With `output="full"` the four terms follow the loss, each alone and not in a list.
 
@@ -222,8 +223,8 @@ class STFTLoss(MultiResolutionSTFTLoss):
 class SumAndDifferenceSTFTLoss(Layer):
     """auraloss's loss of this name, between two stereo waveforms `(..., 2, time)`.
 
-    It is (w_sum·L(left + right) + w_diff·L(left − right))/2, where L is a
-    `MultiResolutionSTFTLoss` with the other arguments. `output="full"` adds the two values of L.
+    It is (w_sum·L(left + right) + w_diff·L(left − right))/2, and `output="full"` adds the two
+    values of L. The other arguments are those of `MultiResolutionSTFTLoss`, which is L.
 
     >>> loss = SumAndDifferenceSTFTLoss([512], [128], [512])
     >>> loss(torch.zeros(3, 2, 4000), torch.zeros(3, 2, 4000))

@@ -39,11 +39,20 @@ class _SingleResolution(LayerWithConstants):
 
 
 class CompressedSpectralLoss(_SingleResolution):
-    """The mean over the bins of two waveforms' STFTs of
+    """The mean over the bins of two spectra X and Y of
 
         w_mag·(|X|^p − |Y|^p)² + w_complex·|compress(X, p) − compress(Y, p)|².
 
-    The gradient tapers where |X| is under `floor`, and an output of exact zeros learns.
+    It takes two waveforms `(..., time)`, or two complex spectra `(..., bins, frames)`. An output
+    of exact zeros learns.
+
+    Args:
+        n_fft, hop_length, win_length, window: As in `STFT`. They do not apply to spectra.
+        floor: The gradient tapers where |X| is under this. It never changes the value.
+        rel_floor: Raises each clip's floor to this share of its target's peak magnitude.
+
+    >>> CompressedSpectralLoss()(torch.ones(2, 900), torch.ones(2, 900))
+    tensor(0.)
     """
 
     _shown = ("p", "w_mag", "w_complex", *_SingleResolution._shown)
@@ -91,7 +100,17 @@ class PhaseLoss(_SingleResolution):
         w_phase·arc(e) + w_group_delay·arc(e − e of the bin below)
                        + w_frequency·arc(e − e of the frame before).
 
-    A bin that lacks a neighbour lacks that term. The gradient tapers where |X| is under `floor`.
+    It takes two waveforms `(..., time)`, or two complex spectra `(..., bins, frames)`. A bin
+    that lacks a neighbour lacks that term, and a silent bin has a phase of 0. Quiet bins count
+    as much as loud ones, so give this loss a small weight beside a magnitude loss.
+
+    Args:
+        n_fft, hop_length, win_length, window: As in `STFT`. They do not apply to spectra.
+        floor: The gradient tapers where |X| is under this. It never changes the value.
+        rel_floor: Raises each clip's floor to this share of its target's peak magnitude.
+
+    >>> PhaseLoss()(torch.ones(2, 900), torch.ones(2, 900))
+    tensor(0.)
     """
 
     _shown = ("w_phase", "w_group_delay", "w_frequency", *_SingleResolution._shown)
