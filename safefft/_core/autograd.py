@@ -158,7 +158,7 @@ class Operator:
     def _run(self, *args: Any) -> Any:
         if is_eager() and (step := plans.find(self.step, args)):
             return step.run(*args)
-        if torch.jit.is_tracing() and any(isinstance(x, tuple) for x in args):
+        if torch_internals.is_jit_tracing() and any(isinstance(x, tuple) for x in args):
             raise RuntimeError(
                 f"torch.jit.trace cannot record safefft's {self.name}; use torch.export"
             )

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from . import shortcuts, stock
 from .arguments import PLAIN_TYPES, check_storage, has_memory, warn, widened
-from .torch_internals import dispatch_modes, without_transforms
+from .torch_internals import dispatch_modes, is_jit_tracing, without_transforms
 
 Sizes = Callable[..., Tensor]
 
@@ -80,7 +80,7 @@ def smaller_eps(size: float) -> str:
 
 def _measured(inputs: tuple[Tensor, ...], sizes: Sizes) -> Tensor | None:
     """The sizes, or None if there are no numbers to read, or a tracer would record the reading."""
-    if dispatch_modes() or torch.jit.is_tracing() or without_transforms is None:
+    if dispatch_modes() or is_jit_tracing() or without_transforms is None:
         return None
     values = [torch.func.debug_unwrap(x) for x in inputs]
     for x in values:

@@ -96,6 +96,11 @@ current_stream: Callable[[int], int] = _find(
     "torch._C:_cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream
 )
 
+# TorchScript is leaving torch. Once these have gone, nothing traces or scripts.
+is_jit_tracing: Callable[[], bool] = _find("torch.jit:is_tracing", lambda: False)
+find_builtin = _find("torch.jit._builtins:_find_builtin", lambda _: None)
+register_builtin = _find("torch.jit._builtins:_register_builtin", lambda *_: None)
+
 # The library that exports `torch_parallel_for`. Without it the kernels run on one thread.
 LIBRARY: str | None = _find("torch._C:__file__")
 
@@ -126,7 +131,6 @@ _TOOLS = {
     "FunctionBase": "torch._C:_FunctionBase",
     "SingleLevelFunction": "torch.autograd.function:_SingleLevelFunction",
     "current_function_mode": "torch.overrides:_get_current_function_mode",
-    "find_builtin": "torch.jit._builtins:_find_builtin",
     "function_modes": "torch.overrides:_get_current_function_mode_stack",
     "graph_task_id": "torch._C:_current_graph_task_id",
     "is_alias_of": "torch._C:_is_alias_of",
@@ -138,7 +142,6 @@ _TOOLS = {
     "next_node_number": "torch.autograd:_get_sequence_nr",
     "pop_function_mode": "torch._C:_pop_torch_function_stack",
     "push_function_mode": "torch._C:_push_on_torch_function_stack",
-    "register_builtin": "torch.jit._builtins:_register_builtin",
     "tensor_method_rules": "torch._dynamo.trace_rules:get_tensor_method",
     "torch_object_rules": "torch._dynamo.trace_rules:get_torch_obj_rule_map",
     # Here an answer on the safe side would make `trace()` skip every call.

@@ -159,7 +159,9 @@ def cosine_transform(
 ) -> Tensor:
     """`scipy.fft.<op>`"""
     x = arguments.widened(arguments.tensor(op, "x", x))
-    type, norm = choice(op, "type", type, _TRANSPOSED), checked_norm(op, norm)
+    choice(op, "type", type, (1, 2, 3, 4))
+    type = max([known for known in _TRANSPOSED if known == type])  # even if it was symbolic
+    norm = checked_norm(op, norm)
     dims, sizes = geometry(op, "fft", x, s, dim)
     if type == 1 and any(size < 2 for size in sizes):
         raise ArgumentError(f"{op}: type 1 needs at least 2 points, got {sizes}")

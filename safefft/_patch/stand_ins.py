@@ -88,4 +88,8 @@ def _stand_in(
 def _caller_is_exempt() -> bool:
     module = sys._getframe(3).f_globals.get("__name__") or ""
     is_ours = module.startswith("safefft.") and not module.startswith(_TOOLS)
-    return is_ours or module.startswith(torch_internals.COMPILER_MODULES) or torch.jit.is_tracing()
+    return (
+        is_ours
+        or module.startswith(torch_internals.COMPILER_MODULES)
+        or torch_internals.is_jit_tracing()
+    )

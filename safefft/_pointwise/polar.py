@@ -53,10 +53,12 @@ def polar(abs: Tensor | float, angle: Tensor | float, *, out: Tensor | None = No
     tensor([1., 1.])
     """
     for name, value in ("abs", abs), ("angle", angle):
-        if not isinstance(value, Tensor):
-            arguments.number("polar", name, value)
-        elif value.is_complex():
+        if isinstance(value, Tensor) and value.is_complex():
             arguments.tensor("polar", name, value, real=True)  # raises
+        if isinstance(value, complex) or not hasattr(value, "__float__"):
+            raise arguments.ArgumentTypeError(
+                f"polar: {name} must be a tensor or a number, and real; got {type(value).__name__}"
+            )
     inputs, _ = operands("polar", abs=abs, angle=angle)
     return deliver("polar", _polar(*inputs), out)
 

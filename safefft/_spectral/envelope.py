@@ -97,7 +97,7 @@ def for_each_position(table: Tensor, framing: Framing, low: int, high: int) -> T
     (rows, width), hop = table.shape, framing.hop
     position = torch.arange(low, high, device=table.device) + framing.left
     block = position // hop
-    repeats = torch.sym_max(framing.frames - rows // 2 - 1, 0)
+    repeats = framing.frames - rows // 2 - 1
     row = torch.minimum(block, (block - repeats).clamp(min=rows // 2)).clamp(max=rows - 1)
     return table.flatten().index_select(
         0, row * width + (position - block * hop).clamp(max=width - 1)

@@ -8,14 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core import arguments
-from .._core.arguments import REAL, ArgumentError, working_dtype
+from .._core import arguments, shortcuts
+from .._core.arguments import REAL, ArgumentError, converted, working_dtype
 from .._core.autograd import Args, Gradients, Operator, check_storages, define, is_differentiating
 from .._core.context import without_autocast
 from .._core.derivatives import pull_back
 from .._core.eps import resolve_eps
 from .._core.options import choice, count, non_negative, positive
 from .._core.shards import all_but, is_sharded, on_shards
+from .._core.shortcuts import entry
 from .._core.small_data import notice, radius
 from .._core.torch_internals import in_forward_mode, is_transforming
 from .._native.frames import Framing
@@ -38,6 +39,7 @@ from .stft import istft, stft
 NORMALIZED = (False, True, "window", "frame_length")
 
 
+@entry
 def spectrogram(
     waveform: Tensor,
     pad: int,
@@ -100,21 +102,25 @@ def spectrogram(
             return z if p is None else _powers(z, filters, p, eps)
         warn_of_channels_last(op, signal.shape)
         dtype = working_dtype(arguments.precision(signal, window), complex=False)
-        rows = signal.reshape(math.prod(signal.shape[:-1]), signal.shape[-1]).to(dtype)
-        window = centred(window.to(dtype) * n_fft**-0.5 if by_length else window.to(dtype), n_fft)
-        filters = None if filters is None else filters.to(dtype)
+        batch, window = signal.shape[:-1], converted(window, dtype)
+        rows = signal if len(batch) == 1 else signal.reshape(math.prod(batch), signal.shape[-1])
+        rows, window = (
+            converted(rows, dtype),
+            centred(window * n_fft**-0.5 if by_length else window, n_fft),
+        )
+        filters = None if filters is None else converted(filters, dtype)
         framing = tuple(framing_of(op, signal.shape[-1], n_fft, hop, center, pad_mode))
         limit = resolve_eps(op, eps, rows)
         if p < 1:
             sizes = functools.partial(_small_magnitudes, window, framing, limit)
             notice("nn.Spectrogram", eps, limit, rows, sizes=sizes)
         result = _power_spectrogram.apply(rows, window, filters, framing, p, limit)
-        return result.reshape(*signal.shape[:-1], *result.shape[1:])
+        return result if len(batch) == 1 else result.reshape(*batch, *result.shape[1:])
 
     if is_sharded(signal, window, filters):
         free = all_but(signal, [signal.ndim - 1])
         return on_shards(run, (signal, window, filters), (free, {}, {}))
-    return run(signal, window, filters)
+    return shortcuts.call(run, signal, window, filters)
 
 
 def inverse_spectrogram(

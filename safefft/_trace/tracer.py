@@ -148,7 +148,7 @@ class Tracer(Watcher):
         return self.is_open and not (
             torch_internals.transforms_active()
             or torch_internals.dispatch_stack_size()
-            or torch.jit.is_tracing()
+            or torch_internals.is_jit_tracing()
             or torch_internals.is_torch_function_disabled()  # as it is during our own work
         )
 

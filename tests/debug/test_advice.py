@@ -183,12 +183,19 @@ def told(step):
     return "\n".join(str(warning.message) for warning in caught)
 
 
+def is_right_in_torch(values, source, expected):
+    """A later release may mend a fault, and there is then nothing to say."""
+    got = gradient(values, source)
+    return torch.allclose(got, torch.tensor(expected).to(got), rtol=1e-4, atol=1e-30)
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("values", "faulty", "words", "mended", "expected"), CASES, ids=[case[2] for case in CASES]
 )
 def test_advice_works(values, faulty, words, mended, expected):
-    assert words in told(lambda: gradient(values, faulty, safefft.trace))
+    said = told(lambda: gradient(values, faulty, safefft.trace))
+    assert words in said if said else is_right_in_torch(values, faulty, expected)
     got = gradient(values, mended)
     torch.testing.assert_close(got, torch.tensor(expected).to(got), rtol=1e-4, atol=1e-30)
 
@@ -259,10 +266,13 @@ def test_no_advice_goes_untried(package):
     function = package("x.sqrt()")
     steps = [lambda c=case: gradient(*c[:2], safefft.trace) for case in CASES]
     steps.append(safefft.trace()(lambda: function(torch.zeros((), requires_grad=True)).backward()))
-    said = "\n".join(map(told, steps))
+    messages = list(map(told, steps))
+    needless = [case[2] for case, said in zip(CASES, messages, strict=False) if not said]
+    said = "\n".join(messages)
     patterns = {text: re.sub(r"\\{\w+\\}", ".*", re.escape(text)) for text in Advice.ALL}
     assert len(patterns) > 40
-    assert not [text for text, pattern in patterns.items() if not re.search(pattern, said)]
+    untried = [text for text, pattern in patterns.items() if not re.search(pattern, said)]
+    assert not [text for text in untried if not any(words in text for words in needless)]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="such a name is not allowed there")

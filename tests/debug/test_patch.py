@@ -33,7 +33,7 @@ def spellings(values, expected, *sources):
     return [pytest.param(source, values, expected, id=source) for source in sources]
 
 
-# Each is wrong or not finite in torch; the expected gradients are from calculus and the taper.
+# Each is wrong or not finite in some release of torch. The gradients are from calculus.
 SPELLINGS = [
     *spellings(
         [3e-40 + 4e-40j],
@@ -93,13 +93,21 @@ SPELLINGS = [
 
 @pytest.mark.parametrize(("source", "values", "expected"), SPELLINGS)
 def test_every_spelling(source, values, expected):
-    def is_right():
-        got = gradient(eval(f"lambda x: {source}"), values)
-        return torch.allclose(got, torch.tensor(expected), rtol=1e-4, atol=0)
+    function = eval(f"lambda x: {source}")
+
+    def has_our_op(node):
+        return node is not None and (
+            node.name().startswith("Safe") or any(has_our_op(n) for n, _ in node.next_functions)
+        )
 
     with safefft.patch():
-        assert is_right()
-    assert not is_right()
+        got, patched = (
+            gradient(function, values),
+            function(torch.tensor(values, requires_grad=True)),
+        )
+    torch.testing.assert_close(got, torch.tensor(expected), rtol=1e-4, atol=0)
+    assert has_our_op(patched.grad_fn)
+    assert not has_our_op(function(torch.tensor(values, requires_grad=True)).grad_fn)
 
 
 def test_a_name_imported_earlier_is_given_back():
@@ -212,6 +220,7 @@ def scripted(x: Tensor) -> Tensor:
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
 def test_torchscript_compiles_and_stays_torchs():
     x = torch.rand(3, requires_grad=True)
     with safefft.patch():

@@ -105,6 +105,7 @@ def test_vmap_over_eps_and_windows():
     torch.testing.assert_close(signals, x.expand(3, 40))
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
 def test_a_trace_does_not_freeze_the_result():
     traced = torch.jit.trace(lambda z: safefft.angle(z), torch.ones(3) * 1j)
     z = torch.randn(5, dtype=torch.complex64)

@@ -262,7 +262,7 @@ def test_complex_weights_take_the_unscaled_step_under_grad_scaler():
     [
         (lambda: nn.Compress(0), "Compress: p must be positive"),
         (lambda: nn.Angle(eps=-1), "Angle: eps must be at least 0"),
-        (lambda: nn.Polar()(torch.ones(2)), "angle must be a tensor"),
+        (lambda: nn.Polar()(torch.ones(2)), "angle must be a tensor or a number"),
         (lambda: nn.FFT(norm="none"), "FFT: norm must be one of"),
         (lambda: nn.STFT(64, 0), "STFT: hop_length must be positive"),
         (lambda: nn.STFT(64, window="han"), "window must be one of"),

@@ -201,7 +201,7 @@ def test_a_bad_eps_is_an_error(op, eps, message):
         (lambda: safefft.abs(X.to_sparse()), TypeError, "input must be a dense tensor"),
         (lambda: safefft.abs(X.to(torch.float8_e5m2)), TypeError, "unsupported dtype"),
         (lambda: safefft.atan2(Z, X), TypeError, "atan2: input must be real"),
-        (lambda: safefft.polar(X, 1.0), TypeError, "polar: angle must be a tensor"),
+        (lambda: safefft.polar(X, [1.0]), TypeError, "polar: angle must be a tensor"),
         (lambda: safefft.modulate(Z, 1j), TypeError, "modulate: gain must be real"),
         (lambda: safefft.with_magnitude(Z, Z), TypeError, "magnitude must be real"),
         (lambda: safefft.wrap_phase(Z), TypeError, "angle must be real"),

@@ -177,7 +177,7 @@ def operations(step):
     """The name and the input types of each op that a step runs, however deep inside others."""
     with torch.profiler.profile(record_shapes=True) as profile:
         step()
-    return [(event.name, event.input_dtypes, event.input_shapes) for event in profile.events()]
+    return [(e.name(), e.dtypes(), e.shapes()) for e in profile.profiler.kineto_results.events()]
 
 
 @pytest.mark.filterwarnings("ignore:.*[Pp]rofil")

@@ -51,11 +51,11 @@ def dtypes(name):
 
 def test_all_names_are_there_with_torchs_arguments():
     names = [name for name in dir(torch.fft) if "fft" in name and name[0] != "_"]
-    assert sorted(safefft.fft.__all__) == sorted(names)
+    assert sorted(safefft.fft.__all__) == sorted([*names, "dct", "idct", "dctn", "idctn"])
     for name in NAMES:
         documented = re.search(r"\((.*)\) -> Tensor", getattr(torch.fft, name).__doc__)[1]
         parameters = inspect.signature(getattr(safefft.fft, name)).parameters
-        assert list(parameters) == re.findall(r"\b[a-z]+\b", documented)
+        assert [p for p in parameters if p != "centered"] == re.findall(r"\b[a-z]+\b", documented)
 
 
 @each_transform

@@ -12,7 +12,7 @@ from ..table import evaluate
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-NAMES = [f"fft.{name}" for name in safefft.fft.__all__ if "freq" not in name] + [
+NAMES = [f"fft.{name}" for name in torch.fft.__all__ if "fft" in name and "freq" not in name] + [
     *("stft", "istft", "abs", "angle", "sgn", "atan2", "hypot", "polar", "sqrt", "log", "div"),
     *("pow", "linalg.vector_norm", "nn.functional.normalize"),
 ]

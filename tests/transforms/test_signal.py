@@ -184,7 +184,7 @@ ONES = torch.ones(2, 5)
         (lambda: signal.unwrap(ONES, period=0), "period must be positive"),
         (lambda: signal.unwrap(ONES, dim=2), "Dimension out of range"),
         (lambda: safefft.polar(1.0, 2.0), "must be a tensor"),
-        (lambda: safefft.polar(1j, ONES), "abs must be a real number"),
+        (lambda: safefft.polar(1j, ONES), "abs must be a tensor or a number"),
     ],
 )
 def test_bad_arguments(call, message):

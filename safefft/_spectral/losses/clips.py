@@ -27,12 +27,8 @@ from .checks import Lengths, checked_lengths, floors, matching, without_padding
 from .engine import spectral_peak, spectral_terms
 from .weighting import correlated
 
-# Under 2 to the first, the squares of a whole batch's spectra have a finite sum. The others pick
-# the bits of a number's exponent.
-_RANGES = {
-    torch.float32: (36, torch.int32, 0xFF << 23),
-    torch.float64: (450, torch.int64, 0x7FF << 52),
-}
+# Under 2 to this power, the squares of a whole batch's spectra have a finite sum.
+_LOUDEST = {torch.float32: 36, torch.float64: 450}
 
 
 class _Resolution(NamedTuple):
@@ -98,9 +94,8 @@ class Clips:
 
         def unit(x: Tensor, y: Tensor, lengths: Tensor | None) -> Tensor:
             peak = torch.fmax(*[_peak(without_padding(signal, lengths)) for signal in (x, y)])
-            loudest, integers, exponent = _RANGES[x.dtype]
-            power = (peak.view(integers) & exponent).view(x.dtype)
-            return (power * 2.0 ** (1 - loudest)).clamp(min=1)
+            excess = torch.rsub(peak, 0.5, alpha=-(2.0 ** -_LOUDEST[x.dtype]))  # ½ + peak/limit
+            return excess / excess.frexp().mantissa
 
         args = x.detach(), y.detach(), self.lengths
         found = on_shards(unit, args, [{}] * 3) if is_sharded(*args) else unit(*args)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._core.arguments import ArgumentError, ArgumentTypeError
+from ..._core.arguments import REAL, ArgumentError, ArgumentTypeError
 from ..._core.options import positive
 from ..._core.shards import is_sharded, on_shards
 from ..._pointwise import magnitude
@@ -111,11 +111,11 @@ def _mean_of_spectra(
         raise ArgumentError(
             f"{op}: a complex input must be (..., bins, frames), got shape {tuple(x.shape)}"
         )
-    floor, rel_floor = floors(op, floor, rel_floor, x.dtype.to_real())
+    floor, rel_floor = floors(op, floor, rel_floor, REAL[x.dtype])
 
     def run(x: Tensor, y: Tensor, lengths: Tensor | None) -> Tensor:
         rows, (bins, frames) = math.prod(x.shape[:-2]), x.shape[-2:]
-        ones = x.new_ones(*x.shape[:-2], frames, dtype=x.dtype.to_real())
+        ones = x.new_ones(*x.shape[:-2], frames, dtype=REAL[x.dtype])
         weight = without_padding(ones, lengths).reshape(rows, frames)
         x, y = (without_padding(z, lengths).reshape(rows, bins, frames).mT for z in (x, y))
         unit = weight.new_ones(rows, 1, 1)
