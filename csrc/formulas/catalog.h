@@ -56,6 +56,7 @@
   X(real_div_backward, true) \
   X(div_numerator_backward, true) \
   X(real_div_numerator_backward, false) \
+  X(clamped_log10_backward, false) \
   X(resolution_loss_forward, false) \
   X(resolution_loss_backward, false) \
   X(floored_abs_forward, false) \

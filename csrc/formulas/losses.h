@@ -37,6 +37,13 @@ SAFEFFT_FORMULA floored_abs_backward(T grad, Complex<T> z, T floor, Complex<T>& 
   grad_z = z * (grad / floored(z, floor));
 }
 
+SAFEFFT_FORMULA clamped_log10_backward(T grad, T x, T low, T& grad_x, T& grad_low) {
+  bool is_under = x < low;
+  T slope = grad * T(0.4342944819032518) / (is_under ? low : x);  // that is 1/ln 10
+  grad_x = is_under ? T(0) : slope;
+  grad_low = is_under ? slope : T(0);
+}
+
 // p·distance + w_sc·√(gap/energy), where the root is 0 for a silent target.
 SAFEFFT_FORMULA resolution_loss_forward(T distance, T gap, T energy, T audible, T w_sc, Number p,
                                         T& out) {

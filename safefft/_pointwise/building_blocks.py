@@ -10,7 +10,7 @@ from torch import Tensor
 from .._core import stock
 from .base import Pointwise
 from .pair import Pair, Value, conj, parts_of, tensor_of
-from .split import Split, abs_power, nan_as, nan_of, parts, power
+from .split import MODERATE, Split, abs_power, moderate_square, nan_as, nan_of, parts, power
 
 
 def times(a: Value, b: Value) -> Value:
@@ -86,6 +86,12 @@ class _Slope(Pointwise):
             divisor = (x * boost).mul_(boost).nan_to_num_(math.inf, math.inf, -math.inf)
             return tensor_of(c) / divisor.add_(nan_of(x))
 
+        if 0 < p <= 2 and z.is_complex() and not c.is_complex():
+            z = parts(z)
+            if (square := moderate_square(z, eps)) is not None:
+                gain = power(square.clamp_(min=MODERATE**2), Fraction(p) / 2 - 1).mul_(p)
+                return z * gain * c
+
         s = Split(z)
         info = torch.finfo(s.scale.dtype)
         clamped = torch.maximum(s.scale, eps / s.length)  # max(|z|, eps)/length
@@ -140,7 +146,10 @@ class _Unit(Pointwise):
 
     @staticmethod
     def value(z: Value) -> Pair:
-        return Split(z).direction
+        z = parts(z)
+        if (square := moderate_square(z)) is None:
+            return Split(z).direction
+        return z / stock.sqrt(square.clamp_(min=MODERATE**2))
 
     @staticmethod
     def pullback(grad: Tensor, z: Tensor, eps: Tensor) -> Value:

@@ -12,10 +12,13 @@ import torch
 from torch import Tensor
 
 from .._core import stock
+from .._core.context import is_readable
 from .pair import Pair, Value
 
 # Exact, because the rounding error of p − 1 would be multiplied by log(x), up to 745.
 Power = Fraction | float
+
+MODERATE = 2.0**-24
 
 
 def nan_of(x: Tensor) -> Tensor:
@@ -44,11 +47,24 @@ def parts(z: Value) -> Pair:
     return Pair(*[part * 1 for part in torch.broadcast_tensors(z.re, z.im)])
 
 
+def moderate_square(z: Pair, eps: Tensor | None = None) -> Tensor | None:
+    """|z|², if every z is 0 or so ordinary that neither the range nor eps matters. It is None
+    otherwise, and wherever reading the values would stall a device or a tracer."""
+    if not (is_readable(z.re) and z.re.numel()) or (eps is not None and eps.max() > MODERATE):
+        return None
+    larger = z.larger_part()
+    least, most = (larger + (1 - larger.sign())).aminmax()
+    is_moderate = least >= MODERATE and most <= 1 / MODERATE
+    return (z.re * z.re).addcmul_(z.im, z.im) if is_moderate else None
+
+
 def abs_power(z: Pair, p: Power, eps: Tensor | None = None) -> Tensor:
     """max(|z|, eps)^p"""
     if not -2 <= p <= 2:
         radius = stock.hypot(z.re, z.im)
         return power(radius if eps is None else torch.maximum(radius, eps), p)
+    if eps is None and (square := moderate_square(z)) is not None:
+        return power(square, Fraction(p) / 2)
     # |z| may overflow, or lose its digits as a subnormal. So halve a large z and lift a small one.
     larger = z.larger_part() if eps is None else torch.maximum(z.larger_part(), eps)
     is_large = larger.clamp_(max=1).floor_().nan_to_num_(1)

@@ -8,8 +8,29 @@ from torch import Tensor
 from .._core import arguments, stock
 from .._core.arguments import ArgumentError, widened
 from .._core.context import without_autocast
-from .._core.options import choice, non_negative
+from .._core.options import choice, non_negative, positive
+from .._pointwise.base import Pointwise
 from .mel import band_count
+
+
+class _ClampedLog10(Pointwise):
+    """log10(max(x, low)), as one op: torch's backward of a maximum takes many passes."""
+
+    gives = ("real",)
+    native = ("backward",)
+
+    @staticmethod
+    def value(x: Tensor, low: Tensor) -> Tensor:
+        return stock.log10(torch.maximum(x, low))
+
+    @staticmethod
+    def pullback(grad: Tensor, x: Tensor, low: Tensor) -> tuple[Tensor, Tensor]:
+        is_under = x < low
+        slope = grad / math.log(10) / torch.where(is_under, low, x)
+        return slope.masked_fill(is_under, 0), slope.masked_fill(~is_under, 0)
+
+
+_clamped_log10 = _ClampedLog10("clamped_log10")
 
 
 def amplitude_to_DB(
@@ -30,15 +51,16 @@ def amplitude_to_DB(
     """
     op = "amplitude_to_DB"
     x = arguments.tensor(op, "x", x, real=True)
-    multiplier = arguments.number(op, "multiplier", multiplier)
-    decibels = stock.log10(widened(x).clamp(min=non_negative(op, "amin", amin))) * multiplier
+    multiplier, values = positive(op, "multiplier", multiplier), widened(x)
+    low = values.new_full((), non_negative(op, "amin", amin))
+    if top_db is not None:
+        share = 10 ** (-non_negative(op, "top_db", top_db) / multiplier)
+        if x.numel():
+            peak = values.amax(tuple(range(-min(x.ndim, 3), 0)), keepdim=True)
+            low = torch.maximum(peak * share, low)
+    decibels = _clamped_log10(values, low) * multiplier
     if offset := multiplier * arguments.number(op, "db_multiplier", db_multiplier):
         decibels = decibels - offset
-    if top_db is not None:
-        top_db = non_negative(op, "top_db", top_db)
-        if x.numel():
-            peak = decibels.amax(tuple(range(-min(x.ndim, 3), 0)), keepdim=True)
-            decibels = torch.maximum(decibels, peak - top_db)
     return decibels.to(x.dtype)
 
 

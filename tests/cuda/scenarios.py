@@ -159,6 +159,13 @@ SCENARIOS = {
         for shape in ((5, 7, 9), (3, 100, 2), (3, 2000), (2, 40, 2**15))
         for dtype in (torch.float32, torch.complex64, torch.bfloat16)
     },
+    **{
+        f"decibels {dtype}": Scenario(
+            safefft.nn.AmplitudeToDB(top_db=5),
+            lambda dtype=dtype: [torch.rand(2, 1, 9, 500, dtype=dtype)],
+        )
+        for dtype in (torch.float32, torch.float64)
+    },
     "stft float": round_trip(400, torch.float32),
     **{
         f"loss {name} {dtype}": loss(name, dtype)

@@ -53,7 +53,7 @@ def exercise():
         for vectors, order, dim in (x, 2, 1), (z, 2, (0, 2)), (z, 3, 0):
             evaluate(lambda v, f=function, o=order, d=dim: f(v, o, d), [vectors])
     a, b = torch.randn(2, 90, 3, dtype=torch.double).mT
-    for name in "Spectrogram", "MelSpectrogram", *AUDIO_LOSSES:
+    for name in "Spectrogram", "MelSpectrogram", "MFCC", *AUDIO_LOSSES:
         case = CASES[name]
         evaluate(lambda a, case=case: case.call(case.build(), a, b), [a])
     stft = safefft.nn.STFT(16, 4)

@@ -207,3 +207,20 @@ def test_first_derivatives_stay_native_where_they_may_be_differentiated(function
         names = {name for name, *_ in operations(step)}
         assert "aten::sum" in names
         assert not names & {"aten::mul", "aten::div", "aten::abs"}
+
+
+@pytest.mark.parametrize("p", [0.01, 0.3, 1.0, 1.7, 2.0])
+@pytest.mark.parametrize("exponents", [20, 30])
+def test_the_plain_paths_quick_way_for_ordinary_data(p, exponents):
+    """The accuracy tests mix in extreme sizes, and so never take it."""
+    sizes = torch.linspace(-exponents, exponents, 2000).exp2()
+    z, grad = torch.polar(sizes, 9 * torch.rand(2000)), torch.randn(2000)
+    z[::7] = 0
+    for ours, stock in (
+        (lambda z: safefft.abs_pow(z, p), lambda z: z.abs() ** p),
+        (safefft.abs, torch.abs),
+    ):
+        with kernels("a test asked for it"):
+            got = evaluate(ours, [z], grad)
+        for a, b in zip(got, evaluate(stock, [z.cdouble()], grad.double()), strict=True):
+            torch.testing.assert_close(a.to(b), b.nan_to_num(), rtol=8 * 2**-23, atol=0)
