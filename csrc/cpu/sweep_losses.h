@@ -50,8 +50,8 @@ struct Magnitudes {
       SAFEFFT_EACH_LANE(lane) {  // hot
         T terms[3];
         formulas::magnitude_terms<kAny>(x[i][lane], y[i][lane], anchor[i][lane], weight[lane],
-                                   w_log, w_lin[lane], p, terms[0], terms[1], terms[2],
-                                   x[i][lane], y[i][lane]);
+                                        w_log, w_lin[lane], p, terms[0], terms[1], terms[2],
+                                        x[i][lane], y[i][lane]);
         distance[lane] += terms[0], gap[lane] += terms[1], energy[lane] += terms[2];
       }
     }
@@ -99,7 +99,8 @@ struct Mels : Magnitudes<T> {
 
     const Reals<T>* slope = self.filters.spread(x, self.bins[0]);
     for (Index bin = 0; bin < group.bins; ++bin) {
-      SAFEFFT_EACH_LANE(lane) group.x[bin].set(lane, group.x[bin][lane] * slope[bin][lane]);  // hot
+      Reals<T> factor = slope[bin];
+      SAFEFFT_EACH_LANE(lane) group.x[bin].set(lane, group.x[bin][lane] * factor[lane]);  // hot
     }
   }
 
@@ -111,7 +112,7 @@ struct Mels : Magnitudes<T> {
       SAFEFFT_EACH_LANE(lane) {  // hot
         Complex<T> direction;
         formulas::bare_magnitudes<R>(group.x[bin][lane], group.y[bin][lane], tapers, x[bin][lane],
-                                y[bin][lane], anchor[bin][lane], direction);
+                                     y[bin][lane], anchor[bin][lane], direction);
         group.x[bin].set(lane, direction);
       }
     }
