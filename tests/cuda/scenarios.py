@@ -68,7 +68,7 @@ def round_trip(samples, dtype, block=2**19, **options):
 
 def loss(name, dtype):
     def function(x, y):
-        return LOSSES[name].build()(x, y)
+        return LOSSES[name].call(LOSSES[name].build(), x, y)
 
     return Scenario(function, lambda: list(torch.randn(2, 2, 900, dtype=dtype)))
 
