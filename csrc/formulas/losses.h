@@ -68,7 +68,8 @@ SAFEFFT_FORMULA floored_magnitudes(Complex<T> x, Complex<T> y, T floor, bool tap
   abs_y = floored(y, floor);
   bool is_lost = is_zero(x) & tapers;
   abs_anchor = is_lost ? abs_y : abs_x;
-  direction = select(is_lost, y, x) * (((abs_x <= floor) & !tapers ? T(0) : T(1)) / abs_anchor);
+  bool is_flat = (abs_x <= floor) & !tapers;
+  direction = select(is_lost, y, x) * ((is_flat ? T(0) : T(1)) / abs_anchor);
 }
 
 SAFEFFT_FORMULA magnitude_terms(T x, T y, T anchor, T weight, T w_log, T w_lin, Number p,
