@@ -28,10 +28,12 @@ class Op:
     ulps: float = 4
     logarithm: bool = False  # measured against max(|result|, 1)
     whole_range: bool = True  # or else it has torch's accuracy, and only at ordinary sizes
+    kernels: bool = True  # or else it is plain torch on every backend
 
     def has_kernels(self, dtype):
         """In float64, past a power of 4, the native backend runs the plain formulas too."""
-        return dtype != torch.float64 or not self.name.startswith(("abs_pow 9.7", "pow 12"))
+        is_steep = self.name.startswith(("abs_pow 9.7", "pow 12"))
+        return self.kernels and not (is_steep and dtype == torch.float64)
 
     def example(self, *shape, dtype=torch.float64):
         """Inputs of ordinary size, away from poles, kinks and cuts."""

@@ -47,6 +47,11 @@ class CpuKernels:
     def pointwise(
         self, name: str, operands: Sequence[layout.Operand], results: int, double: bool
     ) -> Launch:
+        if name not in self._indices:
+            raise RuntimeError(
+                f"safefft was built without the kernel {name}. List it in csrc/formulas/catalog.h, "
+                "and run `python setup.py build_ext --inplace`."
+            )
         packed = _packed_layout(layout.forms(operands), results)
         run = functools.partial(self._module.pointwise, self._indices[name], double, packed)
         numbers, start = [x for x in operands if isinstance(x, float)], Tensor.data_ptr

@@ -45,6 +45,9 @@ class Case(NamedTuple):
     keys: tuple[str, ...] = ()  # of its state_dict
     real: bool = False  # whether it returns its input's dtype
     loss: bool = False
+    # Whether a true result on huge data is out of range: a power spectrogram, or the slope of
+    # spectral convergence by a far smaller target.
+    overflows: bool = False
 
     def call(self, module, x, y):
         """The module's result as a real tensor. Only a loss uses y."""
@@ -83,7 +86,9 @@ LAYERS = {
     "InverseSpectrogram": Case(lambda: nn.InverseSpectrogram(8, normalized=True), spectrum),
     "AmplitudeToDB": Case(lambda: nn.AmplitudeToDB(top_db=15), sizes, real=True),
     "MelScale": Case(lambda: nn.MelScale(2, n_stft=5), image, real=True),
-    "MFCC": Case(lambda: nn.MFCC(8000, 4, melkwargs={"n_fft": 64, "n_mels": 6}), real=True),
+    "MFCC": Case(
+        lambda: nn.MFCC(8000, 4, melkwargs={"n_fft": 64, "n_mels": 6}), real=True, overflows=True
+    ),
     "ModReLU": Case(mod_relu, spectrum, ("bias",)),
     "GriffinLim": Case(
         lambda: nn.GriffinLim(8, 1, rand_init=False), lambda x: image(x.abs()), real=True
@@ -105,13 +110,14 @@ LAYERS = {
 
 LOSSES = {
     "MultiResolutionSTFTLoss": Case(
-        lambda: nn.MultiResolutionSTFTLoss(*RESOLUTIONS, w_lin_mag=0.5), loss=True
+        lambda: nn.MultiResolutionSTFTLoss(*RESOLUTIONS, w_lin_mag=0.5), loss=True, overflows=True
     ),
     "MultiResolutionSTFTLoss, mel": Case(
         lambda: nn.MultiResolutionSTFTLoss(
             [64], [16], [48], scale="mel", n_bins=5, sample_rate=8000, rel_floor=1e-7
         ),
         loss=True,
+        overflows=True,
     ),
     "CompressedSpectralLoss": Case(lambda: nn.CompressedSpectralLoss(0.3, 32, 8), loss=True),
     "PhaseLoss": Case(lambda: nn.PhaseLoss(32, 8, 21), loss=True),
@@ -125,12 +131,15 @@ LOSSES = {
     "STFTLoss": Case(
         lambda: nn.STFTLoss(32, 8, 21, sample_rate=8000, perceptual_weighting=True, taper=False),
         loss=True,
+        overflows=True,
     ),
     "STFTLoss, whole": Case(
-        lambda: nn.STFTLoss(32, 8, 21, w_lin_mag=0.5, w_phs=0.1, scale_invariance=True), loss=True
+        lambda: nn.STFTLoss(32, 8, 21, w_lin_mag=0.5, w_phs=0.1, scale_invariance=True),
+        loss=True,
+        overflows=True,
     ),
     "SumAndDifferenceSTFTLoss": Case(
-        lambda: nn.SumAndDifferenceSTFTLoss([16], [4], [13]), stereo, loss=True
+        lambda: nn.SumAndDifferenceSTFTLoss([16], [4], [13]), stereo, loss=True, overflows=True
     ),
     "CompressedSpectralLoss, spectra": Case(nn.CompressedSpectralLoss, spectrum, loss=True),
     "PhaseLoss, spectra": Case(lambda: nn.PhaseLoss(rel_floor=1e-7), spectrum, loss=True),

@@ -126,9 +126,7 @@ def test_spectral_conv_of_complex_data(sizes):
 def test_assert_safe(name):
     case, module = CASES[name], CASES[name].build()
     inputs = [part for x in signals(1, 40)[: 1 + case.loss] for part in case.shape(x)]
-    # A power spectrogram overflows, and so does the slope of convergence by a far smaller target.
-    overflows = name == "MFCC" or "STFTLoss" in name
-    safefft.testing.assert_safe(module, *inputs, skip=["huge"] if overflows else [])
+    safefft.testing.assert_safe(module, *inputs, skip=["huge"] if case.overflows else [])
 
 
 ONES = torch.ones(2, 5, 9)

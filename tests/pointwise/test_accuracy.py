@@ -37,8 +37,8 @@ def test_within_the_budget(op, dtype, backend):
         if not op.whole_range:  # the promise is torch's own accuracy
             (stock_value, _), (stock_gradient, _) = worst(op, dtype, 0, 300, op.stock)
             value_budget, gradient_budget = stock_value, stock_gradient + GRADIENT_ULPS
-        assert value <= value_budget, value_at
-        assert gradient <= gradient_budget, gradient_at
+        assert value <= value_budget, f"{value:.3g} ulps at inputs, grad = {value_at}"
+        assert gradient <= gradient_budget, f"{gradient:.3g} ulps at inputs, grad = {gradient_at}"
 
 
 def special_grid(dtype):

@@ -85,7 +85,7 @@ def assert_alike(op, got, expected):
         if op.name.startswith(("sqrt", "rsqrt", "log ", "log2", "log10", "div", "rec", "pow"))
         else 0
     )
-    if not op.whole_range or op.name.startswith(("abs_pow 9", "pow 12", "sqrt c")):
+    if not (op.whole_range and op.kernels) or op.name.startswith(("abs_pow 9", "pow 12", "sqrt c")):
         torchs = len(expected)
     assert_same_bits(got[torchs:], expected[torchs:])
     info = torch.finfo(expected[0].dtype)

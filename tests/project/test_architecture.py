@@ -47,7 +47,8 @@ def imported_parts(path):
 @pytest.mark.parametrize("path", SOURCES, ids=lambda path: str(path.relative_to(ROOT)))
 def test_a_file_imports_only_from_below(path):
     own = path.relative_to(ROOT / "safefft").parts[0].removesuffix(".py")
-    assert not [part for part in imported_parts(path) if LEVEL[part] > LEVEL[own]]
+    above = [part for part in imported_parts(path) if LEVEL[part] > LEVEL[own]]
+    assert not above, "import each name from the module that defines it; see ARCHITECTURE.md"
 
 
 def test_only_the_native_package_takes_addresses():

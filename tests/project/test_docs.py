@@ -70,7 +70,7 @@ def public_names():
 @pytest.mark.parametrize("item", list(public_names()))
 def test_a_public_docstring_has_its_arguments_and_an_example(item):
     text, _, example = " ".join(item.__doc__.split()).partition(">>>")
-    assert example
+    assert example, "it needs a `>>>` example"
     if "arguments are those of `" not in text and item is not safefft.NonFiniteError:
         names = inspect.signature(item).parameters.keys() - {
             "out",
@@ -85,7 +85,7 @@ def test_a_public_docstring_has_its_arguments_and_an_example(item):
 def test_the_reference_is_current():
     """It lists every public name with its signature, so it also shows any change to a promise."""
     page = runpy.run_path(str(ROOT / "tools" / "reference.py"))["page"]()
-    assert page == (ROOT / "docs" / "reference.md").read_text(), "run `make docs`"
+    assert page == (ROOT / "docs" / "reference.md").read_text(), "run `python -m tools.reference`"
 
 
 def test_deblurring_trains_on_a_users_photograph(tmp_path):
