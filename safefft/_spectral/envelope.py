@@ -98,9 +98,9 @@ def for_each_position(table: Tensor, framing: Framing, low: int, high: int) -> T
     position = torch.arange(low, high, device=table.device) + framing.left
     block = position // hop
     repeats = framing.frames - rows // 2 - 1
-    # Minima only: inductor crashes on max(1, ·) in an index that holds a dynamic size.
-    skipped = (block - rows // 2).clamp(max=repeats)
-    row = torch.minimum(block, block - skipped).clamp(max=rows - 1)
+    later = (block - repeats).clamp(min=rows // 2)
+    # Not `minimum`: inductor would turn the index into algebra that it cannot bound.
+    row = torch.where(block < later, block, later).clamp(max=rows - 1)
     return table.flatten().index_select(
         0, row * width + (position - block * hop).clamp(max=width - 1)
     )
