@@ -1,8 +1,7 @@
-"""What a release stores. An entry never changes once a release has written it."""
+"""The layers that a release stores. An entry never changes once a release has written it."""
 
 import torch
 
-import safefft
 from safefft import nn
 
 
@@ -15,12 +14,8 @@ class Gain(torch.nn.Module):
         return magnitude * self.gain, phase + self.gain
 
 
-def with_edited_window(layer):
-    layer.window.mul_(torch.linspace(1, 2, len(layer.window)))
-    return layer
-
-
 MEL = {"scale": "mel", "n_bins": 4, "sample_rate": 8000}
+MELKWARGS = {"n_fft": 16, "n_mels": 4}
 
 # How each is built, and the names of its arguments in `inputs`.
 LAYERS = {
@@ -37,12 +32,28 @@ LAYERS = {
     "STFT, learned": (lambda: nn.STFT(16, window=torch.nn.Parameter(torch.rand(16))), "x"),
     "ISTFT": (lambda: nn.ISTFT(8, 2, normalized=True), "z"),
     "Spectrogram": (lambda: nn.Spectrogram(16, pad=2, power=0.3, normalized=True), "x"),
-    "Spectrogram, edited": (lambda: with_edited_window(nn.Spectrogram(16, power=None)), "x"),
+    "Spectrogram, edited": (lambda: nn.Spectrogram(16, power=None), "x"),
     "MelSpectrogram": (lambda: nn.MelSpectrogram(8000, 32, n_mels=4, norm="slaney").half(), "x"),
     "GriffinLim": (lambda: nn.GriffinLim(8, 2, rand_init=False), "size"),
     "PolarBlock": (lambda: nn.PolarBlock(Gain(), norm="ortho"), "image"),
     "FourierUnit": (lambda: nn.FourierUnit(2, 3).eval(), "image"),
     "SpectralConv": (lambda: nn.SpectralConv(2, 3, (2, 3), bias=True), "image"),
+    "SpectralConv, complex": (lambda: nn.SpectralConv(5, 2, 2, complex_data=True), "z"),
+    "STFT, same": (lambda: nn.STFT(16, 4, padding="same"), "x"),
+    "ISTFT, same": (lambda: nn.ISTFT(8, 2, padding="same"), "z"),
+    "InverseSpectrogram": (lambda: nn.InverseSpectrogram(8, normalized=True), "z"),
+    "MelSpectrogram, edited": (lambda: nn.MelSpectrogram(8000, padding="same", **MELKWARGS), "x"),
+    "MelScale": (lambda: nn.MelScale(2, n_stft=5), "size"),
+    "AmplitudeToDB": (lambda: nn.AmplitudeToDB("magnitude", 10), "image"),
+    "MFCC": (lambda: nn.MFCC(8000, 3, melkwargs=MELKWARGS), "x"),
+    "MFCC, logarithms": (lambda: nn.MFCC(8000, 3, log_mels=True, melkwargs=MELKWARGS), "x"),
+    "ModReLU": (lambda: nn.ModReLU(5), "z"),
+    # On inputs where a default decides the result.
+    "Angle, tiny": (nn.Angle, "tiny"),
+    "Spectrogram, half": (lambda: nn.Spectrogram(16), "half"),
+    "AmplitudeToDB, half": (nn.AmplitudeToDB, "half"),
+    "AmplitudeToDB, uneven": (lambda: nn.AmplitudeToDB(top_db=20), "uneven_size"),
+    "MFCC, uneven": (lambda: nn.MFCC(8000, 3, melkwargs=MELKWARGS), "uneven"),
 }
 LOSSES = {
     "MultiResolutionSTFTLoss": (
@@ -56,6 +67,36 @@ LOSSES = {
     "CompressedSpectralLoss": (lambda: nn.CompressedSpectralLoss(0.3, 16, 4), "x y"),
     "PhaseLoss": (lambda: nn.PhaseLoss(16, 4, 11), "x y lengths"),
     "FocalFrequencyLoss": (lambda: nn.FocalFrequencyLoss(alpha=2, patch_factor=2), "image other"),
+    "STFTLoss": (
+        lambda: nn.STFTLoss(16, 4, 12, sample_rate=8000, perceptual_weighting=True, output="full"),
+        "x y",
+    ),
+    "STFTLoss, whole": (
+        lambda: nn.STFTLoss(16, 4, 11, "hamming", w_phs=0.1, scale_invariance=True),
+        "x y lengths",
+    ),
+    "STFTLoss, edited": (lambda: nn.STFTLoss(16, 4, 16, reduction="none", taper=False), "x y"),
+    "SumAndDifferenceSTFTLoss": (lambda: nn.SumAndDifferenceSTFTLoss([16], [4], [13]), "x y"),
+    "MultiScaleMelLoss": (lambda: nn.MultiScaleMelLoss(8000, (3, 4), (16, 22), w_mag=1), "x y"),
+    "CompressedSpectralLoss, spectra": (nn.CompressedSpectralLoss, "z w"),
+    "PhaseLoss, spectra": (lambda: nn.PhaseLoss(rel_floor=0.1), "z w"),
+    # On inputs where a default decides the result.
+    "STFTLoss, scattered": (lambda: nn.STFTLoss(32, 8, 32, floor=0.7), "x y"),
+    "STFTLoss, silent": (lambda: nn.STFTLoss(16, 4, 16), "silence y"),
+    "MultiScaleMelLoss, scattered": (
+        lambda: nn.MultiScaleMelLoss(8000, [8], [32], floor=0.005),
+        "x y",
+    ),
+    "CompressedSpectralLoss, uneven": (lambda: nn.CompressedSpectralLoss(0.3, 16, 4), "uneven y"),
+    "PhaseLoss, uneven": (lambda: nn.PhaseLoss(16, 4, 11), "uneven y"),
+}
+
+# What is changed after a layer is built, and so must come from the stored file.
+EDITED = {
+    "Spectrogram, edited": ["window"],
+    "MelSpectrogram, edited": ["window", "filters"],
+    "STFTLoss, edited": ["window_0"],
+    "ModReLU": ["bias"],
 }
 
 
@@ -64,71 +105,31 @@ def inputs():
     image, other = torch.randn(2, 1, 2, 4, 6)
     z = torch.randn(2, 5, 6, dtype=torch.complex64)
     found = {"x": x, "y": y, "image": image, "other": other, "z": z, "size": z.abs()}
+    levels = torch.tensor([[1.0], [1e-5]])
+    found |= {"w": torch.randn_like(z), "tiny": z * 1e-14, "half": x.abs().half()}
+    found |= {"uneven": x * levels, "uneven_size": z.abs() * levels[..., None], "silence": x * 0}
     return {name: t.clone() for name, t in found.items()} | {"lengths": torch.tensor([40, 27])}
-
-
-class Modules(torch.nn.Module):
-    def __init__(self, table):
-        super().__init__()
-        self.members = torch.nn.ModuleList(build() for build, _ in table.values())
-        self.arguments = [names.split() for _, names in table.values()]
-
-    def forward(self, given):
-        pairs = zip(self.members, self.arguments, strict=True)
-        results = [member(*[given[name] for name in names]) for member, names in pairs]
-        return [y for ys in results for y in (ys if isinstance(ys, tuple) else [ys])]
-
-
-class Functions(torch.nn.Module):
-    def forward(self, given):
-        z, size = given["z"][0, :2, :4], given["size"][0, :2, :4]
-        x, signal, window = given["x"][:, :4], given["y"], torch.hann_window(8)
-        unary = [safefft.abs, safefft.angle, safefft.sgn, safefft.log_abs]
-        transforms = [
-            getattr(safefft.fft, kind + suffix)(x if kind in ("rfft", "ihfft") else z)
-            for kind in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
-            for suffix in ("", "2", "n")
-        ]
-        return [
-            *[function(t) for function in unary for t in (z, x)],
-            *[function(t) for function in (safefft.sqrt, safefft.log) for t in (z, size)],
-            *[function(x, size) for function in (safefft.atan2, safefft.hypot, safefft.polar)],
-            *[safefft.pow(t, p) for t in (z, size) for p in (0.3, -2, x)],
-            *[safefft.div(a, b) for a, b in ((x, size), (z, size), (x, z))],
-            *safefft.to_polar(z, eps=size),
-            safefft.abs_pow(z, 0.3),
-            safefft.compress(z, 0.3),
-            safefft.modulate(z, size, x),
-            safefft.with_magnitude(z, size),
-            safefft.wrap_phase(x * 9),
-            *[safefft.linalg.vector_norm(z, order, 1) for order in (2, 0.5, torch.inf)],
-            *[safefft.nn.functional.normalize(x, order) for order in (1, 2)],
-            *transforms,
-            safefft.stft(signal, 8, window=window, pad_end=True),
-            safefft.istft(given["z"], 8, window=window),
-            safefft.legacy.irfft(safefft.legacy.rfft(x, 1), 1),
-            safefft.legacy.ifft(safefft.legacy.fft(torch.view_as_real(z), 2), 1),
-        ]
-
-
-PROGRAMS = {
-    "functions": Functions,
-    "layers": lambda: Modules(LAYERS),
-    "losses": lambda: Modules(LOSSES),
-}
 
 
 def outcome(function, given):
     """The results on a dict of tensors, then the gradients of a fixed projection of them."""
     given = {name: t.clone().requires_grad_(name != "lengths") for name, t in given.items()}
     results = function(given)
-    results = [results] if isinstance(results, torch.Tensor) else list(results)
     weights = [torch.arange(1, y.numel() + 1).sin().view(y.shape).to(y.dtype) for y in results]
     leaves = [t for t in given.values() if t.requires_grad]
     grads = torch.autograd.grad(results, leaves, weights, allow_unused=True)
     return [t.detach().clone() for t in (*results, *grads) if t is not None]
 
 
-def layer_outcome(name, layer, given):
-    names = (LAYERS | LOSSES)[name][1].split()
-    return outcome(lambda given: layer(*[given[name] for name in names]), given)
+class Called(torch.nn.Module):
+    """A layer of the tables above, as a function of all `inputs`."""
+
+    def __init__(self, name, layer):
+        super().__init__()
+        self.layer, self.names = layer, (LAYERS | LOSSES)[name][1].split()
+
+    def forward(self, given):
+        result = self.layer(*[given[name] for name in self.names])
+        return [
+            y for y in (result if isinstance(result, tuple) else [result]) if torch.is_tensor(y)
+        ]
