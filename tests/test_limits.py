@@ -129,26 +129,41 @@ def test_a_long_kernel_lets_signal_handlers_run():
         signal.signal(signal.SIGVTALRM, before)
 
 
-@pytest.mark.parametrize("shape", [(16000, 2), (1, 16000, 1)])
+@pytest.mark.parametrize("shape", [(6000, 2), (6000, 16), (256, 2), (1, 33, 32)])
 @pytest.mark.parametrize(
     "call",
     [
-        lambda x: safefft.stft(x, 16, window=X[:16]),
-        nn.STFT(16, center=False),
-        nn.Spectrogram(16),
-        nn.Spectrogram(16, pad=20),
-        nn.Spectrogram(16, power=None),
-        lambda x: nn.CompressedSpectralLoss(0.3, 16, 4)(x, x),
+        lambda x: safefft.stft(x, 80, window=torch.ones(80)),
+        lambda x: safefft.stft(x, 80, window=torch.ones(80), center=False, pad_end=True),
+        nn.STFT(80, center=False),
+        nn.Spectrogram(80),
+        nn.Spectrogram(80, pad=2),
+        nn.Spectrogram(80, power=None),
+        nn.MFCC(n_mfcc=2, melkwargs={"n_fft": 80, "n_mels": 3}),
+        lambda x: nn.CompressedSpectralLoss(0.3, 80, 20)(x, x),
+        lambda x: nn.MultiResolutionSTFTLoss([8, 80], [2, 20], [8, 80])(x, x),
     ],
 )
-def test_audio_with_its_channels_last_warns(call, shape):
-    with pytest.warns(UserWarning, match=r"16000, .\).*transpose\(-1, -2\)") as caught:
+def test_audio_with_its_channels_last_is_refused(call, shape):
+    with pytest.raises(ValueError, match=r"transpose\(-1, -2\).*\(batch, 1, time\)"):
         call(torch.ones(shape))
-    assert [warning.filename for warning in caught] == [__file__]
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        call(torch.ones(shape).mT)
-        call(torch.ones(16, 2))
+    assert call(torch.ones(shape).mT).isfinite().all()
+    assert call(torch.ones(shape)[..., :40, None, :]).isfinite().all()
+
+
+@pytest.mark.parametrize("center", [True, False])
+@pytest.mark.parametrize("pad_mode", ["reflect", "constant", "replicate", "circular"])
+def test_short_clips_are_refused_only_where_torch_refuses_them(pad_mode, center):
+    def is_refused(stft, samples):
+        options = {"window": X[:16], "center": center, "pad_mode": pad_mode}
+        try:
+            stft(torch.ones(40, samples), 16, return_complex=True, **options)
+        except RuntimeError:
+            return True
+        return False
+
+    for samples in range(1, 20):
+        assert is_refused(safefft.stft, samples) == is_refused(torch.stft, samples), samples
 
 
 @pytest.fixture

@@ -1,12 +1,9 @@
 """What is going on around a tensor: tracers, transforms and autocast."""
 
-import contextlib
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from .torch_internals import is_transforming
+from .torch_internals import is_jit_tracing, is_transforming
 
 
 def holds_data(x: Tensor) -> bool:
@@ -17,15 +14,9 @@ def holds_data(x: Tensor) -> bool:
 
 def is_readable(x: Tensor) -> bool:
     """Whether Python may look at the values of x: no tracer records it, and no GPU must wait."""
-    return not torch.compiler.is_compiling() and x.is_cpu and holds_data(x)
+    is_traced = torch.compiler.is_compiling() or is_jit_tracing()
+    return not is_traced and x.is_cpu and holds_data(x)
 
 
 def is_autocast(x: Tensor) -> bool:
     return not x.is_meta and torch.is_autocast_enabled(x.device.type)
-
-
-def without_autocast(x: Tensor) -> contextlib.AbstractContextManager[Any]:
-    """A context in which matrix products keep their precision."""
-    return (
-        torch.autocast(x.device.type, enabled=False) if is_autocast(x) else contextlib.nullcontext()
-    )

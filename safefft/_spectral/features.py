@@ -7,8 +7,9 @@ from torch import Tensor
 
 from .._core import arguments, stock
 from .._core.arguments import ArgumentError, widened
-from .._core.context import without_autocast
+from .._core.matmul import matmul
 from .._core.options import choice, non_negative, positive
+from .._core.shards import all_but, is_sharded, on_shards
 from .._pointwise.base import Pointwise
 from .mel import band_count
 
@@ -98,5 +99,7 @@ def mix_bins(op: str, name: str, spectrogram: Tensor, matrix: Tensor) -> Tensor:
         raise ArgumentError(
             f"{op}: {name} must be (..., {len(matrix)} bins, frames), got shape {tuple(x.shape)}"
         )
-    with without_autocast(x):
-        return matrix.to(x.dtype).T @ x
+    factors = matrix.to(x.dtype).T, x
+    if is_sharded(*factors):
+        return on_shards(matmul, factors, [{}, all_but(x, [x.ndim - 2])])
+    return matmul(*factors)

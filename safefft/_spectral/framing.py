@@ -1,16 +1,18 @@
 """From torch's arguments to a `Framing`: the one description of where frames lie on a signal."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._core import arguments, shortcuts
+from .._core import arguments
 from .._core.arguments import ArgumentError, LimitError
 from .._core.options import choice
 from .._native.frames import PAD_MODES, Framing
 
 _LONGEST_PADDED_FRAME = 2**22
+_MOST_CHANNELS = 32
 
 # Inside the package, `center` may also be this: (n_fft − hop)//2 samples of padding at each end.
 SAME: Any = "padding='same'"
@@ -53,12 +55,27 @@ def check_length(op: str, n_fft: int, samples: int) -> None:
         )
 
 
-def warn_of_channels_last(op: str, shape: torch.Size) -> None:
-    """Audio files are read as (samples, channels), which would pass for many tiny clips."""
-    if not torch.compiler.is_compiling() and len(shape) > 1 and shape[-1] <= 8 and shape[-2] > 256:
-        shortcuts.warn(
-            f"{op}: an input of shape {tuple(shape)} is taken as clips of {shape[-1]} samples "
-            "each. If it is (samples, channels), pass input.transpose(-1, -2)."
+def fewest_samples(n_fft: int, hop: int, center: bool, pad_mode: str = "reflect") -> int:
+    """The length of the shortest clip that `torch.stft` takes."""
+    left = margin(n_fft, hop, center)
+    return max(n_fft - 2 * left, {"reflect": left + 1, "circular": left}.get(pad_mode, 1))
+
+
+def check_time_is_last(op: str, shape: Sequence[int], fewest: int) -> None:
+    """Audio files are read as (samples, channels). torch refuses that as clips of under `fewest`
+    samples; we take short clips, and so must tell the two apart."""
+    if len(shape) < 2:
+        return
+    if torch.compiler.is_exporting():
+        from torch.fx.experimental.symbolic_shapes import has_static_value  # imports sympy
+
+        if not (has_static_value(shape[-1]) and has_static_value(shape[-2])):
+            return  # a comparison would limit the size
+    if 0 < shape[-1] < min(fewest, _MOST_CHANNELS + 1) and shape[-1] < shape[-2]:
+        raise ArgumentError(
+            f"{op}: time must be the last dimension, but an input of shape {tuple(shape)} looks "
+            "like (samples, channels); pass input.transpose(-1, -2). If clips this short are "
+            "meant, give them the shape (batch, 1, time)"
         )
 
 

@@ -59,7 +59,8 @@ def griffinlim(
     spectrum = size * start(size, dtype=dtype, memory_format=torch.contiguous_format)
     previous = None
     for _ in range(n_iter):
-        rebuilt = stft(signal_of(spectrum), n_fft, hop, width, window)
+        clips = signal_of(spectrum).unsqueeze(-2)  # so that short ones do not pass for channels
+        rebuilt = stft(clips, n_fft, hop, width, window).squeeze(-3)
         ahead = rebuilt if previous is None else torch.sub(rebuilt, previous, alpha=inertia)
         spectrum, previous = with_magnitude(ahead, size), rebuilt
     return signal_of(spectrum)

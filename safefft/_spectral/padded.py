@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .._core import arguments
 from .._core.options import count
-from .framing import centering, check_length, frame_sizes, warn_of_channels_last
+from .framing import centering, check_length, check_time_is_last, frame_sizes
 from .stft import istft, stft
 
 
@@ -32,7 +32,7 @@ def padded_stft(
     center = centering("padded_stft", center, padding, n_fft, hop)
     if not center and signal.ndim and signal.shape[-1] > 0:  # stft reports the others
         check_length("padded_stft", n_fft, signal.shape[-1])
-        warn_of_channels_last("padded_stft", signal.shape)
+        check_time_is_last("padded_stft", signal.shape, n_fft)
         overlap = max(n_fft - hop, 0)
         signal = torch.constant_pad_nd(signal, (overlap, overlap))
     return stft(

@@ -11,9 +11,9 @@ from torch import Tensor
 from .._core import arguments, shortcuts
 from .._core.arguments import REAL, ArgumentError, converted, working_dtype
 from .._core.autograd import Args, Gradients, Operator, check_storages, define, is_differentiating
-from .._core.context import without_autocast
 from .._core.derivatives import pull_back
 from .._core.eps import resolve_eps
+from .._core.matmul import matmul
 from .._core.options import choice, count, non_negative, positive
 from .._core.shards import all_but, is_sharded, on_shards
 from .._core.shortcuts import entry
@@ -29,9 +29,10 @@ from .framing import (
     centering,
     centred,
     check_length,
+    check_time_is_last,
+    fewest_samples,
     frame_sizes,
     framing_of,
-    warn_of_channels_last,
 )
 from .operators import analysis
 from .stft import istft, stft
@@ -72,14 +73,15 @@ def spectrogram(
     signal = arguments.tensor(op, "waveform", waveform)
     n_fft, hop, width = frame_sizes(op, n_fft, hop_length, win_length)
     center = centering(op, center, padding, n_fft, hop)
+    pad = count(op, "pad", pad, least=0)
     if signal.ndim:
-        check_length(op, n_fft, signal.shape[-1] + 2 * count(op, "pad", pad, least=0))
+        check_length(op, n_fft, signal.shape[-1] + 2 * pad)
     if window is None:
         window = torch.ones(width, dtype=REAL[signal.dtype], device=signal.device)
     window = arguments.tensor(op, "window", window)
     eps = None if eps is None else non_negative(op, "eps", eps)
-    if count(op, "pad", pad, least=0):
-        warn_of_channels_last(op, signal.shape)
+    check_time_is_last(op, signal.shape, fewest_samples(n_fft, hop, center, pad_mode) - 2 * pad)
+    if pad:
         signal = torch.constant_pad_nd(signal, (pad, pad))
     if choice(op, "normalized", normalized, NORMALIZED) in (True, "window"):
         window = window.to(working_dtype(arguments.precision(signal, window), complex=False))
@@ -100,7 +102,6 @@ def spectrogram(
         if p is None or not onesided or not _is_ordinary(signal, window, width):
             z = stft(signal, n_fft, hop, width, window, center, pad_mode, by_length, onesided)
             return z if p is None else _powers(z, filters, p, eps)
-        warn_of_channels_last(op, signal.shape)
         dtype = working_dtype(arguments.precision(signal, window), complex=False)
         batch, window = signal.shape[:-1], converted(window, dtype)
         rows = signal if len(batch) == 1 else signal.reshape(math.prod(batch), signal.shape[-1])
@@ -185,10 +186,7 @@ def _is_ordinary(signal: Tensor, window: Tensor, width: int) -> bool:
 def _powers(spectrum: Tensor, filters: Tensor | None, p: float, eps: float | None) -> Tensor:
     """From `(..., bins, frames)` to `(..., bands, frames)`, in ops that go everywhere."""
     sizes = magnitude.abs(spectrum) if p == 1 else magnitude.abs_pow(spectrum, p, eps=eps)
-    if filters is None:
-        return sizes
-    with without_autocast(sizes):
-        return (sizes.mT @ filters.to(sizes.dtype)).mT
+    return sizes if filters is None else matmul(sizes.mT, filters.to(sizes.dtype)).mT
 
 
 class _PowerSpectrogram(Operator):

@@ -19,10 +19,11 @@ from .framing import (
     SAME,
     centred,
     check_length,
+    check_time_is_last,
+    fewest_samples,
     frame_sizes,
     framing_of,
     margin,
-    warn_of_channels_last,
 )
 from .operators import analysis, synthesis
 
@@ -68,7 +69,6 @@ def stft(
         raise ArgumentError(f"stft: input must have samples, got shape {tuple(signal.shape)}")
     n_fft, hop, width = frame_sizes("stft", n_fft, hop_length, win_length)
     check_length("stft", n_fft, signal.shape[-1])
-    warn_of_channels_last("stft", signal.shape)
     signal, window = _with_window("stft", signal, window, n_fft, width)
     is_complex = signal.is_complex() or window.is_complex()
     onesided = not is_complex if onesided is None else onesided
@@ -77,6 +77,7 @@ def stft(
     if center and align_to_window is not None:
         raise ArgumentError("stft: align_to_window should only be set when center is False")
     span = width if align_to_window else n_fft
+    check_time_is_last("stft", signal.shape, fewest_samples(span, hop, center, pad_mode))
     framing = framing_of("stft", signal.shape[-1], n_fft, hop, center, pad_mode, pad_end, span)
 
     def run(signal: Tensor, window: Tensor) -> Tensor:

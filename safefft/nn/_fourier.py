@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import fft
 from .._core import arguments
 from .._core.arguments import ArgumentError, ArgumentTypeError, precision, widened, working_dtype
-from .._core.context import without_autocast
+from .._core.matmul import matmul
 from .._core.options import choice, count, non_negative
 from .._core.shards import is_sharded, on_shards
 from .._pointwise.polar import polar, to_polar
@@ -170,10 +170,9 @@ def _mix(pairs: Tensor, weight: Tensor) -> Tensor:
     size, outputs = math.prod(frequencies), weight.shape[1]
     left = pairs.reshape(batch, channels, size, 2).permute(2, 3, 0, 1)
     right = weight.reshape(channels, outputs, size, 2).permute(2, 0, 3, 1)
-    with without_autocast(pairs):
-        products = torch.bmm(
-            left.reshape(size, 2 * batch, channels), right.reshape(size, channels, 2 * outputs)
-        )
+    products = matmul(
+        left.reshape(size, 2 * batch, channels), right.reshape(size, channels, 2 * outputs)
+    )
     by_re, by_im = products.reshape(size, 2, batch, 2, outputs).unbind(1)
     (rr, ri), (ir, ii) = by_re.unbind(2), by_im.unbind(2)
     mixed = torch.stack([(rr - ii).permute(1, 2, 0), (ri + ir).permute(1, 2, 0)], -1)

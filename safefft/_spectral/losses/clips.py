@@ -16,10 +16,11 @@ from ..framing import (
     centering,
     centred,
     check_length,
+    check_time_is_last,
+    fewest_samples,
     frame_sizes,
     framing_of,
     margin,
-    warn_of_channels_last,
 )
 from ..operators import analysis
 from .call import Call, Loss, Spectra
@@ -63,7 +64,6 @@ class Clips:
         x, y = matching(op, input, target, real=True)
         if x.ndim == 0 or x.shape[-1] == 0:
             raise ArgumentError(f"{op}: input must have samples, got shape {tuple(x.shape)}")
-        warn_of_channels_last(op, x.shape)
         self.op, self.x, self.y = op, x, y
         self.unit: Tensor | None = None
         self._rows: _Rows | None = None  # which all resolutions share
@@ -189,6 +189,7 @@ class Clips:
                     f"got shape {tuple(filters.shape)}"
                 )
         center = centering(op, True, padding, n_fft, hop)
+        check_time_is_last(op, x.shape, fewest_samples(n_fft, hop, center))
         return _Resolution(n_fft, hop, center, centred(window, n_fft), filters)
 
     def _call(

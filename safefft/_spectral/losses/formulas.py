@@ -14,7 +14,8 @@ from torch import Tensor
 from ..._core import stock
 from ..._core.autograd import is_differentiating, may_need_derivative
 from ..._core.catalog import always
-from ..._core.context import is_readable, without_autocast
+from ..._core.context import is_readable
+from ..._core.matmul import matmul
 from ..._native import spectra
 from ..._pointwise import magnitude
 from ..._pointwise.base import Pointwise
@@ -61,10 +62,7 @@ def _for_both(
 
 
 def _banded(radius: Tensor, filters: Tensor | None) -> Tensor:
-    if filters is None:
-        return radius
-    with without_autocast(radius):
-        return radius @ filters
+    return radius if filters is None else matmul(radius, filters)
 
 
 def floored_magnitudes(s: Spectra, taper: bool) -> list[list[Tensor]]:

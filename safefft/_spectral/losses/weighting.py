@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..._core import stock
-from ..._core.context import without_autocast
+from ..._core.matmul import matmul
 
 # The poles of IEC 61672's curve in Hz, and its gain at 1 kHz in dB.
 _POLES, _GAIN = (20.598997, 20.598997, 107.65265, 737.86223, 12194.217, 12194.217), 1.9997
@@ -45,6 +45,5 @@ def correlated(x: Tensor, taps: Tensor) -> Tensor:
     index = torch.arange(2 * step, device=x.device)
     band = torch.constant_pad_nd(taps, (step, 2 * step))[index[:, None] - index[:step] + step]
     pieces = padded.unflatten(-1, (blocks + 1, step))
-    with without_autocast(x):
-        own, next = (pieces @ torch.cat(band.split(step), 1)).split(step, -1)
+    own, next = matmul(pieces, torch.cat(band.split(step), 1)).split(step, -1)
     return (own[..., :-1, :] + next[..., 1:, :]).flatten(-2)[..., :samples]
