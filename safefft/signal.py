@@ -1,6 +1,7 @@
 """Signal processing that is built on FFTs, with scipy's, NumPy's and torchaudio's values."""
 
 import math
+import numbers
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from . import fft
 from ._core import arguments
-from ._core.arguments import ArgumentError, widened, working_dtype
+from ._core.arguments import ArgumentError, is_integral, widened, working_dtype
 from ._core.missing import hook_for
 from ._core.options import choice, count, non_negative, positive
 from ._core.shards import all_but, is_sharded, on_shards
@@ -17,20 +18,22 @@ from ._core.shortcuts import entry
 
 __all__ = ["fftconvolve", "hilbert", "unwrap"]
 
+_LARGEST = torch.iinfo(torch.int64).max
+
 
 @entry
 def hilbert(x: Tensor, N: int | None = None, dim: int = -1) -> Tensor:
     """`scipy.signal.hilbert`: the analytic signal, whose magnitude is the envelope of `x`.
 
     Args:
-        x: A real signal. The result is complex, and has its shape.
+        x: A real signal. The result is complex, and has its shape. Integers give complex128.
         N: If given, `x` is first cropped or padded with zeros to this length.
         dim: The dimension of time.
 
     >>> hilbert(torch.arange(64.0).mul(torch.pi / 4).cos()).abs().mean().round()
     tensor(1.)
     """
-    x = arguments.tensor("hilbert", "x", x, real=True)
+    (x,) = _floating("hilbert", {"x": x}, real=True)
     (d,) = arguments.dimensions("hilbert", arguments.integer("hilbert", "dim", dim), x.ndim)
     size = count("hilbert", "the length of x" if N is None else "N", x.shape[d] if N is None else N)
 
@@ -49,7 +52,8 @@ def fftconvolve(x: Tensor, y: Tensor, mode: str = "full", dim: int | Sequence[in
     """The convolution of two signals along `dim`, by FFTs. Other dimensions broadcast.
 
     Args:
-        x, y: Real or complex, with n and m samples along each of `dim`.
+        x, y: Real or complex, with n and m samples along each of `dim`. If both hold integers,
+            the result is float64.
         mode: "full" gives n + m − 1 samples; "same" the middle n; and "valid" the |n − m| + 1
             at which the shorter signal lies within the longer.
         dim: One dimension or several.
@@ -58,8 +62,8 @@ def fftconvolve(x: Tensor, y: Tensor, mode: str = "full", dim: int | Sequence[in
     torch.Size([4, 2, 100])
     """
     op = "fftconvolve"
-    x = arguments.tensor(op, "x", x)
-    y = arguments.on_device(op, "y", arguments.tensor(op, "y", y), x.device)
+    x, y = _floating(op, {"x": x, "y": y})
+    y = arguments.on_device(op, "y", y, x.device)
     choice(op, "mode", mode, ("full", "same", "valid"))
     shapes, rank = (x.shape, y.shape), max(x.ndim, y.ndim)
     dims, precision = arguments.dimensions(op, dim, rank), arguments.precision(x, y)
@@ -93,6 +97,16 @@ def fftconvolve(x: Tensor, y: Tensor, mode: str = "full", dim: int | Sequence[in
     return result
 
 
+def _floating(op: str, signals: dict[str, Tensor], *, real: bool = False) -> list[Tensor]:
+    """The signals, checked. Integers take the others' precision, or float64 as in scipy."""
+    for name, x in signals.items():
+        arguments.tensor(op, name, x, real=real)
+    floats = [x for x in signals.values() if not is_integral(x)]
+    precision = arguments.precision(*floats) if floats else torch.float64
+    dtype = working_dtype(precision, complex=False)
+    return [x.to(dtype) if is_integral(x) else x for x in signals.values()]
+
+
 def _both(x: torch.Size, y: torch.Size) -> str:
     return f"x {tuple(x)} and y {tuple(y)}"
 
@@ -124,7 +138,7 @@ def unwrap(
     The result has the shape of `p`, and the gradient passes through unchanged.
 
     Args:
-        p: Real phases.
+        p: Real phases. Integers give exact int64 if `period` is an integer, and otherwise float64.
         discont: Steps smaller than this, or than half a period, are left alone.
         dim: The dimension along which steps are taken.
         period: 360 for degrees.
@@ -132,21 +146,35 @@ def unwrap(
     >>> unwrap(torch.tensor([170.0, -170.0, -150.0]), period=360)
     tensor([170., 190., 210.])
     """
-    p = arguments.tensor("unwrap", "p", p, real=True)
+    arguments.tensor("unwrap", "p", p, real=True)
     (d,) = arguments.dimensions("unwrap", arguments.integer("unwrap", "dim", dim), p.ndim)
-    period = positive("unwrap", "period", period)
-    least = period / 2 if discont is None else non_negative("unwrap", "discont", discont)
+    cycle = positive("unwrap", "period", period)
+    least = 0 if discont is None else non_negative("unwrap", "discont", discont)
+    dtype = torch.float64 if is_integral(p) else p.dtype
+    if is_integral(p) and isinstance(period, numbers.Integral):
+        # NumPy keeps a narrow dtype, in which the sum overflows. Floats would round the limits.
+        dtype, cycle, least = torch.int64, int(period), min(math.ceil(least), _LARGEST)
+        if cycle > _LARGEST:
+            raise ArgumentError(f"unwrap: an integer period must fit in int64, got {period}")
     if p.shape[d] == 0:
-        return p.clone()
+        return p.to(dtype, copy=True)
 
     def run(p: Tensor) -> Tensor:
-        fixed = widened(p.detach())
+        fixed = p.long() if is_integral(p) else widened(p.detach())
         steps = fixed - torch.cat([fixed.narrow(d, 0, 1), fixed.narrow(d, 0, p.shape[d] - 1)], d)
-        # Whole numbers add up exactly. Ties go towards 0, so a step of half a period stays.
-        turns = (steps.abs() / period - 0.5).ceil() * steps.sign()
-        return (p - period * turns.masked_fill(steps.abs() < least, 0).cumsum(d)).to(p.dtype)
+        if is_integral(p):
+            p, steps = p.to(dtype), steps.to(dtype)
+        turns = _turns(steps.abs(), cycle).masked_fill(steps.abs() < least, 0) * steps.sign()
+        return (p - cycle * turns.cumsum(d)).to(dtype)  # whole numbers add up exactly
 
     return on_shards(run, [p], [all_but(p, [d])]) if is_sharded(p) else run(p)
+
+
+def _turns(size: Tensor, period: float) -> Tensor:
+    """The nearest whole number of periods. Ties go down, so a step of half a period stays."""
+    rest = size.fmod(period)  # exact, where a quotient could round across a tie
+    whole = size // period if is_integral(size) else ((size - rest) / period).round()
+    return whole + (rest > period - rest)
 
 
 if not TYPE_CHECKING:  # which would then accept any name

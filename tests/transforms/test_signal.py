@@ -125,6 +125,72 @@ def test_unwrap(options, dim):
     assert torch.equal(grad, with_gradients(torch.clone, p)[1])
 
 
+@pytest.mark.parametrize("period", [1, 7, 8, numpy.int32(4096), 2**55 + 1, 7.0, 6.5])
+@pytest.mark.parametrize("discont", [None, 1, 5.5, 2**24 + 1, 1e30])
+@pytest.mark.parametrize("size", [20, 2**56])
+def test_unwrap_of_integers(period, discont, size):
+    p = torch.randint(-size, size, (9, 40))
+    p[1, :3] = torch.tensor([0, 2**24, -1])  # float32 cannot tell these two steps apart
+    if isinstance(period, float):
+        p = p.fmod(2**30)
+    for dim in 0, 1:
+        expected = tensor(numpy.unwrap(array(p), discont, dim, period=period))
+        got = signal.unwrap(p, discont, dim, period=period)
+        torch.testing.assert_close(got, expected, rtol=0, atol=0)
+    assert signal.unwrap(p[:, :0], period=period).dtype == expected.dtype
+
+
+@pytest.mark.parametrize(
+    ("dtype", "period"),
+    [(torch.int64, 4096), (torch.int16, 4096), (torch.uint16, 2**16), (torch.uint8, 256)],
+)
+def test_a_counter_unwraps_past_its_dtype(dtype, period):
+    counts = torch.arange(200000) * (period // 4 - 23)
+    got = signal.unwrap((counts % period).to(dtype), period=period)
+    torch.testing.assert_close(got, counts, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("period", [4096, 4096.0])
+def test_unwrap_of_integers_compiles_exports_and_maps(period):
+    class Unwrap(torch.nn.Module):
+        def forward(self, p):
+            return signal.unwrap(p, 3, period=period)
+
+    p = torch.randint(-8, 8, (3, 50)) * 1024 + 2**40 + 1
+    expected = tensor(numpy.unwrap(array(p), 3, period=period))
+    for call in (
+        torch.compile(Unwrap(), fullgraph=True, dynamic=True, backend="aot_eager"),
+        torch.export.export(Unwrap(), (p,)).module(),
+        torch.vmap(Unwrap()),
+    ):
+        torch.testing.assert_close(call(p), expected, rtol=0, atol=0)
+
+
+def test_unwrap_of_a_long_float32_signal_is_rounded_only_at_the_end():
+    p = (torch.arange(10**6, dtype=torch.float64) * 2.5 % (2 * torch.pi)).float()
+    expected = tensor(numpy.unwrap(array(p.double()))).float()
+    torch.testing.assert_close(signal.unwrap(p), expected, rtol=2**-22, atol=0)
+
+
+def test_unwrap_of_large_float32_steps_beside_a_tie():
+    p = torch.tensor([[0.0, 360 * k + 180 + j] for k in range(45000, 46000) for j in (-1, 0, 1)])
+    expected = tensor(numpy.unwrap(array(p.double()), period=360)).float()
+    assert torch.equal(signal.unwrap(p, period=360), expected)
+
+
+def test_large_integers_keep_their_digits():
+    x, y = torch.randint(-(2**31), 2**31, (2, 500)), torch.randint(-9, 9, (2, 7))
+    exact = tensor(scipy.signal.fftconvolve(array(x), array(y), axes=-1))
+    for got, expected in (
+        (signal.hilbert(x), tensor(scipy.signal.hilbert(array(x)))),
+        (signal.fftconvolve(x, y), exact),
+        (signal.fftconvolve(x, y.double()), exact),
+        (signal.fftconvolve(y.to(torch.complex128), x), exact + 0j),
+    ):
+        torch.testing.assert_close(got, expected, rtol=0, atol=1e-3)
+    assert signal.fftconvolve(x.float(), y).dtype == torch.float32  # as in torchaudio
+
+
 def test_polar_takes_a_number(backend):
     x = torch.randn(5, dtype=torch.float64)
     for ours, stock in (
@@ -182,6 +248,7 @@ ONES = torch.ones(2, 5)
         (lambda: signal.fftconvolve(ONES, ONES[:, :0]), "there must be samples"),
         (lambda: signal.fftconvolve(ONES, [1, 2]), "y must be a tensor"),
         (lambda: signal.unwrap(ONES, period=0), "period must be positive"),
+        (lambda: signal.unwrap(ONES.long(), period=2**63), "period must fit in int64"),
         (lambda: signal.unwrap(ONES, dim=2), "Dimension out of range"),
         (lambda: safefft.polar(1.0, 2.0), "must be a tensor"),
         (lambda: safefft.polar(1j, ONES), "abs must be a tensor or a number"),
