@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
+
 from ..kernels import Unavailable
 
 # Every operation is rounded as on the CPU: no contraction, no flushing, no approximations.
@@ -31,12 +33,13 @@ class Nvrtc:
         """Load NVRTC of a major CUDA version."""
         for path in _candidates(major):
             try:
-                self._library = ctypes.CDLL(str(path))
+                self._library = ctypes.CDLL(path)
             except OSError:
                 continue
-            # NVRTC looks for this one by name alone, which finds it only if it is loaded.
-            for builtins in path.parent.glob(f"libnvrtc-builtins.so.{major}.*"):
-                ctypes.CDLL(str(builtins.resolve()))
+            if os.path.isabs(path):  # a bare name's parent would be the current folder
+                # NVRTC looks for this one by name alone, which finds it only if it is loaded.
+                for builtins in Path(path).parent.glob(f"libnvrtc-builtins.so.{major}.*"):
+                    ctypes.CDLL(str(builtins.resolve()))
             self._library.nvrtcGetErrorString.restype = ctypes.c_char_p
             version = ctypes.c_int(), ctypes.c_int()
             self._call("Version", *map(ctypes.byref, version))
@@ -64,7 +67,9 @@ class Nvrtc:
         flags = [*OPTIONS, f"--gpu-architecture={architecture}", f"-I{source_folder()}", *options]
         array = (ctypes.c_char_p * len(flags))(*map(os.fsencode, flags))
         program = ctypes.c_void_p()
-        self._call("CreateProgram", ctypes.byref(program), source.encode(), None, 0, None, None)
+        # Headers are sought beside the program first: without a name, in the current folder.
+        name = os.fsencode(source_folder() / "kernel.cu")
+        self._call("CreateProgram", ctypes.byref(program), source.encode(), name, 0, None, None)
         try:
             status = self._library.nvrtcCompileProgram(program, len(flags), array)
             log = self._read("ProgramLog", program).decode(errors="replace").rstrip("\0")
@@ -90,10 +95,14 @@ class Nvrtc:
             raise Unavailable(f"nvrtc{name} failed: {error}")
 
 
-def _candidates(major: str) -> Iterator[Path]:
+def _candidates(major: str) -> Iterator[str]:
     """Where wheels and conda put NVRTC; then its bare name, for the system to find."""
     name = f"nvrtc64_{major}0_0.dll" if sys.platform == "win32" else f"libnvrtc.so.{major}"
     folders = (f"nvidia/cu{major}/lib", "nvidia/cuda_nvrtc/lib", "torch/lib")
-    paths = [Path(root, folder, name) for root in sys.path for folder in folders]
-    yield from filter(Path.exists, [*paths, Path(sys.prefix, "lib", name)])
-    yield Path(name)
+    # Python puts the current folder on its path. That is no place to take a library from.
+    roots = [root for root in sys.path if os.path.isabs(root) and os.path.isdir(root)]
+    roots = [root for root in roots if not os.path.samefile(root, os.curdir)]
+    roots.append(str(Path(torch.__file__).parents[1]))  # except where torch itself is installed
+    paths = [Path(root, folder, name) for root in roots for folder in folders]
+    yield from map(str, filter(Path.exists, [*paths, Path(sys.prefix, "lib", name)]))
+    yield name
