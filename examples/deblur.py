@@ -110,6 +110,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--output", type=files.picture_to_write, default="out/deblur.png")
     args = parser.parse_args()
+    torch.set_num_threads(1)  # on a busy machine, more would spin waiting for each other
     if args.steps < 1:
         parser.error("--steps must be at least 1")
     images = args.photos or [files.bundled(name) for name in BUNDLED]

@@ -123,6 +123,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=150)
     parser.add_argument("--output", type=files.picture_to_write, default="out/mri.png")
     args = parser.parse_args()
+    torch.set_num_threads(1)  # on a busy machine, more would spin waiting for each other
     if args.steps < 1:
         parser.error("--steps must be at least 1")
     given = args.photos or [files.bundled(name) for name in BUNDLED]

@@ -67,6 +67,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=3000)
     parser.add_argument("--picture", type=files.picture_to_write, default="phase_retrieval.png")
     args = parser.parse_args()
+    torch.set_num_threads(1)  # on a busy machine, more would spin waiting for each other
     if min(args.size, args.steps) < 1:
         parser.error("--size and --steps must be positive")
 

@@ -156,6 +156,7 @@ def main() -> None:
     parser.add_argument("--compare", action="store_true", help="also train with stock torch's ops")
     parser.add_argument("--picture", type=files.picture_to_write, default="speech_enhancement.png")
     args = parser.parse_args()
+    torch.set_num_threads(1)  # on a busy machine, more would spin waiting for each other
     groups = args.files or ([files.clips(SPEECH)] if SPEECH.exists() else [])
     given = [clip for group in groups for clip in group]
     if len(given) < 2:

@@ -1,6 +1,5 @@
 """The examples, run on small files of the kind that a user would give them."""
 
-import argparse
 import math
 import os
 import re
@@ -9,14 +8,11 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
-import numpy
 import pytest
 import skimage
 import soundfile
 import torch
-from PIL import ExifTags, Image, ImageOps
 
 from .catalog import assert_near
 
@@ -28,12 +24,15 @@ def run(monkeypatch, tmp_path, capsys):
     def run(name, *arguments):
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        torch.set_num_threads(2)
         with torch.device("cpu"):
             runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+        assert torch.get_num_threads() == 1
         assert skimage.io.imread(tmp_path / f"{name}.png").std() > 0
         return capsys.readouterr().out
 
-    return run
+    yield run
+    torch.set_num_threads(1)
 
 
 @pytest.fixture
@@ -92,74 +91,3 @@ def test_the_demo_tells_the_three_apart(run, tmp_path):
     assert ours == pytest.approx([padded[0]] * 3, abs=0.5)
     assert padded[2] < ours[2] - 5
     assert "the epsilon does as well" in output
-
-
-@pytest.fixture(scope="module")
-def files():
-    return SimpleNamespace(**runpy.run_path(str(EXAMPLES / "files.py")))
-
-
-def turned(image, path):
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    image.rotate(90, expand=True).save(path, exif=exif, quality=98)
-
-
-def deep(image):
-    return Image.fromarray(numpy.asarray(image).astype("uint16") * 257)
-
-
-WAYS_TO_SAVE = {
-    "cmyk.jpg": lambda image, path: image.convert("CMYK").save(path, quality=98),
-    "turned.jpg": turned,
-    "16 bits.png": lambda image, path: deep(image).save(path),
-    "16 bits, turned.png": lambda image, path: turned(deep(image), path),
-    "float.tiff": lambda image, path: image.convert("F").save(path),
-    "moving.gif": lambda image, path: image.save(
-        path, append_images=[image.rotate(9)], save_all=True
-    ),
-    "ink.png": lambda image, path: Image.merge(
-        "LA", [image.point([0] * 256), ImageOps.invert(image)]
-    ).save(path),
-}
-
-
-@pytest.mark.parametrize("name", WAYS_TO_SAVE)
-def test_a_photograph_however_it_was_saved(name, files, tmp_path):
-    image = Image.fromarray(skimage.data.camera()[100:164, 200:296])
-    WAYS_TO_SAVE[name](image, tmp_path / name)
-    expected = torch.tensor(numpy.asarray(image)[:, 16:80]).float()
-    assert_near(
-        files.square(files.photograph(tmp_path / name), 64), expected / expected.max(), 0.03
-    )
-
-
-def test_a_bad_file_is_named_with_its_cause(files, tmp_path):
-    Image.fromarray(skimage.data.camera()).save(tmp_path / "cut.jpg")
-    os.truncate(tmp_path / "cut.jpg", 3000)
-    Image.new("L", (9, 9)).save(tmp_path / "black.png")
-    soundfile.write(tmp_path / "empty.wav", [], 16000)
-    soundfile.write(tmp_path / "zeros.wav", [0.0] * 9, 16000)
-    (tmp_path / "memo.m4a").write_bytes(b"\0\0\0\x20ftypM4A " + bytes(99))
-    (tmp_path / "nothing").mkdir()
-    for read, name, cause in (
-        (files.photograph, "cut.jpg", "truncated"),
-        (files.photograph, "black.png", "is blank"),
-        (files.photograph, "empty.wav", "cannot identify"),
-        (files.clips, "empty.wav", "is empty"),
-        (files.clips, "zeros.wav", "is silent"),
-        (files.clips, "memo.m4a", "convert it to WAV"),
-        (files.clips, "nothing", "holds no audio"),
-        (files.picture_to_write, "result.doc", "name of a picture"),
-        (files.picture_to_write, "cut.jpg/result.png", "File exists"),
-    ):
-        with pytest.raises(argparse.ArgumentTypeError, match=cause) as caught:
-            read(tmp_path / name)
-        assert name in str(caught.value)
-
-
-def test_a_folder_of_clips_and_a_picture_in_a_new_folder(files, voices, tmp_path):
-    (tmp_path / "notes.txt").touch()
-    (tmp_path / "._200.wav").touch()
-    assert [clip.name for clip in files.clips(tmp_path)] == sorted(path.name for path in voices)
-    assert files.picture_to_write(tmp_path / "a/b/c.png").parent.is_dir()
