@@ -7,7 +7,7 @@ import enum
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -87,6 +87,11 @@ class Evidence:
     incoming: Tensor | None  # the gradient of its result, if it failed in backward
 
 
+class Replay(NamedTuple):
+    path: str | None = None
+    needs_directory: bool = False  # it would hold too much to be written unasked
+
+
 @dataclass(eq=False)
 class Fault:
     kind: Cause
@@ -129,16 +134,21 @@ class Fault:
         noted.details = [*self.details, detail]
         return noted
 
-    def error(self, replay: str | None) -> NonFiniteError:
+    def error(self, replay: Replay) -> NonFiniteError:
         lines = [self.headline, *(self.site.quote("at") if self.site else ())]
         lines += [f"  {detail}" for detail in self.details]
         lines.append(f"Fix: {self.advice}")
-        if replay:
-            lines.append(f"Replay: python {shlex.quote(replay)}")
+        if replay.path:
+            lines.append(f"Replay: python {shlex.quote(replay.path)}")
+        elif replay.needs_directory:
+            lines.append(
+                "Replay: not written, as it would hold your data or weights. To get one, pass "
+                "replay_dir= to trace(), or --replay-dir to the command."
+            )
         error = NonFiniteError("\n".join(lines))
         error.op, error.direction, error.advice = self.op, self.direction, self.advice
         error.count, error.index, error.value = self.count, self.index, self.value
-        error.replay = replay
+        error.replay = replay.path
         if self.site:
             (error.filename, error.lineno), error.module = self.site.line, self.site.module
         return error

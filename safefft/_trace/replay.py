@@ -18,9 +18,10 @@ from torch import Tensor
 
 from .._patch import patcher
 from .calls import Call
-from .faults import Evidence, Fault, broadcasts_to
+from .faults import Evidence, Fault, Replay, broadcasts_to
 from .values import is_finite
 
+_UNASKED_ELEMENTS = 16  # with no `replay_dir`, no more are written
 _LITERAL_ELEMENTS = 64  # larger tensors are packed
 _LARGEST_BYTES = 32 << 20
 _NAMESPACES = ("safefft", "safefft.fft", "safefft.linalg", "safefft.nn.functional")
@@ -33,17 +34,20 @@ class _Source(str):
         return self
 
 
-def save_replay(fault: Fault, directory: str | os.PathLike[str] | None) -> str | None:
-    """Save the smallest script that was seen to fail again, and return its path."""
+def save_replay(fault: Fault, directory: str | os.PathLike[str] | None) -> Replay:
+    """Save the smallest script that was seen to fail again. Only its owner can read it."""
     for evidence in _reductions(fault.evidence) if fault.evidence else ():
         if sum(tensor.nbytes for tensor in evidence.tensors) > _LARGEST_BYTES:
             continue
-        script = _script(evidence)
+        is_withheld = directory is None and _count_held(evidence) > _UNASKED_ELEMENTS
+        script = _script(evidence, by_name=is_withheld)
         if script is None or not _fails(script, evidence):
             continue
+        if is_withheld:
+            return Replay(needs_directory=True)
         try:
             if directory is not None:
-                os.makedirs(directory, exist_ok=True)
+                os.makedirs(directory, mode=0o700, exist_ok=True)
             handle, path = tempfile.mkstemp(".py", "safefft_replay_", directory)
             with open(handle, "w", encoding="utf-8") as file:
                 # A repr, so that no line break or coding line in a name can become code.
@@ -52,9 +56,29 @@ def save_replay(fault: Fault, directory: str | os.PathLike[str] | None) -> str |
                 file.write('assert all(r.isfinite().all() for r in results), "not finite"\n')
         except OSError as error:  # the fault itself matters more than its replay
             warnings.warn(f"trace: could not save a replay: {error}", RuntimeWarning, stacklevel=1)
-            return None
-        return path
-    return None
+            return Replay()
+        return Replay(path)
+    return Replay()
+
+
+def _count_held(evidence: Evidence) -> int:
+    """How many numbers its script would hold. Lists and arrays among the arguments are data too."""
+
+    def count(value: Any) -> int:
+        if isinstance(value, Tensor):
+            return _without_repeats(value).numel()
+        if isinstance(value, (list, tuple)):
+            return sum(map(count, value))
+        if isinstance(value, dict):
+            return count(list(value.values()))
+        return 0 if value is None else math.prod(getattr(value, "shape", ()))
+
+    return count([evidence.call.arguments_with(evidence.tensors), evidence.incoming])
+
+
+def _without_repeats(tensor: Tensor) -> Tensor:
+    """What `tensor` was expanded from."""
+    return tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
 
 
 def fails_at_any_scale(fault: Fault) -> bool:
@@ -93,7 +117,7 @@ def _reductions(evidence: Evidence) -> Iterator[Evidence]:
         yield few
         # torch's vector loops round differently from the scalar ones that short tensors get.
         yield reduced(
-            lambda t: t.expand(bad.shape)[bad.to(t.device)][:1].repeat(64) if t.dim() else t
+            lambda t: t.expand(bad.shape)[bad.to(t.device)][:1].expand(64) if t.dim() else t
         )
     if bad.dim() > 1:
         row = int(bad.flatten(1).any(1).byte().argmax())
@@ -181,6 +205,8 @@ def _argument(value: Any) -> str:
 
 
 def _literal(tensor: Tensor) -> str:
+    if (core := _without_repeats(tensor)).shape != tensor.shape:
+        return f"{_literal(core)}.expand({list(tensor.shape)}).clone()"
     device = "" if tensor.is_cpu else f".to({str(tensor.device)!r})"
     if 0 < math.prod(tensor.shape) <= _LITERAL_ELEMENTS:
         return f"torch.tensor({_argument(tensor.tolist())}, dtype={tensor.dtype}){device}"

@@ -57,7 +57,8 @@ def trace(
 
     Args:
         action: `"raise"` raises `NonFiniteError`; `"warn"` warns once for each line and goes on.
-        replay_dir: Where to save the script that repeats the failure; by default, the
+        replay_dir: Where to save the script that repeats the failure, which may hold the op's
+            inputs and weights. Without it, only a script of at most 16 numbers is saved, in the
             directory for temporary files.
 
     >>> import torch, safefft
