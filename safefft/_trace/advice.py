@@ -3,10 +3,12 @@
 Advice about an op that safefft has stands beside that op. The rest is here.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
-from .._core.catalog import Advice, Failure
+from .._core.catalog import Advice, Entry, Failure
 from .calls import Call
 from .values import Number, has_nan
 
@@ -18,23 +20,71 @@ _CUSTOM = Advice("guard {function} against this input.")
 _LARGER_EPS = Advice(
     "the true gradient is too large for the dtype: pass a larger eps= {where} to taper it."
 )
-_EDGE_OF_DOMAIN = Advice(
-    "clamp the input to just inside [-1, 1]: the derivative is infinite at the ends."
+_ARC = Advice(
+    "the derivative is infinite at ±1, and a clamp just inside gives a wrong gradient near them. "
+    "For the angle between unit vectors u and v, write "
+    "2 * safefft.atan2(safefft.norm(u - v, dim=-1), safefft.norm(u + v, dim=-1)), which is acos "
+    "of their cosine and pi / 2 minus its asin. Otherwise write safefft.atan2({sides}) with "
+    "s = safefft.sqrt(((1 - x) * (1 + x)).clamp(min=0)), whose gradient is 0 at ±1."
+)
+_ATANH = Advice(
+    "atanh is finite only between -1 and 1. If the input is a tanh that has rounded to ±1, use the "
+    "value from before the tanh. Otherwise mask before the op: "
+    "torch.where(x.abs() < 1, x, 0).atanh()."
 )
 _EXP_RESULT = Advice("subtract the maximum first, or use torch.logsumexp, log_softmax or softplus.")
 _EXP_GRADIENT = Advice(
     "clamp before exp, as in x.clamp(max=...).exp(): clamping or masking an infinite result "
     "afterwards leaves a NaN gradient."
 )
+_COMPLEX_EXP = Advice(
+    "the result's size is exp(z.real), which overflows from a real part of {limit}. If a decay is "
+    "meant, check the sign. If the scale cancels later, write (z - z.real.max()).exp(); to limit "
+    "it, write torch.complex(z.real.clamp(max=...), z.imag).exp()."
+)
+_EQUAL_VALUES = Advice(
+    "the gradient of the vectors divides by the gaps between the {values}, and two of those are "
+    "equal{or_zero}. Noise that parts them gives a wrong gradient. Write the whole function "
+    "without the vectors: by torch.linalg.{alone} if the values are enough; by "
+    "torch.linalg.matrix_exp or solve; or by repeated matrix products, as in power iteration for "
+    "a leading vector, and Newton-Schulz iteration for a root or an orthogonal factor."
+)
+_OF_EIGENVALUES = {"values": "eigenvalues", "or_zero": ""}
+_OF_SVD = {"values": "singular values", "or_zero": ", or one is 0", "alone": "svdvals"}
+_DECOMPOSITIONS = {
+    "linalg_eigh": _OF_EIGENVALUES | {"alone": "eigvalsh"},
+    "linalg_eig": _OF_EIGENVALUES | {"alone": "eigvals"},
+    **dict.fromkeys(("linalg_svd", "svd_lowrank", "pca_lowrank"), _OF_SVD),
+}
+_VARIANCES = {"std", "var", "std_mean", "var_mean", "cov"}
+_ONE_SAMPLE = Advice(
+    "{op} divides by the number of samples minus one, and there is only one sample. Pass "
+    "correction=0; or, if there should be more, check dim and the size of the last batch."
+)
+_CASTS = {
+    *("to", "type", "type_as", "as_tensor", "tensor", "asarray", "new_tensor", "copy", "setitem"),
+    *("half", "bfloat16", "float", "double", "chalf", "cfloat", "cdouble"),
+}
+_CAST_RESULT = Advice(
+    "the value does not fit {dtype}, which ends at {limit}: keep the wider dtype, or scale the "
+    "value down before the cast."
+)
+_CAST_GRADIENT = Advice(
+    "the gradient is cast back to the input's {dtype}, which ends at {limit}: keep that input in "
+    "the wider dtype, or scale the loss down."
+)
+_EMPTY = Advice("check for an empty selection, whose mean is NaN, and for a sum that overflows.")
 _OTHERS = {
-    **dict.fromkeys(("acos", "asin", "atanh"), _EDGE_OF_DOMAIN),
-    "mean": Advice(
-        "check for an empty selection, whose mean is NaN, and for a sum that overflows."
-    ),
+    "mean": _EMPTY,
     "cross_entropy": Advice(
         "check that some target is not ignore_index, and that the logits are modest."
     ),
 }
+_KEEP_THE_LIMIT = Advice(
+    "But where a function f of the magnitude r scales the direction, as in the mask "
+    "tanh(r) * z / r, that gives a wrong gradient at 0. There, write z * (f(r) / r) with "
+    "r = safefft.abs(z).clamp(min=1e-12)."
+)
 _FLOAT16 = Advice(
     "float16 ends at 65504: run this op in float32 or bfloat16, or scale its input down."
 )
@@ -42,7 +92,10 @@ _TOO_LARGE = Advice(
     "the {what} is too large for its dtype: look for a pole of {op} at this input, "
     "or for values that grow from step to step (too high a learning rate)."
 )
-_UNDEFINED = Advice("{op} has no {what} at this input: clamp or mask the input before the op.")
+_UNDEFINED = Advice(
+    "{op} has no {what} at this input. If such elements are to be left out, replace them before "
+    "the op, as in torch.where(is_valid, x, a_valid_value); they then get no gradient."
+)
 
 USE_PATCH = Advice("If you cannot edit that package, run it under `with safefft.patch():`.")
 
@@ -53,32 +106,67 @@ def advise(call: Call, bad: Tensor, value: Number | None, *, backward: bool, mas
         return _ALL_MASKED
     if call.op.custom:
         return _CUSTOM.format(function=f"{call.op}.{'backward' if backward else 'forward'}")
-    return _for_the_op(call, bad, value, backward) or _general(call, bad, backward)
+    if call.op.entry is None:
+        return _for_torch_op(call, bad, backward) or _general(call, bad, backward)
+    advice = _from_entry(call, call.op.entry, bad, value, backward)
+    if advice and value == 0 and _may_be_polar(call):
+        return f"{advice} {_KEEP_THE_LIMIT}"
+    return advice or _general(call, bad, backward)
 
 
 def where_to_pass_eps(call: Call) -> str:
     return "to safefft.patch" if call.patched else f"to safefft.{call.op.name}"
 
 
-def _for_the_op(call: Call, bad: Tensor, value: Number | None, backward: bool) -> str | None:
-    op, entry = call.op, call.op.entry
-    if op.name == "exp":
-        return _EXP_GRADIENT if backward else _EXP_RESULT
-    if entry is None:
-        return _OTHERS.get(op.name)
-    if op.ours and backward:
+def _from_entry(
+    call: Call, entry: Entry, bad: Tensor, value: Number | None, backward: bool
+) -> str | None:
+    if call.op.ours and backward:
         is_tapered = entry.takes_eps and not has_nan(bad)
         return _LARGER_EPS.format(where=where_to_pass_eps(call)) if is_tapered else None
     if not callable(entry.advice):
-        return None if op.ours else entry.advice
+        return None if call.op.ours else entry.advice
     makers = [given.maker for given in call.inputs] or [None]
     second = call.argument(1, "exponent", "other")
     return entry.advice(Failure(entry.name, backward, value, makers, second))
 
 
+def _may_be_polar(call: Call) -> bool:
+    """Whether it takes a magnitude, or divides by one."""
+    name, maker = call.op.name, call.inputs[-1].maker if call.inputs else None
+    if name in ("div", "rdiv", "reciprocal"):
+        return maker in ("abs", "hypot", "sqrt", "pow")
+    exponent = call.argument(1, "exponent")
+    is_root = isinstance(exponent, float) and abs(exponent) == 0.5
+    return name == "hypot" or ((is_root or name in ("sqrt", "rsqrt")) and maker in ("add", "sum"))
+
+
+def _for_torch_op(call: Call, bad: Tensor, backward: bool) -> str | None:
+    name, limit = call.op.name, torch.finfo(bad.dtype).max
+    if name == "exp" and bad.is_complex():
+        return _COMPLEX_EXP.format(limit=f"{math.log(limit):.3g}")
+    if name == "exp":
+        return _EXP_GRADIENT if backward else _EXP_RESULT
+    if name in ("acos", "asin") and not bad.is_complex():
+        return _ARC.format(sides="s, x" if name == "acos" else "x, s")
+    if name == "atanh" and not bad.is_complex():
+        return _ATANH
+    if name in _DECOMPOSITIONS and backward:
+        return _EQUAL_VALUES.format(**_DECOMPOSITIONS[name])
+    if name in _VARIANCES and not backward and call.inputs:
+        x = call.inputs[0].tensor
+        samples = x.shape[-1] if name == "cov" and x.dim() else x.numel() // bad.numel()
+        return {0: _EMPTY, 1: _ONE_SAMPLE.format(op=name)}.get(samples)
+    if name in _CASTS:
+        text = _CAST_GRADIENT if backward else _CAST_RESULT
+        return text.format(dtype=str(bad.dtype).removeprefix("torch."), limit=f"{limit:.5g}")
+    return _OTHERS.get(name)
+
+
 def _general(call: Call, bad: Tensor, backward: bool) -> str:
     if bad.dtype in (torch.float16, torch.complex32):
         return _FLOAT16
-    if has_nan(bad):
+    # A complex overflow often leaves a NaN in the other part.
+    if has_nan(bad) and not (bad.is_complex() and bad.isinf().any()):
         return _UNDEFINED.format(op=call.op, what="derivative" if backward else "value")
     return _TOO_LARGE.format(op=call.op, what="gradient" if backward else "result")

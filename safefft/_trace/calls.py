@@ -29,6 +29,22 @@ _INERT = {
     *("backward", "grad", "retain_grad", "register_hook", "requires_grad", "untyped_storage"),
     *("_set_grad_enabled", "has_compatible_shallow_copy_type", "hash", "deepcopy", "reduce_ex"),
 }
+# torch's other names for an op. Those in `torch.special` are looked up without that prefix.
+# fmt: off
+_ALIASES = {
+    "arccos": "acos", "arccosh": "acosh", "arcsin": "asin", "arcsinh": "asinh", "arctan": "atan",
+    "arctanh": "atanh", "clip": "clamp", "concat": "cat", "concatenate": "cat", "fix": "trunc",
+    "ger": "outer", "multiply": "mul", "negative": "neg", "subtract": "sub", "trapz": "trapezoid",
+    "greater": "gt", "greater_equal": "ge", "less": "lt", "less_equal": "le", "not_equal": "ne",
+    "moveaxis": "movedim", "row_stack": "vstack", "swapaxes": "transpose", "swapdims": "transpose",
+    "expit": "sigmoid", "gammainc": "igamma", "gammaincc": "igammac", "gammaln": "lgamma",
+    "multigammaln": "mvlgamma", "psi": "digamma",
+    "det": "linalg_det", "inverse": "linalg_inv", "matrix_exp": "linalg_matrix_exp",
+    "matrix_power": "linalg_matrix_power", "orgqr": "linalg_householder_product",
+    "pinverse": "linalg_pinv", "slogdet": "linalg_slogdet", "svd": "linalg_svd",
+    "linalg_diagonal": "diagonal", "linalg_matmul": "matmul",
+}
+# fmt: on
 _WATCHED_PROPERTIES = {"data", "real", "imag", "T", "mT", "H", "mH"}
 
 
@@ -59,7 +75,8 @@ def op_of(func: Callable[..., Any]) -> Op:
         name = name[1:] if name in _IN_PLACE_OPERATORS else name
     else:
         name, in_place = spelling.removesuffix("_"), spelling.endswith("_")
-    name = "rdiv" if name == "rtruediv" else name.removeprefix("fft_")
+    name = "rdiv" if name == "rtruediv" else name.removeprefix("fft_").removeprefix("special_")
+    name = _ALIASES.get(name, name)
     entry = _entry_of("div" if name == "rdiv" else name)
     name = entry.name if entry and name != "rdiv" else name
     ours = (getattr(func, "__module__", None) or "").partition(".")[0] == "safefft"
@@ -76,7 +93,7 @@ def _entry_of(name: str) -> Entry | None:
 
 
 def _is_pointwise(name: str) -> bool:
-    packet = getattr(torch.ops.aten, name, None)
+    packet = getattr(torch.ops.aten, name, None) or getattr(torch.ops.aten, f"special_{name}", None)
     overloads = packet.overloads() if hasattr(packet, "overloads") else ()  # type: ignore[union-attr]
     return name in _POINTWISE_WITHOUT_TAG or any(
         torch.Tag.pointwise in getattr(packet, overload).tags for overload in overloads

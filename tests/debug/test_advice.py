@@ -1,6 +1,9 @@
 """Each piece of advice is followed, and the gradient is then the right one."""
 
+import cmath
+import inspect
 import math
+import operator
 import re
 import runpy
 import shlex
@@ -15,6 +18,7 @@ import torch.nn.functional as F
 
 import safefft
 from safefft._core.catalog import Advice
+from safefft._trace.calls import op_of
 
 from .lines import fault_of
 
@@ -36,6 +40,17 @@ class Root(torch.autograd.Function):
 
 NAMES["Root"] = Root
 ROTATE = "u = torch.tensor([1.0, 2, 3]); t = x.norm(); cross = torch.linalg.cross; "
+UNIT = "u = torch.cat([x.cos(), x.sin()]); v = torch.tensor([1.0, 0]); "
+ANGLE = "2 * safefft.atan2(safefft.norm(u - v, dim=-1), safefft.norm(u + v, dim=-1))"
+SINE = "s = safefft.sqrt(((1 - x) * (1 + x)).clamp(min=0)); "
+EYE, EIGH = [[1.0, 0], [0, 1]], "w, U = torch.linalg.eigh((x + x.T) / 2); "
+POLAR_MASKS = [
+    "r = (x.real**2 + x.imag**2) ** 0.5; r.tanh() * x.real / (r + 1e-8)",
+    "r = torch.view_as_real(x).square().sum(-1).sqrt(); r.tanh() * x.real / (r + 1e-8)",
+    "r = x.abs(); (r.tanh() * x / r).real",
+    "r = x.abs(); (x / r * r.tanh()).real",
+    "r = x.abs(); torch.where(r > 0, r.tanh() / r, 0) * x.real",
+]
 
 # The input x; a program, whose last expression is summed and differentiated; words of the advice;
 # the program as advised; and its gradient, from calculus.
@@ -105,14 +120,58 @@ CASES = [
     ([0.0, 100], "x.exp().sum().log()", "torch.logsumexp", "x.logsumexp(0)", [0, 1]),
     ([0.0, 100], "x.exp().clamp(max=100)", "clamp before exp", "x.clamp(max=math.log(100)).exp()",
      [1, 0]),
-    ([0.0, 1], "x.acos()", "just inside [-1, 1]", "x.clamp(-0.999, 0.999).acos()", [-1, 0]),
+    ([1e-4], UNIT + "(u @ v).acos()", "between unit vectors", UNIT + ANGLE, [1]),
+    ([1e-4], UNIT + "(u @ v).arcsin()", "pi / 2 minus its asin", UNIT + "pi / 2 - " + ANGLE, [-1]),
+    ([0.6, 1 - 2**-20, 1], "x.arccos()", "safefft.atan2(s, x)", SINE + "safefft.atan2(s, x)",
+     [-1.25, -(2**9.5), 0]),
+    ([0.6, -1, 1 + 2**-20], "x.asin()", "safefft.atan2(x, s)", SINE + "safefft.atan2(x, s)",
+     [1.25, 0, 0]),
+    ([1.0, 20], "x.tanh().arctanh()", "from before the tanh", "1 * x", [1, 1]),
+    ([0.5, 1], "x.atanh()", "torch.where(x.abs() < 1, x, 0).atanh()",
+     "torch.where(x.abs() < 1, x, 0).atanh()", [4 / 3, 0]),
+    # At the identity, f(A) has the derivative f'(1) in every symmetric direction.
+    (EYE, EIGH + "(U * w @ U.T).square()[0].sum() + (U * w @ U.T).square()[1]", "eigvalsh",
+     "torch.linalg.eigvalsh((x + x.T) / 2).square()", [[2, 0], [0, 2]]),
+    (EYE, EIGH + "(U * w.exp() @ U.T)[0, 1]", "torch.linalg.matrix_exp",
+     "torch.linalg.matrix_exp((x + x.T) / 2)[0, 1]", [[0, math.e / 2], [math.e / 2, 0]]),
+    (EYE, "w, U = torch.linalg.eig(x); (U / w @ U.inverse())[0, 1].real", "or solve",
+     "torch.linalg.solve(x, torch.eye(2))[0, 1]", [[0, -1], [0, 0]]),
+    ([[2.0, 0, 0], [0, 1, 0], [0, 0, 1]], EIGH + "U[0, -1] * U[1, -1]", "power iteration",
+     "v = torch.ones(3); A = (x + x.T) / 2; " + "v = F.normalize(A @ v, dim=0); " * 200
+     + "v[0] * v[1]", [[0, 0.5, 0], [0.5, 0, 0], [0, 0, 0]]),
+    (EYE, "U, S, Vh = torch.linalg.svd(x); (U @ Vh)[0, 1]", "Newton-Schulz",
+     "Q = x / x.norm(); " + "Q = 1.5 * Q - 0.5 * Q @ Q.T @ Q; " * 9 + "Q[0, 1]",
+     [[0, 0.5], [-0.5, 0]]),
+    (EYE, "U, S, V = x.svd(); (U * S @ V.T).square()", "svdvals",
+     "torch.linalg.svdvals(x).square()", [[2, 0], [0, 2]]),
+    # Near 0 the mask is z itself; along the real axis it is tanh.
+    *[([0j, 1], mask, "z * (f(r) / r) with r = safefft.abs(z).clamp(min=1e-12)",
+       "r = safefft.abs(x).clamp(min=1e-12); (x * (r.tanh() / r)).real", [1, math.cosh(1) ** -2])
+      for mask in POLAR_MASKS],
+    ([[3.0, 4]], "x - x.std(0)", "only one sample. Pass correction=0", "x - x.std(0, correction=0)",
+     [[1, 1]]),
+    ([3.0], "x + torch.var_mean(x)[0]", "var_mean divides by",
+     "x + torch.var_mean(x, correction=0)[0]", [1]),
+    ([[3.0], [4]], "x + x.cov().trace()", "cov divides by", "x + x.cov(correction=0).trace()",
+     [[1], [1]]),
+    ([1e5], "x.half()", "does not fit float16, which ends at 65504", "(x / 16).half().float() * 16",
+     [1]),
+    ([1e30], "(x.double() ** 2).to(x).sqrt()", "keep the wider dtype", "(x.double() ** 2).sqrt()",
+     [1]),
+    ([1.0], "x.half().float() * 1e5", "cast back to the input's float16", "x * 1e5", [1e5]),
+    ([100 + 0j, 100], "e = x.exp(); (e[0] / e.sum()).real", "(z - z.real.max()).exp()",
+     "e = (x - x.real.max()).exp(); (e[0] / e.sum()).real", [0.25, -0.25]),
+    ([100 + 0j, 1j], "x.exp().real", "real part of 88.7",
+     "torch.complex(x.real.clamp(max=1), x.imag).exp().real", [0, cmath.exp(-1j)]),
+    ([100 + 0j], "x.sinh().real", "too large for its dtype", "(x / 100).sinh().real",
+     [math.cosh(1) / 100]),
     ([1.0], "x[x > 2].mean()", "empty selection", "x[x > 2].sum() / (x > 2).sum().clamp(min=1)",
      [0]),
     ([0.0, 0], "F.cross_entropy(x[None], torch.tensor([-100]))", "ignore_index",
      "F.cross_entropy(x[None], torch.tensor([0]))", [-0.5, 0.5]),
     ([300.0], "x.half() * 300", "in float32", "x.half().float() * 300", [300]),
     ([-2.0, 1], "x.lgamma()", "pole of lgamma", "x.clamp(min=0.5).lgamma()", [0, -0.5772157]),
-    ([0.0, 2], "x.acosh()", "clamp or mask the input before", "x.clamp(min=1.5).acosh()",
+    ([0.0, 2], "x.acosh()", "replace them before the op", "torch.where(x > 1, x, 2).acosh()",
      [0, 3**-0.5]),
     ([0.0, 0], "x.masked_fill(x == 0, -inf).softmax(0)", "torch.finfo(dtype).min",
      "x.masked_fill(x == 0, torch.finfo(x.dtype).min).softmax(0)", [0, 0]),
@@ -198,6 +257,36 @@ def test_advice_works(values, faulty, words, mended, expected):
     assert words in said if said else is_right_in_torch(values, faulty, expected)
     got = gradient(values, mended)
     torch.testing.assert_close(got, torch.tensor(expected).to(got), rtol=1e-4, atol=1e-30)
+
+
+def documented_aliases():
+    """Each function whose docstring calls it an alias, and the function that it stands for."""
+    for module in torch, torch.special, torch.linalg:
+        for name, function in vars(module).copy().items():
+            text = function.__doc__ if inspect.isroutine(function) else None
+            if found := re.search(r"Alias (?:for|of) :func:`torch\.([\w.]+)`", text or ""):
+                yield name, function, operator.attrgetter(found[1])(torch)
+
+
+def test_an_alias_is_its_op():
+    aliases = list(documented_aliases())
+    assert len(aliases) > 40
+    assert not [name for name, alias, op in aliases if op_of(alias) != op_of(op)]
+
+
+@pytest.mark.parametrize(
+    ("alias", "op", "value"),
+    [
+        (torch.arccos, torch.acos, 1.0),
+        (torch.Tensor.arcsin_, torch.asin, 1.0),
+        (torch.ops.aten.arctanh.default, torch.atanh, 1.0),
+        (torch.special.gammaln, torch.lgamma, 0.0),
+    ],
+)
+def test_an_alias_gets_the_report_of_its_op(alias, op, value):
+    x = torch.tensor([value], requires_grad=True)
+    got, expected = (fault_of(lambda f=f: f(x.clone()).backward()) for f in (alias, op))
+    assert (got.op, got.value, got.advice) == (op.__name__, value, expected.advice)
 
 
 @pytest.fixture

@@ -42,7 +42,7 @@ FAULTS = [
     (lambda x: x.softmax(0).log(), [0.0, -200.0], "log", "forward", 0, "log_softmax"),
     (lambda z: (z / z.abs()).real, [1j, 0], "div", "forward", 0, "write safefft.sgn"),
     (lambda x: x.exp() / x.exp().sum(), [1.0, 100.0], "exp", "forward", 100, "logsumexp"),
-    (lambda x: x.acos(), [0.0, 1.0], "acos", "backward", 1, "clamp"),
+    (lambda x: x.acos(), [0.0, 1.0], "acos", "backward", 1, "safefft.atan2(s, x)"),
     (lambda x: x.clone().log_(), [1.0, 0.0], "log", "forward", 0, "safefft.log_abs"),
     (lambda x: x.half() * 300, [1.0, 300.0], "mul", "forward", 300, "65504"),
     (lambda x: x.lgamma(), [1.0, -2.0], "lgamma", "forward", -2, "pole of lgamma"),
@@ -73,7 +73,7 @@ def test_the_replay_of_a_large_tensor_is_small(tmp_path):
         runpy.run_path(error.replay)
 
 
-def test_the_replay_of_a_layer_keeps_one_sample_and_its_autocast():
+def test_the_replay_of_a_layer_keeps_one_sample_and_its_autocast(tmp_path):
     layer, x = nn.Linear(100, 2), torch.randn(200, 100)
     nn.init.ones_(layer.weight)
     x[5] = 1000.0
@@ -82,7 +82,7 @@ def test_the_replay_of_a_layer_keeps_one_sample_and_its_autocast():
         with torch.autocast("cpu", torch.float16):
             layer(x).float().sum().backward()
 
-    error = fault_of(step)
+    error = fault_of(step, replay_dir=tmp_path)
     assert (error.op, error.index, error.value) == ("linear", (5, 0), 1000)
     assert Path(error.replay).stat().st_size < x.nbytes / 10
     with pytest.raises(AssertionError, match="not finite"):
