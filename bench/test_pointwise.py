@@ -33,7 +33,7 @@ WORK = {
     "compress(z, 0.3)": Work(
         lambda z: safefft.compress(z, 0.3), lambda z: z.abs() ** 0.3 * z.sgn()
     ),
-    "log_abs": Work(safefft.log_abs, lambda z: z.abs().clamp_min(1e-12).log()),
+    "log_abs": Work(safefft.log_abs, lambda z: z.abs().clamp_min(1e-18).log()),
     "with_magnitude": Work(safefft.with_magnitude, lambda z, m: torch.polar(m, z.angle()), "cr"),
     "to_polar": Work(safefft.to_polar, lambda z: (z.abs(), z.angle())),
     "polar": Work(safefft.polar, torch.polar, "rr"),

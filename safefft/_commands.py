@@ -29,6 +29,7 @@ def add_commands(subparsers: argparse._SubParsersAction[Any]) -> None:
     parser = subparsers.add_parser("run", help=summary, description=summary)
     parser.add_argument("--eps", type=_eps, help="the size under which gradients taper")
     parser.add_argument("--legacy", action="store_true", help="bring back torch.rfft and irfft")
+    parser.add_argument("--chop", action="store_true", help="set each FFT's round-off to 0")
     _add_script(parser)
     parser.set_defaults(main=_run)
 
@@ -64,7 +65,7 @@ def _trace(args: argparse.Namespace) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
-    _execute(args, patch(args.eps, legacy=args.legacy))
+    _execute(args, patch(args.eps, legacy=args.legacy, chop=args.chop))
     return 0
 
 

@@ -1,7 +1,6 @@
 """What `python -m safefft` prints: versions, backends, and gradients at hard points."""
 
 import platform
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -44,8 +43,6 @@ def report() -> str:
 
 def _gradient(function: Callable[[Any, Tensor], Tensor], library: Any, point: complex) -> str:
     z = torch.tensor(point, requires_grad=True)
-    with warnings.catch_warnings():  # of data under eps, which is meant here
-        warnings.simplefilter("ignore")
-        function(library, z).backward()
+    function(library, z).backward()
     assert z.grad is not None
     return f"{z.grad.item() + 0:.4g}"

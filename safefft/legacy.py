@@ -19,35 +19,43 @@ __all__ = ["fft", "ifft", "irfft", "istft", "rfft", "stft"]
 
 
 @entry
-def fft(input: Tensor, signal_ndim: int, normalized: bool = False) -> Tensor:
+def fft(input: Tensor, signal_ndim: int, normalized: bool = False, *, chop: bool = False) -> Tensor:
     """torch 1.7's `fft`: the transform of real pairs, in their shape.
 
     Args:
         input: `(..., *signal, 2)`.
         signal_ndim: 1, 2 or 3.
         normalized: Whether to divide by the root of the signal's size.
+        chop: As in `safefft.fft.fft`.
 
     >>> safefft.legacy.fft(torch.randn(3, 8, 2), 1).shape
     torch.Size([3, 8, 2])
     """
     z = arguments.from_real_pairs("legacy.fft", input)
-    return torch.view_as_real(_transform("legacy.fft", "fft", z, signal_ndim, normalized))
+    return torch.view_as_real(_transform("legacy.fft", "fft", z, signal_ndim, normalized, chop))
 
 
 @entry
-def ifft(input: Tensor, signal_ndim: int, normalized: bool = False) -> Tensor:
+def ifft(
+    input: Tensor, signal_ndim: int, normalized: bool = False, *, chop: bool = False
+) -> Tensor:
     """The inverse of `fft`. The arguments are those of `fft`.
 
     >>> safefft.legacy.ifft(torch.randn(3, 8, 2), 1).shape
     torch.Size([3, 8, 2])
     """
     z = arguments.from_real_pairs("legacy.ifft", input)
-    return torch.view_as_real(_transform("legacy.ifft", "ifft", z, signal_ndim, normalized))
+    return torch.view_as_real(_transform("legacy.ifft", "ifft", z, signal_ndim, normalized, chop))
 
 
 @entry
 def rfft(
-    input: Tensor, signal_ndim: int, normalized: bool = False, onesided: bool = True
+    input: Tensor,
+    signal_ndim: int,
+    normalized: bool = False,
+    onesided: bool = True,
+    *,
+    chop: bool = False,
 ) -> Tensor:
     """torch 1.7's `rfft`, which gives real pairs `(..., *bins, 2)`.
 
@@ -56,13 +64,14 @@ def rfft(
         signal_ndim: 1, 2 or 3.
         normalized: Whether to divide by the root of the signal's size.
         onesided: Whether to keep only half of the last dimension.
+        chop: As in `safefft.fft.fft`.
 
     >>> safefft.legacy.rfft(torch.randn(8, 8), 2).shape
     torch.Size([8, 5, 2])
     """
     x = arguments.tensor("legacy.rfft", "input", input, real=True)
     kind: TransformName = "rfft" if onesided else "fft"
-    return torch.view_as_real(_transform("legacy.rfft", kind, x, signal_ndim, normalized))
+    return torch.view_as_real(_transform("legacy.rfft", kind, x, signal_ndim, normalized, chop))
 
 
 @entry
@@ -72,6 +81,8 @@ def irfft(
     normalized: bool = False,
     onesided: bool = True,
     signal_sizes: Sequence[int] | None = None,
+    *,
+    chop: bool = False,
 ) -> Tensor:
     """The inverse of `rfft`. With no `signal_sizes`, one-sided input gives 2·bins − 1 samples.
 
@@ -88,7 +99,7 @@ def irfft(
     if sizes[:-1] != leading or sizes[-1] not in lengths:
         expected = " or ".join(str((*leading, length)) for length in lengths)
         raise ArgumentError(f"{op}: signal_sizes must be {expected} here, got {tuple(sizes)}")
-    return _transform(op, "irfft", z, signal_ndim, normalized, sizes)
+    return _transform(op, "irfft", z, signal_ndim, normalized, chop, sizes)
 
 
 @entry
@@ -103,6 +114,8 @@ def stft(
     normalized: bool = False,
     onesided: bool | None = None,
     return_complex: bool | None = None,
+    *,
+    chop: bool = False,
 ) -> Tensor:
     """`safefft.stft`, giving `(..., bins, frames, 2)` unless the input or the window is complex.
 
@@ -114,7 +127,7 @@ def stft(
     if return_complex is None:
         return_complex = any(isinstance(x, Tensor) and x.is_complex() for x in (input, window))
     options = center, pad_mode, normalized, onesided, return_complex
-    return functions.stft(input, n_fft, hop_length, win_length, window, *options)
+    return functions.stft(input, n_fft, hop_length, win_length, window, *options, chop=chop)
 
 
 @entry
@@ -147,11 +160,11 @@ def _transform(
     x: Tensor,
     ndim: int,
     normalized: bool,
+    chop: bool,
     sizes: list[int] | None = None,
 ) -> Tensor:
-    result = transform(
-        kind, "n", x, sizes, _dimensions(op, x, ndim), "ortho" if normalized else None
-    )
+    norm = "ortho" if normalized else None
+    result = transform(kind, "n", x, sizes, _dimensions(op, x, ndim), norm, chop=chop)
     return result.contiguous()  # old code calls .view() on it
 
 

@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -26,14 +26,14 @@ def hilbert(x: Tensor, N: int | None = None, dim: int = -1) -> Tensor:
     """`scipy.signal.hilbert`: the analytic signal, whose magnitude is the envelope of `x`.
 
     Args:
-        x: A real signal. The result is complex, and has its shape. Integers give complex128.
+        x: A real signal. The result is complex, and has its shape.
         N: If given, `x` is first cropped or padded with zeros to this length.
         dim: The dimension of time.
 
     >>> hilbert(torch.arange(64.0).mul(torch.pi / 4).cos()).abs().mean().round()
     tensor(1.)
     """
-    (x,) = _floating("hilbert", {"x": x}, real=True)
+    x = arguments.tensor("hilbert", "x", x, real=True)
     (d,) = arguments.dimensions("hilbert", arguments.integer("hilbert", "dim", dim), x.ndim)
     size = count("hilbert", "the length of x" if N is None else "N", x.shape[d] if N is None else N)
 
@@ -52,8 +52,7 @@ def fftconvolve(x: Tensor, y: Tensor, mode: str = "full", dim: int | Sequence[in
     """The convolution of two signals along `dim`, by FFTs. Other dimensions broadcast.
 
     Args:
-        x, y: Real or complex, with n and m samples along each of `dim`. If both hold integers,
-            the result is float64.
+        x, y: Real or complex, with n and m samples along each of `dim`.
         mode: "full" gives n + m − 1 samples; "same" the middle n; and "valid" the |n − m| + 1
             at which the shorter signal lies within the longer.
         dim: One dimension or several.
@@ -62,7 +61,7 @@ def fftconvolve(x: Tensor, y: Tensor, mode: str = "full", dim: int | Sequence[in
     torch.Size([4, 2, 100])
     """
     op = "fftconvolve"
-    x, y = _floating(op, {"x": x, "y": y})
+    x, y = _signal(op, "x", x, y), _signal(op, "y", y, x)
     y = arguments.on_device(op, "y", y, x.device)
     choice(op, "mode", mode, ("full", "same", "valid"))
     shapes, rank = (x.shape, y.shape), max(x.ndim, y.ndim)
@@ -97,14 +96,11 @@ def fftconvolve(x: Tensor, y: Tensor, mode: str = "full", dim: int | Sequence[in
     return result
 
 
-def _floating(op: str, signals: dict[str, Tensor], *, real: bool = False) -> list[Tensor]:
-    """The signals, checked. Integers take the others' precision, or float64 as in scipy."""
-    for name, x in signals.items():
-        arguments.tensor(op, name, x, real=real)
-    floats = [x for x in signals.values() if not is_integral(x)]
-    precision = arguments.precision(*floats) if floats else torch.float64
-    dtype = working_dtype(precision, complex=False)
-    return [x.to(dtype) if is_integral(x) else x for x in signals.values()]
+def _signal(op: str, name: str, x: Tensor, other: Any) -> Tensor:
+    """x, checked. Integers keep their digits beside a signal in double precision."""
+    if is_integral(x) and getattr(other, "dtype", None) in (torch.float64, torch.complex128):
+        return arguments.converted(x, torch.float64)
+    return arguments.tensor(op, name, x)
 
 
 def _both(x: torch.Size, y: torch.Size) -> str:

@@ -165,7 +165,8 @@ OPS = [
                   lambda x: [(mp.cospi(x) - mp.sincpi(x)) / x], whole_range=False)
       for kind in "rc"],
     *[holomorphic("div", safefft.div, torch.div, kinds, lambda a, b: a / b,
-                  lambda a, b: [1 / b, -a / b**2], pole=(1,)) for kinds in ("rr", "cr", "cc")],
+                  lambda a, b: [1 / b, -a / b**2], pole=(1,), default_eps=kinds != "rr")
+      for kinds in ("rr", "cr", "cc")],
     *[power(*row) for row in [(0.3, "p"), (-0.7, "p"), (2.5, "p"), (3, "r"), (-2, "r"), (12, "r"),
                               (0.3, "c"), (-1.5, "c"), (2, "c"), (3, "c"), (2, "r")]],
     *[holomorphic("pow", lambda x, y: safefft.pow(x, y, eps=0), torch.pow, kinds,

@@ -1,7 +1,6 @@
 """Input that would crash, hang or exhaust the machine, and mistakes that would pass in silence."""
 
 import signal
-import warnings
 
 import pytest
 import torch
@@ -11,7 +10,7 @@ import safefft
 from safefft import nn
 
 from .nn.catalog import AUDIO_LOSSES, CASES, signals
-from .table import each_guarded_op, each_op, evaluate
+from .table import each_op
 
 X, Z = torch.ones(4000), torch.ones(129, 5) * 1j
 
@@ -164,58 +163,3 @@ def test_short_clips_are_refused_only_where_torch_refuses_them(pad_mode, center)
 
     for samples in range(1, 20):
         assert is_refused(safefft.stft, samples) == is_refused(torch.stft, samples), samples
-
-
-@pytest.fixture
-def fresh(monkeypatch):
-    safefft._core.small_data._schedules.clear()
-
-
-@each_guarded_op
-@pytest.mark.usefixtures("fresh")
-def test_data_that_lies_all_under_eps_warns_once(op):
-    inputs = op.example(5, dtype=torch.float32)
-    for i in op.pole:
-        inputs[i] = inputs[i] * 1e-14**op.threshold
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        op.call(*inputs)  # no gradient is wanted
-        given = evaluate(lambda *x: op.call(*x, eps=1e-12 * op.default_eps), inputs)
-        assert not caught
-        for _ in range(20):
-            torch.testing.assert_close(evaluate(op.call, inputs), given, rtol=0, atol=0)
-    assert len(caught) == op.default_eps
-    for warning in caught:
-        assert "largest size is " in str(warning.message)
-        assert str(warning.message).partition("pass ")[2].partition("=")[2][:5] in (
-            "1e-17",
-            "1e-18",
-        )
-
-
-@pytest.mark.usefixtures("fresh")
-@pytest.mark.parametrize(
-    "call",
-    [
-        nn.Spectrogram(32, power=0.3),
-        nn.Compress(),
-        nn.PolarBlock(dim=-1),
-        torch.func.grad(lambda x: safefft.abs_pow(x, 0.3).sum()),
-    ],
-)
-def test_small_data_is_found_among_ordinary_calls(call):
-    x = torch.randn(100, requires_grad=True)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        for scale in 1, 0, 1e-6, torch.logspace(0, -30, 100):
-            call(x * scale)
-    with pytest.warns(UserWarning, match="all of the input lies under the default eps of 1e-12"):
-        [call(x * scale) for _ in range(6) for scale in (1, 1, 1e-15)]
-
-
-@pytest.mark.usefixtures("fresh")
-def test_the_search_for_small_data_dies_away():
-    x, looks = torch.ones(1, requires_grad=True), []
-    for _ in range(10000):
-        safefft._core.small_data.notice("op", None, 1e-12, x, sizes=lambda x: looks.append(x) or x)
-    assert 10 < len(looks) < 25

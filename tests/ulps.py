@@ -11,7 +11,7 @@ import torch
 
 from .table import evaluate
 
-DEFAULT_EPS = {torch.float32: 1e-12, torch.float64: 1e-100}
+DEFAULT_EPS = {torch.float32: 1e-18, torch.float64: 1e-150}
 GRADIENT_ULPS = 8
 PLAIN_ULPS = 16  # for values and gradients alike, where they are `well_inside` the range
 

@@ -28,7 +28,7 @@ def main() -> None:
             sizes, 0, 1, ~stock.isfinite(), color="C3", label="torch: NaN or inf", **band
         )
         panel.fill_between(sizes, 0, 1, stock == 0, color="C1", label="torch: 0", **band)
-        panel.axvline(1e-12, color="k", ls=":", lw=1, label="eps")
+        panel.axvline(1e-18, color="k", ls=":", lw=1, label="eps")
         panel.set(title=title, xlabel="|z|, in float32", xlim=(1e-44, 1e38), ylim=(1e-40, 1e36))
     panels[0].set_ylabel("size of the gradient")
     panels[1].legend(loc="upper right")

@@ -10,7 +10,17 @@ from typing import Any
 
 import torch
 
-MODULES = ["", ".fft", ".signal", ".linalg", ".legacy", ".nn", ".nn.functional", ".testing"]
+MODULES = [
+    "",
+    ".fft",
+    ".signal",
+    ".linalg",
+    ".legacy",
+    ".nn",
+    ".nn.functional",
+    ".nn.utils",
+    ".testing",
+]
 
 
 class _Named:

@@ -218,10 +218,13 @@ class RealTransform {
 template <class T>
 std::shared_ptr<const RealTransform<T>> transform_of(Index size) {
   thread_local std::map<Index, std::shared_ptr<const RealTransform<T>>> made;
-  if (made.size() >= 32) made.clear();
-  auto& found = made[size];
-  if (!found) found = std::make_shared<RealTransform<T>>(size);
-  return size <= 1 << 16 ? found : std::move(found);
+  thread_local Index points = 0;  // of all that are kept
+  if (auto found = made.find(size); found != made.end()) return found->second;
+  auto transform = std::make_shared<RealTransform<T>>(size);
+  if (size > 1 << 16) return transform;
+  if (points + size > 1 << 17) made.clear(), points = 0;
+  points += size;
+  return made[size] = transform;
 }
 
 }  // namespace safefft::cpu

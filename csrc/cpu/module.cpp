@@ -6,6 +6,7 @@
 #include <iterator>
 #include <new>
 
+#include "chop.h"
 #include "cosine.h"
 #include "kernels.h"
 #include "norms.h"
@@ -144,6 +145,7 @@ PyMethodDef methods[] = {
      "overlap_add(in_double, block)"},
     {"norms", on_block<norms<float>, norms<double>>, METH_VARARGS, "norms(in_double, job)"},
     {"cosines", on_block<cosines<float>, cosines<double>>, METH_VARARGS, "cosines(in_double, job)"},
+    {"chop", on_block<chop<float>, chop<double>>, METH_VARARGS, "chop(in_double, job)"},
     {"sweep", on_block<sweep<float>, sweep<double>>, METH_VARARGS, "sweep(in_double, job)"},
     {},
 };

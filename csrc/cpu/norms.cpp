@@ -103,6 +103,10 @@ SAFEFFT_INLINE void run_tile(const Vectors<T>& job, const Tile& tile, Index firs
     divisor[c] = normalizes ? max(norm, least) : Task == kNormBackward && norm == 0 ? 1 : norm;
     if (Task != kNorm) reciprocal[c] = 1 / divisor[c];
     if (Task == kNormalizeBackward) square[c] = norm < least ? infinity<double>() : square[c];
+    if (Task == kNormalizeBackward && job.taper > 0) {
+      double ratio = min(norm / job.taper, 1.0);
+      reciprocal[c] *= ratio * ratio;
+    }
   }
 
   if constexpr (Task == kNorm) {

@@ -13,7 +13,8 @@ enum NormTask : Index { kNorm, kNormBackward, kNormalize, kNormalizeBackward };
 template <class T>
 struct Vectors {
   Index task, outer, length, inner, parts;
-  double eps;  // the least divisor in normalising
+  double eps;    // the least divisor in normalising
+  double taper;  // under this norm, the gradient of normalising tapers; for floats only
   const T *x, *grad;
   T* out;
 };

@@ -161,7 +161,7 @@ struct Spectrogram {
   static SAFEFFT_INLINE void run(Spectrogram& self, Group<T> group) {
     double p = self.job.options[0];
     auto is_quick = [&]() SAFEFFT_LAMBDA {
-      return are_moderate<T>(group.x, group.bins) && are_moderate<T>(&group.floor, 1);
+      return are_moderate<T>(group.x, group.bins) && group.floor <= Format<T>::most_moderate;
     };
     if (self.job.slopes) {
       const Reals<T>* grad = self.filters.spread(group.given, self.powers);

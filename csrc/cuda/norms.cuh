@@ -16,6 +16,7 @@ struct Norms {
   struct Parameters {
     Index task, outer, length, inner, parts;  // as in csrc/cpu/norms.h
     Index stage, pieces, summands;
+    double taper;
     const T *eps, *x, *grad;
     T* out;
     double* sums;  // x·x and x·grad, (outer, summands, inner, 2)
@@ -71,6 +72,7 @@ struct Norms {
         each([&](Index i) { p.out[i] = T(p.x[i] * shrink) + zero; });
       } else {  // the part of the gradient across x, over ‖x‖; or under eps, all of it over eps
         along = norm < least ? 0 : -along / square;
+        if (norm < p.taper) shrink *= square / (p.taper * p.taper);
         each([&](Index i) {
           p.out[i] = T(fma(along, double(p.x[i]), double(p.grad[i])) * shrink);
         });

@@ -15,6 +15,7 @@
   X(abs_pow_forward, true) \
   X(abs_pow_backward, true) \
   X(log_abs_forward, true) \
+  X(float16_log_abs_forward, true) \
   X(log_abs_backward, true) \
   X(compress_forward, true) \
   X(compress_backward, true) \

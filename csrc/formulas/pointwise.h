@@ -48,12 +48,17 @@ SAFEFFT_FORMULA abs_pow_backward(T grad, Complex<T> z, Eps<T> eps, Number p,
   grad_z = rounded(power_slope(Split<T>(R, z), eps, p.value) * (wide(R, grad) * T(p.value)));
 }
 
-SAFEFFT_FORMULA log_abs_forward(Complex<T> z, T floor, T& out) {
+SAFEFFT_FORMULA log_abs_forward(Complex<T> z, Eps<T> floor, T& out) {
   Split<T> s(R, z);
-  Wide<T> limit = wide(R, floor);
-  Wide<T> square = select(s.is_under(floor) | (s.square.mantissa == 0), limit * limit, s.square);
+  Wide<T> limit = wide(kAny, floor.value);  // a tiny floor counts as moderate, and matters at 0
+  Wide<T> square =
+      select(s.is_under(floor.value) | (s.square.mantissa == 0), limit * limit, s.square);
   T special = square.mantissa == 0 ? -infinity<T>() : s.far ? infinity<T>() : square.mantissa;
   out = ((square.mantissa > 0) & !s.far) ? log(square) / 2 : special;
+}
+
+SAFEFFT_FORMULA float16_log_abs_forward(Complex<T> z, Eps<T>, T& out) {
+  log_abs_forward<R>(z, {T(0x1p-24)}, out);
 }
 
 SAFEFFT_FORMULA log_abs_backward(T grad, Complex<T> z, Eps<T> floor, Complex<T>& grad_z) {
@@ -160,13 +165,14 @@ SAFEFFT_FORMULA slope_forward(Complex<T> c, Complex<T> z, Eps<T> eps, Number p, 
 }
 
 // The slope is c·z·gain. Above eps the gain changes along z, which adds the term in p − 2.
-SAFEFFT_FORMULA slope_backward(Complex<T> grad, Complex<T> c, Complex<T> z, T eps, Number p,
+SAFEFFT_FORMULA slope_backward(Complex<T> grad, Complex<T> c, Complex<T> z, Eps<T> eps, Number p,
                                Complex<T>& grad_c, Complex<T>& grad_z) {
   Split<T> s(R, z);
-  bool is_under = s.is_under(eps) | (s.square.mantissa == 0);
-  Wide<T> limit = wide(R, eps), square = select(is_under, limit * limit, s.square);
+  bool is_under = s.is_under(eps.value) | (s.square.mantissa == 0);
+  Wide<T> limit = wide(kAny, eps.value), square = select(is_under, limit * limit, s.square);
   square = select(T(p.value) == 2, nonzero(square), square);  // 0^0 is 1
-  Wide<T> gain = pow(R, square, Power<T>(p.value / 2, -1)) * (p.value == 0 ? T(1) : T(p.value));
+  Wide<T> gain =
+      pow(kAny, square, Power<T>(p.value / 2, -1)) * (p.value == 0 ? T(1) : T(p.value));
   WideComplex<T> g = wide(R, grad) * gain, w = g * wide(R, conj(c));
   T along = is_under ? T(0) : T(p.value - 2) * dot(s.direction, w.mantissa);
   grad_c = rounded(g * rescaled(s.point, conj(s.point.mantissa)));

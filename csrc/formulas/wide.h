@@ -6,7 +6,7 @@
 namespace safefft {
 
 // A number is moderate if it is 0, or its size lies between the format's `least_moderate` and
-// `most_moderate`. Those include the default eps, and a·b/(c·d) of any four is still normal.
+// `most_moderate`. Then a·b/(c·d) of any four is still normal.
 //
 // Moderate numbers are never scaled. So where a loop has seen no others, it runs a formula's
 // kModerate instance, from which the compiler drops all scaling, and gets the very same bits.

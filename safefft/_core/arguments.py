@@ -177,11 +177,16 @@ def integer(op: str, name: str, value: Any) -> int:
         ) from None
 
 
+def integers(op: str, name: str, value: Any) -> tuple[int, ...]:
+    """One integer or several, which may be in an array."""
+    is_several = isinstance(value, (tuple, Sequence)) or getattr(value, "ndim", 0) == 1
+    return tuple([integer(op, name, item) for item in (value if is_several else (value,))])
+
+
 def dimensions(op: str, dim: int | Sequence[int], ndim: int) -> tuple[int, ...]:
     """One dimension or several, counted from the front."""
     dims = []
-    for given in dim if isinstance(dim, (tuple, Sequence)) else (dim,):
-        d = integer(op, "dim", given)
+    for d in integers(op, "dim", dim):
         if not -ndim <= d < ndim:
             raise DimensionError(
                 f"{op}: Dimension out of range: dim={d}, but input has {ndim} dimensions"

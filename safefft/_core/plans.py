@@ -18,6 +18,7 @@ Plan = Callable[..., Any]  # takes a call's arguments, and gives its result
 Form = tuple[Any, ...] | None  # a tensor's type, dtype, shape, strides, device and span
 
 _MOST_PLANS = 2048
+_IMMUTABLE = frozenset([type(None), bool, int, float, complex, str, torch.dtype])
 
 # Each plan, with the position and the span of each tensor among its arguments.
 _plans: dict[tuple[Any, ...], tuple[Any, list[tuple[int, int]]]] = {}
@@ -25,7 +26,8 @@ forget = _plans.clear
 
 
 def find(make: Callable[..., _T], args: tuple[Any, ...]) -> _T | None:
-    """`make(*args)`, or what that gave for like arguments; None unless all tensors are plain."""
+    """`make(*args)`, or what that gave for like arguments; None unless all tensors are plain,
+    and all options immutable."""
     key: list[Any] = [make]
     try:
         for x in args:
@@ -34,12 +36,14 @@ def find(make: Callable[..., _T], args: tuple[Any, ...]) -> _T | None:
                 if x.is_conj() or x.is_neg() or not x.data_ptr():
                     return None
                 key += x.dtype, x.shape, x.stride(), x.device
-            elif x is None or kind is float or not isinstance(x, Tensor):
+            elif kind in _IMMUTABLE:
                 key += x, kind
+            elif isinstance(x, tuple) and _IMMUTABLE.issuperset(kinds := tuple(map(type, x))):
+                key += x, kinds  # 9 and 9.0 are equal, but only one is a size
             else:
                 return None
         found = _plans.get(tuple(key))
-    except (RuntimeError, TypeError):  # a tensor with no memory, or an option with no hash
+    except RuntimeError:  # a tensor with no memory
         return None
     if found is None:
         return _make(make, args, tuple(key))

@@ -16,6 +16,7 @@ sgn = torch.sgn
 sqrt = torch.sqrt
 linalg_norm = torch.linalg.norm
 vector_norm = torch.linalg.vector_norm
+get_total_norm = torch.nn.utils.get_total_norm
 
 fft = torch.fft.fft
 ifft = torch.fft.ifft

@@ -92,6 +92,23 @@ def edits_of(x: Tensor) -> object:
     return None if x.is_inference() else getattr(x, "_version", object())
 
 
+def _assert_now(condition: Tensor, message: str) -> None:
+    if not condition:
+        raise RuntimeError(message)
+
+
+assert_async: Callable[[Tensor, str], None] = _find("torch:_assert_async", _assert_now)
+
+
+def _multiply_each_(tensors: list[Tensor], factor: Tensor) -> None:
+    for x in tensors:
+        x.mul_(factor)
+
+
+# One launch for many tensors.
+multiply_each = _find("torch:_foreach_mul", lambda tensors, factor: [x * factor for x in tensors])
+multiply_each_ = _find("torch:_foreach_mul_", _multiply_each_)
+
 current_stream: Callable[[int], int] = _find(
     "torch._C:_cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream
 )
@@ -132,6 +149,7 @@ _TOOLS = {
     "SingleLevelFunction": "torch.autograd.function:_SingleLevelFunction",
     "current_function_mode": "torch.overrides:_get_current_function_mode",
     "function_modes": "torch.overrides:_get_current_function_mode_stack",
+    "TransformType": "torch._C._functorch:TransformType",
     "graph_task_id": "torch._C:_current_graph_task_id",
     "is_alias_of": "torch._C:_is_alias_of",
     "is_any_autocast_enabled": "torch._C:_is_any_autocast_enabled",
@@ -142,6 +160,7 @@ _TOOLS = {
     "next_node_number": "torch.autograd:_get_sequence_nr",
     "pop_function_mode": "torch._C:_pop_torch_function_stack",
     "push_function_mode": "torch._C:_push_on_torch_function_stack",
+    "transform_stack": "torch._C._functorch:get_interpreter_stack",
     "tensor_method_rules": "torch._dynamo.trace_rules:get_tensor_method",
     "torch_object_rules": "torch._dynamo.trace_rules:get_torch_obj_rule_map",
     # Here an answer on the safe side would make `trace()` skip every call.

@@ -1,6 +1,5 @@
 """Discrete cosine transforms, by real FFTs."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._core import arguments
+from .._core import arguments, tables
 from .._core.arguments import ArgumentError
 from .._core.autograd import Args, Gradients, Operator, laid_out_like
 from .._core.options import choice
@@ -107,17 +106,17 @@ def _first(x: Tensor, scale: float, before: float, after: float) -> Tensor:
 def _second(x: Tensor, scale: float, before: float, after: float) -> Tensor:
     """Makhoul's method: with the samples reordered, turned bin k holds results k and N − k."""
     size = x.shape[-1]
-    tables = _tables(size, x.dtype, x.device, scale, after, False)
-    bins = _fft("rfft", _take(x, tables[0]), size).mul_(tables[1])
-    return _take(torch.view_as_real(bins).flatten(-2), tables[2])
+    reading, factors, writing = _tables(size, x.dtype, x.device, scale, after, False)
+    bins = _fft("rfft", _take(x, reading), size).mul_(factors)
+    return _take(torch.view_as_real(bins).flatten(-2), writing)
 
 
 def _third(x: Tensor, scale: float, before: float, after: float) -> Tensor:
     """The transpose of `_second`, step by step."""
     size = x.shape[-1]
-    tables = _tables(size, x.dtype, x.device, scale, before, True)
-    bins = torch.view_as_complex(_take(x, tables[0]).unflatten(-1, (-1, 2))).mul_(tables[1])
-    return _take(_fft("irfft", bins, size), tables[2])
+    reading, factors, writing = _tables(size, x.dtype, x.device, scale, before, True)
+    bins = torch.view_as_complex(_take(x, reading).unflatten(-1, (-1, 2))).mul_(factors)
+    return _take(_fft("irfft", bins, size), writing)
 
 
 def _fourth(x: Tensor, scale: float, before: float, after: float) -> Tensor:
@@ -128,10 +127,10 @@ def _fourth(x: Tensor, scale: float, before: float, after: float) -> Tensor:
 _BY_TYPE: dict[int, Callable[..., Tensor]] = {1: _first, 2: _second, 3: _third, 4: _fourth}
 
 
-@functools.lru_cache(maxsize=32)
+@tables.cached
 def _tables(
     size: int, dtype: torch.dtype, device: torch.device, scale: float, edge: float, is_third: bool
-) -> list[Tensor]:
+) -> tuple[Tensor, ...]:
     """The order in which to read, the factors of the bins, and the order of the results."""
     n, k = (torch.arange(count, device="cpu") for count in (size, size // 2 + 1))
     samples = torch.cat([n[::2], n[1::2].flip(0)])[-n]  # backwards, which conjugates the bins
@@ -145,7 +144,7 @@ def _tables(
         orders = torch.stack([k, -k % size], 1).flatten(), samples.argsort()
         factors = factors.conj_physical()
         factors[1:] /= 2  # irfft counts these twice; and at Nyquist, the pair is one sample twice
-    return [t.to(device) for t in (orders[0], factors.to(dtype.to_complex()), orders[1])]
+    return tuple(t.to(device) for t in (orders[0], factors.to(dtype.to_complex()), orders[1]))
 
 
 def cosine_transform(

@@ -1,13 +1,12 @@
 """The one mechanism behind every transform: torch's FFT, with its adjoint for a backward."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from .._core import arguments, onnx, plans, shortcuts, stock
+from .._core import arguments, onnx, plans, shortcuts, stock, tables
 from .._core.arguments import ArgumentError, ArgumentTypeError, DimensionError, working_dtype
 from .._core.autograd import Args, Gradients, Operator, is_ordinary, laid_out_like
 from .._core.shards import all_but, is_sharded, on_shards
@@ -15,6 +14,7 @@ from .._core.torch_internals import in_forward_mode, is_plain_call
 from .._pointwise.pair import Pair
 from .centring import about_centre, shift
 from .edges import weigh_edges, weigher
+from .round_off import chopped
 
 TransformName = Literal["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]
 
@@ -76,7 +76,7 @@ class _Transform(Operator):
             x = x.movedim(last, -1)
             x = weigher(x, length, weight, 1.0)(x).movedim(-1, last)
         elif weight != 1:
-            x = x * _weights(length, weight, x.dtype, x.ndim - 1 - last)
+            x = x * _weights(length, weight, x.dtype, x.ndim - 1 - last)[0]
         return _in_torch(kind, x, dims, length, norm)(x)
 
     def fake(
@@ -143,11 +143,11 @@ class _Transform(Operator):
 TRANSFORM = _Transform()
 
 
-@functools.lru_cache(maxsize=64)
-def _weights(length: int, weight: float, dtype: torch.dtype, later_dims: int) -> Tensor:
+@tables.cached
+def _weights(length: int, weight: float, dtype: torch.dtype, later_dims: int) -> tuple[Tensor]:
     """On the CPU, `weight` for each bin that has a mirror image, and 1 for the others."""
     weights = torch.full((length // 2 + 1,), weight, dtype=dtype, device="cpu")
-    return weigh_edges(weights, 0, length, 1 / weight).view(-1, *[1] * later_dims)
+    return (weigh_edges(weights, 0, length, 1 / weight).view(-1, *[1] * later_dims),)
 
 
 def _in_torch(
@@ -187,9 +187,12 @@ def transform_1d(
     dim: int,
     norm: str | None,
     out: Tensor | None,
+    *,
     centered: bool = False,
+    chop: bool = False,
 ) -> Tensor:
-    return transform(kind, "", input, *one_dimension(kind, n, dim), norm, out, centered)
+    s, dims = one_dimension(kind, n, dim)
+    return transform(kind, "", input, s, dims, norm, out, centered=centered, chop=chop)
 
 
 def one_dimension(op: str, n: int | None, dim: int) -> tuple[tuple[int] | None, tuple[int]]:
@@ -207,7 +210,9 @@ def transform(
     dim: int | Sequence[int] | None,
     norm: str | None,
     out: Tensor | None = None,
+    *,
     centered: bool = False,
+    chop: bool = False,
 ) -> Tensor:
     """`torch.fft.<kind><suffix>`"""
     op = kind + suffix
@@ -216,9 +221,11 @@ def transform(
     if kind in ("rfft", "ihfft") and x.is_complex():
         raise ArgumentTypeError(f"{op} expects a real input tensor, but got {input.dtype}")
     dims, sizes = geometry(op, kind, x, s, dim)
-    run = functools.partial(
-        _run_centred if centered else _run, kind, dims=dims, sizes=sizes, norm=norm
-    )
+
+    def run(x: Tensor) -> Tensor:
+        y = (_run_centred if centered else _run)(kind, x, dims, sizes, norm)
+        return chopped(y, dims) if chop and dims else y
+
     result = on_shards(run, [x], [all_but(x, dims)]) if is_sharded(x) else run(x)
     if out is not None and isinstance(out, Tensor) and out.is_complex() != result.is_complex():
         raise ArgumentTypeError(f"{op}: out is {out.dtype}, but the result is {result.dtype}")
@@ -284,13 +291,12 @@ def geometry(
     dim: int | Sequence[int] | None,
 ) -> tuple[tuple[int, ...], list[int]]:
     """The transformed dimensions, and the signal's size along each."""
-    if s is not None and not isinstance(s, (tuple, Sequence)):
-        s = (s,)
+    s = None if s is None else arguments.integers(op, "s", s)
     if dim is None:
         if s is not None and len(s) > x.ndim:
             raise ArgumentError(f"{op}: s has {len(s)} sizes, but input has {x.ndim} dimensions")
         dim = tuple(range(0 if s is None else x.ndim - len(s), x.ndim))
-    dim = dim if isinstance(dim, (tuple, Sequence)) else (dim,)
+    dim = arguments.integers(op, "dim", dim)
     if x.ndim == 0 and dim:
         raise DimensionError(f"{op}: Dimension specified as {dim[0]} but tensor has no dimensions")
     dims = arguments.dimensions(op, dim, x.ndim)
@@ -302,8 +308,7 @@ def geometry(
     sizes = [x.shape[d] for d in dims]
     if kind in ("irfft", "hfft"):
         sizes[-1] = 2 * (sizes[-1] - 1)
-    for i, given in enumerate(s or ()):
-        size = arguments.integer(op, "s", given)
+    for i, size in enumerate(s or ()):
         if size != -1:
             sizes[i] = size
     for size in sizes:

@@ -18,7 +18,7 @@ from .norms import pack_vectors
 from .sweep import Job, pack_sweep
 from .work import Prepared, Work
 
-PREPARED = {"Frame": "frame", "OverlapAdd": "overlap_add", "Cosines": "cosines"}
+PREPARED = {"Frame": "frame", "OverlapAdd": "overlap_add", "Cosines": "cosines", "Chop": "chop"}
 
 
 class CpuKernels:
@@ -73,9 +73,11 @@ class CpuKernels:
 
         return launch
 
-    def norms(self, task: str, sizes: tuple[int, int, int], eps: float, *tensors: Any) -> None:
+    def norms(
+        self, task: str, sizes: tuple[int, int, int], eps: float, taper: float, *tensors: Any
+    ) -> None:
         """Run a task on the arguments of `pack_vectors`."""
-        job = pack_vectors(task, sizes, eps, *tensors)
+        job = pack_vectors(task, sizes, eps, taper, *tensors)
         self._module.norms(tensors[0].dtype in (torch.float64, torch.complex128), job)
 
 

@@ -19,13 +19,13 @@ _PIECE, _PLENTY = 32, 2**16
 
 
 def pack_vectors(
-    task: str, sizes: Sizes, eps: float, x: Tensor, grad: Tensor | None, out: Tensor
+    task: str, sizes: Sizes, eps: float, taper: float, x: Tensor, grad: Tensor | None, out: Tensor
 ) -> bytes:
     """The C++ `Vectors`."""
     if not x.is_cpu:
         raise ValueError(f"{task} on the CPU got a tensor on {x.device}")
     addresses = [0 if y is None else y.data_ptr() for y in (x, grad, out)]
-    return struct.pack("5qd3P", *_checked(task, sizes, x, grad, out), eps, *addresses)
+    return struct.pack("5q2d3P", *_checked(task, sizes, x, grad, out), eps, taper, *addresses)
 
 
 def launch_on_gpu(
@@ -33,6 +33,7 @@ def launch_on_gpu(
     task: str,
     sizes: Sizes,
     eps: Tensor,
+    taper: float,
     x: Tensor,
     grad: Tensor | None,
     out: Tensor,
@@ -44,7 +45,8 @@ def launch_on_gpu(
     pieces = 1 if inner >= _PIECE and outer * inner >= _PLENTY else -(-length // _PIECE)
 
     def launch(stage: int, sums: Tensor | None) -> None:
-        numbers = struct.pack("8q", *counts, stage, pieces, 0 if sums is None else sums.shape[1])
+        summands = 0 if sums is None else sums.shape[1]
+        numbers = struct.pack("8qd", *counts, stage, pieces, summands, taper)
         work = Work("Norms", eps.dtype, outer * pieces * inner, numbers, (eps, x, grad, out, sums))
         kernels.prepare(work)(*work.tensors)
 

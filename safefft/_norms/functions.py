@@ -8,9 +8,9 @@ from torch import Tensor
 from .._core import arguments, stock
 from .._core.arguments import REAL, ArgumentError, ArgumentTypeError, deliver
 from .._core.catalog import Advice, always, public
-from .._core.eps import Eps, default_eps, resolve_eps
+from .._core.eps import Eps, float16_eps, resolve_eps
 from .._core.small_data import notice
-from .operators import norm_op, normalize_op
+from .operators import float16_normalize_op, norm_op, normalize_op
 from .scaling import over
 
 
@@ -53,7 +53,10 @@ def vector_norm(
         x = x.to(dtype)
     limit = resolve_eps("vector_norm", eps, x)
     if 0 < ord < 1:
-        notice("vector_norm", eps, limit, x)
+        if eps is None and REAL[x.dtype] == torch.float16:  # the derivative is (|x|/‖x‖)^(ord−1)
+            norms = vector_norm(arguments.widened(x.detach()), ord, dim, keepdim=True)
+            limit = norms.nan_to_num(0, 0) * float16_eps(ord)
+        notice("vector_norm", limit, x)
     x = arguments.autocast_to_float32(x)
     if ord == 0 or x.numel() == 0:
         return stock.vector_norm(x, ord, dim, keepdim, out=out)
@@ -113,7 +116,7 @@ def normalize(
     Args:
         input: Real or complex, of any shape, which the result keeps.
         p, dim: The norm's order, and the dimension of the vectors.
-        eps: The least divisor. In float16 it is at least 1e-4, so that the gradient 1/eps fits.
+        eps: The least divisor. In float16, the gradient tapers at divisors under 2^−14.
 
     >>> safefft.nn.functional.normalize(torch.tensor([[3e30, 4e30]]))
     tensor([[0.6000, 0.8000]])
@@ -121,14 +124,13 @@ def normalize(
     x = floating("normalize", "input", input)
     p = _order("normalize", "p", p)
     floor = resolve_eps("normalize", arguments.number("normalize", "eps", eps), x)
-    if REAL[x.dtype] == torch.float16:
-        floor = max(floor, default_eps(torch.float16))
+    tapers = REAL[x.dtype] == torch.float16 and eps < float16_normalize_op.taper
     x = arguments.autocast_to_float32(x)
     vectors, dims = _vectors("normalize", x, dim)
     if p == 0 or x.numel() == 0:
         result = over(x, stock.vector_norm(x, p, dim, keepdim=True).clamp_min(floor))
     else:
-        result = normalize_op(vectors, floor, p, dims)
+        result = (float16_normalize_op if tapers else normalize_op)(vectors, floor, p, dims)
     return deliver("normalize", result if x.ndim else result.reshape(()), out)
 
 

@@ -22,6 +22,7 @@ from .._core.autograd import (
     laid_out_like,
     may_need_derivative,
 )
+from .._core.eps import float16_eps
 from .._core.shards import all_but, is_sharded, on_shards
 from .._native.norms import launch_on_gpu
 from .._pointwise.building_blocks import abs_pow_gradient, direction, taper_ratio, times
@@ -101,9 +102,9 @@ def _normalized(x: Tensor, eps: Tensor, ord: float, dims: Dims) -> tuple[Tensor,
 
 
 def _normalize_jacobian(
-    v: Tensor, x: Tensor, eps: Tensor, ord: float, dims: Dims, *, transposed: bool = True
+    v: Tensor, x: Tensor, eps: Tensor, ord: float, dims: Dims, taper: float, transposed: bool = True
 ) -> Tensor:
-    """(1 − y·∇‖x‖ᵀ)/‖x‖, or its transpose, applied to v."""
+    """(1 − y·∇‖x‖ᵀ)/‖x‖, or its transpose, applied to v. Under the norm `taper`, it tapers."""
     y, divisor, exponent, clamped = _normalized(x, eps, ord, dims)
     free = (~clamped).to(divisor.dtype)
     if ord == 2:
@@ -112,14 +113,16 @@ def _normalize_jacobian(
         gradient = _norm_backward(free, y.masked_fill(clamped, 1), free.new_zeros(()), ord, dims)
     v, size = rescaled(v.to(y.dtype), 2, dims)
     v = v - (gradient * inner(y, v, dims) if transposed else y * inner(gradient, v, dims))
+    if taper:
+        v = v * (norm_op(widened(x), 0.0, ord, dims).clamp(max=taper) / taper).square()
     return ldexp(over(v, divisor), size - exponent)
 
 
 class _Reduction(Operator):
     """An op on the vectors along `dims`, with the arguments ([grad,] x, eps, ord, dims)."""
 
-    def __init__(self, name: str, function: Callable[..., Tensor]) -> None:
-        self.function = function
+    def __init__(self, name: str, function: Callable[..., Tensor], taper: float = 0.0) -> None:
+        self.function, self.task, self.taper = function, name.removeprefix("float16_"), taper
         grad = "Tensor grad, " if name.endswith("_backward") else ""
         super().__init__(name, f"({grad}Tensor x, Tensor eps, float ord, int[] dims) -> Tensor")
 
@@ -161,11 +164,11 @@ class _Reduction(Operator):
         tensors = x, grads[0] if grads else None, out.permute(order)
 
         def launch(device: _native.Kernels) -> bool:
-            launch_on_gpu(device, self.name, sizes, eps, *tensors)
+            launch_on_gpu(device, self.task, sizes, eps, self.taper, *tensors)
             return True
 
         if x.is_cpu and kernels:
-            kernels.norms(self.name, sizes, eps.item(), *tensors)
+            kernels.norms(self.task, sizes, eps.item(), self.taper, *tensors)
         elif not _native.attempt(x.device, "Norms", launch, functools.partial(_trial, eps)):
             return laid_out_like(result, self.portable(*args))
         return result if out is result else result.copy_(out)
@@ -183,7 +186,7 @@ def _trial(like: Tensor, kernels: _native.Kernels) -> tuple[list[Tensor], list[T
     for sizes in (50, 9, 10), (2, 750, 3):
         x = _native.sample(like, 0).view(sizes)
         got.append(torch.empty_like(x))
-        launch_on_gpu(kernels, "normalize", sizes, torch.zeros_like(like), x, None, got[-1])
+        launch_on_gpu(kernels, "normalize", sizes, torch.zeros_like(like), 0.0, x, None, got[-1])
         expected.append(stock.div(x, stock.vector_norm(x, 2, 1, True)))
     return got, expected
 
@@ -224,17 +227,22 @@ class _Norm(_Reduction):
 
 
 class _Normalize(_Reduction):
+    def __init__(self, name: str, taper: float) -> None:
+        super().__init__(name, lambda *args: _normalized(*args)[0], taper)
+        self._jacobian = functools.partial(_normalize_jacobian, taper=taper)
+        self._backward = _Reduction(f"{name}_backward", self._jacobian, taper)
+
     def dtype(self, x: Tensor) -> torch.dtype:
         return torch.complex64 if x.dtype == torch.complex32 else x.dtype
 
     def backward(self, grads: Gradients, kept: Args, needed: Sequence[bool]) -> Gradients:
-        return [_normalize_backward_op.apply(grads[0], *kept)]
+        return [self._backward.apply(grads[0], *kept)]
 
     def jvp(self, tangents: Any, kept: Args) -> Tensor:
-        return _normalize_jacobian(tangents[0], *kept, transposed=False).to(self.dtype(kept[0]))
+        return self._jacobian(tangents[0], *kept, transposed=False).to(self.dtype(kept[0]))
 
 
 norm_op = _Norm("vector_norm", _norm)
-normalize_op = _Normalize("normalize", lambda *args: _normalized(*args)[0])
+normalize_op = _Normalize("normalize", taper=0.0)
+float16_normalize_op = _Normalize("float16_normalize", taper=float16_eps())
 _norm_backward_op = _Reduction("vector_norm_backward", _norm_backward)
-_normalize_backward_op = _Reduction("normalize_backward", _normalize_jacobian)

@@ -23,7 +23,7 @@ from .stand_ins import replacements
 from .swap import ImportedNames, swapped
 
 
-def patch(eps: float | None = None, *, legacy: bool = False) -> Block:
+def patch(eps: float | None = None, *, legacy: bool = False, chop: bool = False) -> Block:
     """Send torch's calls to safefft's ops, in every thread. A context manager, or a decorator.
 
     Functions, methods, operators and aliases are covered, and so are names imported from torch
@@ -31,10 +31,11 @@ def patch(eps: float | None = None, *, legacy: bool = False) -> Block:
     tensors and TorchScript stay torch's. Blocks nest, and the last to end restores torch.
 
     Args:
-        eps: The size under which gradients taper. By default that is where squares underflow:
-            1e-18 in float32. Real logarithms and quotients, and negative powers, never taper.
+        eps: The size under which gradients taper. The default is that of safefft's own
+            ops: 1e-18 in float32. Real logarithms and quotients, and negative powers, never taper.
         legacy: Also bring back `torch.rfft`, `torch.irfft` and the real pairs of `torch.stft`, as
             in torch 1.7.
+        chop: Give every Fourier transform and `stft` `chop=True`, which sets round-off to 0.
 
     >>> import torch, safefft
     >>> x = torch.zeros(2, requires_grad=True)
@@ -48,7 +49,7 @@ def patch(eps: float | None = None, *, legacy: bool = False) -> Block:
         raise TypeError(f"patch: eps must be a number or None, not {type(eps).__name__}{hint}")
     if eps is not None and not 0 <= eps < math.inf:
         raise ValueError(f"patch: eps must be finite and at least 0, not {eps}")
-    return Block("patch", lambda: _patched(Settings(eps, bool(legacy))))
+    return Block("patch", lambda: _patched(Settings(eps, bool(legacy), bool(chop))))
 
 
 class _Shared:
@@ -93,7 +94,7 @@ def is_on() -> bool:
 
 def in_this_thread() -> AbstractContextManager[None]:
     """A default patch that other threads do not see."""
-    return _as_in([Settings(None, False)])
+    return _as_in([Settings(None, False, False)])
 
 
 @contextmanager
@@ -212,9 +213,15 @@ def _install_compiler(stack: ExitStack) -> None:
 
 
 def _install_legacy_names(stack: ExitStack) -> None:
+    def with_settings(function: Function) -> Function:
+        def call(*args: Any, **kwargs: Any) -> Tensor:
+            return function(*args, **kwargs, chop=any(b.chop for b in _open_blocks()[-1:]))
+
+        return call
+
     for owner in (torch, Tensor):
-        stack.enter_context(swapped(owner, "rfft", legacy.rfft))
-        stack.enter_context(swapped(owner, "irfft", legacy.irfft))
+        stack.enter_context(swapped(owner, "rfft", with_settings(legacy.rfft)))
+        stack.enter_context(swapped(owner, "irfft", with_settings(legacy.irfft)))
 
 
 _stand_ins = _Shared(_install_stand_ins)

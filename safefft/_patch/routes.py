@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 
 from .. import fft, legacy
-from .._core.arguments import FLOATING, HALF, warn
+from .._core.arguments import FLOATING, HALF
 from .._core.catalog import ENTRIES, Condition, Entry, always, copy_to_keep, if_complex
-from .._core.eps import patch_eps
 from .._pointwise.arithmetic import div
-from .._pointwise.operands import result_precision
 from .._spectral.stft import istft, stft
+from ..nn import utils
 
 Function = Callable[..., Any]
 
@@ -22,35 +21,10 @@ Function = Callable[..., Any]
 class Settings(NamedTuple):
     eps: float | None
     legacy: bool
+    chop: bool
 
 
-class Route(NamedTuple):
-    parameters: list[inspect.Parameter]  # those that torch's function and ours share
-    when: Condition
-    run: Function  # of the settings, torch's own function and the caller's arguments
-
-
-def routes() -> Iterator[tuple[Any, str, Route]]:
-    """Each attribute to replace: its owner, its name, and its route."""
-    for entry in ENTRIES:
-        route = Route(
-            _parameters(entry.function, *["eps"] * entry.takes_eps), entry.when, _op(entry)
-        )
-        for name in entry.replaces:
-            yield from _attributes(name, route)
-        if entry.function is div:
-            yield Tensor, "__rtruediv__", Route(route.parameters[:2], if_complex, _reflected(route))
-
-    transforms = {f"fft.{name}": getattr(fft, name) for name in fft.__all__ if "dct" not in name}
-    for name, ours in (transforms | {"istft": istft}).items():
-        if not inspect.isbuiltin(ours):
-            yield from _attributes(
-                name, Route(_parameters(ours, "centered"), always, _transform(ours))
-            )
-    yield from _attributes("stft", Route(_parameters(stft), always, _stft))
-
-
-def are_ours_to_take(*arguments: Any) -> bool:
+def _are_ours_to_take(*arguments: Any) -> bool:
     """Whether some are floating, all tensors dense, and none a subclass with its own functions."""
     floating = False
     for x in arguments:
@@ -64,6 +38,37 @@ def are_ours_to_take(*arguments: Any) -> bool:
             return False
         floating = floating or x.dtype in FLOATING
     return floating
+
+
+class Route(NamedTuple):
+    parameters: list[inspect.Parameter]  # those that torch's function and ours share
+    when: Condition  # a quick test of a call's arguments
+    run: Function  # of the settings, torch's own function and the caller's arguments
+    can_take: Condition = _are_ours_to_take  # a slower test, of their values in order
+
+
+def routes() -> Iterator[tuple[Any, str, Route]]:
+    """Each attribute to replace: its owner, its name, and its route."""
+    for entry in ENTRIES:
+        route = Route(
+            _parameters(entry.function, *["eps"] * entry.takes_eps), entry.when, _op(entry)
+        )
+        for name in entry.replaces:
+            yield from _attributes(name, route)
+        if entry.function is div:
+            yield Tensor, "__rtruediv__", Route(route.parameters[:2], if_complex, _reflected(route))
+
+    for name in fft.__all__:
+        if "dct" not in name and not inspect.isbuiltin(ours := getattr(fft, name)):
+            route = Route(_parameters(ours, "centered", "chop"), always, _transform(ours))
+            yield from _attributes(f"fft.{name}", route)
+    yield from _attributes("stft", Route(_parameters(stft, "chop"), always, _stft))
+    yield from _attributes("istft", Route(_parameters(istft, "strict"), always, _istft))
+
+    for name in utils.__all__:
+        route = Route(_parameters(getattr(utils, name)), always, _as_it_is(name), always)
+        yield from _attributes(f"nn.utils.{name}", route)
+        yield from _attributes(f"nn.utils.clip_grad.{name}", route)
 
 
 def _attributes(name: str, route: Route) -> Iterator[tuple[Any, str, Route]]:
@@ -84,11 +89,7 @@ def _op(entry: Entry) -> Function:
     def ours(eps: float | None, *args: Any, **kwargs: Any) -> Tensor:
         if not takes_eps:
             return patched(*args, **kwargs)
-        if not tapers(*args, **kwargs):
-            eps = 0.0
-        elif eps is None:
-            eps = patch_eps(result_precision([*args, *kwargs.values()]))
-        return patched(*args, **kwargs, eps=eps)
+        return patched(*args, **kwargs, eps=eps if tapers(*args, **kwargs) else 0.0)
 
     def run(settings: Settings, stock: Function, *args: Any, **kwargs: Any) -> Tensor:
         if not any(isinstance(x, Tensor) and x.dtype in HALF for x in args):
@@ -120,16 +121,27 @@ def _reflected(division: Route) -> Function:
     return run
 
 
+def _as_it_is(name: str) -> Function:
+    return lambda settings, stock, *args, **kwargs: getattr(utils, name)(*args, **kwargs)
+
+
+def _in_torchs_dtype(
+    ours: Function, stock: Function, input: Tensor, *args: Any, **kwargs: Any
+) -> Tensor:
+    result = ours(input, *args, **kwargs)
+    if input.dtype not in HALF or input.is_cpu:
+        return result
+    # torch has half transforms on some accelerators at some lengths, so only a real try tells.
+    try:
+        return result.to(stock(input.detach(), *args, **kwargs).dtype)
+    except RuntimeError:
+        return result
+
+
 def _transform(ours: Function) -> Function:
-    def run(settings: Settings, stock: Function, input: Tensor, *args: Any, **kwargs: Any) -> Any:
-        result = ours(input, *args, **kwargs)
-        if input.dtype not in HALF or input.is_cpu:
-            return result
-        # torch has half transforms on some accelerators at some lengths, so only a real try tells.
-        try:
-            return result.to(stock(input.detach(), *args, **kwargs).dtype)
-        except RuntimeError:
-            return result
+    def run(settings: Settings, stock: Function, *args: Any, **kwargs: Any) -> Tensor:
+        chosen = functools.partial(ours, chop=True) if settings.chop else ours
+        return _in_torchs_dtype(chosen, stock, *args, **kwargs)
 
     return run
 
@@ -137,12 +149,16 @@ def _transform(ours: Function) -> Function:
 def _stft(settings: Settings, stock: Function, *args: Any, **kwargs: Any) -> Tensor:
     """Real input with no `return_complex` is an error in torch today, so it comes from old code."""
     return_complex = args[9] if len(args) > 9 else kwargs.get("return_complex")
-    if return_complex is None and not if_complex(*args, **kwargs):
-        if settings.legacy:
-            return legacy.stft(*args, **kwargs)
-        warn(
-            "torch.stft was called with no return_complex, and under safefft.patch() gives a "
-            "complex result. If this is old code that expects real pairs in a last dimension of "
-            "2, use safefft.patch(legacy=True)."
-        )
-    return _transform(stft)(settings, stock, *args, **kwargs)
+    if return_complex is not None or if_complex(*args, **kwargs):
+        return _transform(stft)(settings, stock, *args, **kwargs)
+    if settings.legacy:
+        return legacy.stft(*args, **kwargs, chop=settings.chop)
+    raise RuntimeError(
+        "stft requires the return_complex parameter be given for real inputs. If this is old code "
+        "that expects real pairs in a last dimension of 2, use safefft.patch(legacy=True), or "
+        "`run --legacy`."
+    )
+
+
+def _istft(settings: Settings, stock: Function, *args: Any, **kwargs: Any) -> Tensor:
+    return _in_torchs_dtype(functools.partial(istft, strict=True), stock, *args, **kwargs)

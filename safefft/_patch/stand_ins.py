@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._core import torch_internals
 from .._core.arguments import ArgumentError, ArgumentTypeError, LimitError
-from .routes import Function, Route, Settings, are_ours_to_take, routes
+from .routes import Function, Route, Settings, routes
 
 # torch's argument parser takes numpy's names too.
 _KEYWORDS = {"axis": "dim", "keepdims": "keepdim", "x2": "other"}
@@ -32,7 +32,7 @@ def replacements(
 def _stand_in(
     owner: Any, name: str, route: Route, open_blocks: Callable[[], Sequence[Settings]]
 ) -> Function:
-    stock, (parameters, when, run) = getattr(owner, name), route
+    stock, (parameters, when, run, can_take) = getattr(owner, name), route
     names = tuple(p.name for p in parameters)
     positional = [p for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
     least, most = sum(p.default is p.empty for p in positional), len(positional)
@@ -58,7 +58,7 @@ def _stand_in(
                 return None
             args, kwargs = found
         # The quickest test comes first: an optimizer makes several calls for every weight.
-        if not (when(*args, **kwargs) and are_ours_to_take(*args, *kwargs.values())):
+        if not (when(*args, **kwargs) and can_take(*args, *kwargs.values())):
             return None
         newest = open_blocks()[-1:]  # a copy, since another thread may end the block
         if not newest or (not torch.compiler.is_dynamo_compiling() and _caller_is_exempt()):
@@ -92,4 +92,11 @@ def _caller_is_exempt() -> bool:
         is_ours
         or module.startswith(torch_internals.COMPILER_MODULES)
         or torch_internals.is_jit_tracing()
+        or _is_functionalizing()
     )
+
+
+def _is_functionalizing() -> bool:
+    """`torch.func.functionalize` refuses every `autograd.Function`, and so our ops."""
+    levels = torch_internals.transform_stack() or ()
+    return any(level.key() == torch_internals.TransformType.Functionalize for level in levels)

@@ -82,8 +82,8 @@ def sqrt(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor
     tensor([0.0000, 0.2500])
     """
     x = arguments.operand("sqrt", "input", input)
-    limit = resolve_eps("sqrt", eps, x)
-    notice("sqrt", eps, limit, x, sizes=root)
+    limit = resolve_eps("sqrt", eps, x, factor=0.5)
+    notice("sqrt", limit, x, sizes=root)
     return deliver("sqrt", square_root(x, eps=limit), out)
 
 
@@ -176,7 +176,7 @@ def _is_guarded(input: Any, other: Any, *, rounding_mode: str | None = None) -> 
     return rounding_mode is None and (by_tensor or if_complex(input, other))
 
 
-def _patched_div(input: Any, other: Any, *, rounding_mode: None = None, eps: float) -> Tensor:
+def _patched_div(input: Any, other: Any, *, rounding_mode: None = None, eps: Eps) -> Tensor:
     if isinstance(other, Tensor) and not other.requires_grad:
         is_kept = torch.compiler.is_compiling() or may_need_derivative(other)
         input = copy_to_keep(input) if is_kept else input
@@ -203,7 +203,8 @@ def div(
     Args:
         input, other: Tensors that broadcast, or a tensor and a number.
         rounding_mode: If given, the call is torch's own.
-        eps: The divisor's gradient tapers where |other| is under this.
+        eps: The divisor's gradient tapers where |other| is under this. For real input it
+            defaults to 0, because a taper would spoil a softmax of very negative scores.
 
     >>> x = torch.tensor([0.0, 2.0], requires_grad=True)
     >>> torch.autograd.grad(safefft.div(x * x, x).nan_to_num().sum(), x)[0]
@@ -212,6 +213,8 @@ def div(
     if rounding_mode is not None or not (isinstance(input, Tensor) or isinstance(other, Tensor)):
         return stock.div(input, other, rounding_mode=rounding_mode, out=out)  # type: ignore[arg-type]
     (a, b), precision = operands("div", input=input, other=other)
-    limit = resolve_eps("div", eps, a, b, like=b.dtype)  # the pole is the divisor's
-    notice("div", eps, limit, b)
+    if eps is None and not (a.is_complex() or b.is_complex()):
+        eps = 0.0
+    limit = resolve_eps("div", eps, a, b, like=b.dtype, power=-1, factor=a)  # b has the pole
+    notice("div", limit, b)
     return deliver("div", rounded(quotient(a, b, eps=limit), precision), out)

@@ -85,10 +85,11 @@ def _advice(failure: Failure) -> str:
 
 def _logarithm(op: str, input: Tensor, out: Tensor | None, eps: Eps, base: int = 0) -> Tensor:
     x = arguments.operand(op, "input", input)
-    limit = resolve_eps(op, 0.0 if eps is None and not x.is_complex() else eps, x)
-    notice(op, eps, limit, x)
+    scale = 1 / math.log(base) if base else 1.0
+    limit = resolve_eps(op, 0.0 if eps is None and not x.is_complex() else eps, x, factor=scale)
+    notice(op, limit, x)
     x = arguments.autocast_to_float32(x)
-    result = _scaled_log(x, eps=limit, p=1 / math.log(base)) if base else _log(x, eps=limit)
+    result = _scaled_log(x, eps=limit, p=scale) if base else _log(x, eps=limit)
     return deliver(op, result, out)
 
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .._core import arguments, stock
 from .._core.arguments import ArgumentError, deliver
+from .._core.autograd import Args
 from .._core.catalog import always, copy_to_keep, if_complex, public
 from .._core.eps import Eps, resolve_eps
 from .._core.small_data import notice
@@ -73,7 +74,7 @@ class _Hypot(Pointwise):
 _hypot = _Hypot("hypot")
 
 
-def _patched_hypot(input: Tensor, other: Tensor, *, eps: float) -> Tensor:
+def _patched_hypot(input: Tensor, other: Tensor, *, eps: Eps) -> Tensor:
     """torch saves only the inputs that need a gradient."""
     pair = input, other
     return hypot(
@@ -133,7 +134,7 @@ def abs_pow(z: Tensor, p: float, *, eps: Eps = None) -> Tensor:
     tensor([0.0000, 0.2500])
     """
     z = arguments.operand("abs_pow", "z", z)
-    p, eps = _power_and_eps("abs_pow", z, p, eps)
+    p, eps = _power_and_eps("abs_pow", z, p, eps, has_phase=False)
     return abs_pow_op(z, eps=eps, p=p)
 
 
@@ -168,20 +169,23 @@ def compress(z: Tensor, p: float, *, eps: Eps = None) -> Tensor:
     tensor([-2.,  0.])
     """
     z = arguments.tensor("compress", "z", z)
-    p, eps = _power_and_eps("compress", z, p, eps)
+    p, eps = _power_and_eps("compress", z, p, eps, has_phase=z.is_complex())
     if p == 1:  # the one power whose slope at 0 is not 0
         return (arguments.widened(z) if z.is_complex() else z).clone()
     return compress_op(z, eps=eps, p=p)
 
 
-def _power_and_eps(op: str, z: Tensor, p: float, eps: Eps) -> tuple[float, float | Tensor]:
+def _power_and_eps(
+    op: str, z: Tensor, p: float, eps: Eps, has_phase: bool
+) -> tuple[float, float | Tensor]:
     p = arguments.number(op, "p", p)
     if not 0 < p < math.inf:
         raise ArgumentError(f"{op}: p must be positive and finite, got {p}")
-    limit = resolve_eps(op, eps, z)
     if p >= 1:  # the derivative is bounded near 0
+        resolve_eps(op, eps, z)
         return p, 0.0
-    notice(op, eps, limit, z)
+    limit = resolve_eps(op, eps, z, power=p, factor=1.0 if has_phase else p)
+    notice(op, limit, z)
     return p, limit
 
 
@@ -199,7 +203,18 @@ class _LogAbs(Pointwise):
         return abs_pow_gradient(grad, z, eps)
 
 
-_log_abs = _LogAbs("log_abs")
+class _Float16LogAbs(_LogAbs):
+    """Floored at the least float16, 2^−24, where the derivative would not fit. So eps is larger."""
+
+    @staticmethod
+    def value(z: Tensor, eps: Tensor) -> Tensor:
+        return _LogAbs.value(z, torch.full_like(eps, 2.0**-24))
+
+    def kernel_for(self, direction: str, args: Args) -> str:
+        return "float16_log_abs_forward" if direction == "forward" else "log_abs_backward"
+
+
+_log_abs, _float16_log_abs = _LogAbs("log_abs"), _Float16LogAbs("float16_log_abs")
 
 
 @public(has_kink=always)
@@ -208,7 +223,8 @@ def log_abs(z: Tensor, floor: Eps = None) -> Tensor:
 
     Args:
         z: Real or complex, of any shape, which the result keeps.
-        floor: By default, the dtype's default eps.
+        floor: By default, the dtype's default eps. In float16 it is the least positive number,
+            2^−24, and the gradient tapers under 2^−14.
 
     >>> x = torch.tensor([0.5, 4.0], requires_grad=True)
     >>> torch.autograd.grad(safefft.log_abs(x, floor=1).sum(), x)[0]
@@ -221,5 +237,6 @@ def log_abs(z: Tensor, floor: Eps = None) -> Tensor:
         raise ArgumentError(
             f"log_abs: floor={floor} is too small for {z.dtype}; use 0, or at least {smallest:.3g}"
         )
-    notice("log_abs", floor, limit, z, keyword="floor")
-    return _log_abs(z, eps=limit)
+    notice("log_abs", limit, z, keyword="floor")
+    is_float16_default = floor is None and arguments.REAL[z.dtype] == torch.float16
+    return (_float16_log_abs if is_float16_default else _log_abs)(z, eps=limit)

@@ -23,7 +23,7 @@ def operands(op: str, **given: Tensor | complex) -> tuple[list[Tensor], torch.dt
     tensors = [value for value in tensors if isinstance(value, Tensor)]
     if not tensors:
         raise ArgumentTypeError(f"{op}: one of {', '.join(given)} must be a tensor")
-    precision = result_precision(tensors)
+    precision = _result_precision(tensors)
     device = ([t for t in tensors if t.ndim or not t.is_cpu] or tensors)[0].device
 
     results = []
@@ -45,7 +45,7 @@ def operands(op: str, **given: Tensor | complex) -> tuple[list[Tensor], torch.dt
     return results, precision
 
 
-def result_precision(given: Sequence[Any]) -> torch.dtype:
+def _result_precision(given: Sequence[Any]) -> torch.dtype:
     """The real dtype to which torch promotes the tensors among a call's arguments."""
     floats = [x for x in given if isinstance(x, Tensor) and x.dtype in REAL]
     ranked = [x for x in floats if x.ndim] or floats

@@ -50,7 +50,7 @@ class _RealAngle(_Step):
 _angle, _real_angle = _Angle("angle"), _RealAngle("real_angle")
 
 
-def _patched_angle(input: Tensor, *, eps: float) -> Tensor:
+def _patched_angle(input: Tensor, *, eps: Eps) -> Tensor:
     result = angle(input, eps=eps)
     return result.contiguous() if input.is_complex() else result  # as torch's is, so .view works
 
@@ -76,7 +76,7 @@ def angle(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tenso
     limit = resolve_eps("angle", eps, z)
     if not z.is_complex():
         return deliver("angle", _real_angle(z), out)
-    notice("angle", eps, limit, z)
+    notice("angle", limit, z)
     return deliver("angle", _angle(z, eps=limit), out)
 
 
@@ -115,7 +115,7 @@ def atan2(input: Tensor, other: Tensor, *, out: Tensor | None = None, eps: Eps =
     """
     (y, x), precision = real_operands("atan2", input=input, other=other)
     limit = resolve_eps("atan2", eps, y, x, like=precision)
-    notice("atan2", eps, limit, y, x)
+    notice("atan2", limit, y, x)
     return deliver("atan2", rounded(_atan2(y, x, eps=limit), precision), out)
 
 
@@ -149,7 +149,7 @@ def sgn(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
     limit = resolve_eps("sgn", eps, z)
     if not z.is_complex():
         return deliver("sgn", _real_sgn(z), out)
-    notice("sgn", eps, limit, z)
+    notice("sgn", limit, z)
     return deliver("sgn", unit(z, eps=limit), out)
 
 

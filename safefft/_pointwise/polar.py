@@ -90,7 +90,7 @@ _to_polar = _ToPolar("to_polar")
 def _to_pair(z: Tensor, *, eps: Eps) -> tuple[Tensor, Tensor]:
     z = arguments.operand("to_polar", "z", z)
     limit = resolve_eps("to_polar", eps, z)
-    notice("to_polar", eps, limit, z)
+    notice("to_polar", limit, z)
     return _to_polar(z, eps=limit)
 
 
@@ -184,6 +184,6 @@ def with_magnitude(z: Tensor, magnitude: Tensor | float, *, eps: Eps = None) -> 
     arguments.operand("with_magnitude", "z", z)
     (z, magnitude), _ = operands("with_magnitude", z=z, magnitude=magnitude)
     arguments.operand("with_magnitude", "magnitude", magnitude, real=True)
-    limit = resolve_eps("with_magnitude", eps, z, magnitude, like=z.dtype)  # the pole is z's
-    notice("with_magnitude", eps, limit, z)
+    limit = resolve_eps("with_magnitude", eps, z, magnitude, like=z.dtype, factor=magnitude)
+    notice("with_magnitude", limit, z)
     return _with_magnitude(z, magnitude, eps=limit)

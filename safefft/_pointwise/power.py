@@ -11,7 +11,7 @@ from .._core import arguments, stock
 from .._core.arguments import deliver
 from .._core.autograd import Args, check_storages
 from .._core.catalog import Advice, Failure, copy_to_keep, if_complex, if_differentiated, public
-from .._core.eps import Eps, resolve_eps
+from .._core.eps import Eps, float16_eps, resolve_eps
 from .._core.small_data import notice, root
 from .arithmetic import quotient, root_advice, square_root
 from .base import Pointwise
@@ -151,9 +151,11 @@ def _is_guarded(input: Any, exponent: Any) -> bool:
     return is_steep and isinstance(input, Tensor) and if_differentiated(input, exponent)
 
 
-def _patched_pow(input: Any, exponent: Any, *, eps: float) -> Tensor:
+def _patched_pow(input: Any, exponent: Any, *, eps: Eps) -> Tensor:
     """Only roots get the patch's eps."""
     if isinstance(exponent, Tensor):
+        if eps is None:
+            return pow(input, exponent)
         (_, y), precision = operands("pow", input=input, exponent=exponent)
         check_storages((y,))
         is_root = (y.real > 0).to(arguments.working_dtype(precision, complex=False))
@@ -191,13 +193,14 @@ def pow(
     if all(isinstance(x, Integral) or arguments.is_integral(x) for x in (input, exponent)):
         return stock.pow(input, exponent, out=out)  # type: ignore[arg-type]
     (x, y), precision = operands("pow", input=input, exponent=exponent)
-    root_eps = resolve_eps("pow", eps, x, y, like=precision)
+    root_eps = resolve_eps("pow", eps, x, y, like=precision, factor=0.5)
     largest = torch.finfo(arguments.working_dtype(precision, complex=False)).max
     under_root = (
         (root_eps * root_eps).clamp(max=largest)
         if isinstance(root_eps, Tensor)
         else min(root_eps * root_eps, largest)
     )
+    is_float16_default = eps is None and precision == torch.float16
     under_pole = 0.0 if eps is None else root_eps
     if arguments.is_autocast_to_float32(x):
         precision = arguments.working_dtype(precision, complex=False)
@@ -209,11 +212,12 @@ def pow(
         else float(exponent)
     )
     if 0 < p < 1:
-        notice("pow", eps, root_eps, x, sizes=root)
+        notice("pow", root_eps, x, sizes=root)
+        under_root = float16_eps(p, p) if is_float16_default else under_root
     elif p < 0:
-        notice("pow", eps, under_pole, x)
+        notice("pow", under_pole, x)
     elif isinstance(exponent, Tensor):
-        notice("pow", eps, root_eps, x, y, sizes=_root_of_base)
+        notice("pow", root_eps, x, y, sizes=_root_of_base)
 
     if p == 0.5:
         result = square_root(x, eps=root_eps)
@@ -226,6 +230,7 @@ def pow(
         check_storages((y,))
         real = arguments.widened(y.detach()).real
         zero = real.new_zeros((), dtype=arguments.widened(x).real.dtype)
+        under_root = float16_eps(real, y) if is_float16_default else under_root
         limits = torch.where(real < 0, zero + under_pole, zero + under_root)
         result = _tensor_pow(x, y, eps=limits.masked_fill((real >= 1) | (real == 0), 0))
     return deliver("pow", rounded(result, precision), out)
@@ -236,19 +241,20 @@ def _root_of_base(x: Tensor, y: Tensor) -> Tensor:
     return torch.where((y.real > 0) & (y.real < 1), root(x), 0)
 
 
-def _inverse_input(op: str, input: Tensor, eps: Eps) -> tuple[Tensor, float | Tensor]:
+def _inverse_input(op: str, input: Tensor, eps: Eps, p: float) -> tuple[Tensor, float | Tensor]:
     x = arguments.operand(op, "input", input)
-    limit = resolve_eps(op, 0.0 if eps is None and not x.is_complex() else eps, x)
-    notice(op, eps, limit, x)
+    eps = 0.0 if eps is None and not x.is_complex() else eps
+    limit = resolve_eps(op, eps, x, power=p, factor=-p)
+    notice(op, limit, x)
     return arguments.autocast_to_float32(x), limit
 
 
 # torch saves the results of these two, and so lets the caller edit the input.
-def _patched_rsqrt(input: Tensor, *, eps: float) -> Tensor:
+def _patched_rsqrt(input: Tensor, *, eps: Eps) -> Tensor:
     return rsqrt(copy_to_keep(input), eps=eps)
 
 
-def _patched_reciprocal(input: Tensor, *, eps: float) -> Tensor:
+def _patched_reciprocal(input: Tensor, *, eps: Eps) -> Tensor:
     return reciprocal(copy_to_keep(input), eps=eps)
 
 
@@ -265,7 +271,7 @@ def rsqrt(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tenso
     >>> safefft.rsqrt(torch.tensor([4.0]))
     tensor([0.5000])
     """
-    x, limit = _inverse_input("rsqrt", input, eps)
+    x, limit = _inverse_input("rsqrt", input, eps, -0.5)
     return deliver("rsqrt", (_complex_pow if x.is_complex() else _pow)(x, eps=limit, p=-0.5), out)
 
 
@@ -287,7 +293,7 @@ def reciprocal(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> 
     >>> torch.autograd.grad(safefft.reciprocal(x).clamp(max=1).sum(), x)[0] + 0
     tensor([ 0.0000, -0.2500])
     """
-    x, limit = _inverse_input("reciprocal", input, eps)
+    x, limit = _inverse_input("reciprocal", input, eps, -1)
     result = (
         quotient(x.new_ones(()), x, eps=limit) if x.is_complex() else _pow(x, eps=limit, p=-1.0)
     )

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._core import onnx, plans, torch_internals
+from .._core import onnx, plans, tables, torch_internals
 from .._core.arguments import ArgumentError, warn
 from .._core.autograd import define, is_ordinary
 from .._core.torch_internals import in_forward_mode
@@ -106,49 +106,65 @@ def for_each_position(table: Tensor, framing: Framing, low: int, high: int) -> T
     )
 
 
-# For each geometry, the last window that passed the check: on a CPU a copy of it, with its gains.
-_gains_made: dict[Hashable, tuple[Tensor, bool, tuple[Tensor, Tensor]]] = {}
+# On a GPU: the windows that have passed the check, for each geometry.
 _checked: dict[Hashable, weakref.ref[Tensor]] = {}
 
 
 def inverse_window(
-    window: Tensor, given: Tensor | None, width: int, framing: Framing, length: int
+    window: Tensor, given: Tensor | None, width: int, framing: Framing, length: int, needed: int
 ) -> tuple[Tensor, Tensor]:
     """`_gains` for a centred window, after a check that it covers the `length` samples returned.
+    All of the first `needed` must be covered; of the others, those at the ends may be lost.
 
-    The result always follows the window's contents. The check, which stalls a GPU, is skipped there
-    for a `given` tensor that has passed it and has had no recorded edit since.
+    The result always follows the window's contents. The check stalls a GPU, so there a `given`
+    tensor has it once, and again after a recorded edit; a learned one has an assertion instead.
     """
     size, hop, frames, left = framing[:4]
+    geometry = width, hop, frames, left, length, needed
     if onnx.is_exporting():
         return _gains(window, hop, frames)
     if torch.compiler.is_compiling() or not is_ordinary(window):
         windows, gains = _gains(window, hop, frames)
-        return windows * check_coverage(window.detach(), width, hop, frames, left, length), gains
+        return windows * check_coverage(window.detach(), *geometry), gains
 
     extra = max(frames - 2 * ((size - 1) // hop) - 3, 0)  # frames that only repeat the middle
     returned = max(length - extra * hop, min(length, size + 2 * hop))
-    key: Hashable = (window.dtype, size, hop, frames - extra, left, returned)
-    if len(_gains_made) + len(_checked) >= 128:
-        _gains_made.clear()
-        _checked.clear()
+    key = window.dtype, size, hop, frames - extra, left, returned, needed > 0, needed == length
     is_constant = not (window.requires_grad or in_forward_mode())
-    if window.is_cpu and is_constant:
-        if (made := _gains_made.get(key)) is None or not torch.equal(made[0], window):
-            is_fragile = _check(window, width, hop, frames, left, length)
+    if window.is_cpu:
+        if (made := tables.find(key)) is None or not torch.equal(made[0], window):
+            is_fragile, copy = _check(window.detach(), *geometry), window.detach()
             with torch.inference_mode(False):  # a later call may save them for backward
-                made = _gains_made[key] = window.clone(), is_fragile, _gains(window, hop, frames)
+                made = tables.keep(key, (copy.clone(), is_fragile, *_gains(copy, hop, frames)))
         if made[1]:
             warn(_FRAGILE_ENDS)
-        return made[2]
+        return made[2:] if is_constant else _gains(window, hop, frames)
 
-    key = (key, id(given), None if given is None else torch_internals.edits_of(given))
-    if key not in _checked or _checked[key]() is not given:
-        check_coverage(window.detach(), width, hop, frames, left, length)
-        if given is not None and not (given.is_cuda and torch.cuda.is_current_stream_capturing()):
-            _checked[key] = weakref.ref(given)
-    run = plans.find(_constant_gains, (window, hop, frames - extra)) if is_constant else None
-    return run(window) if run else _gains(window, hop, frames)
+    edits = torch_internals.edits_of(given) if given is not None and is_constant else None
+    seen = key, id(given), edits
+    if seen not in _checked or _checked[seen]() is not given:
+        check_coverage(window.detach(), *geometry)
+        if len(_checked) >= 128:
+            _checked.clear()
+        if given is not None and not torch.cuda.is_current_stream_capturing():
+            _checked[seen] = weakref.ref(given)
+    if is_constant and (run := plans.find(_constant_gains, (window, hop, frames - extra))):
+        return run(window)
+    windows, gains = _gains(window, hop, frames)
+    assert_coverage(gains.detach(), framing, length, needed)
+    return windows, gains
+
+
+def assert_coverage(gains: Tensor, framing: Framing, length: int, needed: int) -> None:
+    """The check, from a table of gains, as an assertion that does not wait for a GPU."""
+    lost = for_each_position(gains, framing, 0, min(length, _covered(*framing[:4]))) == 0
+    is_whole = ~(_holes(lost).any() | lost[:needed].any())
+    torch_internals.assert_async(is_whole, "istft: the window leaves samples uncovered")
+
+
+def _covered(size: int, hop: int, frames: int, start: int) -> int:
+    """The number of samples up to the end of the last frame."""
+    return (frames - 1) * hop + size - start
 
 
 def _check_coverage(window: Tensor, *geometry: int) -> Tensor:
@@ -159,23 +175,33 @@ def _check_coverage(window: Tensor, *geometry: int) -> Tensor:
     return window.new_ones(())
 
 
-def _check(window: Tensor, width: int, hop: int, frames: int, start: int, length: int) -> bool:
-    """Raise if a sample in [start, start + length) is lost between two that are not. Returns
-    whether one of an uncentred signal is fragile."""
+def _check(
+    window: Tensor, width: int, hop: int, frames: int, start: int, length: int, needed: int = 0
+) -> bool:
+    """Raise if a sample in [start, start + length) is lost between two that are not, or is among
+    the first `needed`. Returns whether one of an uncentred signal is fragile."""
     window = window.cpu().to(torch.complex128 if window.is_complex() else torch.float64)
     if not window.any():
         raise ArgumentError("istft: window is zero everywhere")
     level, returned = _levels(window, hop, frames, start, length)
-    if (_holes(level) & returned).any():
+    lost = level < _UNCOVERED
+    if (_holes(lost) & returned).any():
         working = next(
             h
             for h in range(min(hop, width + 1) - 1, -1, -1)
-            if h <= 1 or not _holes(_levels(window, h, frames, 0, 0)[0]).any()
+            if h <= 1 or not _holes(_levels(window, h, frames, 0, 0)[0] < _UNCOVERED).any()
         )
         usual = f" ({width // 2} or less is usual)" if working > width // 2 else ""
         raise ArgumentError(
             f"istft: this window of {width} with hop_length={hop} leaves samples uncovered; "
             f"use hop_length <= {max(working, 1)}{usual}"
+        )
+    if needed and (needed > _covered(len(window), hop, frames, start) or (lost & returned).any()):
+        raise ArgumentError(
+            f"istft: {frames} frames at hop_length={hop} leave samples at an end of the "
+            f"length={length} uncovered by the window, so they cannot be restored. Make the "
+            "spectrum with stft(..., pad_end=True) or safefft.nn.STFT, centred and with no "
+            "padding='same'; or ask for fewer samples"
         )
     return start == 0 and bool((returned & (level < _FRAGILE)).any())
 
@@ -197,10 +223,10 @@ def _levels(
     return level / level.amax(), returned
 
 
-def _holes(level: Tensor) -> Tensor:
-    lost = level < _UNCOVERED
+def _holes(lost: Tensor) -> Tensor:
+    """The lost samples that lie between two that are not."""
     before = (~lost).cumsum(0)
-    return lost & (before > 0) & (before < before[-1])
+    return lost & (before > 0) & (before < before[-1:])
 
 
 def _check_each(info: Any, dims: Any, windows: Tensor, *rest: int) -> tuple[Tensor, int]:
@@ -209,8 +235,8 @@ def _check_each(info: Any, dims: Any, windows: Tensor, *rest: int) -> tuple[Tens
 
 check_coverage = define(
     "check_coverage",
-    "(Tensor window, SymInt width, SymInt hop, SymInt frames, SymInt start, SymInt length)"
-    " -> Tensor",
+    "(Tensor window, SymInt width, SymInt hop, SymInt frames, SymInt start, SymInt length,"
+    " SymInt needed=0) -> Tensor",
     _check_coverage,
     lambda window, *_: window.new_empty(()),
     _check_each,

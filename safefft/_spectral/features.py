@@ -1,6 +1,8 @@
 """From a spectrogram to mel bands, decibels and cepstra, with torchaudio's arguments."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -35,7 +37,13 @@ _clamped_log10 = _ClampedLog10("clamped_log10")
 
 
 def amplitude_to_DB(
-    x: Tensor, multiplier: float, amin: float, db_multiplier: float, top_db: float | None = None
+    x: Tensor,
+    multiplier: float | Tensor,
+    amin: float | Tensor,
+    db_multiplier: float | Tensor,
+    top_db: float | Tensor | None = None,
+    *,
+    shared_peak: bool = False,
 ) -> Tensor:
     """`multiplier · (log10(max(x, amin)) − db_multiplier)`, with a gradient of 0 under `amin`.
 
@@ -44,23 +52,34 @@ def amplitude_to_DB(
         multiplier: 10 for powers, and 20 for magnitudes.
         amin: The least value of `x` that counts.
         db_multiplier: The logarithm of the value that is to be 0 dB.
-        top_db: If given, results are raised to this far under the peak of the last three
-            dimensions, `(channels, bins, frames)`.
+        top_db: If given, results are raised to this far under the peak of their own clip. With four
+            dimensions or more a clip is `(channels, bins, frames)`, and otherwise `(bins, frames)`.
+        shared_peak: Whether an `x` of three dimensions is one clip, as in torchaudio.
 
     >>> amplitude_to_DB(torch.tensor([0.0, 100.0]), 10, 1e-10, 0)
     tensor([-100.,   20.])
     """
     op = "amplitude_to_DB"
     x = arguments.tensor(op, "x", x, real=True)
-    multiplier, values = positive(op, "multiplier", multiplier), widened(x)
-    low = values.new_full((), non_negative(op, "amin", amin))
+
+    def checked(check: Callable[[str, str, Any], float], name: str, value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return check(op, name, value)
+        value = arguments.tensor(op, name, value, real=True)
+        return arguments.on_device(op, name, value, x.device).to(values.dtype)
+
+    values = widened(x)
+    multiplier = checked(positive, "multiplier", multiplier)
+    low = checked(non_negative, "amin", amin)
+    low = low if isinstance(low, Tensor) else values.new_full((), low)
     if top_db is not None:
-        share = 10 ** (-non_negative(op, "top_db", top_db) / multiplier)
+        share = 10 ** (-checked(non_negative, "top_db", top_db) / multiplier)
         if x.numel():
-            peak = values.amax(tuple(range(-min(x.ndim, 3), 0)), keepdim=True)
-            low = torch.maximum(peak * share, low)
+            clip = 2 if x.ndim == 3 and not shared_peak else min(x.ndim, 3)
+            low = torch.maximum(values.amax(tuple(range(-clip, 0)), keepdim=True) * share, low)
     decibels = _clamped_log10(values, low) * multiplier
-    if offset := multiplier * arguments.number(op, "db_multiplier", db_multiplier):
+    offset = multiplier * checked(arguments.number, "db_multiplier", db_multiplier)
+    if isinstance(offset, Tensor) or offset:
         decibels = decibels - offset
     return decibels.to(x.dtype)
 

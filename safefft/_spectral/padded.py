@@ -20,6 +20,7 @@ def padded_stft(
     normalized: bool = False,
     onesided: bool | None = None,
     padding: str | None = None,
+    chop: bool = False,
 ) -> Tensor:
     """`STFT` as a function, from `input`, `(..., samples)`, to `(..., bins, frames)`. `window` is a
     tensor. The other arguments are those of `STFT`.
@@ -46,6 +47,7 @@ def padded_stft(
         normalized,
         onesided,
         pad_end=not padding,
+        chop=chop,
     )
 
 

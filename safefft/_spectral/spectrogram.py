@@ -58,6 +58,7 @@ def spectrogram(
     filters: Tensor | None = None,
     eps: float | None = None,
     padding: str | None = None,
+    chop: bool = False,
 ) -> Tensor:
     """`Spectrogram` as a function, from `waveform`, `(..., samples)`, to `(..., bins, frames)` in
     at least float32. The other arguments are those of `Spectrogram`.
@@ -99,8 +100,9 @@ def spectrogram(
     p = None if power is None else positive(op, "power", power)
 
     def run(signal: Tensor, window: Tensor, filters: Tensor | None) -> Tensor:
-        if p is None or not onesided or not _is_ordinary(signal, window, width):
-            z = stft(signal, n_fft, hop, width, window, center, pad_mode, by_length, onesided)
+        if p is None or chop or not onesided or not _is_ordinary(signal, window, width):
+            options = center, pad_mode, by_length, onesided
+            z = stft(signal, n_fft, hop, width, window, *options, chop=chop)
             return z if p is None else _powers(z, filters, p, eps)
         dtype = working_dtype(arguments.precision(signal, window), complex=False)
         batch, window = signal.shape[:-1], converted(window, dtype)
@@ -114,7 +116,7 @@ def spectrogram(
         limit = resolve_eps(op, eps, rows)
         if p < 1:
             sizes = functools.partial(_small_magnitudes, window, framing, limit)
-            notice("nn.Spectrogram", eps, limit, rows, sizes=sizes)
+            notice("nn.Spectrogram", limit, rows, sizes=sizes)
         result = _power_spectrogram.apply(rows, window, filters, framing, p, limit)
         return result if len(batch) == 1 else result.reshape(*batch, *result.shape[1:])
 

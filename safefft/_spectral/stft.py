@@ -12,6 +12,7 @@ from .._core.arguments import ArgumentError, ArgumentTypeError, converted, worki
 from .._core.autograd import may_need_derivative
 from .._core.shards import all_but, is_sharded, on_shards
 from .._core.shortcuts import entry
+from .._fft.round_off import chopped
 from .._native.frames import PAD_MODES, Framing
 from .._pointwise.pair import parts_of
 from .envelope import for_each_sample, inverse_window
@@ -43,6 +44,7 @@ def stft(
     align_to_window: bool | None = None,
     *,
     pad_end: bool = False,
+    chop: bool = False,
 ) -> Tensor:
     """`torch.stft`, from `(..., samples)` to `(..., bins, frames)`.
 
@@ -60,6 +62,7 @@ def stft(
         align_to_window: Without `center`, whether the window and not the frame starts at sample 0.
         pad_end: Whether to append zeros until the last frame ends with the signal. Otherwise the
             last samples lie under the foot of one window, and masking the spectrum amplifies them.
+        chop: Whether to set each frame's round-off to exactly 0, as in `fft.fft`.
 
     >>> safefft.stft(torch.randn(2, 3, 1000), 256, window=torch.hann_window(256)).shape
     torch.Size([2, 3, 129, 16])
@@ -93,6 +96,7 @@ def stft(
             spectrum = _by_parts(
                 lambda x, w: _mirrored(half(x, w), n_fft), parts_of(rows), window[None]
             )
+        spectrum = chopped(spectrum, (2,)) if chop else spectrum
         spectrum = (
             spectrum if len(batch) == 1 else spectrum.reshape(*batch, *spectrum.shape[1:])
         ).mT
@@ -115,16 +119,19 @@ def istft(
     onesided: bool | None = None,
     length: int | None = None,
     return_complex: bool = False,
+    *,
+    strict: bool = False,
 ) -> Tensor:
     """`torch.istft`, from `(..., bins, frames)`, or real pairs of those, to `(..., samples)`.
 
-    End samples that no window covers come back as 0. Such samples in the interior are an error.
+    A sample that no window covers is an error. With `center=False`, those at the ends are 0.
 
     The other arguments are those of `stft`.
 
     Args:
         length: The number of samples to return.
         return_complex: Whether the signal is complex.
+        strict: Whether those end samples are an error too, as in torch.
 
     >>> spectrum = torch.ones(2, 129, 16) + 0j
     >>> safefft.istft(spectrum, 256, window=torch.hann_window(256), length=1000).shape
@@ -163,7 +170,11 @@ def istft(
     samples = whole if length is None else arguments.integer("istft", "length", length)
     if samples < 0:
         raise ArgumentError(f"istft: length must not be negative, got {length}")
-    if not torch.compiler.is_compiling() and samples > covered:
+    # How many samples must lie under a window. torch pads those past the last frame, and warns.
+    needed = (
+        samples if center == SAME else torch.sym_min(samples, covered) if center or strict else 0
+    )
+    if not torch.compiler.is_compiling() and samples > max(covered, needed):
         shortcuts.warn(
             f"istft: length={length} is beyond the last frame, so the end is padded with zeros"
         )
@@ -176,7 +187,7 @@ def istft(
         rows = (
             spectrum if len(batch) == 1 else spectrum.reshape(math.prod(batch), bins, frames)
         ).mT
-        windows, gains = inverse_window(window, given, width, framing, samples)
+        windows, gains = inverse_window(window, given, width, framing, samples, needed)
         is_constant = not (
             torch.compiler.is_compiling() or may_need_derivative(window) or return_complex
         )

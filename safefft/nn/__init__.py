@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from .._core.missing import hook_for
-from . import functional
+from . import functional, utils
 from ._features import MFCC, AmplitudeToDB, MelScale
 from ._fft import FFT, IFFT, IRFFT, RFFT
 from ._fourier import FourierUnit, PolarBlock, SpectralConv
@@ -47,6 +47,7 @@ __all__ = [
     "SumAndDifferenceSTFTLoss",
     "ToPolar",
     "functional",
+    "utils",
 ]
 
 

@@ -1,15 +1,14 @@
 """What the layers share: exact constants, windows, precision, checks and reprs."""
 
 import functools
-from collections.abc import Callable
-from typing import ClassVar
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from .._core import arguments
 from .._core.arguments import ArgumentError, ArgumentTypeError, working_dtype
-from .._core.context import is_autocast
 from .._core.options import choice
 
 Window = str | Tensor | Callable[[int], Tensor]
@@ -24,6 +23,28 @@ class Layer(torch.nn.Module):
     """A module whose repr lists the attributes in `_shown`, less those that are None."""
 
     _shown: ClassVar[tuple[str, ...]] = ()
+    # Setting one of these would have no effect, and so is an error.
+    _fixed: ClassVar[tuple[str, ...]] = ()  # from which its constants or weights were built
+    _renamed: ClassVar[Mapping[str, str]] = {}  # a peer's attributes, each with ours
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._check_settable(name)
+        super().__setattr__(name, value)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        self._check_settable(name)
+        super().register_buffer(name, tensor, persistent)
+
+    def _check_settable(self, name: str) -> None:
+        layer = type(self).__name__
+        ours = self._renamed.get(name, name)
+        if ours != name and ours not in self._fixed:
+            raise AttributeError(f"{layer} does not use {name}; set {ours} instead")
+        if ours in self._fixed and ours in vars(self):
+            raise AttributeError(
+                f"{layer}.{ours} cannot be changed, since the layer was built from it; "
+                f"make a new {layer}"
+            )
 
     def extra_repr(self) -> str:
         values = {name: getattr(self, name) for name in self._shown}
@@ -57,9 +78,3 @@ def like_input(result: Tensor, input: Tensor) -> Tensor:
     """A real result in the dtype of a real input, so that half-precision models work."""
     keeps = input.is_floating_point() and not result.is_complex()
     return result.to(input.dtype) if keeps else result
-
-
-def as_feature(result: Tensor, input: Tensor) -> Tensor:
-    """`like_input`, but not under autocast: there the next layer casts for itself, and float16 may
-    not hold a loud bin."""
-    return result if is_autocast(input) else like_input(result, input)

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from .._core import arguments
-from .._core.arguments import REAL, ArgumentError, ArgumentTypeError, working_dtype
-from .._core.context import holds_data
-from ._common import Layer
+from .._core.arguments import HALF, REAL, ArgumentError, ArgumentTypeError, working_dtype
+from .._core.context import holds_data, is_autocast
+from ._common import Layer, like_input
 
 
 class LayerWithConstants(Layer):
@@ -19,8 +19,12 @@ class LayerWithConstants(Layer):
     after each cast or move. So `.half()` does not round them, and `to_empty()` does not lose them.
     """
 
+    # What the layer was last cast to. Pickles that are older than this act as if cast to half.
+    _cast = torch.float16
+
     def __init__(self) -> None:
         super().__init__()
+        self._cast = torch.get_default_dtype()
         self._originals: dict[str, Tensor] = {}
 
     def _register_constant(self, name: str, value: Tensor) -> None:
@@ -47,6 +51,13 @@ class LayerWithConstants(Layer):
         setattr(self, name, value)  # so it goes to a GPU only once
         return value
 
+    def _as_feature(self, result: Tensor, input: Tensor) -> Tensor:
+        """A spectrogram spans more than half precision holds. So it takes the input's dtype only
+        in a layer that was cast; and not under autocast, where the next layer casts for itself."""
+        return (
+            like_input(result, input) if self._cast in HALF and not is_autocast(input) else result
+        )
+
     def _constants(self) -> list[str]:
         """Those that the user has not replaced by a parameter."""
         buffers = dict(self.named_buffers(recurse=False, remove_duplicate=False))
@@ -69,6 +80,7 @@ class LayerWithConstants(Layer):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         before = {name: getattr(self, name) for name in self._constants()}
         super()._apply(fn, recurse)
+        self._cast = fn(torch.empty(0, dtype=self._cast, device="cpu")).dtype
         for name, old in before.items():
             if getattr(self, name) is not old:
                 setattr(self, name, self._restored(name, old, getattr(self, name)))

@@ -1,7 +1,7 @@
 """Mel bands, decibels and cepstra, with torchaudio's arguments."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from .._core.arguments import ArgumentError
 from .._core.options import choice, count, non_negative
 from .._spectral.features import amplitude_to_DB, create_dct, mix_bins
 from .._spectral.mel import highest_frequency, melscale_fbanks
-from ._common import Layer, as_feature
+from ._common import Layer
 from ._constants import LayerWithConstants
 from ._spectrogram import MelSpectrogram
 
@@ -25,16 +25,22 @@ class AmplitudeToDB(Layer):
 
     Args:
         stype: What the input holds: "power" or "magnitude".
-        top_db: If given, results are raised to this far under the peak of the last three
-            dimensions, `(channels, bins, frames)`.
+        top_db: If given, results are raised to this far under the peak of their own clip. With four
+            dimensions or more a clip is `(channels, bins, frames)`, and otherwise `(bins, frames)`.
+        shared_peak: Whether an input of three dimensions is one clip, as in torchaudio.
 
     >>> AmplitudeToDB("magnitude")(torch.tensor([0.0, 10.0]))
     tensor([-200.,   20.])
     """
 
-    _shown = ("stype", "top_db")
+    _shown = ("stype", "top_db", "shared_peak")
+    _fixed = ("stype",)
+    _renamed: ClassVar[Mapping[str, str]] = {"ref_value": "db_multiplier"}
+    shared_peak = True  # for pickles that are older than it
 
-    def __init__(self, stype: str = "power", top_db: float | None = None) -> None:
+    def __init__(
+        self, stype: str = "power", top_db: float | None = None, *, shared_peak: bool = False
+    ) -> None:
         super().__init__()
         op = "AmplitudeToDB"
         # "amplitude" is common in the wild, where anything but "power" means a magnitude.
@@ -42,9 +48,11 @@ class AmplitudeToDB(Layer):
         self.top_db = None if top_db is None else non_negative(op, "top_db", top_db)
         self.multiplier = 10.0 if stype == "power" else 20.0
         self.amin, self.db_multiplier = 1e-10, 0.0
+        self.shared_peak = shared_peak
 
     def forward(self, x: Tensor) -> Tensor:
-        return amplitude_to_DB(x, self.multiplier, self.amin, self.db_multiplier, self.top_db)
+        options = self.multiplier, self.amin, self.db_multiplier, self.top_db
+        return amplitude_to_DB(x, *options, shared_peak=self.shared_peak)
 
 
 class MelScale(LayerWithConstants):
@@ -58,6 +66,8 @@ class MelScale(LayerWithConstants):
     """
 
     _shown = ("n_mels", "sample_rate", "f_min", "f_max", "n_stft", "norm", "mel_scale")
+    _fixed = _shown
+    _renamed: ClassVar[Mapping[str, str]] = {"fb": "filters"}
     filters: Tensor
 
     def __init__(
@@ -85,7 +95,7 @@ class MelScale(LayerWithConstants):
 
     def forward(self, specgram: Tensor) -> Tensor:
         filters = self._constant("filters", specgram)
-        return as_feature(mix_bins("MelScale", "specgram", specgram, filters), specgram)
+        return self._as_feature(mix_bins("MelScale", "specgram", specgram, filters), specgram)
 
     def _foreign_keys(self) -> Mapping[str, str]:
         return {"fb": "filters"}
@@ -100,14 +110,19 @@ class MFCC(LayerWithConstants):
         dct_type: Only 2, as in torchaudio.
         norm: The DCT's: "ortho" or None.
         log_mels: Whether to take log(mel + 1e-6), rather than decibels within 80 of the peak.
-            That peak is over the input's last two dimensions, so give a batch a channel dimension.
         melkwargs: Further arguments of `MelSpectrogram`.
+        shared_peak: Each row of `(batch, time)` has its own peak, and the channels of `(batch,
+            channels, time)` share one. True makes rows share one too, as in torchaudio.
 
     >>> MFCC(n_mfcc=13, melkwargs={"n_mels": 40})(torch.randn(2, 1, 16000)).shape
     torch.Size([2, 1, 13, 81])
     """
 
     _shown = ("sample_rate", "n_mfcc", "norm", "log_mels")
+    _fixed = ("sample_rate", "n_mfcc", "dct_type", "norm")
+    _renamed: ClassVar[Mapping[str, str]] = {
+        name: f"amplitude_to_DB.{name}" for name in ("top_db", "shared_peak")
+    }
     dct_mat: Tensor
 
     def __init__(
@@ -118,12 +133,14 @@ class MFCC(LayerWithConstants):
         norm: str | None = "ortho",
         log_mels: bool = False,
         melkwargs: Mapping[str, Any] | None = None,
+        *,
+        shared_peak: bool = False,
     ) -> None:
         super().__init__()
         self.sample_rate, self.n_mfcc = sample_rate, count("MFCC", "n_mfcc", n_mfcc)
         self.dct_type = choice("MFCC", "dct_type", dct_type, (2,))
         self.norm, self.log_mels = choice("MFCC", "norm", norm, (None, "ortho")), log_mels
-        self.amplitude_to_DB = AmplitudeToDB("power", 80.0)
+        self.amplitude_to_DB = AmplitudeToDB("power", 80.0, shared_peak=shared_peak)
         self.MelSpectrogram = MelSpectrogram(sample_rate, **(melkwargs or {}))
         n_mels = self.MelSpectrogram.n_mels
         if n_mfcc > n_mels:
@@ -135,4 +152,4 @@ class MFCC(LayerWithConstants):
         mels = self.MelSpectrogram(signal)
         logs = stock.log(mels + 1e-6) if self.log_mels else self.amplitude_to_DB(mels)
         cepstra = mix_bins("MFCC", "mels", logs, self._constant("dct_mat", signal))
-        return as_feature(cepstra, waveform)
+        return self._as_feature(cepstra, waveform)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from .. import fft
-from .._core import arguments
+from .._core.arguments import integers
 from .._core.options import choice
 from ._common import Layer
 
@@ -14,21 +14,25 @@ Sizes = int | Sequence[int]
 NORMS = (None, "backward", "ortho", "forward")
 
 
-def integers(op: str, name: str, value: Sizes) -> tuple[int, ...]:
-    values = value if isinstance(value, Sequence) else (value,)
-    return tuple([arguments.integer(op, name, v) for v in values])
-
-
 class _Transform(Layer):
-    _shown = ("dim", "norm", "s")
+    _shown = ("dim", "norm", "s", "chop")
+    chop = False  # for pickles that are older than it
 
-    def __init__(self, dim: Sizes = -1, norm: str | None = None, *, s: Sizes | None = None) -> None:
+    def __init__(
+        self,
+        dim: Sizes = -1,
+        norm: str | None = None,
+        *,
+        s: Sizes | None = None,
+        chop: bool = False,
+    ) -> None:
         """`s` is the signal's size along each of `dim`, as in `torch.fft.fftn`."""
         super().__init__()
         op = type(self).__name__
         self.dim = integers(op, "dim", dim)
         self.norm = choice(op, "norm", norm, NORMS)
         self.s = None if s is None else integers(op, "s", s)
+        self.chop = chop
 
 
 class FFT(_Transform):
@@ -41,7 +45,7 @@ class FFT(_Transform):
     """
 
     def forward(self, input: Tensor) -> Tensor:
-        return fft.fftn(input, self.s, self.dim, self.norm)
+        return fft.fftn(input, self.s, self.dim, self.norm, chop=self.chop)
 
 
 class IFFT(_Transform):
@@ -54,7 +58,7 @@ class IFFT(_Transform):
     """
 
     def forward(self, input: Tensor) -> Tensor:
-        return fft.ifftn(input, self.s, self.dim, self.norm)
+        return fft.ifftn(input, self.s, self.dim, self.norm, chop=self.chop)
 
 
 class RFFT(_Transform):
@@ -67,7 +71,7 @@ class RFFT(_Transform):
     """
 
     def forward(self, input: Tensor) -> Tensor:
-        return fft.rfftn(input, self.s, self.dim, self.norm)
+        return fft.rfftn(input, self.s, self.dim, self.norm, chop=self.chop)
 
 
 class IRFFT(_Transform):
@@ -81,4 +85,4 @@ class IRFFT(_Transform):
 
     def forward(self, input: Tensor, s: Sizes | None = None) -> Tensor:
         sizes = self.s if s is None else integers("IRFFT", "s", s)
-        return fft.irfftn(input, sizes, self.dim, self.norm)
+        return fft.irfftn(input, sizes, self.dim, self.norm, chop=self.chop)

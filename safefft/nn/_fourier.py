@@ -1,21 +1,28 @@
 """Layers that work on a spectrum and return to the signal."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from .. import fft
 from .._core import arguments
-from .._core.arguments import ArgumentError, ArgumentTypeError, precision, widened, working_dtype
+from .._core.arguments import (
+    ArgumentError,
+    ArgumentTypeError,
+    integers,
+    precision,
+    widened,
+    working_dtype,
+)
 from .._core.matmul import matmul
 from .._core.options import choice, count, non_negative
 from .._core.shards import is_sharded, on_shards
 from .._pointwise.polar import polar, to_polar
 from ._common import Layer, like_input
-from ._fft import NORMS, Sizes, integers
+from ._fft import NORMS, Sizes
 
 PolarFunction = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
@@ -27,6 +34,7 @@ def polar_block(
     *,
     norm: str | None = None,
     eps: float | None = None,
+    chop: bool = False,
 ) -> Tensor:
     """`PolarBlock` as a function, which keeps the shape of `input`. The other arguments are those
     of `PolarBlock`.
@@ -38,7 +46,7 @@ def polar_block(
     dims = arguments.dimensions("polar_block", dim, x.ndim)
     sizes = [x.shape[d] for d in dims]
     forward, inverse = (fft.fftn, fft.ifftn) if x.is_complex() else (fft.rfftn, fft.irfftn)
-    pair: tuple[Tensor, Tensor] = to_polar(forward(x, None, dims, norm), eps=eps)
+    pair: tuple[Tensor, Tensor] = to_polar(forward(x, None, dims, norm, chop=chop), eps=eps)
     if fn is not None:
         pair = fn(*[part.to(_dtype_for(fn, part)) for part in pair])
         if not isinstance(pair, tuple | list) or len(pair) != 2:
@@ -194,12 +202,14 @@ class PolarBlock(Layer):
         dim: The dimensions to transform. A real input's spectrum is one-sided along the last.
         norm: The transforms'.
         eps: That of `to_polar`.
+        chop: That of `fft.fft`, for the spectrum.
 
     >>> PolarBlock(lambda magnitude, phase: (magnitude / 2, phase))(torch.rand(3, 8, 101)).shape
     torch.Size([3, 8, 101])
     """
 
-    _shown = ("dim", "norm", "eps")
+    _shown = ("dim", "norm", "eps", "chop")
+    chop = False  # for pickles that are older than it
 
     def __init__(
         self,
@@ -208,6 +218,7 @@ class PolarBlock(Layer):
         *,
         norm: str | None = None,
         eps: float | None = None,
+        chop: bool = False,
     ) -> None:
         super().__init__()
         if fn is not None and not callable(fn):
@@ -216,9 +227,10 @@ class PolarBlock(Layer):
         self.dim = integers("PolarBlock", "dim", dim)
         self.norm = choice("PolarBlock", "norm", norm, NORMS)
         self.eps = None if eps is None else non_negative("PolarBlock", "eps", eps)
+        self.chop = chop
 
     def forward(self, input: Tensor) -> Tensor:
-        return polar_block(input, self.fn, self.dim, norm=self.norm, eps=self.eps)
+        return polar_block(input, self.fn, self.dim, norm=self.norm, eps=self.eps, chop=self.chop)
 
 
 class FourierUnit(Layer):
@@ -238,6 +250,7 @@ class FourierUnit(Layer):
     """
 
     _shown = ("in_channels", "out_channels", "fft_norm")
+    _fixed = ("in_channels", "out_channels")
 
     def __init__(
         self,
@@ -289,6 +302,8 @@ class SpectralConv(Layer):
     """
 
     _shown = ("in_channels", "out_channels", "modes")
+    _fixed = _shown
+    _renamed: ClassVar[Mapping[str, str]] = {"n_modes": "modes"}
     complex_data = False  # for pickles that are older than it
 
     def __init__(

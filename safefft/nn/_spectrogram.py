@@ -13,11 +13,12 @@ from .._native.frames import PAD_MODES
 from .._spectral.framing import centering, frame_sizes
 from .._spectral.mel import band_count, highest_frequency, melscale_fbanks
 from .._spectral.spectrogram import NORMALIZED, inverse_spectrogram, spectrogram
-from ._common import as_feature, make_window
+from ._common import make_window
 from ._constants import LayerWithConstants
 
 
 class Windowed(LayerWithConstants):
+    _renamed: ClassVar[Mapping[str, str]] = {"window_fn": "window", "wkwargs": "window"}
     window: Tensor
 
     def __init__(
@@ -56,6 +57,7 @@ class Spectrogram(Windowed):
         eps: With power < 1, the gradient tapers at magnitudes under this.
         padding: "same" overrides `center`, and pads by (n_fft − hop_length)//2, as HiFi-GAN and
             Vocos do.
+        chop: As in `safefft.stft`.
 
     >>> Spectrogram(512, hop_length=128, power=0.3)(torch.zeros(2, 16000)).shape
     torch.Size([2, 257, 126])
@@ -63,9 +65,11 @@ class Spectrogram(Windowed):
 
     _shown: ClassVar[tuple[str, ...]] = (
         *("n_fft", "win_length", "hop_length", "pad", "power", "normalized", "center", "eps"),
-        "padding",
+        *("padding", "chop"),
     )
+    # For pickles that are older than these.
     padding: str | None = None
+    chop = False
 
     def __init__(
         self,
@@ -84,6 +88,7 @@ class Spectrogram(Windowed):
         *,
         eps: float | None = None,
         padding: str | None = None,
+        chop: bool = False,
     ) -> None:
         super().__init__(n_fft, win_length, hop_length, window_fn, wkwargs)
         op = type(self).__name__
@@ -93,6 +98,7 @@ class Spectrogram(Windowed):
         is_padded = centering(op, center, padding, self.n_fft, self.hop_length)
         self.pad_mode = choice(op, "pad_mode", pad_mode, PAD_MODES) if is_padded else pad_mode
         self.center, self.onesided, self.padding = center, onesided, padding
+        self.chop = chop
         self.eps = None if eps is None else non_negative(op, "eps", eps)
 
     def forward(self, waveform: Tensor) -> Tensor:
@@ -114,8 +120,9 @@ class Spectrogram(Windowed):
             filters=filters,
             eps=self.eps,
             padding=self.padding,
+            chop=self.chop,
         )
-        return as_feature(result, waveform)
+        return self._as_feature(result, waveform)
 
 
 class InverseSpectrogram(Windowed):
@@ -170,6 +177,12 @@ class MelSpectrogram(Spectrogram):
     """
 
     _shown = ("sample_rate", "n_mels", "f_min", "f_max", "norm", "mel_scale", *Spectrogram._shown)
+    _fixed = ("sample_rate", "n_mels", "f_min", "f_max", "norm", "mel_scale")
+    _renamed: ClassVar[Mapping[str, str]] = {
+        **Spectrogram._renamed,
+        "spectrogram": "window",
+        "fb": "filters",
+    }
     filters: Tensor
 
     def __init__(
@@ -194,6 +207,7 @@ class MelSpectrogram(Spectrogram):
         *,
         eps: float | None = None,
         padding: str | None = None,
+        chop: bool = False,
     ) -> None:
         op = "MelSpectrogram"
         n_mels = band_count(op, "n_mels", n_mels)
@@ -206,6 +220,7 @@ class MelSpectrogram(Spectrogram):
             pad_mode=pad_mode,
             eps=eps,
             padding=padding,
+            chop=chop,
         )
         nyquist = highest_frequency(op, sample_rate)
         self.sample_rate, self.n_mels = sample_rate, n_mels

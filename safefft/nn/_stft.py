@@ -72,7 +72,7 @@ class STFT(_Framed):
             tensor. A `Parameter` is learned.
         center: Whether frame t is centred on sample t·hop_length. If not, it ends with sample (t +
             1)·hop_length − 1, and so is causal.
-        pad_mode, normalized, onesided: As in `safefft.stft`.
+        pad_mode, normalized, onesided, chop: As in `safefft.stft`.
         padding: "same" overrides `center`, and pads by (n_fft − hop_length)//2, as HiFi-GAN and
             Vocos do. The inverse then gives frames × hop_length samples.
 
@@ -81,7 +81,8 @@ class STFT(_Framed):
     torch.Size([2, 1001])
     """
 
-    _shown = (*_Framed._shown, "pad_mode")
+    _shown = (*_Framed._shown, "pad_mode", "chop")
+    chop = False  # for pickles that are older than it
 
     def __init__(
         self,
@@ -95,6 +96,7 @@ class STFT(_Framed):
         normalized: bool = False,
         onesided: bool | None = None,
         padding: str | None = None,
+        chop: bool = False,
     ) -> None:
         super().__init__(
             n_fft,
@@ -107,6 +109,7 @@ class STFT(_Framed):
             padding=padding,
         )
         self.pad_mode = choice("STFT", "pad_mode", pad_mode, PAD_MODES)
+        self.chop = chop
 
     def forward(self, input: Tensor) -> Tensor:
         return padded_stft(
@@ -119,6 +122,7 @@ class STFT(_Framed):
             normalized=self.normalized,
             onesided=self.onesided,
             padding=self.padding,
+            chop=self.chop,
         )
 
     def inverse(

@@ -1,13 +1,16 @@
 """Random short programs of torch calls."""
 
+import ast
 import random
 from typing import NamedTuple
 
 import torch
 
+import safefft
+
 # a and b are any earlier tensors, x and y real ones, p and q positive ones, z a complex one; d and
 # e are two dimensions. A step that does not fit its operands' shapes is drawn again. After the
-# semicolon stands the size that must not lie under the patch's eps.
+# semicolon stands the size that must not lie under the default eps.
 STEPS = """
 {a} + {b} | {a} - {b} | {a} * {b} | {a} * 3 | -{a} | {a} / 7 | {a} ** 2 | {x} ** 3 | {x}.tanh()
 {a} / {b}; {b} | 2 / {a}; {a} | torch.div({a}, {b}); {b} | {a}.true_divide({b}); {b}
@@ -38,6 +41,9 @@ torch.istft({z}[:, :3], 4, 2, window=hamming({z}))[None]
 {a}.unbind({d})[0].unsqueeze({d}) | torch.where({x} > 0, {a}, {b})
 """.replace("\n", "|").split("|")
 
+# Autocast rounds the first of these; and must not round our filters, nor their gradient.
+PRODUCTS = ["{x} @ {y}.mT", "mel({x})", "mel_power({x})"] * 5
+
 EDITS = [
     "{a}.mul_(2)",
     "{a} += {b}.detach()",
@@ -57,28 +63,75 @@ def hamming(like):
 class Program(NamedTuple):
     inputs: dict
     lines: list
-    least: float  # of the sizes that the patch compares with its eps
+    least: float  # of the sizes that are compared with eps
 
-    def run(self, dtype):
+    def function(self, ours=False):
+        """From the inputs to every tensor, on torch's names or on ours."""
+        count = len(self.inputs) + sum(" = " in line[:6] for line in self.lines)
+        body = [*self.lines, f"return {', '.join(f't{i}' for i in range(count))}"]
+        tree = ast.parse("\n    ".join([f"def program({', '.join(self.inputs)}):", *body]))
+        names = dict(OUR_NAMES if ours else NAMES)
+        exec(ast.unparse(ToOurNames().visit(tree) if ours else tree), names)
+        return names["program"]
+
+    def run(self, dtype, function=None):
         """Every tensor, then the gradient by each input of a projection of the last."""
+        wide = torch.promote_types(dtype, torch.complex64)
         leaves = [
-            x.to(dtype.to_complex() if x.is_complex() else dtype) for x in self.inputs.values()
+            x.to(wide if x.is_complex() else dtype).clone().requires_grad_()
+            for x in self.inputs.values()
         ]
-        tensors = dict(zip(self.inputs, [x.clone().requires_grad_() for x in leaves], strict=True))
-        leaves = list(tensors.values())
-        exec("\n".join(self.lines), dict(NAMES), tensors)
-        last = list(tensors.values())[-1]
+        tensors = (function or self.function())(*leaves)
+        last = tensors[-1]
         weights = torch.arange(1, last.numel() + 1).sin().view(last.shape).to(last.dtype)
         grads = torch.autograd.grad(last, leaves, weights, materialize_grads=True)
-        return [x.detach() for x in tensors.values()], list(grads)
+        return [x.detach() for x in tensors], list(grads)
+
+
+class ToOurNames(ast.NodeTransformer):
+    def visit_BinOp(self, node):
+        name = {ast.Div: "div", ast.Pow: "pow"}.get(type(self.generic_visit(node).op))
+        return self.call(name, [node.left, node.right], []) if name else node
+
+    def visit_Call(self, node):
+        owner, _, name = ast.unparse(self.generic_visit(node).func).rpartition(".")
+        if owner == "torch.linalg" and name in safefft.linalg.__all__:
+            return self.call(f"linalg.{name}", node.args, node.keywords)
+        if name not in safefft.__all__ or owner == "fft":
+            return node
+        first = [] if owner in ("torch", "") else [node.func.value]
+        return self.call(name, first + node.args, node.keywords)
+
+    def call(self, name, args, keywords):
+        return ast.Call(ast.parse(f"safefft.{name}", mode="eval").body, args, keywords)
+
+
+MEL = safefft.nn.MelScale(2, 8, n_stft=4)
+MEL_POWER = safefft.nn.MelSpectrogram(8, 6, n_mels=2, window_fn=torch.hamming_window)
+
+
+def in_float64(function):
+    """Out of autocast's reach."""
+    return lambda x: function(x.double()).to(torch.promote_types(x.dtype, torch.float32))
+
+
+def mel_power(x):
+    z = torch.stft(x[0], 6, 3, window=MEL_POWER.window.double(), return_complex=True)
+    return MEL_POWER.filters.double().T @ z.abs().square()
 
 
 NAMES = {"torch": torch, "fft": torch.fft, "F": torch.nn.functional, "hamming": hamming}
+NAMES |= {
+    "mel": in_float64(lambda x: MEL.filters.double().T @ x),
+    "mel_power": in_float64(mel_power),
+}
+OUR_NAMES = NAMES | {"safefft": safefft, "fft": safefft.fft, "F": safefft.nn.functional}
+OUR_NAMES |= {"mel": MEL, "mel_power": lambda x: MEL_POWER(x[0])}
 
 
-def draw(seed):
+def draw(seed, exponents=(-16, 16), steps=STEPS):
     rng, generator = random.Random(seed), torch.Generator().manual_seed(seed)
-    scale = 10 ** rng.uniform(-16, 16)
+    scale = 10 ** rng.uniform(*exponents)
 
     def data(dtype=torch.float32):
         order = rng.sample(range(3), 3) if rng.random() < 0.5 else (0, 1, 2)
@@ -100,7 +153,7 @@ def draw(seed):
             for letter in letters
         }
         fields["d"], fields["e"] = rng.sample(range(3), 2)
-        step, _, size = rng.choice([s for s in STEPS if s]).strip().format(**fields).partition(";")
+        step, _, size = rng.choice([s for s in steps if s]).strip().format(**fields).partition(";")
         line = f"t{len(tensors)} = {step}"
         if rng.random() < 0.2:
             line, size = rng.choice(EDITS).format(**fields), ""

@@ -388,7 +388,7 @@ def test_a_learned_exponent_at_zero():
     assert p.grad.item() == pytest.approx(2**0.3 * math.log(2))
 
 
-def test_old_code_gets_real_pairs_from_stft_or_a_warning():
+def test_old_code_gets_real_pairs_from_stft_or_an_error():
     x, window = torch.randn(1000), torch.hann_window(256)
     expected = torch.stft(x, 256, window=window, return_complex=True)
     with safefft.patch(legacy=True):
@@ -396,9 +396,8 @@ def test_old_code_gets_real_pairs_from_stft_or_a_warning():
         torch.testing.assert_close(pairs.pow(2).sum(-1).sqrt(), expected.abs())
         torch.testing.assert_close(torch.istft(pairs, 256, window=window, length=1000), x)
         torch.testing.assert_close(x.stft(256, window=window, return_complex=True), expected)
-    with safefft.patch(), pytest.warns(UserWarning, match=r"patch\(legacy=True\)") as caught:
-        torch.testing.assert_close(torch.stft(x, 256, window=window), expected)
-    assert caught[0].filename == __file__
+    with safefft.patch(), pytest.raises(RuntimeError, match=r"return_complex.*legacy=True"):
+        torch.stft(x, 256, window=window)
 
 
 @pytest.mark.parametrize("name", ["patch", "trace"])

@@ -173,3 +173,12 @@ def test_installed_packages(make, needs_the_patch):
     torch.testing.assert_close(value, stock_value)
     assert gradient.isfinite().all()
     assert stock_gradient.isfinite().all() != needs_the_patch
+
+
+def test_functionalize_gets_torchs_ops():
+    z = torch.randn(5, dtype=torch.complex64)
+    expected = z.angle(), torch.func.grad(lambda z: z.abs().sqrt().sum())(z)
+    with safefft.patch():
+        root = torch.func.functionalize(lambda z: z.abs().sqrt().sum())
+        got = torch.func.functionalize(torch.angle)(z), torch.func.grad(root)(z)
+    torch.testing.assert_close(got, expected)

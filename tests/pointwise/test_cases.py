@@ -40,7 +40,8 @@ def test_a_blurred_photograph_survives_the_polar_round_trip():
     ("scale", "eps", "expected"),
     [
         (1e-21, 0, -1.6e20 + 1.2e20j),
-        (1e-21, None, -4000 + 3000j),
+        (1e-21, None, -4e15 + 3e15j),
+        (1e-21, 1e-12, -4000 + 3000j),
         (1e20, None, -1.6e-21 + 1.2e-21j),
     ],
 )
@@ -120,7 +121,7 @@ def test_vector_norm_whose_squares_leave_the_range(s):
 
 def test_normalize_at_both_ends():
     value, gradient = evaluate(normalize, [torch.zeros(1, 2).half()])
-    assert (value.tolist(), gradient.tolist()) == ([[0, 0]], [[1e4, 1e4]])
+    assert (value.tolist(), gradient.tolist()) == ([[0, 0]], [[0, 0]])
     assert normalize(torch.tensor([3e19, 4e19]), dim=0).tolist() == near([0.6, 0.8])
 
 

@@ -79,7 +79,7 @@ def test_the_hessian_of_a_magnitude_tapers(function, scale, eps, backend):
     v = torch.tensor([3.0, 4.0]) * scale
     radius = v.double().norm()
     u = v.double() / radius
-    expected = (torch.eye(2) - u[:, None] * u) * radius / max(radius, 1e-12 * (eps is None)) ** 2
+    expected = (torch.eye(2) - u[:, None] * u) * radius / max(radius, 1e-18 * (eps is None)) ** 2
     call = functools.partial(function, eps=eps)
     for hessian in torch.autograd.functional.hessian(call, v), torch.func.hessian(call)(v):
         torch.testing.assert_close(hessian, expected.float(), rtol=1e-4, atol=0)
@@ -110,14 +110,15 @@ def check_second_derivative_is_finite(function, inputs):
 
 @each_op
 @pytest.mark.parametrize("scale", [0, 1e-42, 1e-30, 1e-13, 1e-9, 1e11, 1e25, 1e38])
-def test_second_derivatives_are_finite_wherever_they_fit(op, scale, backend):
+@pytest.mark.parametrize("eps", [1e-12, 1e-18])
+def test_second_derivatives_are_finite_wherever_they_fit(op, scale, eps, backend):
     """Whether they fit is judged in float64, to which these sizes are ordinary."""
     inputs = op.example(4, dtype=torch.float32)
     for i in op.pole or (0,):
         inputs[i] = inputs[i] * scale
     function = op.call
     if op.pole and op.default_eps:
-        function = functools.partial(op.call, eps=1e-12)
+        function = functools.partial(op.call, eps=eps)
     doubles = [x.to(torch.complex128 if x.is_complex() else torch.float64) for x in inputs]
     first, exact = second_derivatives(function, doubles)
     if op.whole_range and all(x.isfinite().all() for x in first):
@@ -125,7 +126,7 @@ def test_second_derivatives_are_finite_wherever_they_fit(op, scale, backend):
     fits = functools.reduce(torch.logical_and, [x.abs() < 1e37 for x in (*first, *exact)])
     for second in second_derivatives(function, inputs)[1]:
         assert second[fits].isfinite().all()
-    if scale == 0 and not op.name.startswith(("div", "pow 0.3")):  # 1/0, and 2e40
+    if (scale, eps) == (0, 1e-12) and not op.name.startswith(("div", "pow 0.3")):  # 1/0, and 2e40
         assert fits.all()
 
 

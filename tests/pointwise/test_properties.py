@@ -26,10 +26,10 @@ def distance(a, b):
 @given(points(2.0**126), points(2.0**30))
 def test_the_polar_round_trip_is_the_identity_and_never_amplifies(z, grad):
     size, push = abs(z.item()), abs(grad.item())
-    assume(1e-30 < size * push < 1e37 or size < 1e-12)  # the phase's own gradient must fit
+    assume(1e-30 < size * push < 1e37 or size < 1e-18)  # the phase's own gradient must fit
     value, gradient = evaluate(lambda z: safefft.polar(*safefft.to_polar(z)), [z], grad)
     assert distance(value, z) <= 1e-6 * size + 3e-45
-    if size >= 1e-12:
+    if size >= 1e-18:
         assert distance(gradient, grad) <= 2e-6 * push + 3e-45
     assert abs(gradient.item()) <= push * (1 + 2e-6) + 3e-45
 

@@ -42,7 +42,7 @@ def test_the_report(backend, line):
     rows = output.split("\n\n")[1].splitlines()[1:]
     assert any("nan" in row.split()[-2] for row in rows)
     assert not any("nan" in row.split()[-1] for row in rows)
-    assert "-4000+3000j" in output
+    assert "-4e+15+3e+15j" in output
 
 
 def test_the_tools_load_on_first_use_even_under_a_patch():

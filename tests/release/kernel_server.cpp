@@ -4,6 +4,7 @@
 #include <cstring>
 #include <string>
 
+#include "cpu/chop.h"
 #include "cpu/cosine.h"
 #include "cpu/kernels.h"
 #include "cpu/norms.h"
@@ -73,6 +74,8 @@ int main(int, char** arguments) {
       in_double ? run_job(sweep<double>, packed, data) : run_job(sweep<float>, packed, data);
     } else if (name == "norms") {
       in_double ? run_job(norms<double>, packed, data) : run_job(norms<float>, packed, data);
+    } else if (name == "chop") {
+      in_double ? run_job(chop<double>, packed, data) : run_job(chop<float>, packed, data);
     } else if (name == "cosines") {
       in_double ? run_job(cosines<double>, packed, data)
                 : run_job(cosines<float>, packed, data);

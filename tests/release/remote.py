@@ -34,8 +34,8 @@ class RemoteKernels(cpu.CpuKernels):
         packed, double = pack_sweep(job) + bytes(80), job.window.dtype == torch.float64
         return lambda tensors: self.call("sweep", double, packed, tensors)
 
-    def norms(self, task, sizes, eps, *tensors):
-        job = pack_vectors(task, sizes, eps, *tensors)
+    def norms(self, task, sizes, eps, taper, *tensors):
+        job = pack_vectors(task, sizes, eps, taper, *tensors)
         self.call("norms", tensors[0].real.dtype == torch.float64, job, tensors)
 
     def call(self, name, double, packed, operands):

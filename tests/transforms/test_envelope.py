@@ -1,9 +1,14 @@
 """What `istft` keeps between calls, and what it must work out again."""
 
+import collections
+import contextlib
+
 import pytest
 import torch
 
 import safefft
+from safefft._core import tables
+from safefft._native.frames import Framing
 from safefft._spectral import envelope
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -39,7 +44,7 @@ def test_a_window_is_checked_once_for_clips_of_any_length(learnt, monkeypatch):
         [],
         envelope._check,
     )
-    monkeypatch.setattr(envelope, "_gains_made", {})
+    monkeypatch.setattr(tables, "_entries", collections.OrderedDict())
     monkeypatch.setattr(envelope, "_check", lambda *args: checks.append(1) or check(*args))
     for frames in (20, 20, 33, 500):
         z = spectrum(9, frames)
@@ -69,3 +74,57 @@ def test_a_hop_of_one(frames, dtype):
 
 def test_the_envelope_is_no_larger_than_two_windows():
     assert envelope._envelope(torch.ones(4096), 1, 10**9).numel() < 2 * 4096
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_lost_last_sample_is_an_error_unless_uncentred(compiled, backend):
+    x, inverse = torch.randn(16383), safefft.nn.InverseSpectrogram(4096)
+    if compiled:
+        inverse = torch.compile(inverse, fullgraph=True, backend="aot_eager")
+    z = safefft.nn.Spectrogram(4096, power=None)(x)
+    for _ in range(2):
+        torch.testing.assert_close(inverse(z, 15000), x[:15000], rtol=0, atol=1e-4)
+        with pytest.raises(ValueError, match=r"pad_end=True.*nn\.STFT"):
+            inverse(z, 16383)
+
+
+@pytest.mark.filterwarnings("ignore:istft")
+def test_uncentred_ends_are_zeros_but_not_under_the_patch():
+    window = torch.hann_window(64)
+    z = torch.stft(torch.ones(256), 64, window=window, center=False, return_complex=True)
+    assert safefft.istft(z, 64, window=window, center=False)[0] == 0
+    with pytest.raises(ValueError, match="uncovered"):
+        safefft.istft(z, 64, window=window, center=False, strict=True)
+    with safefft.patch(), pytest.raises(RuntimeError, match="window overlap add min"):
+        torch.istft(z, 64, window=window, center=False)
+
+
+def test_same_padding_refuses_a_length_that_its_frames_do_not_cover():
+    layer, x = safefft.nn.STFT(512, 256, padding="same"), torch.randn(2048 + 254)
+    torch.testing.assert_close(
+        layer.inverse(layer(x), 2048 + 64), x[: 2048 + 64], rtol=0, atol=1e-4
+    )
+    with pytest.raises(ValueError, match="length=2302 uncovered"):
+        layer.inverse(layer(x), len(x))
+
+
+@pytest.mark.parametrize("learned", [False, True])
+def test_a_hole_made_through_data_is_found(learned):
+    window, z = torch.ones(16, requires_grad=learned), torch.ones(9, 20) + 0j
+    for _ in range(3):
+        safefft.istft(z, 16, 8, window=window)
+    window.data[[3, 11]] = 0
+    with pytest.raises(RuntimeError, match="leaves samples uncovered"):
+        safefft.istft(z, 16, 8, window=window)
+
+
+@pytest.mark.parametrize(
+    ("zeros", "needed", "is_covered"),
+    [([0], 0, True), ([0], 168, False), ([3, 11], 0, False), ([], 168, True)],
+)
+def test_the_assertion_that_a_gpu_makes(zeros, needed, is_covered):
+    window = torch.ones(16, device="cpu")
+    window[zeros] = 0
+    gains, framing = envelope._gains(window, 8, 20)[1], Framing(16, 8, 20, 0, 168, 168, 0)
+    with contextlib.nullcontext() if is_covered else pytest.raises(RuntimeError, match="uncovered"):
+        envelope.assert_coverage(gains, framing, 168, needed)

@@ -124,7 +124,8 @@ def test_a_short_clip_is_padded_as_by_numpy(mode, pad_end, samples, n_fft):
         return torch.fft.rfft(padded.unfold(1, n_fft, hop) * window.cpu()).mT
 
     def ours(x):
-        return safefft.stft(x, n_fft, hop, window=window, pad_mode=mode, pad_end=pad_end)
+        options = {"window": window, "pad_mode": mode, "pad_end": pad_end}
+        return safefft.stft(x[:, None], n_fft, hop, **options)[:, 0]
 
     assert_like(ours, by_hand, torch.randn(2, samples, dtype=torch.float64))
 

@@ -19,7 +19,9 @@ def _headers() -> bytes:
 def cached(nvrtc: Nvrtc, source: str, target: str) -> bytes:
     """`nvrtc.compile(source, target).binary`. A cache that cannot be used is passed over."""
     key = hashlib.sha256(repr((source, target, OPTIONS, nvrtc.version)).encode() + _headers())
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    homes = os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache")
+    if (home := next(filter(os.path.isabs, homes), None)) is None:  # never the current folder
+        return nvrtc.compile(source, target).binary
     path = Path(home, "safefft", key.hexdigest())
     with contextlib.suppress(OSError):
         entry = path.read_bytes()

@@ -1,0 +1,79 @@
+"""`chop=True`: where a spectrum is mathematically 0, an FFT leaves round-off. This sets it to 0."""
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _native
+from .._core.autograd import Args, Gradients, Operator, laid_out_like
+from .._native.chop import chop
+from .._pointwise.pair import mapped, parts_of, tensor_of
+
+
+def _shares(dtype: torch.dtype) -> tuple[float, float]:
+    """Of a transform's peak and of its rms. The most seen is 1u for tones, and 69u for flat
+    spectra."""
+    u = torch.finfo(dtype).eps / 2
+    return 4 * u, 128 * u
+
+
+def is_round_off(z: Tensor, dims: Sequence[int]) -> Tensor:
+    """Which bins of the transforms over `dims` are round-off. None is, beside a NaN or infinity."""
+    parts, (of_peak, of_rms), dims = parts_of(z), _shares(z.dtype), tuple(dims)
+    largest = functools.reduce(torch.maximum, [part.abs().amax(dims, True) for part in parts])
+    squares = functools.reduce(operator.add, [(part / largest).square() for part in parts])
+    peak, mean = squares.amax(dims, True), squares.mean(dims, True)
+    return squares < torch.maximum(peak * of_peak**2, mean * of_rms**2)
+
+
+class _Chop(Operator):
+    """(z, dims). Its derivatives are the identity's."""
+
+    def compute(self, z: Tensor, dims: Sequence[int]) -> Tensor:
+        result, kernels = self.fake(z), _native.cpu_kernels()
+        if z.numel() == 0:
+            return result
+        if not (z.is_cpu and kernels):
+            return laid_out_like(result, self.portable(z, dims))
+        # torch's FFT leaves its own dimensions innermost, so that this copies nothing.
+        order = sorted(range(z.ndim), key=lambda d: (d in dims, -z.stride()[d]))
+        source, target = z.permute(order).contiguous(), result.permute(order)
+        out = target if target.is_contiguous() else torch.empty_like(source)
+        rows = -1, math.prod([z.shape[d] for d in dims])
+        work = chop(source.view(rows), out.view(rows), *_shares(z.dtype))
+        kernels.prepare(work)(*work.tensors)
+        if out is not target:
+            target.copy_(out)
+        return result
+
+    def fake(self, z: Tensor, *_: Any) -> Tensor:
+        return torch.empty_like(z)
+
+    def portable(self, z: Tensor, dims: Sequence[int]) -> Tensor:
+        is_empty = is_round_off(z, dims)
+        return tensor_of(mapped(z, lambda part: part.masked_fill(is_empty, 0)))
+
+    def keep(self, args: Args, result: Any) -> tuple[Args, Args]:
+        return (), ()
+
+    def backward(self, grads: Gradients, kept: Args, needed: Sequence[bool]) -> Gradients:
+        return grads
+
+    def jvp(self, tangents: Any, kept: Args) -> Tensor:
+        return tangents[0].clone()  # the result may be edited in place
+
+    def vmap(self, size: int, dims: Sequence[Any], args: Args) -> Tensor:
+        return self.apply(args[0].movedim(dims[0], 0), tuple(d + 1 for d in args[1]))
+
+
+_CHOP = _Chop("chop", "(Tensor z, int[] dims) -> Tensor")
+
+
+def chopped(z: Tensor, dims: tuple[int, ...]) -> Tensor:
+    """Transforms over `dims`, counted from the front, with their round-off set to 0."""
+    return _CHOP.apply(z, dims)
