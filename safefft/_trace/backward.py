@@ -20,6 +20,7 @@ from .calls import Call, call_of, graph_of, is_leaf
 from .faults import Cause, Fault, blame, most_to_blame
 from .forward import Origins
 from .replay import fails_at_any_scale
+from .round_off import Pauses, RoundOff
 from .sites import Site
 from .stalls import is_stuck_at_zero
 from .values import in_double, is_finite, peak, tensors_in
@@ -72,6 +73,7 @@ class BackwardPass:
         site: Site,
         outer: BackwardPass | None,
         retain_graph: bool,
+        pauses: Pauses,
     ) -> None:
         self._origins, self._site, self._outer = origins, site, outer
         root_nodes = [_node_of(root) for root in roots]
@@ -85,6 +87,8 @@ class BackwardPass:
         ]
         self.faults: list[Fault] = []
         self.stuck: list[Call] = []  # those whose whole input is 0, and so pass nothing on
+        transforms = {call for call in self.calls.values() if call and call.spectrum}
+        self.round_off = RoundOff(transforms, pauses) if transforms else None
         # Gradients near the end of their range: each one's norm, its share of the limit, its flow.
         self._large: list[tuple[float, float, Flow]] = []
         self.running: Node | None = None
@@ -158,9 +162,11 @@ class BackwardPass:
         self._first_node[node] = torch_internals.next_node_number()
 
     def _after(self, node: Node, outgoing: Gradients, incoming: Gradients) -> None:
+        call = self.calls[node]
         with torch_internals.DisableTorchFunction():
             self._pass_on(node, outgoing, incoming)
-        call = self.calls[node]
+            if call and self.round_off:
+                self.round_off.after(call, node, incoming, outgoing)
         self._remaining[call] -= 1
         if call and not self._remaining[call]:
             call.release()

@@ -125,6 +125,16 @@ class Input(NamedTuple):
         return self.version is None or self.version == torch_internals.version_of(self.tensor)
 
 
+class Spectrum(NamedTuple):
+    """The result of a Fourier transform."""
+
+    result: Input
+    dims: tuple[int, ...]
+    is_pairs: bool  # of real and imaginary parts, in a last dimension
+    power: float | None  # if it holds magnitudes to this power
+    advice: str  # how to ask for `chop`
+
+
 class Call:
     """One call to an op, with its arguments as they were."""
 
@@ -144,6 +154,7 @@ class Call:
         self.inputs: list[Input] = []
         self.written: list[Tensor] = []
         self.returns_several = False
+        self.spectrum: Spectrum | None = None
 
         def record(tensor: Tensor) -> Tensor:
             self.inputs.append(Input.of(tensor, copy=tensor is copy))
@@ -170,6 +181,7 @@ class Call:
     def release(self) -> None:
         """Let go of the tensors, as autograd does with its own once backward has used them."""
         self.inputs, self.written, self.args, self.kwargs = [], [], (), {}
+        self.spectrum = None
 
     def tag(self, outputs: Iterable[Tensor], first_node: int) -> None:
         """Tag the nodes that this call made: those numbered from `first_node` on."""

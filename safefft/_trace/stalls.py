@@ -1,10 +1,11 @@
 """Warnings of gradients that are finite and useless: tapered, all zero, or too large to square."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from .._core.catalog import Advice
-from .._core.small_data import smaller_eps
 from .advice import where_to_pass_eps
 from .calls import Call
 from .values import in_double, peak
@@ -18,6 +19,10 @@ _LEAVE_ZERO = Advice(
     "leads away from 0."
 )
 _LARGER_EPS = Advice("Pass a larger eps= {where}, such as 1e-6 of the size of your data.")
+_CLIP_SAFELY = Advice(
+    "Clip with safefft.nn.utils.clip_grad_norm_, whose norm cannot overflow; patch() puts it in "
+    "the place of torch's."
+)
 _USE_OURS = Advice("Near a pole, use safefft's op, with an eps that tapers it.")
 
 
@@ -33,8 +38,13 @@ def taper_warning(op: str, keyword: str, eps: float | Tensor, sizes: Tensor) -> 
     return (
         f"safefft.{op}: {count / non_zero:.0%} of the non-zero inputs lie under its {keyword} of "
         f"{limits[under].max().item():.3g} (their median size is {typical:.3g}), so their "
-        f"gradients are tapered. {_SMALLER_EPS.format(keyword=keyword, eps=smaller_eps(typical))}"
+        f"gradients are tapered. {_SMALLER_EPS.format(keyword=keyword, eps=_smaller_eps(typical))}"
     )
+
+
+def _smaller_eps(size: float) -> str:
+    """An eps that leaves data of this size alone."""
+    return f"{10.0 ** (math.floor(math.log10(size)) - 3):.0e}"
 
 
 def is_stuck_at_zero(call: Call) -> bool:
@@ -58,8 +68,8 @@ def zero_warning(call: Call) -> str:
 def spike_warning(size: float, steepest: Call | None, gain: float) -> str:
     message = (
         f"a gradient of {size:.3g} reached the leaves. It is finite, but its square is not, which "
-        "makes clip_grad_norm_ zero every gradient, and can stop Adam from ever updating a weight "
-        "again."
+        "makes torch's clip_grad_norm_ zero every gradient, and can stop Adam from ever updating a "
+        f"weight again. {_CLIP_SAFELY}"
     )
     if steepest is None:
         return message

@@ -27,6 +27,7 @@ from .hooks import Hooks, Watcher
 from .inplace import explain_leaf_write, explain_overwrite
 from .missing_grad import explain_missing_graph, history
 from .replay import is_mended_by_patch, save_replay
+from .round_off import TRANSFORMS, Pauses, spectrum_of
 from .sites import Owner, Site, owner_of
 from .stalls import spike_warning, taper_warning, zero_warning
 from .values import grad_fn_of, is_dense, is_finite, tensors_in
@@ -51,9 +52,9 @@ def trace(
     Only a fault that reaches the loss or a leaf's gradient is reported, so masks of `-inf` and
     `GradScaler`'s overflows pass. In a block with no backward pass, any that is not masked out
     again is reported when the block ends. Autograd's errors about in-place writes gain the lines
-    at fault. A gradient large enough to ruin Adam or clipping, an input that lies mostly under
-    an op's `eps`, and one that is all 0 and so gets no gradient, each get a `RuntimeWarning`, once
-    for each line.
+    at fault. A gradient large enough to ruin Adam or clipping, one that comes from an FFT's
+    round-off, an input that lies mostly under an op's `eps`, and one that is all 0 and so gets no
+    gradient, each get a `RuntimeWarning`, once for each line.
 
     Args:
         action: `"raise"` raises `NonFiniteError`; `"warn"` warns once for each line and goes on.
@@ -120,6 +121,7 @@ class Tracer(Watcher):
         self._origins = Origins(self._writes)
         self._running: list[BackwardPass] = []
         self._warned: set[object] = set()
+        self._pauses = Pauses()
         with ExitStack() as stack:
             self.hooks.extend(stack)
             stack.enter_context(swapped(small_data, "observer", self._check_taper))
@@ -136,7 +138,7 @@ class Tracer(Watcher):
         # An optimizer's step is watched as a whole, and so is the backward of one of our ops.
         if caller is Owner.OPTIMIZER or (caller is Owner.SAFEFFT and in_backward()):
             return func(*args, **kwargs)
-        return self.watch(op, func, tuple(args), kwargs, scales_loss=caller is Owner.SCALER)
+        return self.watch(op, func, tuple(args), kwargs, caller)
 
     @property
     def is_open(self) -> bool:
@@ -158,7 +160,7 @@ class Tracer(Watcher):
         func: Callable[..., Any],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        scales_loss: bool = False,
+        caller: Owner | None = None,
     ) -> Any:
         """Run one op, and note what it did."""
         if not self._can_look:
@@ -169,6 +171,7 @@ class Tracer(Watcher):
             in_place = op.in_place or kwargs.get("inplace") is True
             targets = tensors_in(args[:1] or inputs[:1]) if in_place else []
             copy = targets[0] if targets and op.pointwise else None
+            scales_loss = caller is Owner.SCALER
             call = Call(op, func, args, kwargs, site, scales_loss=scales_loss, copy=copy)
             overwritten = [self._origins.of(t, site, scope) for t in targets if not is_finite(t)]
             if "out" in kwargs:
@@ -194,6 +197,8 @@ class Tracer(Watcher):
             outputs = targets or tensors_in(result)
             call.returns_several = isinstance(result, (tuple, list))
             call.tag(outputs, first_node)
+            if op.name in TRANSFORMS and not op.custom and caller is not Owner.SAFEFFT:
+                call.spectrum = spectrum_of(call, result, scope.module if scope else None)
             for target in filter(is_dense, targets):
                 call.written.append(target.detach())
                 call.tag(tensors_in(torch_internals.base_of(target)), first_node)
@@ -219,7 +224,9 @@ class Tracer(Watcher):
         with torch_internals.DisableTorchFunction():
             # Given a gradient, backward may start from any tensor, masks and all.
             spoiled = [self._check_loss(loss, site) for loss in losses if loss.numel() == 1]
-            watched = BackwardPass(roots, seeds, self._origins, site, outer, retain_graph)
+            watched = BackwardPass(
+                roots, seeds, self._origins, site, outer, retain_graph, self._pauses
+            )
             history.note_backward(losses, watched.calls, site, accumulates)
 
         self._running.append(watched)
@@ -285,6 +292,8 @@ class Tracer(Watcher):
             self._warn(("spike", where.line), spike_warning(spike.size, call, spike.gain), where)
         for call in watched.stuck:
             self._warn(("zero", call.site.line), zero_warning(call), call.site)
+        for call, message in watched.round_off.warnings if watched.round_off else ():
+            self._warn(("round-off", call.site.line), message, call.site)
         if faults := [fault for fault in watched.faults if fault.kind is not Cause.SCALED]:
             self._report(most_to_blame(faults), self.options[-1])
 

@@ -44,6 +44,7 @@ UNIT = "u = torch.cat([x.cos(), x.sin()]); v = torch.tensor([1.0, 0]); "
 ANGLE = "2 * safefft.atan2(safefft.norm(u - v, dim=-1), safefft.norm(u + v, dim=-1))"
 SINE = "s = safefft.sqrt(((1 - x) * (1 + x)).clamp(min=0)); "
 EYE, EIGH = [[1.0, 0], [0, 1]], "w, U = torch.linalg.eigh((x + x.T) / 2); "
+TONE = [math.cos(2 * math.pi * 7 * i / 61) for i in range(61)]
 POLAR_MASKS = [
     "r = (x.real**2 + x.imag**2) ** 0.5; r.tanh() * x.real / (r + 1e-8)",
     "r = torch.view_as_real(x).square().sum(-1).sqrt(); r.tanh() * x.real / (r + 1e-8)",
@@ -57,8 +58,8 @@ POLAR_MASKS = [
 # fmt: off
 CASES = [
     ([3e-40 + 4e-40j], "x.abs()", "safefft.abs(z)", "safefft.abs(x)", [0.6 + 0.8j]),
-    ([1j, 1e-25], "x.angle()", "safefft.angle(z)", "safefft.angle(x)", [-1, 0.1j]),
-    ([1j, 1e-40j], "x.sgn().real", "safefft.sgn(z)", "safefft.sgn(x).real", [1, 1e-16]),
+    ([1j, 1e-25], "x.angle()", "safefft.angle(z)", "safefft.angle(x)", [-1, 1e11j]),
+    ([1j, 1e-40j], "x.sgn().real", "safefft.sgn(z)", "safefft.sgn(x).real", [1, 1e-4]),
     ([1e-20], "x.atan2(torch.tensor(1e-21))", "safefft.atan2",
      "safefft.atan2(x, torch.tensor(1e-21), eps=0) / 99", [1e-21 / 1.01e-40 / 99]),
     ([0.0, 1], "x.hypot(x)", "safefft.hypot", "safefft.hypot(x, x)", [0, 2**0.5]),
@@ -67,8 +68,8 @@ CASES = [
     ([3e20, 4e20], "x.norm()", "safefft.norm", "safefft.norm(x)", [0.6, 0.8]),
     ([3e20, 4e20], "torch.linalg.vector_norm(x)", "safefft.linalg.vector_norm",
      "safefft.linalg.vector_norm(x)", [0.6, 0.8]),
-    ([0.0, 0], "F.normalize(x.half(), dim=0)", "functional.normalize(x)",
-     "safefft.nn.functional.normalize(x.half(), dim=0)", [1e4, 1e4]),
+    ([[0.0, 0], [0, 2]], "F.normalize(x.half())[:, 0] * torch.arange(2)", "functional.normalize(x)",
+     "safefft.nn.functional.normalize(x.half())[:, 0] * torch.arange(2)", [[0, 0], [0.5, 0]]),
     ([0.0], "torch.autograd.grad(x.sinc().sum(), x, create_graph=True)[0]", "safefft.sinc",
      "torch.autograd.grad(safefft.sinc(x).sum(), x, create_graph=True)[0]", [-math.pi**2 / 3]),
     ([0.0, 4], "x.sqrt()", "safefft.sqrt(x)", "safefft.sqrt(x)", [0, 0.25]),
@@ -206,8 +207,16 @@ CASES = [
     ([3.0], "2 * x.detach()", "keep it in the graph", "2 * x", [2]),
     ([3.0], "torch.no_grad()(torch.mul)(x, 2)", "move that line out of the block",
      "torch.mul(x, 2)", [2]),
-    ([2e-14], "safefft.angle(x + 2e-14j)", "pass eps=1e-17",
-     "safefft.angle(x + 2e-14j, eps=1e-17)", [-2.5e13]),
+    ([2e-20], "safefft.angle(x + 2e-20j)", "pass eps=1e-23",
+     "safefft.angle(x + 2e-20j, eps=1e-23)", [-2.5e19]),
+    # A tone of n samples has two bins, each of size n / 2.
+    (TONE, "safefft.abs_pow(safefft.fft.fft(x), 0.5)", "Pass chop=True to safefft.fft.fft,",
+     "safefft.abs_pow(safefft.fft.fft(x, chop=True), 0.5)", [x / 30.5**0.5 for x in TONE]),
+    (TONE, "safefft.abs_pow(torch.fft.fft(x), 0.5)", "run under safefft.patch(chop=True)",
+     "safefft.patch(chop=True)(lambda: torch.fft.fft(x).abs().sqrt())()",
+     [x / 30.5**0.5 for x in TONE]),
+    (TONE, "safefft.log_abs(torch.fft.fft(x))", "or write safefft.fft.fft(..., chop=True)",
+     "safefft.log_abs(safefft.fft.fft(x, chop=True))", [2 * x / 30.5 for x in TONE]),
     ([0j], "(x.abs() - 1) ** 2", "safefft.to_polar", "(safefft.to_polar(x).magnitude - 1) ** 2",
      [-2]),
     ([0j], "(safefft.abs_pow(x, 0.5) - 2) ** 2", "Start from small random values",
@@ -329,20 +338,26 @@ def test_the_patch_is_advised_only_where_it_mends(source, mended, package):
             assert "safefft.patch()" not in fault_of(step).advice
 
 
-def summed_phases(eps):
+def summed_phases(eps=None, clip=torch.nn.utils.clip_grad_norm_):
     """The gradient after clipping. Each element's square fits, and their sum does not."""
     z = torch.full((4000,), 1e-18j, requires_grad=True)
     with safefft.patch(eps), safefft.trace():
         z.angle().sum().backward()
-    torch.nn.utils.clip_grad_norm_([z], 1.0)
+    clip([z], 1.0)
     return z.grad
 
 
 def test_a_sum_of_squares_that_ruins_clipping():
+    clipped = pytest.approx([-(4000**-0.5)] * 4000, rel=1e-4)
     with pytest.warns(RuntimeWarning, match=r"clip_grad_norm_.*larger eps= to safefft\.patch"):
-        assert not summed_phases(None).any()
+        assert not summed_phases().any()
+    with pytest.warns(RuntimeWarning, match=r"Clip with safefft\.nn\.utils\.clip_grad_norm_"):
+        assert summed_phases(clip=safefft.nn.utils.clip_grad_norm_).tolist() == clipped
+    under_patch = safefft.patch()(lambda *args: torch.nn.utils.clip_grad_norm_(*args))
+    with pytest.warns(RuntimeWarning, match=r"patch\(\) puts it in the place of torch's"):
+        assert summed_phases(clip=under_patch).tolist() == clipped
     with pytest.warns(RuntimeWarning, match="lie under its eps"):
-        assert summed_phases(1e-12).tolist() == pytest.approx([-(4000**-0.5)] * 4000, rel=1e-4)
+        assert summed_phases(1e-12).tolist() == clipped
 
 
 @pytest.mark.filterwarnings("error")

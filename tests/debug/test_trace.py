@@ -414,13 +414,13 @@ TAPERED = {
     "sqrt": lambda z, **eps: safefft.sqrt(z.real**2 + z.imag**2, **eps),
     "pow": lambda z, **eps: safefft.pow(z.real**2 + z.imag**2, 0.3, **eps),
     "log": lambda z, **eps: safefft.log(z, **eps).real,
-    "div": lambda z, **eps: safefft.div(torch.ones(()) * 1e-14, z, **eps).real,
+    "div": lambda z, **eps: safefft.div(torch.ones(()) * 1e-20, z, **eps).real,
 }
 
 
 @pytest.mark.parametrize("name", TAPERED)
 def test_the_taper_is_no_secret(name):
-    z = torch.polar(torch.full((50,), 2e-14), torch.rand(50)).requires_grad_()
+    z = torch.polar(torch.full((50,), 2e-20), torch.rand(50)).requires_grad_()
     padded = F.pad(z, (0, 100))[: 50 if name in ("log", "div") else None]
     with pytest.warns(RuntimeWarning) as caught, safefft.trace():  # noqa: PT031
         for _ in range(2):
@@ -428,26 +428,31 @@ def test_the_taper_is_no_secret(name):
     (warning,) = caught
     keyword = "floor" if name == "log_abs" else "eps"
     assert warning.filename == __file__
-    assert f"safefft.{name}: 100% of the non-zero inputs lie under its {keyword} of 1e-12" in str(
+    assert f"safefft.{name}: 100% of the non-zero inputs lie under its {keyword} of 1e-18" in str(
         warning.message
     )
-    assert "median size is 2e-14" in str(warning.message)
-    assert f"pass {keyword}=1e-17" in str(warning.message)
+    assert "median size is 2e-20" in str(warning.message)
+    assert f"pass {keyword}=1e-23" in str(warning.message)
 
     with warnings.catch_warnings(), safefft.trace():
         warnings.simplefilter("error")
-        TAPERED[name](padded, **{keyword: 1e-17}).sum().backward(retain_graph=True)
-        TAPERED[name](1e14 * padded).sum().backward()
+        (1e-6 * TAPERED[name](padded, **{keyword: 1e-23})).sum().backward(retain_graph=True)
+        (1e-6 * TAPERED[name](1e20 * padded)).sum().backward()
 
 
 @pytest.mark.filterwarnings("error")
 def test_no_taper_warning_where_nothing_tapers():
-    x = torch.full((8,), 1e-14, requires_grad=True)
+    x = torch.full((8,), 1e-20, requires_grad=True)
     with safefft.trace():
         safefft.angle(1j * x.detach())
-        outputs = [safefft.log(x), safefft.abs(1j * x), safefft.abs_pow(x, 2), safefft.div(x, 2)]
-        sum(outputs).sum().backward()
-    assert x.grad.tolist() == pytest.approx([1e14] * 8)
+        outputs = [
+            safefft.log(x),
+            safefft.abs(1j * x),
+            safefft.abs_pow(x, 2),
+            safefft.div(3e-20, x),
+        ]
+        (1e-6 * sum(outputs)).sum().backward()
+    assert x.grad.tolist() == pytest.approx([1e14 - 3e14] * 8)
 
 
 def test_a_fault_in_one_of_our_ops_has_our_name():
