@@ -95,7 +95,7 @@ class _Pole(NamedTuple):
 
 
 class Pauses:
-    """A line that keeps failing the quick test, and does no harm, is looked at less often."""
+    """How many passes each line is spared, so that a long run pays little for being watched."""
 
     def __init__(self) -> None:
         self._length: dict[Site, float] = {}
@@ -105,12 +105,17 @@ class Pauses:
         self._left[site] = self._left.get(site, 0) - 1
         return self._left[site] < 0
 
-    def lengthen(self, site: Site) -> None:
-        self._length[site] = min(4 * self._length.get(site, 1 / 16), 64)
-        self._left[site] = int(self._length[site])
+    def after_quick_test(self, site: Site) -> None:
+        self._set(site, min(self._length.get(site, 0) + 1 / 32, 2))
 
-    def stop(self, site: Site) -> None:
-        self._left[site] = math.inf
+    def after_full_test(self, site: Site) -> None:
+        self._set(site, min(4 * self._length.get(site, 1 / 16), 64))
+
+    def after_warning(self, site: Site) -> None:
+        self._set(site, math.inf)
+
+    def _set(self, site: Site, length: float) -> None:
+        self._length[site] = self._left[site] = length
 
 
 class RoundOff:
@@ -154,8 +159,9 @@ class RoundOff:
         z = _as_rows(z, spectrum)
         z = z if spectrum.power is None else z ** (1 / spectrum.power)
         if (rows := _suspect_rows(z)) is None:
+            self._pauses.after_quick_test(site)
             return
-        self._pauses.lengthen(site)
+        self._pauses.after_full_test(site)
         if not (noise := _round_off_in(z, rows)).any():
             return
 
@@ -166,7 +172,7 @@ class RoundOff:
         pole = self._pole_after(call, z[noise], share)
         if pole is None and not (is_its_own_pole and share > _MOST):
             return
-        self._pauses.stop(site)
+        self._pauses.after_warning(site)
         whose = f"{pole.op} at {pole.site}" if pole else "its magnitude"
         message = (
             f"{int(noise.sum())} of the {z.numel()} bins of {call.op} hold only round-off, and "

@@ -158,10 +158,11 @@ def test_round_off_that_meets_no_pole_passes(loss):
     assert not round_off_warnings(tone(), f"z = torch.fft.fft(x); {loss}")
 
 
-def test_a_late_batch_is_seen_and_each_line_speaks_once():
+@pytest.mark.parametrize(("ordinary", "tones"), [(0, 2), (20, 1), (100, 3)])
+def test_later_batches_are_seen_and_each_line_speaks_once(ordinary, tones):
     gain = torch.ones((), requires_grad=True)
     with pytest.warns(RuntimeWarning) as caught, safefft.trace():  # noqa: PT031
-        for x in [*torch.randn(20, 960), tone(), tone()]:
+        for x in [*torch.randn(ordinary, 960), *[tone()] * tones]:
             z = safefft.fft.rfft(gain * x)  # <transform>
             safefft.log_abs(z).sum().backward()  # <pole>
     (warning,) = caught
