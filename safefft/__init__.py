@@ -50,7 +50,7 @@ def __dir__() -> list[str]:
 
 absolute, arctan2, divide, true_divide = abs, atan2, div, div
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "NonFiniteError",

@@ -1,7 +1,6 @@
 """Lets `trace()` see how much of an op's input lies under its eps."""
 
 import functools
-import math
 from collections.abc import Callable
 
 import torch
@@ -38,11 +37,6 @@ def notice(
     if not torch.compiler.is_compiling():
         shortcuts.log(tell, inputs)
         tell(*inputs)
-
-
-def smaller_eps(size: float) -> str:
-    """An eps that leaves data of this size alone."""
-    return f"{10.0 ** (math.floor(math.log10(size)) - 3):.0e}"
 
 
 def _measured(inputs: tuple[Tensor, ...], sizes: Sizes) -> Tensor | None:

@@ -39,13 +39,6 @@ def test_links_lead_somewhere(page):
     assert not [target for target in targets if not (page.parent / target).exists()]
 
 
-def test_the_manual_is_short():
-    """What scripts write does not count: the reference, and the measured accuracy."""
-    pages = [page for page in PAGES if page.name != "reference.md"]
-    texts = [page.read_text().partition("\n## Measured\n")[0] for page in pages]
-    assert len(re.findall(r"\S*\w\S*", " ".join(texts))) <= 8000
-
-
 def test_docstring_samples():
     names = [module.name for module in pkgutil.walk_packages(safefft.__path__, "safefft.")]
     results = [

@@ -1,5 +1,6 @@
 """docs/recipes.md, against the formulas that its recipes replace."""
 
+import functools
 import math
 from types import SimpleNamespace
 
@@ -11,17 +12,22 @@ from safefft import nn
 
 from ..nn.catalog import assert_near, with_gradients
 from ..nn.test_peers import torchaudio
+from . import ptychography
 from .test_docs import ROOT, samples
 
 librosa = pytest.importorskip("librosa")
 X, Y = torch.randn(2, 2, 4096, generator=torch.Generator().manual_seed(0))
 
 
-@pytest.fixture(scope="module")
-def recipes():
+def read_recipes():
     names = {}
     exec("\n".join(samples(ROOT / "docs/recipes.md")), names)
     return SimpleNamespace(**names)
+
+
+@pytest.fixture(scope="module")
+def recipes():
+    return read_recipes()
 
 
 def spectrum(x, size, hop, center=True):
@@ -76,6 +82,7 @@ def test_whispers_features(recipes):
     logs = mel(spectrum(x, 400, 160)[..., :-1].abs() ** 2, 16000, 80).clamp(min=1e-10).log10()
     expected = (logs.maximum(logs.amax((1, 2), keepdim=True) - 8) + 4) / 4
     assert_near(recipes.whisper_features(x), expected, 1e-5)
+    assert_near(recipes.whisper_features(x[1]), expected[1], 1e-5)
 
 
 def test_senets_loss(recipes):
@@ -100,6 +107,28 @@ def test_propagation_of_a_plane_wave(recipes, cycles, factor):
     wave = torch.exp(1j * math.tau * cycles * torch.arange(16) / 16).expand(4, 16)
     wavelength = 1 / 5 if cycles == 3 else 1 / 4
     assert_near(recipes.propagate(wave, 1 / 8, wavelength, 1 / 16), wave * factor, 1e-4)
+
+
+def test_backward_propagation(recipes):
+    """A travelling wave is turned back, and an evanescent one still decays."""
+    travelling, evanescent = torch.exp(
+        1j * math.tau * torch.tensor([[3], [7]]) * torch.arange(16) / 16
+    )
+    for distance in -1 / 16, -100 - 1 / 16:
+        decay = math.exp(math.tau * 24**0.5 * distance)
+        got = recipes.propagate((travelling + evanescent).expand(4, 16), distance, 1 / 5, 1 / 16)
+        assert_near(got, (travelling * -1j + evanescent * decay).expand(4, 16), 1e-4)
+
+
+def test_ptychography_needs_chop_in_place_of_its_epsilon(recipes):
+    def error(loss, scale):
+        return ptychography.phase_error(loss, 0, scale, steps=100)
+
+    assert error(functools.partial(recipes.poisson_loss, chop=False), 1) > 0.4
+    for scale in 1, 1e-5:
+        assert error(recipes.poisson_loss, scale) < min(
+            0.1, error(ptychography.loss_with_an_epsilon, scale)
+        )
 
 
 @pytest.mark.parametrize("size", [0, 1e-20, 1, 5])
