@@ -1,54 +1,93 @@
-"""How far the tapered STFT loss's gradient is from auraloss's, and what that does to training.
+"""What the losses' tapers do to training, and how far the STFT loss's gradient is from auraloss's.
 
-It uses the speech example's network and clips, and is skipped without pocketsphinx-testdata.
+It uses the speech example's clips, and is skipped without pocketsphinx-testdata.
 """
+
+import functools
+import statistics
 
 import auraloss
 import pytest
 import torch
 
+import safefft
 from examples import speech_enhancement as example
 from safefft import nn
 
 pytestmark = pytest.mark.skipif(not example.SPEECH.exists(), reason="there is no speech")
 
+SEEDS, STEPS, EXCERPT, BINS = 8, 100, 4096, 257
+STARTS = "ordinary", "zero", "quiet", "half band"
+# Each loss, and the option that it is compared with.
+LOSSES = {
+    "STFTLoss": (nn.STFTLoss, {"taper": False}),
+    "MultiScaleMelLoss": (
+        functools.partial(nn.MultiScaleMelLoss, 16000, (20, 80), (128, 512)),
+        {"taper": False},
+    ),
+    "CompressedSpectralLoss": (nn.CompressedSpectralLoss, {"floor": 1e-4}),
+}
 
-class WholeBatch(torch.nn.Module):
-    """auraloss takes no lengths, so no loss here gets any."""
 
-    def __init__(self, loss):
+class Denoiser(torch.nn.Module):
+    """A mask on the noisy spectrum: a network's sigmoid, times a gain for each bin."""
+
+    def __init__(self, start):
         super().__init__()
-        self.loss = loss
+        self.stft = nn.STFT(2 * BINS - 2, 128)
+        self.network = torch.nn.Sequential(
+            torch.nn.Linear(BINS, 32), torch.nn.GELU(), torch.nn.Linear(32, BINS)
+        )
+        audible = {"quiet": 0, "half band": BINS // 2}.get(start, BINS)
+        self.offset = -18.0 * (torch.arange(BINS) >= audible)  # a mask of 1.5e-8
+        self.gain = torch.nn.Parameter(torch.full((BINS,), float(start != "zero")))
 
-    def forward(self, output, clean, lengths=None):
-        return self.loss(output[:, None], clean[:, None])
-
-
-def losses():
-    ours = nn.MultiResolutionSTFTLoss
-    named = {"auraloss": auraloss.freq.MultiResolutionSTFTLoss(), "taper=True": ours()}
-    return {name: WholeBatch(f) for name, f in (named | {"taper=False": ours(taper=False)}).items()}
-
-
-def distances(output, clean):
-    """Of our gradients from auraloss's, with the taper and without."""
-    x = output.detach().double().requires_grad_()
-    peer, *ours = (torch.autograd.grad(f(x, clean.double()), x)[0] for f in losses().values())
-    return " and ".join(f"{(grad - peer).norm() / peer.norm():.2g}" for grad in ours)
+    def forward(self, noisy):
+        spectrum = self.stft(noisy)
+        logits = self.network(safefft.abs_pow(spectrum, 0.3).mT) + self.offset
+        return self.stft.inverse(spectrum * (logits.sigmoid() * self.gain).mT, noisy.shape[-1])
 
 
-def test_the_taper(note):
-    *clips, clean = (clip.samples for clip in example.files.clips(example.SPEECH))
+@functools.cache
+def speech():
+    """Clean and noisy: all clips but the last, joined; and the last, which is held out."""
+    *clips, last = (clip.samples for clip in example.files.clips(example.SPEECH))
     generator = torch.Generator().manual_seed(0)
-    noisy = example.with_noise(clean, generator)
-    for name, loss in losses().items():
-        models = [example.train(clips, loss, 200, seed, name) for seed in range(3)]
-        scores = [example.si_sdr(model(noisy[None])[0].detach(), clean) for model in models]
-        note(f"SI-SDR after 200 steps with {name}: " + ", ".join(f"{s:.2f}" for s in scores))
-        for model in models if name == "auraloss" else ():
-            batch, targets, _ = example.padded_batch(clips, generator)
-            whole, padded = (
-                distances(model(noisy[None]), clean[None]),
-                distances(model(batch), targets),
-            )
-            note(f"Distances from auraloss's gradient: {whole}; on padded clips, {padded}")
+    return [torch.stack([s, example.with_noise(s, generator)]) for s in (torch.cat(clips), last)]
+
+
+def trained(loss, start, seed):
+    """Its output on the held-out clip."""
+    torch.manual_seed(seed)
+    model, (data, held_out) = Denoiser(start), speech()
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for _ in range(STEPS):
+        firsts = torch.randint(data.shape[1] - EXCERPT, (2, 1))
+        clean, noisy = data[:, firsts + torch.arange(EXCERPT)]
+        optimizer.zero_grad()
+        loss(model(noisy), clean).backward()
+        optimizer.step()
+    return model(held_out[1]).detach()
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_silent_starts_learn(name, note):
+    (build, other), clean = LOSSES[name], speech()[1][0]
+    for options in {}, other:
+        loss, scores = build(**options), {}
+        for start in STARTS:
+            scores[start] = [loss(trained(loss, start, s), clean).item() for s in range(SEEDS)]
+        cells = [f"{statistics.mean(s):.3g} ± {statistics.stdev(s):.1g}" for s in scores.values()]
+        note(f"{name} {options}, held out: {dict(zip(STARTS, cells, strict=True))}")
+        for start in () if options else STARTS:
+            assert max(scores[start]) < loss(Denoiser(start)(speech()[1][1]), clean)
+
+
+def test_the_distance_from_auralosss_gradient(note):
+    """Between the held-out clip and itself a second later."""
+    losses = nn.MultiResolutionSTFTLoss(), auraloss.freq.MultiResolutionSTFTLoss()
+    for gain in 1, 0.1:
+        y = speech()[1][:1, None].double() * gain
+        x = y.roll(16000, -1).requires_grad_()
+        ours, peer = (torch.autograd.grad(loss(x, y), x)[0] for loss in losses)
+        note(f"At a gain of {gain}, {(ours - peer).norm() / peer.norm():.1g} from auraloss's.")

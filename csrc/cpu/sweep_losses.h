@@ -5,10 +5,10 @@
 
 namespace safefft::cpu {
 
-// Each task has its formula's options. A frame is given its weight, and what its sizes have been
-// divided by.
+// Each task has its formula's options. A frame is given its weight; and if the clips have been
+// scaled, its clip's unit, by which its sizes have been divided, and the batch's unit.
 
-// Three short loops overlap better than one long one.
+// Several short loops overlap better than one long one.
 template <class T>
 struct Magnitudes {
   static constexpr Index context = 0;
@@ -24,16 +24,24 @@ struct Magnitudes {
 
   static SAFEFFT_INLINE void run(Magnitudes& self, Group<T> group) {
     Reals<T>*x = self.bins[0].data(), *y = self.bins[1].data(), *anchor = self.bins[2].data();
-    Reals<T> weight = group.given[0], peak{}, distance{}, gap{}, energy{};
-    bool tapers = self.job.options[4] == 0;
+    Reals<T> weight = group.given[0], votes{}, peak{}, distance{}, gap{}, energy{};
+    for (Index bin = 0; bin < group.bins; ++bin) {
+      SAFEFFT_EACH_LANE(lane) {  // hot
+        T abs_x = floored(group.x[bin][lane], group.floor);
+        T abs_y = floored(group.y[bin][lane], group.floor);
+        x[bin][lane] = abs_x, y[bin][lane] = abs_y;
+        votes[lane] += stuck_vote(abs_x, abs_y, group.floor);
+        peak[lane] = max(peak[lane], abs_y);
+      }
+    }
+    if (self.job.options[4] != 0) votes = {};
     for (Index bin = 0; bin < group.bins; ++bin) {
       SAFEFFT_EACH_LANE(lane) {  // hot
         Complex<T> direction;
-        formulas::floored_magnitudes<kAny>(group.x[bin][lane], group.y[bin][lane], group.floor,
-                                           tapers, x[bin][lane], y[bin][lane], anchor[bin][lane],
-                                           direction);
+        formulas::floored_direction<kAny>(group.x[bin][lane], group.y[bin][lane], x[bin][lane],
+                                          y[bin][lane], group.floor, votes[lane] > 0,
+                                          anchor[bin][lane], direction);
         group.x[bin].set(lane, direction);
-        peak[lane] = max(peak[lane], y[bin][lane]);
       }
     }
     if (self.job.bands) {
@@ -43,15 +51,19 @@ struct Magnitudes {
 
     T w_log = self.job.options[0];
     Number p{self.job.options[2]};
-    Reals<T> w_lin, unit = group.given[1];
-    SAFEFFT_EACH_LANE(lane)
-      w_lin[lane] = T(self.job.options[1]) * unit[lane] * (p.value == 2 ? unit[lane] : 1);
+    Reals<T> w_lin, share;
+    for (int lane = 0; lane < kLanes<T>; ++lane) {
+      bool is_scaled = self.job.givens > 1 && lane < group.count;
+      T unit = is_scaled ? group.given[1][lane] : 1;
+      w_lin[lane] = T(self.job.options[1]) * unit * (p.value == 2 ? unit : 1);
+      share[lane] = is_scaled ? unit / group.given[2][lane] : 1;
+    }
     for (Index i = 0, count = self.job.bands ? self.job.bands : group.bins; i < count; ++i) {
       SAFEFFT_EACH_LANE(lane) {  // hot
         T terms[3];
         formulas::magnitude_terms<kAny>(x[i][lane], y[i][lane], anchor[i][lane], weight[lane],
-                                        w_log, w_lin[lane], p, terms[0], terms[1], terms[2],
-                                        x[i][lane], y[i][lane]);
+                                        share[lane], w_log, w_lin[lane], p, terms[0], terms[1],
+                                        terms[2], x[i][lane], y[i][lane]);
         distance[lane] += terms[0], gap[lane] += terms[1], energy[lane] += terms[2];
       }
     }
@@ -74,23 +86,39 @@ struct Magnitudes {
 
 template <class T>
 struct Mels : Magnitudes<T> {
-  using Magnitudes<T>::Magnitudes;
+  std::vector<T> widths;  // how many bins each band covers
+
+  explicit Mels(const Sweep<T>& job) : Magnitudes<T>(job), widths(job.bands) {
+    for (Index bin = 0; bin <= job.size / 2; ++bin) {
+      for (Index i = 0; i < job.bands; ++i) widths[i] += T(job.filters[bin * job.bands + i] != 0);
+    }
+  }
 
   static SAFEFFT_INLINE void run(Mels& self, Group<T> group) {
     bool quick = are_moderate<T>(group.x, group.bins) && are_moderate<T>(group.y, group.bins);
     quick ? measure<kModerate>(self, group) : measure<kAny>(self, group);
-    for (int i = 0; i < 3; ++i) self.filters.gather(self.bins[i].data(), self.bands[i].data());
+    for (int i = 0; i < 2; ++i) self.filters.gather(self.bins[i].data(), self.bands[i].data());
 
-    Reals<T>*x = self.bands[0].data(), *y = self.bands[1].data(), *anchor = self.bands[2].data();
-    Reals<T> weight = group.given[0], sum{};
+    Reals<T>*x = self.bands[0].data(), *y = self.bands[1].data();
+    Reals<T> weight = group.given[0], votes{}, by_width{}, sum{};
+    for (Index i = 0; self.job.options[2] == 0 && i < self.job.bands; ++i) {
+      T width = self.widths[i];
+      SAFEFFT_EACH_LANE(lane) {  // hot
+        T vote = stuck_vote(x[i][lane], y[i][lane], group.floor);
+        votes[lane] += vote, by_width[lane] += vote * width;
+      }
+    }
+    SAFEFFT_EACH_LANE(lane) votes[lane] = max(votes[lane], by_width[lane]);
+    bool is_any_stuck = *std::max_element(votes.lanes, votes.lanes + kLanes<T>) > 0;
+    const Reals<T>* anchor = is_any_stuck ? anchors(self, group, votes) : x;
+
     T w_log = self.job.options[0], w_lin = self.job.options[1];
-    bool tapers = self.job.options[2] == 0;
     for (Index i = 0; i < self.job.bands; ++i) {
       SAFEFFT_EACH_LANE(lane) {  // hot
         T distance;
-        formulas::band_terms<kAny>(x[i][lane], y[i][lane], anchor[i][lane], group.floor, tapers,
-                                   weight[lane] * w_log, weight[lane] * w_lin, distance,
-                                   x[i][lane]);
+        formulas::band_terms<kAny>(x[i][lane], y[i][lane], anchor[i][lane], group.floor,
+                                   votes[lane] > 0, weight[lane] * w_log, weight[lane] * w_lin,
+                                   distance, x[i][lane]);
         sum[lane] += distance;
       }
     }
@@ -104,18 +132,31 @@ struct Mels : Magnitudes<T> {
     }
   }
 
+  // Takes the magnitudes out of the spectra, and leaves their directions.
   template <Range R>
   static SAFEFFT_INLINE void measure(Mels& self, Group<T> group) {
+    Reals<T>*x = self.bins[0].data(), *y = self.bins[1].data();
+    for (Index bin = 0; bin < group.bins; ++bin) {
+      SAFEFFT_EACH_LANE(lane) {  // hot
+        Split<T> a(R, group.x[bin][lane]), b(R, group.y[bin][lane]);
+        x[bin][lane] = a.magnitude, y[bin][lane] = b.magnitude;
+        group.x[bin].set(lane, a.direction), group.y[bin].set(lane, b.direction);
+      }
+    }
+  }
+
+  // Gives the anchors' bands, and puts their directions in place of x's.
+  static SAFEFFT_INLINE const Reals<T>* anchors(Mels& self, Group<T> group, const Reals<T>& votes) {
     Reals<T>*x = self.bins[0].data(), *y = self.bins[1].data(), *anchor = self.bins[2].data();
-    bool tapers = self.job.options[2] == 0;
     for (Index bin = 0; bin < group.bins; ++bin) {
       SAFEFFT_EACH_LANE(lane) {  // hot
         Complex<T> direction;
-        formulas::bare_magnitudes<R>(group.x[bin][lane], group.y[bin][lane], tapers, x[bin][lane],
-                                     y[bin][lane], anchor[bin][lane], direction);
+        formulas::anchor_of<kAny>(group.x[bin][lane], group.y[bin][lane], x[bin][lane],
+                                  y[bin][lane], votes[lane] > 0, anchor[bin][lane], direction);
         group.x[bin].set(lane, direction);
       }
     }
+    return self.filters.gather(anchor, self.bands[2].data());
   }
 };
 

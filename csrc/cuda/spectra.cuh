@@ -66,39 +66,65 @@ struct Gains {
   }
 };
 
-// The twin of `magnitudes` with no filters: its terms at each bin, and the slopes of the first
-// ones, with DC and Nyquist doubled. Its fourth term counts audible bins rather than frames.
+// The twin of `magnitudes` with no filters: its terms, and the slopes of the first ones, with DC and
+// Nyquist doubled. Its fourth term counts audible bins rather than frames. A warp shares a frame,
+// and each of its threads sums the terms of its own bins.
 template <class T>
 struct Magnitudes {
+  static constexpr Index kWarp = 32;  // safefft/_native/spectra.py has the same number
+
   struct Parameters {
     Index rows, frames, length, term_count, slope_count;
-    Index weight_strides[2], floor_stride, unit_stride;
+    Index weight_strides[2], floor_stride, unit_stride, batch_unit_stride;
     double w_log, w_lin, p, convergence, untapered;
     const Complex<T>* pair;  // (2, rows, frames, bins)
-    const T *weights, *floors, *units;
-    T* terms;            // (rows, term_count, frames, bins)
+    const T *weights, *floors, *units, *batch_units;
+    T* terms;            // (rows, term_count, frames, kWarp)
     Complex<T>* slopes;  // (slope_count, rows, frames, bins)
   };
 
+  // A thread with a bin under the floor counts the frame's votes for itself, which saves a launch.
+  // The warp's threads then read the same addresses.
+  static SAFEFFT_INLINE bool is_stuck(const Complex<T>* x, const Complex<T>* y, Index first,
+                                      Index bins, T floor) {
+    bool matters = false;
+    for (Index bin = first; bin < bins; bin += kWarp) matters |= floored(x[bin], floor) <= floor;
+    T votes = 0;
+    for (Index bin = 0; matters && bin < bins; ++bin)
+      votes += stuck_vote(dot(x[bin], x[bin]), dot(y[bin], y[bin]), floor * floor);
+    return votes > 0;
+  }
+
   static SAFEFFT_INLINE void run(const Parameters& p, Place place) {
     Index bins = p.length / 2 + 1, count = p.rows * p.frames * bins;
-    for_each(place, count, [&](Index i) {
-      Index bin = i, frame = divide(bin, bins), row = divide(frame, p.frames);
+    for_each(place, p.rows * p.frames * kWarp, [&](Index i) {
+      Index first = i, frame = divide(first, kWarp), start = frame * bins;
+      Index row = divide(frame, p.frames);
       T weight = p.weights[row * p.weight_strides[0] + frame * p.weight_strides[1]];
       T floor = p.floors[row * p.floor_stride], unit = p.units[row * p.unit_stride];
-      T x, y, anchor, terms[4], slopes[2], w_lin = T(p.w_lin) * unit * (p.p == 2 ? unit : 1);
-      Complex<T> direction;
-      formulas::floored_magnitudes<kAny>(p.pair[i], p.pair[count + i], floor, p.untapered == 0, x,
-                                         y, anchor, direction);
-      formulas::magnitude_terms<kAny>(x, y, anchor, weight, T(p.w_log), w_lin, {p.p}, terms[0],
-                                      terms[1], terms[2], slopes[0], slopes[1]);
-      terms[3] = y > floor ? weight : 0;
+      T share = unit / p.batch_units[row * p.batch_unit_stride];
+      T w_lin = T(p.w_lin) * unit * (p.p == 2 ? unit : 1), sums[4] = {};
+      const Complex<T>*xs = p.pair + start, *ys = xs + count;
+      bool tapers = p.slope_count && p.untapered == 0 && is_stuck(xs, ys, first, bins, floor);
+      for (Index bin = first; bin < bins; bin += kWarp) {
+        T x = floored(xs[bin], floor), y = floored(ys[bin], floor), anchor, terms[4], slopes[2];
+        Complex<T> direction;
+        formulas::floored_direction<kAny>(xs[bin], ys[bin], x, y, floor, tapers, anchor, direction);
+        formulas::magnitude_terms<kAny>(x, y, anchor, weight, share, T(p.w_log), w_lin, {p.p},
+                                        terms[0], terms[1], terms[2], slopes[0], slopes[1]);
+        terms[3] = y > floor ? weight : 0;
+        SAFEFFT_UNROLL
+        for (int k = 0; k < 4; ++k) {
+          sums[k] += terms[k];
+          if (k < 2 && k < p.slope_count)
+            p.slopes[k * count + start + bin] =
+                weighed(direction * slopes[k], bin, p.length, T(1), T(2));
+        }
+      }
       SAFEFFT_UNROLL
       for (int k = 0; k < 4; ++k) {
         if (k < p.term_count)
-          p.terms[((row * p.term_count + k) * p.frames + frame) * bins + bin] = terms[k];
-        if (k < 2 && k < p.slope_count)
-          p.slopes[k * count + i] = weighed(direction * slopes[k], bin, p.length, T(1), T(2));
+          p.terms[((row * p.term_count + k) * p.frames + frame) * kWarp + first] = sums[k];
       }
     });
   }

@@ -58,6 +58,7 @@
   X(div_numerator_backward, true) \
   X(real_div_numerator_backward, false) \
   X(clamped_log10_backward, false) \
+  X(clip_unit, false) \
   X(resolution_loss_forward, false) \
   X(resolution_loss_backward, false) \
   X(floored_abs_forward, false) \

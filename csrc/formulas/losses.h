@@ -16,6 +16,13 @@ SAFEFFT_INLINE T floored(Complex<T> z, T floor) { return max(sqrt(dot(z, z)), fl
 template <class T>
 SAFEFFT_INLINE bool is_zero(Complex<T> z) { return (z.re == 0) & (z.im == 0); }
 
+// A frame is stuck if, of the bins or bands where y is over the floor, x is under it in more than a
+// quarter: that is, if their votes add up to more than 0. Only a stuck frame tapers.
+template <class T>
+SAFEFFT_INLINE T stuck_vote(T x, T y, T floor) {
+  return y > floor ? (x <= floor ? T(3) : T(-1)) : T(0);
+}
+
 // |gap|^p for p of 1 or 2, and its slope.
 template <class T>
 struct Distance {
@@ -44,6 +51,12 @@ SAFEFFT_FORMULA clamped_log10_backward(T grad, T x, T low, T& grad_x, T& grad_lo
   grad_low = is_under ? slope : T(0);
 }
 
+// The largest power of two up to max(p·a, p·b, 1), leaving out a peak that is not finite.
+SAFEFFT_FORMULA clip_unit(T a, T b, Number p, T& out) {
+  T peak = max(a < infinity<T>() ? a : T(0), b < infinity<T>() ? b : T(0));
+  out = bit_cast<T>(bits(max(peak * T(p.value), T(1))) & kExponentField<T>);
+}
+
 // p·distance + w_sc·√(gap/energy), where the root is 0 for a silent target.
 SAFEFFT_FORMULA resolution_loss_forward(T distance, T gap, T energy, T audible, T w_sc, Number p,
                                         T& out) {
@@ -61,43 +74,40 @@ SAFEFFT_FORMULA resolution_loss_backward(T grad, T, T gap, T energy, T audible, 
   by_audible = 0;
 }
 
-// Unless it `tapers`, the gradient is 0 under the floor, and silence does not learn.
-SAFEFFT_FORMULA floored_magnitudes(Complex<T> x, Complex<T> y, T floor, bool tapers, T& abs_x,
-                              T& abs_y, T& abs_anchor, Complex<T>& direction) {
-  abs_x = floored(x, floor);
-  abs_y = floored(y, floor);
+// Unless the frame `tapers`, silence does not learn.
+SAFEFFT_FORMULA anchor_of(Complex<T> x, Complex<T> y, T abs_x, T abs_y, bool tapers, T& abs_anchor,
+                          Complex<T>& anchor) {
   bool is_lost = is_zero(x) & tapers;
   abs_anchor = is_lost ? abs_y : abs_x;
-  bool is_flat = (abs_x <= floor) & !tapers;
-  direction = select(is_lost, y, x) * ((is_flat ? T(0) : T(1)) / abs_anchor);
+  anchor = select(is_lost, y, x);
 }
 
-SAFEFFT_FORMULA magnitude_terms(T x, T y, T anchor, T weight, T w_log, T w_lin, Number p,
-                           T& distance, T& squared_gap, T& energy, T& distance_slope,
-                           T& gap_slope) {
-  T gap = x - y;
-  Distance<T> logarithmic(log(Wide<T>{x / y, 0}), p), linear(gap, p);
+// Of floored magnitudes. Unless the frame `tapers`, the gradient is 0 under the floor.
+SAFEFFT_FORMULA floored_direction(Complex<T> x, Complex<T> y, T abs_x, T abs_y, T floor,
+                                  bool tapers, T& abs_anchor, Complex<T>& direction) {
+  anchor_of<R>(x, y, abs_x, abs_y, tapers, abs_anchor, direction);
+  bool is_flat = (abs_x <= floor) & !tapers;
+  direction = direction * ((is_flat ? T(0) : T(1)) / abs_anchor);
+}
+
+// `share` takes the clip's unit to the batch's, in which the squares are summed.
+SAFEFFT_FORMULA magnitude_terms(T x, T y, T anchor, T weight, T share, T w_log, T w_lin, Number p,
+                                T& distance, T& squared_gap, T& energy, T& distance_slope,
+                                T& gap_slope) {
+  Distance<T> logarithmic(log(Wide<T>{x / y, 0}), p), linear(x - y, p);
+  T gap = (x - y) * share, size = y * share;
   distance = weight * fma(w_log, logarithmic.value, w_lin * linear.value);
   squared_gap = weight * (gap * gap);
-  energy = weight * (y * y);
+  energy = weight * (size * size);
   distance_slope = weight * fma(w_log * logarithmic.slope, 1 / anchor, w_lin * linear.slope);
-  gap_slope = weight * (2 * gap);
-}
-
-SAFEFFT_FORMULA bare_magnitudes(Complex<T> x, Complex<T> y, bool tapers, T& abs_x, T& abs_y,
-                           T& abs_anchor, Complex<T>& direction) {
-  Split<T> a(R, x), b(R, y);
-  bool is_lost = is_zero(x) & tapers;
-  abs_x = a.magnitude, abs_y = b.magnitude;
-  abs_anchor = is_lost ? abs_y : abs_x;
-  direction = select(is_lost, b.direction, a.direction);
+  gap_slope = (2 * weight * share) * gap;
 }
 
 // For one band, where the floor comes after the filters.
 SAFEFFT_FORMULA band_terms(T x, T y, T anchor, T floor, bool tapers, T w_log, T w_lin, T& distance,
                            T& slope) {
   T log_gap = log(Wide<T>{max(x, floor), 0}) - log(Wide<T>{max(y, floor), 0}), gap = x - y;
-  T shrink = 1 / max(anchor, floor), share = tapers ? anchor * shrink : T(anchor >= floor);
+  T shrink = 1 / max(anchor, floor), share = tapers ? anchor * shrink : T(anchor > floor);
   distance = fma(w_log, abs(log_gap), w_lin * abs(gap));
   slope = fma(w_log * sign(log_gap), share * shrink, w_lin * sign(gap));
 }

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from .work import Work
 
+WARP = 32  # the threads that share a frame; csrc/cuda/spectra.cuh has the same number
+
 
 def _work(name: str, items: int, valid: bool, numbers: bytes, *tensors: Tensor) -> Work:
     dtype = tensors[0].dtype.to_real()
@@ -60,19 +62,20 @@ def magnitudes(
     terms: Tensor,
     slopes: Tensor,
 ) -> Work:
-    """`pair` holds both spectra; the `constants` are the weights, the floors and the units."""
-    (weights, floors, units), bins = constants, length // 2 + 1
+    """`pair` holds both spectra. The `constants` are the frames' weights, and for each row its
+    floor, its unit and the batch's."""
+    (weights, floors, units, batch_units), bins = constants, length // 2 + 1
     rows, frames = weights.shape
     valid = (
         _are_dense((2 * rows, frames, bins), True, pair)
-        and _are_dense((rows, min(terms.shape[1], 4), frames, bins), False, terms)
+        and _are_dense((rows, min(terms.shape[1], 4), frames, WARP), False, terms)
         and _are_dense((min(len(slopes), 2), rows, frames, bins), True, slopes)
-        and floors.shape == units.shape == (rows,)
+        and floors.shape == units.shape == batch_units.shape == (rows,)
         and not any(x.is_complex() for x in constants)
     )
     counts = rows, frames, length, terms.shape[1], len(slopes)
-    strides = *weights.stride(), *floors.stride(), *units.stride()
-    numbers = struct.pack("9q5d", *counts, *strides, *[*options, 0.0][:5])
+    strides = [stride for x in constants for stride in x.stride()]
+    numbers = struct.pack("10q5d", *counts, *strides, *[*options, 0.0][:5])
     return _work(
-        "Magnitudes", rows * frames * bins, valid, numbers, pair, *constants, terms, slopes
+        "Magnitudes", rows * frames * WARP, valid, numbers, pair, *constants, terms, slopes
     )

@@ -69,7 +69,7 @@ def pack_sweep(job: Job) -> bytes:
         counts = (givens, outputs, slopes) in ((bands or bins, 0, 1), (0, bands or bins, 0))
     else:
         most = 4 if task == "Magnitudes" else 1
-        counts = TASKS[task] == givens == 2 and 1 <= outputs <= most and slopes <= 2
+        counts = givens in (1, 3) and 1 <= outputs <= most and slopes <= 2
         counts &= task != "Mels" or bands > 0
     shapes = [
         *[(rows, framing.samples)] * 4,

@@ -80,7 +80,7 @@ def works(small=False):
             1,
         ),
         "MultiResolutionSTFTLoss": Work(
-            *[lambda x, f=f: f(x, y[:, None]) for f in losses], x[:, None], 60, 0.5
+            *[lambda x, f=f: f(x, y[:, None]) for f in losses], x[:, None], 58, 0.5
         ),
     }
 

@@ -60,7 +60,7 @@ def pointwise(op, dtype, view=lambda x: x):
 def round_trip(samples, dtype, block=2**19, **options):
     def function(x):
         window = 0.3 + torch.hann_window(37, dtype=dtype)
-        spectrum = safefft.stft(x[:, ::2], 37, 10, window=window, **options)
+        spectrum = safefft.stft(x[:, None, ::2], 37, 10, window=window, **options)
         return safefft.istft(spectrum * (1 + 2j), 37, 10, window=window, length=samples)
 
     return Scenario(function, lambda: [torch.randn(3, 2 * samples, dtype=dtype)], block)
@@ -150,6 +150,16 @@ SCENARIOS = {
         for block in (2**19, 2**14, 2000)
         for options, lengths in (({}, None), ({"w_sc": 0, "w_lin_mag": 1}, [300, 111, 250]))
     },
+    "loss about the floor, beside a loud clip": Scenario(
+        lambda x: safefft.nn.STFTLoss(128, 32, 128, w_lin_mag=1e-140, floor=4)(
+            x, x.detach().flip(1)
+        ),
+        lambda: [
+            torch.randn(3, 900, dtype=torch.float64)
+            * torch.linspace(0.2, 2, 900)
+            * torch.tensor([[1], [1e140], [1e141]], dtype=torch.float64)
+        ],
+    ),
     **{
         f"{function.__name__} {shape} {dtype}": Scenario(
             lambda x, function=function: function(x, 2, 1),

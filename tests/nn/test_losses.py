@@ -209,9 +209,12 @@ def test_gradients_taper_under_the_floor(backend):
     for loss, slope in (
         (nn.MultiResolutionSTFTLoss(*resolution, w_sc=0), -a / floor**2),
         (nn.MultiResolutionSTFTLoss(*resolution, "hann", 0, 0, 1), -a / floor),
-        (nn.CompressedSpectralLoss(0.3, 32, 8, w_mag=0, w_complex=1), 2 * a * local * floor**-1.7),
         (
-            nn.PhaseLoss(32, 8, w_group_delay=0, w_frequency=0),
+            nn.CompressedSpectralLoss(0.3, 32, 8, w_mag=0, w_complex=1, floor=floor),
+            2 * a * local * floor**-1.7,
+        ),
+        (
+            nn.PhaseLoss(32, 8, w_group_delay=0, w_frequency=0, floor=floor),
             1j * a * along.imag.sign() / floor**2,
         ),
     ):
@@ -249,7 +252,7 @@ def test_a_network_whose_last_layer_starts_at_zero_learns(name):
 
 @pytest.mark.parametrize("name", AUDIO_LOSSES)
 def test_padding_changes_neither_loss_nor_gradient(name, backend):
-    loss, (x, y) = LOSSES[name].build(), doubles(1, 2, 150)
+    loss, (x, y) = LOSSES[name].build(), doubles(1, 2, 1, 150)
     least = 8 if name.endswith("same") else 1
     assert_near(loss(x, y, [least]), loss(x[..., :least], y[..., :least]), 1e-12)
     for length in 10, 63, 64, 100, 150:

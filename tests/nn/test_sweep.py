@@ -149,7 +149,8 @@ def test_spectrograms_keep_the_whole_range(scale, power):
         {"floors": torch.ones(3)},
         {"floors": torch.ones(2, dtype=torch.float64)},
         {"output": torch.ones(2, 2, 4)},
-        {"given": torch.ones(2, 2, 5)},
+        {"given": torch.ones(2, 3, 5)},
+        {"given": torch.ones(2, 2, 4)},
         {"signals": [torch.ones(2, 40)]},
         {"gradients": [torch.ones(40, 2).T]},
         {"filters": torch.ones(8, 3)},
@@ -164,7 +165,7 @@ def test_a_job_that_does_not_fit_is_refused(change):
         "window": torch.ones(16),
         "filters": None,
         "floors": torch.ones(2),
-        "given": torch.ones(2, 2, 4),
+        "given": torch.ones(2, 3, 4),
         "output": torch.ones(2, 1, 4),
     }
     assert pack_sweep(Job("Phases", [1.0], **job))

@@ -4,34 +4,102 @@ import inspect
 import io
 import sys
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 import torch
 
 import safefft
+from safefft import nn
 
 from . import contents, programs
 
 RELEASES = {path.stem: zipfile.Path(path) for path in sorted(Path(__file__).parent.glob("*.zip"))}
 
 
-def each(suffix, but=()):
-    files = {f"{v} {file.name}": file for v, root in RELEASES.items() for file in root.iterdir()}
-    files = {name: file for name, file in files.items() if suffix in name and name not in but}
+class Change(NamedTuple):
+    reason: str
+    files: str = "state"  # the kinds that it touches
+    keeps_values: bool = True  # so that only gradients differ
+    as_then: Callable | None = None  # builds a layer in which the state gives all that it gave
+
+
+STUCK = Change("the gradient tapers only in a frame that is stuck", "pickle state pt2")
+FLOOR = "a new layer's floor follows each clip's peak"
+PEAK = "a new layer has a peak for each clip"
+
+# Every case in which a stored file does not give what it gave.
+CHANGES = {
+    "1 Spectrogram, edited": Change(
+        "that release saved no window in a state",
+        keeps_values=False,
+        as_then=lambda: load(RELEASES["1"] / "Spectrogram, edited.pickle", weights_only=False),
+    ),
+    "2 Angle, tiny": Change(
+        "the default eps fell", "pickle state", as_then=lambda: nn.Angle(eps=1e-12)
+    ),
+    "2 Spectrogram, half": Change(
+        "a new layer gives float32, unless it is cast",
+        keeps_values=False,
+        as_then=lambda: nn.Spectrogram(16).half(),
+    ),
+    "2 AmplitudeToDB, uneven": Change(
+        PEAK, keeps_values=False, as_then=lambda: nn.AmplitudeToDB(top_db=20, shared_peak=True)
+    ),
+    "2 MFCC, uneven": Change(
+        PEAK,
+        keeps_values=False,
+        as_then=lambda: nn.MFCC(8000, 3, melkwargs=contents.MELKWARGS, shared_peak=True),
+    ),
+    "2 STFTLoss, scattered": STUCK,
+    "2 MultiScaleMelLoss, scattered": STUCK,
+    "2 CompressedSpectralLoss, uneven": Change(
+        FLOOR, as_then=lambda: nn.CompressedSpectralLoss(0.3, 16, 4, floor=1e-4)
+    ),
+    "2 PhaseLoss, uneven": Change(FLOOR, as_then=lambda: nn.PhaseLoss(16, 4, 11, floor=1e-4)),
+}
+
+
+def name_of(file):
+    return file.name.rpartition(".")[0]
+
+
+def label(file):
+    return f"{Path(file.root.filename).stem} {file.name}"
+
+
+def each(suffix):
+    files = [file for root in RELEASES.values() for file in root.iterdir() if suffix in file.name]
     assert files
-    return pytest.mark.parametrize("file", files.values(), ids=files)
+    return pytest.mark.parametrize("file", files, ids=label)
 
 
 def load(file, **options):
     return torch.load(io.BytesIO(file.read_bytes()), **options)
 
 
-def assert_as_then(file, outcome):
+def change_of(file):
+    name, _, kind = label(file).rpartition(".")
+    return CHANGES[name] if name in CHANGES and kind in CHANGES[name].files else None
+
+
+def assert_same(got, expected):
+    for a, b in zip(got, expected, strict=True):
+        torch.testing.assert_close(a, b, rtol=0, atol=2e-5 * b.abs().max().item())
+
+
+def assert_as_then(file, module, change):
     given, outcomes = load(file.parent / "outcomes.pt")
-    name = file.name.rpartition(".")[0]
-    for got, expected in zip(outcome(name, given), outcomes[name], strict=True):
-        torch.testing.assert_close(got, expected, rtol=0, atol=2e-5 * expected.abs().max().item())
+    got, expected = contents.outcome(module, given), outcomes[name_of(file)]
+    if change is None:
+        return assert_same(got, expected)
+    with pytest.raises(AssertionError):  # or else it has no place in the table
+        assert_same(got, expected)
+    assert all(t.isfinite().all() for t in got)
+    values = len(module(given)) if change.keeps_values else 0
+    return assert_same(got[:values], expected[:values])
 
 
 @each(".pickle")
@@ -39,24 +107,26 @@ def test_a_layer_pickled_whole(file, backend):
     layer = load(file, weights_only=False)
     assert repr(layer).startswith(type(layer).__name__)
     layer.load_state_dict(layer.state_dict())
-    assert_as_then(file, lambda name, given: contents.outcome(contents.Called(name, layer), given))
+    assert_as_then(file, contents.Called(name_of(file), layer), change_of(file))
 
 
-@each(".state", but=["1 Spectrogram, edited.state"])  # in which that release saved no window
+@each(".state")
 def test_a_state_dict(file):
-    def outcome(name, given):
-        layer = (contents.LAYERS | contents.LOSSES)[name][0]()
+    def loaded(layer):
         layer.load_state_dict(load(file))
-        return contents.outcome(contents.Called(name, layer), given)
+        return contents.Called(name_of(file), layer)
 
-    assert_as_then(file, outcome)
+    build, change = (contents.LAYERS | contents.LOSSES)[name_of(file)][0], change_of(file)
+    assert_as_then(file, loaded(build()), change)
+    if change and (change.as_then or not change.keeps_values):
+        assert_as_then(file, loaded(change.as_then()), None)
 
 
 @each(".pt2")
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="torch opens no program of a later torch")
 def test_an_exported_program(file, backend):
     program = torch.export.load(io.BytesIO(file.read_bytes())).module()
-    assert_as_then(file, lambda _, given: contents.outcome(program, given))
+    assert_as_then(file, program, change_of(file))
 
 
 @each("schemas")

@@ -20,8 +20,10 @@ ON_GPU = 4
 class Spectra(NamedTuple):
     x: Tensor  # the input's spectrum, (rows, frames, bins)
     y: Tensor  # the target's
-    floor: Tensor  # (rows, 1, 1)
-    unit: Tensor  # (rows, 1, 1): what the signals and the floor have been divided by
+    floor: Tensor  # (rows, 1, 1), like the next three
+    target_floor: Tensor  # the same, unless each signal has its own
+    unit: Tensor  # what a clip's signals and floor have been divided by
+    batch_unit: Tensor  # the largest of those, in which squares are summed over the batch
     filters: Tensor | None  # (bins, bands)
 
 
@@ -83,10 +85,21 @@ class Call(NamedTuple):
     name: str
     options: Sequence[float]
     side: int = 0  # 1 if the input's gradient is wanted; and `ON_GPU` more for a GPU's twin
-    unit: Tensor | None = None  # (rows,)
+    unit: Tensor | None = None  # (rows,), like the next two; `Spectra` says what they are
+    batch_unit: Tensor | None = None
+    target_floor: Tensor | None = None
 
-    def units(self) -> Tensor:
-        return torch.ones_like(self.floor) if self.unit is None else self.unit
+    def units(self) -> tuple[Tensor, Tensor]:
+        """Each row's own, and the batch's."""
+        unit = torch.ones_like(self.floor) if self.unit is None else self.unit
+        return unit, unit if self.batch_unit is None else self.batch_unit
+
+    def spectra(self, x: Tensor, y: Tensor, rows: slice) -> Spectra:
+        target_floor = self.floor if self.target_floor is None else self.target_floor
+        floor, target_floor, unit, batch_unit = (
+            t[rows, None, None] for t in (self.floor, target_floor, *self.units())
+        )
+        return Spectra(x, y, floor, target_floor, unit, batch_unit, self.filters)
 
     def is_fused(self) -> bool:
         has_twin = Loss.named[self.name].has_twin(*self.options)
@@ -94,8 +107,7 @@ class Call(NamedTuple):
 
     def sums(self, x: Tensor, y: Tensor, rows: slice, weight: Tensor) -> Tensor:
         """The terms of some rows' spectra, summed over their frames."""
-        constants = self.floor[rows, None, None], self.units()[rows, None, None], self.filters
-        return Loss.named[self.name].sums(Spectra(x, y, *constants), self.options, weight)
+        return Loss.named[self.name].sums(self.spectra(x, y, rows), self.options, weight)
 
     def blocks(self) -> Iterator[tuple[Block, Tensor, Tensor]]:
         """Each block, with the earlier frames that it depends on; its spectra; and its weights."""

@@ -8,8 +8,10 @@ from torch import Tensor
 
 from ..._core import arguments
 from ..._core.arguments import ArgumentError, ArgumentTypeError, precision, working_dtype
-from ..._core.context import is_readable
+from ..._core.autograd import Args, Operator, batch_first
 from ..._core.options import non_negative, positive
+from ..._core.shards import all_but, is_sharded, on_shards
+from ..._core.torch_internals import assert_async
 
 Lengths = Tensor | Sequence[int] | int | None
 
@@ -31,19 +33,21 @@ def matching(op: str, input: Tensor, target: Tensor, *, real: bool) -> tuple[Ten
     return arguments.converted(x, dtype), arguments.converted(y, dtype)
 
 
-def floors(
-    op: str, floor: float, rel_floor: float | None, dtype: torch.dtype | None = None
-) -> tuple[float, float | None]:
-    relative = None if rel_floor is None else non_negative(op, "rel_floor", rel_floor)
-    if relative is not None and relative >= 1:
-        raise ArgumentError(f"{op}: rel_floor is a share of the peak, under 1; got {rel_floor}")
+def checked_floor(op: str, floor: float, dtype: torch.dtype | None = None) -> float:
     floor = positive(op, "floor", floor)
     if dtype is not None and not _FLOORS[dtype][0] <= floor <= _FLOORS[dtype][1]:
         least, most = _FLOORS[dtype]
         raise ArgumentError(
             f"{op}: floor must be between {least} and {most} in {dtype}, got {floor}"
         )
-    return floor, relative
+    return floor
+
+
+def checked_rel_floor(op: str, rel_floor: float | None) -> float | None:
+    relative = None if rel_floor is None else non_negative(op, "rel_floor", rel_floor)
+    if relative is not None and relative >= 1:
+        raise ArgumentError(f"{op}: rel_floor is a share of the peak, under 1; got {rel_floor}")
+    return relative
 
 
 def check_counts(op: str, each: str, **lists: Sequence[Any]) -> None:
@@ -67,6 +71,34 @@ def some_weights(op: str, **weights: float) -> list[float]:
     return values
 
 
+class _InRange(Operator):
+    """A copy of the lengths, or an error. As an op, it sees the values under any transform."""
+
+    def fake(self, lengths: Tensor, *_: Any) -> Tensor:
+        return torch.empty_like(lengths)
+
+    def portable(self, lengths: Tensor, *rest: Any) -> Tensor:
+        return lengths.clamp(0, rest[0])
+
+    def compute(self, *args: Any) -> Tensor:
+        lengths, most, op, unit = args
+        clamped = torch.clamp(lengths, 0, most, out=self.fake(lengths))
+        message = f"{op}: lengths must be between 0 and the input's {most} {unit}"
+        if not lengths.is_cpu:
+            assert_async((clamped == lengths).all(), message)
+        elif not torch.equal(clamped, lengths):
+            raise ArgumentError(f"{message}, got {int(lengths.min())} to {int(lengths.max())}")
+        return clamped
+
+    def vmap(self, size: int, dims: Sequence[Any], args: Args) -> Any:
+        return self.apply(batch_first(args[0], dims[0], size), *args[1:])
+
+
+_IN_RANGE = _InRange(
+    "lengths_in_range", "(Tensor lengths, SymInt most, str op, str unit) -> Tensor"
+)
+
+
 def checked_lengths(
     op: str, lengths: Lengths, batch: Sequence[int], x: Tensor, unit: str
 ) -> Tensor | None:
@@ -82,14 +114,12 @@ def checked_lengths(
             f"{op}: lengths of shape {tuple(lengths.shape)} does not match the leading dimensions "
             f"of input, {tuple(batch)}"
         )
-    lengths, most = lengths.long(), x.shape[-1]
-    # On a GPU the values go unread, since that would stall it; they are clamped instead.
-    if is_readable(lengths) and ((lengths < 0) | (lengths > most)).any():
-        raise ArgumentError(
-            f"{op}: lengths must be between 0 and the input's {most} {unit}, "
-            f"got {int(lengths.min())} to {int(lengths.max())}"
-        )
-    return lengths.to(x.device, non_blocking=not x.is_cpu).clamp(0, most)
+    args = lengths.long(), x.shape[-1], op, unit
+    if is_sharded(lengths):
+        checked = on_shards(_IN_RANGE.apply, args, [all_but(lengths, []), {}, {}, {}])
+    else:
+        checked = _IN_RANGE.apply(*args)
+    return checked.to(x.device, non_blocking=not x.is_cpu)
 
 
 def without_padding(x: Tensor, lengths: Tensor | None) -> Tensor:

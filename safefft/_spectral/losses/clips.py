@@ -12,6 +12,7 @@ from ..._core.arguments import ArgumentError, working_dtype
 from ..._core.context import is_readable
 from ..._core.shards import all_but, is_sharded, on_shards
 from ..._native.frames import Framing
+from ..._pointwise.formula import Formula
 from ..framing import (
     centering,
     centred,
@@ -24,12 +25,30 @@ from ..framing import (
 )
 from ..operators import analysis
 from .call import Call, Loss, Spectra
-from .checks import Lengths, checked_lengths, floors, matching, without_padding
+from .checks import (
+    Lengths,
+    checked_floor,
+    checked_lengths,
+    checked_rel_floor,
+    matching,
+    without_padding,
+)
 from .engine import spectral_peak, spectral_terms
+from .floors import OwnFloors
 from .weighting import correlated
 
-# Under 2 to this power, the squares of a whole batch's spectra have a finite sum.
-_LOUDEST = {torch.float32: 36, torch.float64: 450}
+# Under twice this, the squares of a whole batch's spectra have a finite sum.
+_LOUDEST = {torch.float32: 2.0**35, torch.float64: 2.0**449}
+
+
+def _unit_of(a: Tensor, b: Tensor, p: float) -> Tensor:
+    """The largest power of two up to max(p·a, p·b, 1), leaving out a peak that is not finite."""
+    peak = torch.maximum(a.nan_to_num(0, 0), b.nan_to_num(0, 0))
+    return stock.log2((peak * p).clamp(min=1)).floor().exp2()
+
+
+# One op, since on a GPU each step is a launch.
+_CLIP_UNIT = Formula("clip_unit", _unit_of, lambda args: [args[0].dtype], lambda _: "clip_unit", 1)
 
 
 class _Resolution(NamedTuple):
@@ -44,8 +63,10 @@ class _Rows(NamedTuple):
     x: Tensor  # (rows, samples)
     y: Tensor
     lengths: Tensor | None  # (rows, 1)
-    floor: Tensor  # (rows,)
+    floor: Tensor  # (rows,), like the next three
     unit: Tensor | None
+    batch_unit: Tensor | None
+    target_floor: Tensor | None
     one: Tensor
 
 
@@ -58,17 +79,19 @@ class Clips:
         input: Tensor,
         target: Tensor,
         lengths: Lengths,
-        floor: float,
+        floor: float | OwnFloors,
         rel_floor: float | None,
     ) -> None:
         x, y = matching(op, input, target, real=True)
         if x.ndim == 0 or x.shape[-1] == 0:
             raise ArgumentError(f"{op}: input must have samples, got shape {tuple(x.shape)}")
         self.op, self.x, self.y = op, x, y
-        self.unit: Tensor | None = None
+        self.unit: Tensor | None = None  # (..., 1)
+        self.batch_unit: Tensor | None = None
         self._rows: _Rows | None = None  # which all resolutions share
         self.lengths = checked_lengths(op, lengths, x.shape[:-1], x, "samples")
-        self.floor, self.rel_floor = floors(op, floor, rel_floor, x.dtype)
+        self.floor = floor if isinstance(floor, OwnFloors) else checked_floor(op, floor, x.dtype)
+        self.rel_floor = checked_rel_floor(op, rel_floor)
 
     def apply_filter(self, taps: Tensor) -> None:
         """Correlate both signals with an odd number of taps, keeping their length."""
@@ -87,20 +110,24 @@ class Clips:
         self.x, self.y = filtered(self.x), filtered(self.y)
 
     def bring_into_range(self) -> None:
-        """Divide both signals by a power of two, `unit`, if their squares could overflow."""
+        """Divide each clip by a power of two, its unit, if its squares could overflow."""
         x, y = self.x, self.y
         if x.numel() == 0:
             return
 
         def unit(x: Tensor, y: Tensor, lengths: Tensor | None) -> Tensor:
-            peak = torch.fmax(*[_peak(without_padding(signal, lengths)) for signal in (x, y)])
-            excess = torch.rsub(peak, 0.5, alpha=-(2.0 ** -_LOUDEST[x.dtype]))  # ½ + peak/limit
-            return excess / excess.frexp().mantissa
+            peaks = [_peak(without_padding(signal, lengths))[..., None] for signal in (x, y)]
+            return _CLIP_UNIT.apply(*peaks, None, 0.0, 1 / _LOUDEST[x.dtype])
 
         args = x.detach(), y.detach(), self.lengths
-        found = on_shards(unit, args, [{}] * 3) if is_sharded(*args) else unit(*args)
-        if not (is_readable(found) and found == 1):
-            self.x, self.y, self.unit = x / found, y / found, found
+        if is_sharded(*args):
+            found = on_shards(unit, args, self._free_dimensions()[:3])
+            largest = on_shards(torch.max, [found], [{}])
+        else:
+            found = unit(*args)
+            largest = found.max()
+        if not (is_readable(largest) and largest == 1):
+            self.x, self.y, self.unit, self.batch_unit = x / found, y / found, found, largest
 
     def totals(
         self,
@@ -118,7 +145,7 @@ class Clips:
         """
         resolution = self._resolution(n_fft, hop_length, window, filters, padding)
         bins = n_fft // 2 + 1 if resolution.filters is None else resolution.filters.shape[1]
-        args = (self.x, self.y, self.lengths, self.unit)
+        args = (self.x, self.y, self.lengths, self.unit, self.batch_unit)
 
         def by_row(*args: Any) -> tuple[Tensor, Tensor]:
             call = self._call(resolution, loss.name, tuple(options), *args)
@@ -155,15 +182,14 @@ class Clips:
         def run(*args: Any) -> tuple[Tensor, ...]:
             call = self._call(resolution, "", (), *args)
             x, y = (analysis(s, call.window[None], Framing(*call.geometry)) for s in call[:2])
-            constants = call.floor[:, None, None], call.units()[:, None, None], call.filters
-            return function(Spectra(x, y, *constants), call.weight)
+            return function(call.spectra(x, y, slice(None)), call.weight)
 
-        args = (self.x, self.y, self.lengths, self.unit)
-        return on_shards(run, args, [{}] * 4) if is_sharded(*args) else run(*args)
+        args = (self.x, self.y, self.lengths, self.unit, self.batch_unit)
+        return on_shards(run, args, [{}] * 5) if is_sharded(*args) else run(*args)
 
     def _free_dimensions(self) -> list[dict[int, int]]:
         free = all_but(self.x, [self.x.ndim - 1])
-        return [free, free, {} if self.lengths is None else all_but(self.lengths, []), {}]
+        return [free, free, {} if self.lengths is None else all_but(self.lengths, []), free, {}]
 
     def _resolution(
         self,
@@ -195,15 +221,19 @@ class Clips:
     def _call(
         self, resolution: _Resolution, name: str, options: Sequence[float], *args: Any
     ) -> Call:
-        """For the signals, lengths and unit in `args`, which may be one shard's."""
+        """For the signals, lengths and units in `args`, which may be one shard's."""
         rows = self._rows = self._rows or _rows_of(self.floor, *args)
         x, y, weight, framing = _framed(self.op, rows, *resolution[:3])
-        floor, window, filters = rows.floor, resolution.window, resolution.filters
+        floor, target_floor, window = rows.floor, rows.target_floor, resolution.window
         if self.rel_floor:
-            peak = spectral_peak(y.detach(), weight, window, tuple(framing))
-            floor = torch.maximum(floor, peak * self.rel_floor)
+            least = spectral_peak(y.detach(), weight, window, tuple(framing)) * self.rel_floor
+            floor = torch.maximum(floor, least)
+            target_floor = None if target_floor is None else torch.maximum(target_floor, least)
         return Call(
-            x, y, floor, weight, window, filters, tuple(framing), name, options, 0, rows.unit
+            *(x, y, floor, weight, window, resolution.filters, tuple(framing), name, options),
+            unit=rows.unit,
+            batch_unit=rows.batch_unit,
+            target_floor=target_floor,
         )
 
     def _constant(self, name: str, value: Tensor, ndim: int) -> Tensor:
@@ -217,8 +247,8 @@ class Clips:
 
 
 def _peak(x: Tensor) -> Tensor:
-    """The norm is one launch on a GPU, but slow on a CPU."""
-    return x.abs().amax() if x.is_cpu else stock.vector_norm(x, math.inf)
+    """Of each clip. The norm is one launch on a GPU, but slow on a CPU."""
+    return x.abs().amax(-1) if x.is_cpu else stock.vector_norm(x, math.inf, -1)
 
 
 def _batch_sum(sums: Tensor) -> Tensor:
@@ -226,17 +256,30 @@ def _batch_sum(sums: Tensor) -> Tensor:
 
 
 def _rows_of(
-    floor: float, x: Tensor, y: Tensor, lengths: Tensor | None, unit: Tensor | None
+    floor: float | OwnFloors,
+    x: Tensor,
+    y: Tensor,
+    lengths: Tensor | None,
+    unit: Tensor | None,
+    batch_unit: Tensor | None,
 ) -> _Rows:
     batch, rows = x.shape[:-1], math.prod(x.shape[:-1])
+    if torch.is_grad_enabled() and lengths is None and unit is None:  # those make copies anyway
+        # Backward keeps the signals, and a target may be refilled, or come from inference mode.
+        x, y = (s if s.requires_grad else s.clone() for s in (x, y))
     x, y = (without_padding(s, lengths).reshape(rows, s.shape[-1]) for s in (x, y))
     if lengths is not None:
         lengths = (
             lengths[(..., *[None] * (len(batch) - lengths.ndim))].expand(batch).reshape(rows, 1)
         )
-    least = x.new_full((), floor) if unit is None else stock.div(floor, unit)
-    unit = None if unit is None else unit.expand(rows)
-    return _Rows(x, y, lengths, least.expand(rows), unit, x.new_ones(()))
+    if unit is not None and batch_unit is not None:
+        unit, batch_unit = unit.reshape(rows), batch_unit.expand(rows)
+    if isinstance(floor, OwnFloors):
+        least, target_floor = floor.of(x, y, _peak)
+    else:
+        least = x.new_full((), floor).expand(rows) if unit is None else stock.div(floor, unit)
+        target_floor = None
+    return _Rows(x, y, lengths, least, unit, batch_unit, target_floor, x.new_ones(()))
 
 
 def _framed(

@@ -65,7 +65,8 @@ class _Terms(Operator):
 
         framing = Framing(*call.geometry)
         terms = call.x.new_empty(*sums.shape, framing.frames)
-        given = torch.stack(torch.broadcast_tensors(call.weight, call.units()[:, None]), 1)
+        units = [] if call.unit is None else [unit[:, None] for unit in call.units()]
+        given = torch.stack(torch.broadcast_tensors(call.weight, *units), 1)
         job = Job(call.name, call.options, framing, call.window, call[:2], signals.unbind(1))
         floors = call.floor.contiguous()
         sweep(job._replace(filters=call.filters, floors=floors, given=given, output=terms))
@@ -73,7 +74,7 @@ class _Terms(Operator):
 
     def keep(self, args: Args, result: Any) -> tuple[Args, Args]:
         call = Call(*args)
-        return (result[1], call.unit, *call[:6]), call[6:10]
+        return (result[1], *call[10:], *call[:6]), call[6:10]
 
     def backward(self, grads: Any, kept: Args, needed: Sequence[bool]) -> Gradients:
         signals, grad = kept[0], grads[0]
@@ -81,7 +82,7 @@ class _Terms(Operator):
             check_storages((grad, signals))
             return [(signals * grad[:, : signals.shape[1], None]).sum(1)]
         check_storages((*grads, *kept))
-        call = Call(*kept[2:])._replace(unit=kept[1])
+        call = Call(*kept[4:], *kept[1:4])
         if is_differentiating() or not is_ordinary(grad):
             return pull_back(self.portable, [grad], call, needed[:2])[:2]
 
@@ -101,21 +102,21 @@ class _Terms(Operator):
         return totals
 
     def jvp(self, tangents: Gradients, kept: Args) -> tuple[Tensor, Tensor]:
-        call = Call(*kept[2:])._replace(unit=kept[1])
+        call = Call(*kept[4:], *kept[1:4])
         given = [*tangents[:2], *[None] * (len(call) - 2)]
         return push_forward(self.portable, given, call, self.fake(*call)[0]), torch.zeros_like(
             kept[0]
         )
 
     def vmap(self, size: int, dims: Sequence[Any], args: Args) -> Any:
-        return _over_rows(self.apply, size, dims, args, by_row=(0, 1, 2, 3, 10))
+        return _over_rows(self.apply, size, dims, args, by_row=(0, 1, 2, 3, 10, 11, 12))
 
 
 _TERMS = _Terms(
     "spectral_terms",
     "(Tensor x, Tensor y, Tensor floor, Tensor weight, Tensor window, Tensor? filters,"
-    " SymInt[] framing, str measure, float[] options, int side, Tensor? unit=None)"
-    " -> (Tensor, Tensor)",
+    " SymInt[] framing, str measure, float[] options, int side, Tensor? unit=None,"
+    " Tensor? batch_unit=None, Tensor? target_floor=None) -> (Tensor, Tensor)",
 )
 
 
@@ -127,7 +128,7 @@ def spectral_terms(call: Call) -> Tensor:
             side += ON_GPU
         elif is_small(call.x, Framing(*call.geometry)):
             return _TERMS.portable(*call)  # its spectra may as well be kept for backward
-    return _TERMS.apply(*call[:9], side, call.unit)[0]
+    return _TERMS.apply(*call[:9], side, *call[10:])[0]
 
 
 def _peak(signal: Tensor, weight: Tensor, window: Tensor, geometry: Args) -> Tensor:

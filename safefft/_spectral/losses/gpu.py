@@ -12,6 +12,7 @@ from ... import _native
 from ..._core.plans import Plan
 from ..._fft.edges import weigh_edges
 from ..._native.frames import Framing
+from ..._native.spectra import WARP
 from ..._native.work import Work
 from ..frames import Block, Windows, analyser, blocks, synthesiser
 from .call import ON_GPU, Call, Loss
@@ -49,8 +50,9 @@ def plan_on_gpu(like: Call) -> Plan:
 
 
 def _cut(call: Call, block: Block) -> Call:
-    x, y, floor, unit = (t[block.rows] for t in (*call[:3], call.units()))
-    return call._replace(x=x, y=y, floor=floor, weight=call.weight[block], unit=unit)
+    x, y, floor, unit, batch_unit = (t[block.rows] for t in (*call[:3], *call.units()))
+    weight = call.weight[block]
+    return call._replace(x=x, y=y, floor=floor, weight=weight, unit=unit, batch_unit=batch_unit)
 
 
 def _plan_block(like: Call, block: Block, count: int) -> Callable[[Call, Tensor], Tensor]:
@@ -70,7 +72,7 @@ def _plan_block(like: Call, block: Block, count: int) -> Callable[[Call, Tensor]
         table = call.window[None]
         pair = analyse(call[:2], table, None)
         terms, slopes = table.new_empty(shapes[0]), pair.new_empty(shapes[1])
-        launch(pair, call.weight, call.floor, call.unit, terms, slopes)
+        launch(pair, call.weight, call.floor, *call.units(), terms, slopes)
         if add:
             add(waves, slopes.flatten(0, 1), table, None)
         return terms.sum((2, 3))
@@ -84,9 +86,9 @@ def _work(call: Call, count: int) -> Work:
     assert loss.gpu_twin is not None
     (rows, frames), dtype = call.weight.shape, call.x.dtype.to_complex()
     pair = call.x.new_empty(2 * rows, frames, size // 2 + 1, dtype=dtype)
-    terms = call.x.new_empty(rows, loss.terms(*call.options)[0], *pair.shape[1:])
+    terms = call.x.new_empty(rows, loss.terms(*call.options)[0], frames, WARP)
     slopes = pair.new_empty(count, rows, *pair.shape[1:])
-    constants = call.weight, call.floor, call.units()
+    constants = call.weight, call.floor, *call.units()
     return loss.gpu_twin(size, call.options, pair, constants, terms, slopes)
 
 
@@ -95,7 +97,8 @@ def _trial(like: Call, kernels: _native.Kernels) -> tuple[list[Tensor], list[Ten
 
     def run() -> tuple[list[Tensor], list[Tensor]]:
         data = _native.sample(like.x, 0)
-        call = like._replace(floor=data[:2] * 0.4, weight=data[:6].view(2, 3), unit=data[2:4])
+        call = like._replace(floor=data[:2] * 0.6, weight=data[:6].view(2, 3))
+        call = call._replace(unit=data[2:4], batch_unit=data[6:8])
         call = call._replace(geometry=(8,), options=(1.0, 0.5, 1.0, 1.0, *like.options[4:]))
         work = _work(call, 2)
         pair, *_, terms, slopes = cast(Sequence[Tensor], work.tensors)

@@ -1,6 +1,7 @@
 """The multi-resolution STFT loss, with auraloss's arguments."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +11,9 @@ from torch import Tensor
 from ..._core import stock
 from ..._core.arguments import ArgumentError
 from ..._core.context import is_readable
+from ..._core.eps import resolve_eps
 from ..._core.options import choice
+from ..._pointwise import magnitude
 from ..._pointwise.arithmetic import square_root
 from ..._pointwise.base import Pointwise
 from ..._pointwise.building_blocks import abs_pow_gradient
@@ -21,10 +24,11 @@ from ..mel import empty_filters
 from .call import Spectra
 from .checks import Lengths, check_counts, some_weights
 from .clips import Clips
-from .formulas import floored_magnitudes, magnitudes
+from .formulas import floored_magnitudes, in_batch_unit, is_over, magnitudes
 
 _POWERS = {"L1": 1.0, "L2": 2.0}
 FLOOR = 1e-4
+_ROUND_OFF = 8  # of an FFT, at most: in units of finfo.eps times its largest bin
 
 
 class _Settings(NamedTuple):
@@ -131,21 +135,22 @@ def _terms(settings: _Settings, clips: Clips, resolution: Any) -> tuple[Any, ...
 
 def _whole_terms(settings: _Settings, s: Spectra, weight: Tensor) -> tuple[Tensor, ...]:
     """As `_terms`, from whole spectra."""
-    (x, log_x, _), (y, log_y, loudness) = floored_magnitudes(s, settings.taper)
+    (x, log_x, _, tapers_x), (y, log_y, loudness, tapers_y) = floored_magnitudes(s, settings.taper)
     weight, zero = weight[..., None], weight.new_zeros(())
 
     def by_clip(values: Tensor) -> Tensor:
         return (values.sum(2, keepdim=True) * weight).sum(1, keepdim=True)
 
-    def mean(values: Tensor) -> Tensor:
-        return by_clip(values).sum() / (weight.sum() * values.shape[2]).clamp(min=1)
+    def count(values: Tensor) -> Tensor:
+        return (weight.sum() * values.shape[2]).clamp(min=1)
 
     def distance(gap: Tensor) -> Tensor:
         errors = gap * gap if settings.p == 2 else gap.abs()
         if settings.reduction == "none":
             return (errors * weight).mT
-        total = mean(errors) if settings.reduction == "mean" else by_clip(errors).sum()
-        return total * (1 + nan_of(total.detach()))  # the gradient of torch's abs drops a NaN
+        sums = by_clip(errors)
+        total = (sums * (1 + nan_of(sums.detach()))).sum()  # torch's abs drops a NaN's gradient
+        return total / count(errors) if settings.reduction == "mean" else total
 
     if settings.scale_invariance:  # the target, scaled to fit the input
         is_empty = weight.sum(1, keepdim=True) == 0
@@ -154,14 +159,31 @@ def _whole_terms(settings: _Settings, s: Spectra, weight: Tensor) -> tuple[Tenso
     w_sc, w_log, w_lin, w_phs = settings.weights
     gap, ratio, phase = x - y, zero, zero
     if w_sc:
-        audible = (loudness.amax(2, keepdim=True) > s.floor).to(y.dtype)
-        sums = [by_clip(values).sum() for values in (gap * gap, y * y, audible)]
-        ratio = _resolution_loss(zero, *sums, eps=1.0)
-    if w_phs:  # adding 0 clears the signs of zeros, which differ between FFTs
-        a, b = (angle(z + 0, eps=s.floor if settings.taper else None) for z in (s.x, s.y))
-        phase = mean((a - b).square())
+        audible = by_clip((loudness.amax(2, keepdim=True) > s.floor).to(y.dtype)).sum()
+        squares = [in_batch_unit(s, by_clip(v * v)).sum() for v in (gap, y)]
+        ratio = _resolution_loss(zero, *squares, audible, eps=1.0)
+    if w_phs:
+        a, b = _phase(s.x, tapers_x, s.floor), _phase(s.y, tapers_y, s.floor)
+        phase = by_clip(_across_the_cut(s, a - b).square()).sum() / count(a)
     logarithmic = distance(log_x - log_y) if w_log else zero
     return ratio, logarithmic, distance(gap * s.unit) if w_lin else zero, phase
+
+
+def _phase(z: Tensor, tapers: Tensor | None, floor: Tensor) -> Tensor:
+    eps = None if tapers is None else torch.where(tapers, floor, resolve_eps("angle", None, z))
+    return angle(z + 0, eps=eps)  # adding 0 clears the signs of zeros, which differ between FFTs
+
+
+def _across_the_cut(s: Spectra, gap: Tensor) -> Tensor:
+    """The gap between phases, less a whole turn where round-off alone may have put them on two
+    sides of the cut at ±π. It does in a reflected frame, whose spectrum is real."""
+    x, y = (magnitude.abs(z.detach()) for z in (s.x, s.y))
+    error_x, error_y = (
+        r.amax(2, keepdim=True) * (_ROUND_OFF * torch.finfo(r.dtype).eps) for r in (x, y)
+    )
+    slack = torch.addcdiv(error_x / x, error_y, y).clamp(max=1)  # in radians
+    wraps = is_over(slack + gap.detach().abs(), math.tau)
+    return torch.sub(gap, wraps.copysign(gap.detach()), alpha=math.tau)
 
 
 class _ResolutionLoss(Pointwise):

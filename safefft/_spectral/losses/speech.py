@@ -7,14 +7,28 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._core import arguments
 from ..._core.arguments import REAL, ArgumentError, ArgumentTypeError
+from ..._core.eps import resolve_eps
 from ..._core.options import positive
 from ..._core.shards import is_sharded, on_shards
 from ..._pointwise import magnitude
 from .call import Loss, Spectra
-from .checks import Lengths, checked_lengths, checked_weights, floors, matching, without_padding
+from .checks import (
+    Lengths,
+    checked_floor,
+    checked_lengths,
+    checked_rel_floor,
+    checked_weights,
+    matching,
+    without_padding,
+)
 from .clips import Clips
+from .floors import OwnFloors
 from .formulas import compressed, phases
+
+# The default floors. In frames of 512, the largest bin of speech is about 50 times its peak sample.
+_OF_PEAK_SAMPLE, _OF_PEAK_BIN = 1e-4, 2e-6
 
 
 def compressed_spectral_loss(
@@ -28,7 +42,7 @@ def compressed_spectral_loss(
     lengths: Lengths = None,
     w_mag: float = 0.7,
     w_complex: float = 0.3,
-    floor: float = 1e-4,
+    floor: float | None = None,
     rel_floor: float | None = None,
 ) -> Tensor:
     """`CompressedSpectralLoss` as a function of two waveforms `(..., time)` or spectra. The
@@ -55,7 +69,7 @@ def phase_loss(
     w_phase: float = 1.0,
     w_group_delay: float = 1.0,
     w_frequency: float = 1.0,
-    floor: float = 1e-4,
+    floor: float | None = None,
     rel_floor: float | None = None,
 ) -> Tensor:
     """`PhaseLoss` as a function of two waveforms `(..., time)` or spectra. The arguments are those
@@ -82,13 +96,45 @@ def checked_power(op: str, p: float) -> float:
 
 
 def _mean(
-    op: str, loss: Loss, options: Sequence[float], resolution: Any, input: Tensor, *rest: Any
+    op: str,
+    loss: Loss,
+    options: Sequence[float],
+    resolution: Any,
+    input: Tensor,
+    target: Tensor,
+    lengths: Lengths,
+    floor: float | None,
+    rel_floor: float | None,
 ) -> Tensor:
-    """Of waveforms or spectra. The `rest` are the target, the lengths and the two floors."""
-    if any(isinstance(x, Tensor) and x.is_complex() for x in (input, rest[0])):
-        return _mean_of_spectra(op, loss, options, input, *rest)
-    totals, bins = Clips(op, input, *rest).totals(loss, options, *resolution)
+    """Of waveforms or spectra."""
+    x, y = arguments.tensor(op, "input", input), arguments.tensor(op, "target", target)
+    are_spectra = x.is_complex() or y.is_complex()
+    share = _OF_PEAK_BIN if are_spectra else _OF_PEAK_SAMPLE
+    own = OwnFloors(share, resolve_eps(op, None, x), resolve_eps(op, None, y))
+    args = x, y, lengths, own if floor is None else floor, rel_floor
+    if are_spectra:
+        return _mean_of_spectra(op, loss, options, *args)
+    _refuse_real_pairs(op, x.shape)
+    totals, bins = Clips(op, *args).totals(loss, options, *resolution)
     return totals[0] / bins
+
+
+def _refuse_real_pairs(op: str, shape: Sequence[int]) -> None:
+    """A spectrum from `view_as_real` would pass for many clips of two samples."""
+    if len(shape) < 2:
+        return
+    if torch.compiler.is_exporting():
+        from torch.fx.experimental.symbolic_shapes import has_static_value  # imports sympy
+
+        if not has_static_value(shape[-1]):
+            return  # a comparison would limit the size
+    if shape[-1] == 2 and (len(shape) > 3 or shape[-2] != 1):
+        raise ArgumentError(
+            f"{op}: a real input of shape {tuple(shape)} would be clips of 2 samples. If it is a "
+            "spectrum's real and imaginary parts, pass torch.view_as_complex(input); if it is "
+            "(samples, channels), pass input.transpose(-1, -2). If clips this short are meant, "
+            "give them the shape (batch, 1, time)"
+        )
 
 
 def _mean_of_spectra(
@@ -98,7 +144,7 @@ def _mean_of_spectra(
     input: Tensor,
     target: Tensor,
     lengths: Lengths,
-    floor: float,
+    floor: float | OwnFloors,
     rel_floor: float | None,
 ) -> Tensor:
     x, y = matching(op, input, target, real=False)
@@ -111,7 +157,8 @@ def _mean_of_spectra(
         raise ArgumentError(
             f"{op}: a complex input must be (..., bins, frames), got shape {tuple(x.shape)}"
         )
-    floor, rel_floor = floors(op, floor, rel_floor, REAL[x.dtype])
+    floor = floor if isinstance(floor, OwnFloors) else checked_floor(op, floor, REAL[x.dtype])
+    rel_floor = checked_rel_floor(op, rel_floor)
 
     def run(x: Tensor, y: Tensor, lengths: Tensor | None) -> Tensor:
         rows, (bins, frames) = math.prod(x.shape[:-2]), x.shape[-2:]
@@ -119,12 +166,17 @@ def _mean_of_spectra(
         weight = without_padding(ones, lengths).reshape(rows, frames)
         x, y = (without_padding(z, lengths).reshape(rows, bins, frames).mT for z in (x, y))
         unit = weight.new_ones(rows, 1, 1)
-        least = unit * floor
+        own, other = floor.of(x, y, _peak) if isinstance(floor, OwnFloors) else (unit * floor, None)
+        floors = own, own if other is None else other
         if rel_floor:
-            peak = magnitude.abs(y.detach()).amax((1, 2), keepdim=True)
-            least = torch.maximum(least, peak * rel_floor)
-        sums = loss.sums(Spectra(x, y, least, unit, None), options, weight)
+            least = _peak(y.detach()) * rel_floor
+            floors = torch.maximum(floors[0], least), torch.maximum(floors[1], least)
+        sums = loss.sums(Spectra(x, y, *floors, unit, unit, None), options, weight)
         return sums.sum() / (weight.sum() * bins).clamp(min=1)
 
     args = x, y, checked_lengths(op, lengths, x.shape[:-2], x, "frames")
     return on_shards(run, args, [{}] * 3) if is_sharded(*args) else run(*args)
+
+
+def _peak(spectra: Tensor) -> Tensor:
+    return magnitude.abs(spectra).amax((1, 2), keepdim=True)

@@ -13,8 +13,9 @@ from ..._spectral.framing import frame_sizes
 from ..._spectral.losses.checks import (
     Lengths,
     check_counts,
+    checked_floor,
+    checked_rel_floor,
     checked_weights,
-    floors,
     matching,
     some_weights,
 )
@@ -52,8 +53,8 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
             gives `(clips, bins, frames)`.
         mag_distance: "L1" or "L2".
         rel_floor: Raises each clip's floor to this share of its target's peak magnitude.
-        taper: Whether the gradient fades under the floor, and an output of zeros learns. If
-            not, it is 0 there, as auraloss's is.
+        taper: Whether a frame that is stuck under the floor gets a gradient there, so that a
+            silent output learns. In all other frames the gradient is auraloss's.
 
     >>> loss = MultiResolutionSTFTLoss()
     >>> loss(torch.zeros(2, 1, 8000), torch.zeros(2, 1, 8000), lengths=[8000, 5000])
@@ -65,6 +66,23 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
         *("sample_rate", "scale", "n_bins", "perceptual_weighting", "scale_invariance"),
         *("mag_distance", "reduction", "floor", "rel_floor", "taper"),
     )
+    _fixed: ClassVar[tuple[str, ...]] = (
+        *("fft_sizes", "win_lengths", "sample_rate"),
+        *("scale", "n_bins", "perceptual_weighting"),
+    )
+    _renamed: ClassVar[Mapping[str, str]] = {
+        "fft_size": "fft_sizes",
+        "hop_size": "hop_sizes",
+        "win_length": "win_lengths",
+        "window": "window_0, or a later resolution's,",
+        "fb": "filters_0, or a later resolution's,",
+        "stft_losses": "this layer's own attributes",
+        "eps": "floor = eps ** 0.5",
+        "prefilter": "taps",
+        "spectralconv": "w_sc",
+        "logstft": "mag_distance",
+        "linstft": "mag_distance",
+    }
     # For pickles that are older than these.
     w_phs, perceptual_weighting, scale_invariance, taper = 0.0, False, False, True
 
@@ -99,7 +117,7 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
             if floor != FLOOR:
                 raise ArgumentError(f"{op}: eps is floor², so give only one of them")
             floor = math.sqrt(positive(op, "eps", eps))
-        self.floor, self.rel_floor = floors(op, floor, rel_floor)
+        self.floor, self.rel_floor = checked_floor(op, floor), checked_rel_floor(op, rel_floor)
         self.w_sc, self.w_log_mag, self.w_lin_mag, self.w_phs = some_weights(
             op, w_sc=w_sc, w_log_mag=w_log_mag, w_lin_mag=w_lin_mag, w_phs=w_phs
         )
@@ -173,6 +191,14 @@ class STFTLoss(MultiResolutionSTFTLoss):
     torch.Size([3, 257, 32])
     """
 
+    _fixed = ("fft_size", "hop_size", "hop_sizes", "win_length", *MultiResolutionSTFTLoss._fixed)
+    _renamed: ClassVar[Mapping[str, str]] = {
+        **MultiResolutionSTFTLoss._renamed,
+        **{name: name for name in _fixed},  # here those are our own names
+        "window": "window_0",
+        "fb": "filters_0",
+    }
+
     def __init__(
         self,
         fft_size: int = 1024,
@@ -232,6 +258,12 @@ class SumAndDifferenceSTFTLoss(Layer):
     """
 
     _shown = ("w_sum", "w_diff")
+    _renamed: ClassVar[Mapping[str, str]] = {
+        **{name: f"mrstft.{name}" for name in MultiResolutionSTFTLoss._shown},
+        **{name: f"mrstft.{ours}" for name, ours in MultiResolutionSTFTLoss._renamed.items()},
+        "stft_losses": "mrstft",
+        "sd": "mrstft",
+    }
 
     def __init__(
         self,

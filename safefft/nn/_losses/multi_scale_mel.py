@@ -1,6 +1,7 @@
 """The mel loss of neural codecs and vocoders."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -28,8 +29,8 @@ class MultiScaleMelLoss(LayerWithConstants):
         floor, power, w_log, w_mag, log_base: As in the formula.
         f_min, f_max, mel_scale, norm: As in `melscale_fbanks`. The defaults give librosa's filters.
         padding: None centres the frames; "same" pads as HiFi-GAN does.
-        taper: Whether the gradient fades under the floor, and an output of zeros learns. If
-            not, it is 0 there, as with `clamp`.
+        taper: Whether a frame that is stuck under the floor gets a gradient there, so that a
+            silent output learns. In all other frames the gradient is the formula's.
 
     >>> loss = MultiScaleMelLoss(16000)
     >>> loss(torch.zeros(2, 1, 8000), torch.zeros(2, 1, 8000), lengths=[8000, 5000])
@@ -40,6 +41,12 @@ class MultiScaleMelLoss(LayerWithConstants):
         *("sample_rate", "n_mels", "window_lengths", "hop_lengths", "floor", "power", "w_log"),
         *("w_mag", "log_base", "f_min", "f_max", "mel_scale", "norm", "padding", "taper"),
     )
+    _fixed = ("sample_rate", "n_mels", "window_lengths", "f_min", "f_max", "mel_scale", "norm")
+    _renamed: ClassVar[Mapping[str, str]] = {
+        "window": "window_0, or a later scale's,",
+        "fb": "filters_0, or a later scale's,",
+        "eps": "floor",
+    }
 
     def __init__(
         self,

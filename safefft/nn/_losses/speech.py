@@ -1,11 +1,12 @@
 """The compressed spectral loss and the phase loss of speech enhancement."""
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 from torch import Tensor
 
 from ..._spectral.framing import frame_sizes
-from ..._spectral.losses.checks import Lengths, checked_weights, floors
+from ..._spectral.losses.checks import Lengths, checked_floor, checked_rel_floor, checked_weights
 from ..._spectral.losses.speech import (
     checked_power,
     compressed_spectral_loss,
@@ -17,6 +18,12 @@ from .._constants import LayerWithConstants
 
 class _SingleResolution(LayerWithConstants):
     _shown: ClassVar[tuple[str, ...]] = ("n_fft", "hop_length", "win_length", "floor", "rel_floor")
+    _fixed = ("win_length",)
+    _renamed: ClassVar[Mapping[str, str]] = {
+        "fft_size": "n_fft",
+        "hop_size": "hop_length",
+        "eps": "floor",
+    }
 
     def __init__(
         self,
@@ -24,7 +31,7 @@ class _SingleResolution(LayerWithConstants):
         hop_length: int,
         win_length: int | None,
         window: Window,
-        floor: float,
+        floor: float | None,
         rel_floor: float | None,
     ) -> None:
         super().__init__()
@@ -34,7 +41,8 @@ class _SingleResolution(LayerWithConstants):
         self.n_fft, self.hop_length, self.win_length = frame_sizes(
             op, n_fft, hop_length, win_length
         )
-        self.floor, self.rel_floor = floors(op, floor, rel_floor)
+        self.floor = None if floor is None else checked_floor(op, floor)
+        self.rel_floor = checked_rel_floor(op, rel_floor)
         self._register_constant("window", make_window(op, window, self.win_length))
 
 
@@ -48,7 +56,8 @@ class CompressedSpectralLoss(_SingleResolution):
 
     Args:
         n_fft, hop_length, win_length, window: As in `STFT`. They do not apply to spectra.
-        floor: The gradient tapers where |X| is under this. It never changes the value.
+        floor: The gradient tapers where |X| is under this. It never changes the value. By
+            default it is 1e-4 of each clip's own peak sample, or 2e-6 of a spectrum's peak bin.
         rel_floor: Raises each clip's floor to this share of its target's peak magnitude.
 
     >>> CompressedSpectralLoss()(torch.ones(2, 900), torch.ones(2, 900))
@@ -67,7 +76,7 @@ class CompressedSpectralLoss(_SingleResolution):
         *,
         w_mag: float = 0.7,
         w_complex: float = 0.3,
-        floor: float = 1e-4,
+        floor: float | None = None,
         rel_floor: float | None = None,
     ) -> None:
         op = "CompressedSpectralLoss"
@@ -106,7 +115,8 @@ class PhaseLoss(_SingleResolution):
 
     Args:
         n_fft, hop_length, win_length, window: As in `STFT`. They do not apply to spectra.
-        floor: The gradient tapers where |X| is under this. It never changes the value.
+        floor: The gradient tapers where |X| is under this. It never changes the value. By
+            default it is 1e-4 of each clip's own peak sample, or 2e-6 of a spectrum's peak bin.
         rel_floor: Raises each clip's floor to this share of its target's peak magnitude.
 
     >>> PhaseLoss()(torch.ones(2, 900), torch.ones(2, 900))
@@ -125,7 +135,7 @@ class PhaseLoss(_SingleResolution):
         w_phase: float = 1.0,
         w_group_delay: float = 1.0,
         w_frequency: float = 1.0,
-        floor: float = 1e-4,
+        floor: float | None = None,
         rel_floor: float | None = None,
     ) -> None:
         super().__init__(n_fft, hop_length, win_length, window, floor, rel_floor)
