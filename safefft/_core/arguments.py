@@ -179,6 +179,8 @@ def integer(op: str, name: str, value: Any) -> int:
 
 def integers(op: str, name: str, value: Any) -> tuple[int, ...]:
     """One integer or several, which may be in an array."""
+    if isinstance(value, (int, torch.SymInt)):
+        return (value,)  # type: ignore[return-value]
     is_several = isinstance(value, (tuple, Sequence)) or getattr(value, "ndim", 0) == 1
     return tuple([integer(op, name, item) for item in (value if is_several else (value,))])
 

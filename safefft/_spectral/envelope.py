@@ -146,7 +146,7 @@ def inverse_window(
         check_coverage(window.detach(), *geometry)
         if len(_checked) >= 128:
             _checked.clear()
-        if given is not None and not torch.cuda.is_current_stream_capturing():
+        if given is not None and not (given.is_cuda and torch.cuda.is_current_stream_capturing()):
             _checked[seen] = weakref.ref(given)
     if is_constant and (run := plans.find(_constant_gains, (window, hop, frames - extra))):
         return run(window)

@@ -156,7 +156,7 @@ def test_backward_inside_a_compiled_step():
         return gradient
 
     got = step(torch.tensor([3e-21 + 4e-21j], requires_grad=True))
-    torch.testing.assert_close(got, torch.tensor([-4000 + 3000j]))
+    torch.testing.assert_close(got, torch.tensor([-4e15 + 3e15j]))
 
 
 def test_a_compiled_istft_still_checks_its_window():

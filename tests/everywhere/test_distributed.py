@@ -72,6 +72,16 @@ def dtensor(mesh):
         inputs = op.example(3, 4)
         assert_sharded(op.call, op.stock, inputs, [Shard(0)] * len(inputs), Shard(0), mesh)
 
+    # One process has no row of the second gradient.
+    grads = [torch.randn(3, 4) * 1e25, torch.randn(1, 4) * 1e25]
+    weights = [distribute_tensor(torch.zeros_like(g), mesh, [Shard(0)]) for g in grads]
+    for weight, grad in zip(weights, grads, strict=True):
+        weight.grad = distribute_tensor(grad, mesh, [Shard(0)])
+    norm, exact = safefft.nn.utils.clip_grad_norm_(weights, 1), torch.cat(grads).double().norm()
+    torch.testing.assert_close(norm.full_tensor(), exact.float())
+    clipped = torch.cat([weight.grad.full_tensor() for weight in weights])
+    torch.testing.assert_close(clipped, torch.cat(grads) / exact.item())
+
     x, row, window = (
         torch.rand(shape, dtype=torch.float64) + 1 for shape in ((3, 20), (20,), (8,))
     )

@@ -48,7 +48,9 @@ def exercise():
                 torch.ops.safefft.fft(signal, *arguments)
     for type in 1, 2, 3, 4:
         safefft.fft.dctn(x, type, (70, 4, 6))
-    safefft.fft.fftn(z, dim=(0, 2), centered=True)
+    safefft.fft.fftn(z, dim=(0, 2), centered=True, chop=True)
+    for function in safefft.log_abs, safefft.nn.functional.normalize:
+        evaluate(function, [x.half()])
     for function in safefft.linalg.vector_norm, safefft.nn.functional.normalize:
         for vectors, order, dim in (x, 2, 1), (z, 2, (0, 2)), (z, 3, 0):
             evaluate(lambda v, f=function, o=order, d=dim: f(v, o, d), [vectors])

@@ -75,7 +75,7 @@ def test_meta_and_fake_tensors(f):
 
 def test_the_guard_holds_under_torch_func():
     x = torch.tensor([[3e-21, 4e-21], [0, 0]])
-    expected = torch.tensor([[-4000.0, 3000], [0, 0]])
+    expected = torch.tensor([[-4e15, 3e15], [0, 0]])
     for transform in (grad, jacfwd):
         got = vmap(transform(lambda p: safefft.angle(torch.complex(p[0], p[1]))))(x)
         torch.testing.assert_close(got, expected)

@@ -16,7 +16,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*mel")
 @pytest.mark.parametrize("shape", [(7, 9), (3, 7, 9), (2, 3, 7, 9)])
 def test_decibels(arguments, shape):
     x = 10 ** (4 * torch.randn(shape) - 6) * (torch.rand(shape) > 0.2)
-    ours, peer = (with_gradients(layer, x) for layer in both("AmplitudeToDB", *arguments))
+    layers = both("AmplitudeToDB", *arguments)
+    layers[0].shared_peak = len(shape) == 3
+    ours, peer = (with_gradients(layer, x) for layer in layers)
     torch.testing.assert_close(ours, peer, rtol=1e-5, atol=1e-30)
 
 

@@ -15,7 +15,7 @@ each = pytest.mark.parametrize("name", CASES)
 
 
 def test_the_catalog_is_complete():
-    assert {name.split(",")[0] for name in CASES} == set(nn.__all__) - {"functional"}
+    assert {name.split(",")[0] for name in CASES} == set(nn.__all__) - {"functional", "utils"}
 
 
 def hard_pairs():
@@ -139,7 +139,7 @@ def test_meta_tensors_and_empty_batches(name):
     ("module", "text"),
     [
         (nn.Compress(0.5, eps=1e-6), "Compress(p=0.5, eps=1e-06)"),
-        (nn.RFFT((1, 2), "ortho"), "RFFT(dim=(1, 2), norm='ortho')"),
+        (nn.RFFT((1, 2), "ortho"), "RFFT(dim=(1, 2), norm='ortho', chop=False)"),
         (nn.STFT(512), "STFT(n_fft=512, hop_length=128, win_length=512, center=True"),
         (nn.MelSpectrogram(n_mels=40), "MelSpectrogram(sample_rate=16000, n_mels=40"),
         (nn.GriffinLim(), "n_iter=32"),

@@ -55,7 +55,9 @@ def test_all_names_are_there_with_torchs_arguments():
     for name in NAMES:
         documented = re.search(r"\((.*)\) -> Tensor", getattr(torch.fft, name).__doc__)[1]
         parameters = inspect.signature(getattr(safefft.fft, name)).parameters
-        assert [p for p in parameters if p != "centered"] == re.findall(r"\b[a-z]+\b", documented)
+        assert [p for p in parameters if p not in ("centered", "chop")] == re.findall(
+            r"\b[a-z]+\b", documented
+        )
 
 
 @each_transform
