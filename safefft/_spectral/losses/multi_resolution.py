@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import mse_loss
 
 from ..._core import stock
 from ..._core.arguments import ArgumentError
@@ -157,16 +158,20 @@ def _whole_terms(settings: _Settings, s: Spectra, weight: Tensor) -> tuple[Tenso
         gain = (by_clip(x * y) + is_empty) / (by_clip(y * y) + is_empty)
         y, log_y = y * gain, log_y + stock.log(gain)
     w_sc, w_log, w_lin, w_phs = settings.weights
-    gap, ratio, phase = x - y, zero, zero
+    ratio, phase = zero, zero
     if w_sc:
         audible = by_clip((loudness.amax(2, keepdim=True) > s.floor).to(y.dtype)).sum()
-        squares = [in_batch_unit(s, by_clip(v * v)).sum() for v in (gap, y)]
+        squares = [in_batch_unit(s, by_clip(v)).sum() for v in (_squared_gap(x, y), y * y)]
         ratio = _resolution_loss(zero, *squares, audible, eps=1.0)
     if w_phs:
         a, b = _phase(s.x, tapers_x, s.floor), _phase(s.y, tapers_y, s.floor)
-        phase = by_clip(_across_the_cut(s, a - b).square()).sum() / count(a)
+        phase = by_clip(_squared_gap(a, _beside(s, a.detach(), b))).sum() / count(a)
     logarithmic = distance(log_x - log_y) if w_log else zero
-    return ratio, logarithmic, distance(gap * s.unit) if w_lin else zero, phase
+    return ratio, logarithmic, distance((x - y) * s.unit) if w_lin else zero, phase
+
+
+def _squared_gap(a: Tensor, b: Tensor) -> Tensor:
+    return mse_loss(a, b, reduction="none")  # one pass each way
 
 
 def _phase(z: Tensor, tapers: Tensor | None, floor: Tensor) -> Tensor:
@@ -174,16 +179,16 @@ def _phase(z: Tensor, tapers: Tensor | None, floor: Tensor) -> Tensor:
     return angle(z + 0, eps=eps)  # adding 0 clears the signs of zeros, which differ between FFTs
 
 
-def _across_the_cut(s: Spectra, gap: Tensor) -> Tensor:
-    """The gap between phases, less a whole turn where round-off alone may have put them on two
-    sides of the cut at ±π. It does in a reflected frame, whose spectrum is real."""
+def _beside(s: Spectra, a: Tensor, b: Tensor) -> Tensor:
+    """The phase b, turned once towards a where round-off alone may have put them on two sides of
+    the cut at ±π. It does in a reflected frame, whose spectrum is real."""
     x, y = (magnitude.abs(z.detach()) for z in (s.x, s.y))
     error_x, error_y = (
         r.amax(2, keepdim=True) * (_ROUND_OFF * torch.finfo(r.dtype).eps) for r in (x, y)
     )
     slack = torch.addcdiv(error_x / x, error_y, y).clamp(max=1)  # in radians
-    wraps = is_over(slack + gap.detach().abs(), math.tau)
-    return torch.sub(gap, wraps.copysign(gap.detach()), alpha=math.tau)
+    wraps = is_over(slack + (a - b.detach()).abs(), math.tau)
+    return torch.addcmul(b, wraps, a.sign(), value=math.tau)
 
 
 class _ResolutionLoss(Pointwise):
