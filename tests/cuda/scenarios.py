@@ -101,6 +101,13 @@ SCENARIOS = {
         for name in ("abs", "atan2", "with_magnitude")
         for dtype in (torch.float16, torch.bfloat16)
     },
+    "log_abs at float16's floor": Scenario(
+        safefft.log_abs, lambda: [(torch.randn(4300) * torch.logspace(-9, 1, 4300)).half()]
+    ),
+    "normalize under float16's taper": Scenario(
+        safefft.nn.functional.normalize,
+        lambda: [(torch.randn(40, 7) * torch.logspace(-6, 0, 40)[:, None]).half()],
+    ),
     **{
         f"second derivative {name} {dtype}": Scenario(
             functools.partial(penalty, function), pointwise(BY_NAME[name], dtype).inputs

@@ -8,6 +8,7 @@ from unittest import mock
 import pytest
 import torch
 
+from safefft._native.cuda.cache import cached
 from safefft._native.cuda.kernels import PRELUDE
 from safefft._native.cuda.nvrtc import Nvrtc
 from safefft._native.kernels import Unavailable
@@ -52,6 +53,15 @@ def test_the_compiler_beside_torch_is_found_from_any_folder(loaded, monkeypatch,
     monkeypatch.setattr(torch, "__file__", str(tmp_path / "torch/__init__.py"))
     Nvrtc("99")
     assert loaded == [str(tmp_path / "nvidia/cu99/lib" / name) for name in LIBRARIES]
+
+
+def test_no_cached_kernel_comes_from_the_current_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("XDG_CACHE_HOME", "relative")
+    monkeypatch.chdir(tmp_path)
+    nvrtc = mock.Mock(version=(99, 0), **{"compile.return_value.binary": b"kernel"})
+    assert cached(nvrtc, "source", "sm_80") == b"kernel"
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
 
 
 def test_no_header_comes_from_the_current_folder(monkeypatch, tmp_path):

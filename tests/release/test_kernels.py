@@ -13,6 +13,7 @@ from .tools import ROOT, require, run
 
 TESTS = [
     *(f"tests/pointwise/test_{name}.py" for name in ("accuracy", "backends", "cases")),
+    "tests/transforms/test_chop.py",
     "tests/transforms/test_stft.py",
     "tests/transforms/test_signal.py",
     "tests/nn/test_sweep.py",
