@@ -6,7 +6,7 @@ Replace `torch` with `safefft`: `safefft.angle`, `safefft.fft.rfft`, `safefft.st
 import importlib as _importlib
 from typing import TYPE_CHECKING
 
-from . import fft, legacy, linalg, nn, signal
+from . import _stored, fft, legacy, linalg, nn, signal  # noqa: F401 (the first registers old ops)
 from ._core.missing import missing as _missing
 from ._native import backend
 from ._norms.functions import norm

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from torch import Tensor
 
 from ._core.missing import hook_for
-from ._core.shortcuts import entry
+from ._core.public import public
 from ._core.stock import fftfreq, fftshift, ifftshift, rfftfreq
 from ._fft.dct import dct, dctn, idct, idctn
 from ._fft.fourier import transform, transform_1d
@@ -50,7 +50,7 @@ _Norm = str | None
 _Out = Tensor | None
 
 
-@entry
+@public
 def fft(
     input: Tensor,
     n: int | None = None,
@@ -81,7 +81,7 @@ def fft(
     return transform_1d("fft", input, n, dim, norm, out, centered=centered, chop=chop)
 
 
-@entry
+@public
 def fft2(
     input: Tensor,
     s: _Sizes = None,
@@ -100,7 +100,7 @@ def fft2(
     return transform("fft", "2", input, s, dim, norm, out, centered=centered, chop=chop)
 
 
-@entry
+@public
 def fftn(
     input: Tensor,
     s: _Sizes = None,
@@ -123,7 +123,7 @@ def fftn(
     return transform("fft", "n", input, s, dim, norm, out, centered=centered, chop=chop)
 
 
-@entry
+@public
 def ifft(
     input: Tensor,
     n: int | None = None,
@@ -142,7 +142,7 @@ def ifft(
     return transform_1d("ifft", input, n, dim, norm, out, centered=centered, chop=chop)
 
 
-@entry
+@public
 def ifft2(
     input: Tensor,
     s: _Sizes = None,
@@ -161,7 +161,7 @@ def ifft2(
     return transform("ifft", "2", input, s, dim, norm, out, centered=centered, chop=chop)
 
 
-@entry
+@public
 def ifftn(
     input: Tensor,
     s: _Sizes = None,
@@ -180,7 +180,7 @@ def ifftn(
     return transform("ifft", "n", input, s, dim, norm, out, centered=centered, chop=chop)
 
 
-@entry
+@public
 def rfft(
     input: Tensor,
     n: int | None = None,
@@ -199,7 +199,7 @@ def rfft(
     return transform_1d("rfft", input, n, dim, norm, out, chop=chop)
 
 
-@entry
+@public
 def rfft2(
     input: Tensor,
     s: _Sizes = None,
@@ -217,7 +217,7 @@ def rfft2(
     return transform("rfft", "2", input, s, dim, norm, out, chop=chop)
 
 
-@entry
+@public
 def rfftn(
     input: Tensor,
     s: _Sizes = None,
@@ -235,7 +235,7 @@ def rfftn(
     return transform("rfft", "n", input, s, dim, norm, out, chop=chop)
 
 
-@entry
+@public
 def irfft(
     input: Tensor,
     n: int | None = None,
@@ -254,7 +254,7 @@ def irfft(
     return transform_1d("irfft", input, n, dim, norm, out, chop=chop)
 
 
-@entry
+@public
 def irfft2(
     input: Tensor,
     s: _Sizes = None,
@@ -272,7 +272,7 @@ def irfft2(
     return transform("irfft", "2", input, s, dim, norm, out, chop=chop)
 
 
-@entry
+@public
 def irfftn(
     input: Tensor,
     s: _Sizes = None,
@@ -290,7 +290,7 @@ def irfftn(
     return transform("irfft", "n", input, s, dim, norm, out, chop=chop)
 
 
-@entry
+@public
 def hfft(
     input: Tensor,
     n: int | None = None,
@@ -309,7 +309,7 @@ def hfft(
     return transform_1d("hfft", input, n, dim, norm, out, chop=chop)
 
 
-@entry
+@public
 def hfft2(
     input: Tensor,
     s: _Sizes = None,
@@ -327,7 +327,7 @@ def hfft2(
     return transform("hfft", "2", input, s, dim, norm, out, chop=chop)
 
 
-@entry
+@public
 def hfftn(
     input: Tensor,
     s: _Sizes = None,
@@ -346,7 +346,7 @@ def hfftn(
     return transform("hfft", "n", input, s, dim, norm, out, chop=chop)
 
 
-@entry
+@public
 def ihfft(
     input: Tensor,
     n: int | None = None,
@@ -364,7 +364,7 @@ def ihfft(
     return transform_1d("ihfft", input, n, dim, norm, out, chop=chop)
 
 
-@entry
+@public
 def ihfft2(
     input: Tensor,
     s: _Sizes = None,
@@ -382,7 +382,7 @@ def ihfft2(
     return transform("ihfft", "2", input, s, dim, norm, out, chop=chop)
 
 
-@entry
+@public
 def ihfftn(
     input: Tensor,
     s: _Sizes = None,

@@ -10,15 +10,15 @@ import torch
 from torch import Tensor
 
 from ._core import arguments
-from ._core.arguments import ArgumentError
-from ._core.shortcuts import entry
+from ._core.errors import ArgumentError
+from ._core.public import public
 from ._fft.fourier import TransformName, transform
 from ._spectral import stft as functions
 
 __all__ = ["fft", "ifft", "irfft", "istft", "rfft", "stft"]
 
 
-@entry
+@public
 def fft(input: Tensor, signal_ndim: int, normalized: bool = False, *, chop: bool = False) -> Tensor:
     """torch 1.7's `fft`: the transform of real pairs, in their shape.
 
@@ -35,7 +35,7 @@ def fft(input: Tensor, signal_ndim: int, normalized: bool = False, *, chop: bool
     return torch.view_as_real(_transform("legacy.fft", "fft", z, signal_ndim, normalized, chop))
 
 
-@entry
+@public
 def ifft(
     input: Tensor, signal_ndim: int, normalized: bool = False, *, chop: bool = False
 ) -> Tensor:
@@ -48,7 +48,7 @@ def ifft(
     return torch.view_as_real(_transform("legacy.ifft", "ifft", z, signal_ndim, normalized, chop))
 
 
-@entry
+@public
 def rfft(
     input: Tensor,
     signal_ndim: int,
@@ -74,7 +74,7 @@ def rfft(
     return torch.view_as_real(_transform("legacy.rfft", kind, x, signal_ndim, normalized, chop))
 
 
-@entry
+@public
 def irfft(
     input: Tensor,
     signal_ndim: int,
@@ -102,7 +102,7 @@ def irfft(
     return _transform(op, "irfft", z, signal_ndim, normalized, chop, sizes)
 
 
-@entry
+@public
 def stft(
     input: Tensor,
     n_fft: int,
@@ -130,7 +130,7 @@ def stft(
     return functions.stft(input, n_fft, hop_length, win_length, window, *options, chop=chop)
 
 
-@entry
+@public
 def istft(
     input: Tensor,
     n_fft: int,

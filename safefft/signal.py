@@ -10,18 +10,19 @@ from torch import Tensor
 
 from . import fft
 from ._core import arguments
-from ._core.arguments import ArgumentError, is_integral, widened, working_dtype
+from ._core.arguments import is_integral, widened, working_dtype
+from ._core.errors import ArgumentError
 from ._core.missing import hook_for
 from ._core.options import choice, count, non_negative, positive
+from ._core.public import public
 from ._core.shards import all_but, is_sharded, on_shards
-from ._core.shortcuts import entry
 
 __all__ = ["fftconvolve", "hilbert", "unwrap"]
 
 _LARGEST = torch.iinfo(torch.int64).max
 
 
-@entry
+@public
 def hilbert(x: Tensor, N: int | None = None, dim: int = -1) -> Tensor:
     """`scipy.signal.hilbert`: the analytic signal, whose magnitude is the envelope of `x`.
 
@@ -47,7 +48,7 @@ def hilbert(x: Tensor, N: int | None = None, dim: int = -1) -> Tensor:
     return on_shards(run, [x], [all_but(x, [d])]) if is_sharded(x) else run(x)
 
 
-@entry
+@public
 def fftconvolve(x: Tensor, y: Tensor, mode: str = "full", dim: int | Sequence[int] = -1) -> Tensor:
     """The convolution of two signals along `dim`, by FFTs. Other dimensions broadcast.
 
@@ -125,7 +126,7 @@ def _fast_length(least: int) -> int:
     return min([f << max(((least - 1) // f).bit_length(), 1) for f in odd])
 
 
-@entry
+@public
 def unwrap(
     p: Tensor, discont: float | None = None, dim: int = -1, *, period: float = 2 * math.pi
 ) -> Tensor:

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import safefft
-from safefft._core import plans
+from safefft._native.interface import Kernels
 
 from .release.remote import RemoteKernels
 
@@ -30,7 +30,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if command := config.getoption("--kernel-server"):
-        safefft._native._found[DEVICE] = RemoteKernels(shlex.split(command))
+        safefft._native.kernels[DEVICE] = RemoteKernels(shlex.split(command))
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -59,13 +59,10 @@ def pytest_runtest_makereport(item):
 def kernels(replacement, device=DEVICE):
     """Run a device's ops on other kernels; a string means on plain torch."""
     safefft.backend(device)
+    replacement = Kernels(replacement) if isinstance(replacement, str) else replacement
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(safefft._native._found, device, replacement)
-        plans.forget()
-        try:
-            yield
-        finally:
-            plans.forget()
+        patch.setitem(safefft._native.kernels, device, replacement)
+        yield
 
 
 @pytest.fixture(autouse=True)

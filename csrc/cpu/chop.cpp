@@ -10,7 +10,7 @@
 namespace safefft::cpu {
 namespace {
 
-constexpr Index kPiece = 4096, kSums = 32;
+constexpr Index kPiece = 4096, kSums = 32, kRows = 16;
 
 struct Level {
   double peak = 0;    // the largest |z|
@@ -42,10 +42,11 @@ SAFEFFT_INLINE void measure(const T* x, Index count, Level* level) {
     for (Index k = 0; k < kSums; ++k) add(i + k, k);
   }
   for (Index k = 0; i + k < count; ++k) add(i + k, k);
-  for (Index half = kSums / 2; half > 0; half /= 2) {
+  auto fold = [&](Index half) SAFEFFT_LAMBDA {
     for (Index k = 0; k < half; ++k)
       peaks[k] = max(peaks[k], peaks[k + half]), sums[k] += sums[k + half];
-  }
+  };
+  fold(16), fold(8), fold(4), fold(2), fold(1);  // spelt out, so that each is one vector step
   *level = {double(sqrt(peaks[0])) * scale.value, sums[0] / peaks[0]};
 }
 
@@ -74,6 +75,24 @@ SAFEFFT_INLINE void clear(const T* x, T* out, Index count, double limit) {
   }
 }
 
+// Rows [begin, end) of one piece each, some at a time: those are read again from the cache, and
+// the slow steps of their limits overlap.
+template <int Parts, class T>
+SAFEFFT_INLINE void chop_rows(const Chop<T>& job, Index begin, Index end) {
+  Index step = min(kRows, kPiece / job.length), size = job.length * Parts;
+  Level levels[kRows];
+  double limits[kRows];
+  for (; begin < end; begin += step) {
+    Index count = min(step, end - begin);
+    const T* x = job.x + begin * size;
+    T* out = job.out + begin * size;
+    for (Index i = 0; i < count; ++i) measure<Parts>(x + i * size, job.length, levels + i);
+    for (Index i = 0; i < count; ++i) limits[i] = limit_of(job, levels + i, 1);
+    for (Index i = 0; i < count; ++i)
+      clear<Parts>(x + i * size, out + i * size, job.length, limits[i]);
+  }
+}
+
 template <int Parts, class T>
 void run(const Chop<T>& job) {
   Index pieces = (job.length - 1) / kPiece + 1, work = min(job.length, kPiece);
@@ -86,12 +105,9 @@ void run(const Chop<T>& job) {
       }
     });
   };
-  if (pieces == 1) {  // each row is read again from the cache
-    return each_piece([&](Index, Index offset, Index count) {
-      Level level;
-      run_vectorised<measure<Parts, T>>(job.x + offset, count, &level);
-      double limit = limit_of(job, &level, 1);
-      run_vectorised<clear<Parts, T>>(job.x + offset, job.out + offset, count, limit);
+  if (pieces == 1) {
+    return parallel_for(job.rows, work, [&](Index begin, Index end) {
+      run_vectorised<chop_rows<Parts, T>>(job, begin, end);
     });
   }
   std::vector<Level> levels(job.rows * pieces);

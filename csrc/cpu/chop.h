@@ -5,8 +5,8 @@
 
 namespace safefft::cpu {
 
-// Packed and checked by safefft/_native/chop.py. Both arrays are dense, (rows, length, parts), with
-// one transform in a row and 2 parts if it is complex.
+// Both arrays are dense, (rows, length, parts), with one transform in a row and 2 parts if it is
+// complex.
 template <class T>
 struct Chop {
   Index rows, length, parts;

@@ -5,7 +5,6 @@
 
 namespace safefft::cpu {
 
-// The twin of `cosines` in safefft/_native/cosine.py, which has checked it.
 template <class T>
 struct Cosines {
   Index transposed;

@@ -8,12 +8,23 @@
 
 namespace safefft::cpu {
 
-// The limits and the order of DType are those of safefft/_native/layout.py.
 constexpr int kMaxDims = 64, kMaxOperands = 12;
 
+// In the order of `DTYPES` in safefft/_native/interface.py.
 enum DType : Index {
-  kHalf, kBFloat16, kFloat, kDouble, kComplexHalf, kComplexFloat, kComplexDouble
+  kHalf, kBFloat16, kFloat, kDouble, kComplexHalf, kComplexFloat, kComplexDouble, kDTypes
 };
+constexpr Index kItemSizes[kDTypes] = {2, 2, 4, 8, 4, 8, 16};
+
+inline bool is_complex(Index dtype) { return dtype >= kComplexHalf; }
+
+inline Index real_of(Index dtype) {
+  constexpr Index reals[kDTypes] = {kHalf, kBFloat16, kFloat, kDouble, kHalf, kFloat, kDouble};
+  return reals[dtype];
+}
+
+// Of two real dtypes, as in torch.
+inline Index promoted(Index a, Index b) { return a == b ? a : max(max(a, b), Index(kFloat)); }
 
 struct Operand {
   void* data;
@@ -30,7 +41,7 @@ struct Elements {
 
 struct PointwiseKernel {
   std::string_view name;
-  int operands;
+  int operands, numbers;  // the first counts the second too
   void (*in_float)(const Elements&);
   void (*in_double)(const Elements&);
 };

@@ -1,152 +1,175 @@
-// The Python module safefft._native._cpu. It takes addresses, sizes and strides, and knows nothing
-// of torch, so one binary serves every torch and every Python from 3.10.
-#include <Python.h>
-
+// The Python module safefft._native._cpu. It links to nothing of torch, so one binary serves every
+// torch and every Python from 3.10.
 #include <cstring>
 #include <iterator>
 #include <new>
+#include <string>
 
-#include "chop.h"
-#include "cosine.h"
-#include "kernels.h"
-#include "norms.h"
-#include "sweep.h"
+#include "pointwise_call.h"
+#include "struct_kernels.h"
 #include "targets.h"
 #include "threads.h"
 
 namespace safefft::cpu {
 namespace {
 
-PyObject* fail(const char* message) {
-  PyErr_SetString(PyExc_ValueError, message);
-  return nullptr;
-}
-
-struct Interrupted {};
-
-// Runs Python's signal handlers, and throws if one raises, as that of Ctrl-C does.
-void check_signals() {
-  PyGILState_STATE state = PyGILState_Ensure();
-  int status = PyErr_CheckSignals();
-  PyGILState_Release(state);
-  if (status < 0) throw Interrupted();
-}
-
-template <class Work>
-PyObject* run_without_gil(Work work) {
-  if (current_target < 0) return fail("no instruction set is configured");
-  PyThreadState* state = PyEval_SaveThread();
-  try {
-    work();
-  } catch (const std::bad_alloc&) {
-    PyEval_RestoreThread(state);
-    return PyErr_NoMemory();
-  } catch (Interrupted) {
-    PyEval_RestoreThread(state);
-    return nullptr;
-  }
-  PyEval_RestoreThread(state);
-  Py_RETURN_NONE;
-}
-
 // A list of the names of the items that `keep` accepts.
 template <class Items, class Keep>
 PyObject* names(const Items& items, Keep keep) {
-  PyObject* list = PyList_New(0);
+  Object list(PyList_New(0));
   for (const auto& item : items) {
-    if (!list || !keep(item)) continue;
-    PyObject* name = PyUnicode_FromStringAndSize(item.name.data(), item.name.size());
-    if (!name || PyList_Append(list, name) < 0) Py_CLEAR(list);
-    Py_XDECREF(name);
+    Object name(PyUnicode_FromStringAndSize(item.name.data(), item.name.size()));
+    if (keep(item) && PyList_Append(list, name) < 0) throw Raised();
   }
-  return list;
+  return list.shared();
 }
 
-PyObject* instruction_sets(PyObject*, PyObject*) {
+std::string_view bytes_of(PyObject* bytes) {
+  char* data;
+  Py_ssize_t length;
+  if (PyBytes_AsStringAndSize(bytes, &data, &length) < 0) throw Raised();
+  return {data, size_t(length)};
+}
+
+PyObject* instruction_sets() {
   return names(kTargets, [](const Target& target) { return target.usable; });
 }
 
-PyObject* kernel_names(PyObject*, PyObject*) {
+PyObject* kernel_names() {
   return names(pointwise_kernels(), [](const PointwiseKernel&) { return true; });
 }
 
-PyObject* configure(PyObject*, PyObject* args) {
-  const char* name;
-  unsigned long long parallel_for_address;
-  if (!PyArg_ParseTuple(args, "sK", &name, &parallel_for_address)) return nullptr;
+PyObject* struct_kernel_names() {
+  return names(kStructKernels, [](const StructKernel&) { return true; });
+}
+
+PyObject* introduce(PyObject* tensor, PyObject* parameter, PyObject* is_grad_enabled,
+                    PyObject* dtypes) {
+  for (Index i = 0; i < kDTypes; ++i) {
+    torch.dtypes[i] = Py_NewRef(item(dtypes, i));
+    torch.as_keyword[i] = Object(Py_BuildValue("{sO}", "dtype", torch.dtypes[i])).shared();
+  }
+  torch.new_empty_strided = attribute(tensor, SAFEFFT_NAME("new_empty_strided")).shared();
+  torch.tensor = Py_NewRef(tensor), torch.parameter = Py_NewRef(parameter);
+  torch.is_grad_enabled = Py_NewRef(is_grad_enabled);
+  Py_RETURN_NONE;
+}
+
+PyObject* configure(PyObject* instruction_set, PyObject* parallel_for_address) {
   for (int i = 0; i < int(std::size(kTargets)); ++i) {
-    if (!kTargets[i].usable || kTargets[i].name != name) continue;
-    current_target = i;
-    between_waves = check_signals;
-    torch_parallel_for = reinterpret_cast<ParallelFor>(parallel_for_address);
+    if (!kTargets[i].usable) continue;
+    if (PyUnicode_CompareWithASCIIString(instruction_set, kTargets[i].name.data())) continue;
+    torch_parallel_for = reinterpret_cast<ParallelFor>(integer(parallel_for_address));
+    current_target = i, between_waves = check_signals;
     Py_RETURN_NONE;
   }
-  return fail("this processor lacks that instruction set");
+  fail("this processor lacks that instruction set");
 }
 
-PyObject* pointwise(PyObject*, PyObject* const* args, Py_ssize_t count) {
-  if (count < 3) return fail("too few arguments");
-  Py_ssize_t index = PyLong_AsSsize_t(args[0]), length;
-  bool in_double = args[1] == Py_True;
-  char* packed;
-  if (PyBytes_AsStringAndSize(args[2], &packed, &length) < 0 || PyErr_Occurred()) return nullptr;
-  if (index < 0 || size_t(index) >= pointwise_kernels().size()) return fail("no such kernel");
-  const PointwiseKernel& kernel = pointwise_kernels()[index];
-  if (count - 3 != kernel.operands) return fail("wrong number of operands");
+void require_target() {
+  if (current_target < 0) fail("no instruction set is configured");
+}
 
-  Index layout[kMaxDims + kMaxOperands * (1 + kMaxDims)];
-  Index words = length / Index(sizeof(Index));
-  Index dims = (words - kernel.operands) / (1 + kernel.operands);
-  if (dims < 1 || dims > kMaxDims || words != dims + kernel.operands * (1 + dims))
-    return fail("the layout does not match the operands");
-  std::memcpy(layout, packed, words * sizeof(Index));
+PyObject* pointwise(PyObject* device, PyObject* prepare, PyObject* twins, PyObject* args,
+                    PyObject* record) {
+  PointwiseCall call(twins, args);
+  if (!call.check(device)) Py_RETURN_NONE;
+  bool is_recorded = record != Py_None && call.needs_gradient();
+  if (is_recorded && !call.can_go_to(record)) Py_RETURN_NONE;
+  if (PyObject* function = call.function())
+    return is_recorded ? call.go_to(record, Py_None) : PyObject_CallObject(function, args);
+  if (prepare == Py_None) require_target();
+  Object results(prepare == Py_None ? call.run_on_cpu() : call.run_elsewhere(prepare));
+  return is_recorded && results != Py_None ? call.go_to(record, results) : results.shared();
+}
 
-  Elements elements{dims, layout, {}};
-  double numbers[kMaxOperands];
-  for (int i = 0; i < kernel.operands; ++i) {
-    PyObject* operand = args[3 + i];
-    const Index* entry = layout + dims + i * (1 + dims);
-    bool is_number = PyFloat_Check(operand);
-    if (is_number) numbers[i] = PyFloat_AsDouble(operand);
-    void* data = is_number ? numbers + i : PyLong_AsVoidPtr(operand);
-    elements.operands[i] = {data, entry[0], entry + 1};
+// Appends a tensor's address, and perhaps its strides. Returns whether it is what `array` says: the
+// fields of `Array` in safefft/_native/interface.py.
+bool append(std::string& packed, PyObject* x, PyObject* array, PyObject* device) {
+  PyObject *dtype = item(array, 0), *shape = item(array, 1);
+  bool is_strided = item(array, 2) == Py_True, is_used = item(array, 3) == Py_True;
+  View view;
+  view.data = nullptr, view.rank = PyTuple_Size(shape);
+  if (view.rank < 0 || view.rank > kMaxDims || is_used != (x && x != Py_None)) return false;
+  std::fill_n(view.strides, view.rank, 0);
+  if (is_used) {
+    Index rank = view.rank;
+    view.dtype = dtype_of(x);
+    if (view.dtype < 0 || torch.dtypes[view.dtype] != dtype || !view.read(x)) return false;
+    if (!is_on(x, device) || !(is_strided ? view.rank == rank : view.is_contiguous())) return false;
+    Index count = 1;
+    for (Index d = 0; d < rank; ++d) {
+      Index size = integer(item(shape, d));
+      if (size < 0 || __builtin_mul_overflow(count, size, &count)) return false;
+      if (is_strided && view.shape[d] != size) return false;
+    }
+    if (view.count != count) return false;
   }
-  if (PyErr_Occurred()) return nullptr;
-  return run_without_gil([&] { (in_double ? kernel.in_double : kernel.in_float)(elements); });
+  packed.append(reinterpret_cast<char*>(&view.data), sizeof view.data);
+  if (is_strided) packed.append(reinterpret_cast<char*>(view.strides), view.rank * sizeof(Index));
+  return true;
 }
 
-template <class Block>
-PyObject* run_block(void (*kernel)(const Block&), const char* packed, Py_ssize_t length) {
-  Block block;
-  if (length != sizeof block) return fail("the packed block has the wrong size");
-  std::memcpy(&block, packed, sizeof block);
-  return run_without_gil([&] { kernel(block); });
+PyObject* pack(PyObject* device, PyObject* numbers, PyObject* arrays, PyObject* tensors) {
+  if (!PyDict_Check(arrays) || !PyDict_Check(tensors)) fail("arrays and tensors must be dicts");
+  std::string packed(bytes_of(numbers));
+  PyObject *name, *array;
+  for (Py_ssize_t position = 0; PyDict_Next(arrays, &position, &name, &array);) {
+    if (!append(packed, PyDict_GetItem(tensors, name), array, device)) return Py_NewRef(name);
+  }
+  return PyBytes_FromStringAndSize(packed.data(), packed.size());
 }
 
-template <auto InFloat, auto InDouble>
-PyObject* on_block(PyObject*, PyObject* args) {
-  int in_double;
-  const char* packed;
-  Py_ssize_t length;
-  if (!PyArg_ParseTuple(args, "py#", &in_double, &packed, &length)) return nullptr;
-  return in_double ? run_block(InDouble, packed, length) : run_block(InFloat, packed, length);
+PyObject* run(PyObject* name, PyObject* in_double, PyObject* parameters) {
+  require_target();
+  std::string_view packed = bytes_of(parameters);
+  for (const StructKernel& kernel : kStructKernels) {
+    if (PyUnicode_CompareWithASCIIString(name, kernel.name.data())) continue;
+    if (packed.size() != kernel.size) fail("the parameters do not have the size of their struct");
+    auto run = in_double == Py_True ? kernel.in_double : kernel.in_float;
+    without_gil([&] { run(packed.data()); });
+    Py_RETURN_NONE;
+  }
+  fail("there is no such kernel");
 }
+
+// Makes a function of some objects callable from Python.
+template <auto Function>
+struct Entry;
+
+template <class... Args, PyObject* (*Function)(Args...)>
+struct Entry<Function> {
+  template <size_t... I>
+  static PyObject* spread([[maybe_unused]] PyObject* const* args, std::index_sequence<I...>) {
+    return Function(args[I]...);
+  }
+
+  static PyObject* call(PyObject*, PyObject* const* args, Py_ssize_t count) try {
+    if (count != sizeof...(Args)) fail("wrong number of arguments");
+    return spread(args, std::index_sequence_for<Args...>());
+  } catch (Raised) {
+    return nullptr;
+  } catch (const std::bad_alloc&) {
+    return PyErr_NoMemory();
+  }
+};
+
+#define SAFEFFT_ENTRY(name, text) \
+  {#name, PyCFunction(reinterpret_cast<void (*)()>(Entry<name>::call)), METH_FASTCALL, text}
 
 PyMethodDef methods[] = {
-    {"instruction_sets", instruction_sets, METH_NOARGS, "Those this processor runs, best first."},
-    {"kernel_names", kernel_names, METH_NOARGS, "The pointwise kernels, in the order of indices."},
-    {"configure", configure, METH_VARARGS, "configure(instruction_set, torch_parallel_for)"},
-    {"pointwise", PyCFunction(reinterpret_cast<void (*)()>(pointwise)), METH_FASTCALL,
-     "pointwise(index, in_double, layout, *operands)\n\n"
-     "`layout` packs 64-bit integers: the sizes, then each operand's dtype and strides. "
-     "An operand is an address, or a float with the dtype of a double and strides of 0."},
-    {"frame", on_block<frame<float>, frame<double>>, METH_VARARGS, "frame(in_double, block)"},
-    {"overlap_add", on_block<overlap_add<float>, overlap_add<double>>, METH_VARARGS,
-     "overlap_add(in_double, block)"},
-    {"norms", on_block<norms<float>, norms<double>>, METH_VARARGS, "norms(in_double, job)"},
-    {"cosines", on_block<cosines<float>, cosines<double>>, METH_VARARGS, "cosines(in_double, job)"},
-    {"chop", on_block<chop<float>, chop<double>>, METH_VARARGS, "chop(in_double, job)"},
-    {"sweep", on_block<sweep<float>, sweep<double>>, METH_VARARGS, "sweep(in_double, job)"},
+    SAFEFFT_ENTRY(instruction_sets, "Those this processor runs, best first."),
+    SAFEFFT_ENTRY(kernel_names, "The pointwise kernels."),
+    SAFEFFT_ENTRY(struct_kernel_names, "The kernels that take one struct."),
+    SAFEFFT_ENTRY(introduce, "introduce(Tensor, Parameter, is_grad_enabled, dtypes)"),
+    SAFEFFT_ENTRY(configure, "configure(instruction_set, address of torch_parallel_for)"),
+    SAFEFFT_ENTRY(pointwise,
+                  "pointwise(device, prepare, twins, args, record): see `Kernels.pointwise`. With "
+                  "None for the first two, the kernel runs on this processor."),
+    SAFEFFT_ENTRY(pack,
+                  "pack(device, numbers, arrays, tensors): a kernel's struct as bytes, or the name "
+                  "of a tensor that does not fit its array."),
+    SAFEFFT_ENTRY(run, "run(name, in_double, parameters), for what `pack` gave."),
     {},
 };
 

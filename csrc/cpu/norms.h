@@ -5,7 +5,7 @@
 
 namespace safefft::cpu {
 
-// In the order of safefft/_native/norms.py, which packs and checks `Vectors`.
+// `Task` in safefft/_norms/kernels.py.
 enum NormTask : Index { kNorm, kNormBackward, kNormalize, kNormalizeBackward };
 
 // `x` is dense, (outer, length, inner, parts), with its vectors along `length` and 2 parts if it is
@@ -13,8 +13,8 @@ enum NormTask : Index { kNorm, kNormBackward, kNormalize, kNormalizeBackward };
 template <class T>
 struct Vectors {
   Index task, outer, length, inner, parts;
-  double eps;    // the least divisor in normalising
   double taper;  // under this norm, the gradient of normalising tapers; for floats only
+  double eps;    // the least divisor in normalising
   const T *x, *grad;
   T* out;
 };

@@ -22,7 +22,7 @@ struct Kernel;
 
 template <class T, class... Args, void (*General)(Args...), void (*Quick)(Args...)>
 struct Kernel<T, General, Quick> {
-  static constexpr int operands = sizeof...(Args);
+  static constexpr int operands = sizeof...(Args), numbers = (Slot<Args>::is_number + ...);
   static_assert(operands <= kMaxOperands);
 
   template <class Arg>
@@ -115,8 +115,9 @@ struct Kernel<T, General, Quick> {
 const std::vector<PointwiseKernel>& pointwise_kernels() {
 #define SAFEFFT_KERNEL(name, scales, T) \
   Kernel<T, formulas::name<kAny, T>, formulas::name<scales ? kModerate : kAny, T>>
-#define SAFEFFT_ENTRY(name, scales)                                                              \
-  {#name, SAFEFFT_KERNEL(name, scales, float)::operands, SAFEFFT_KERNEL(name, scales, float)::run, \
+#define SAFEFFT_ENTRY(name, scales)                                                   \
+  {#name, SAFEFFT_KERNEL(name, scales, float)::operands,                              \
+   SAFEFFT_KERNEL(name, scales, float)::numbers, SAFEFFT_KERNEL(name, scales, float)::run, \
    SAFEFFT_KERNEL(name, scales, double)::run},
   static const std::vector<PointwiseKernel> kernels = {SAFEFFT_POINTWISE_KERNELS(SAFEFFT_ENTRY)};
   return kernels;

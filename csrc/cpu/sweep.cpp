@@ -88,7 +88,7 @@ class Margins {
       : job_(job),
         end_(max(job.start(job.frames - 1) + job.size, job.samples)),
         count_(job.left + end_ - job.samples),
-        values_(job.slopes * job.rows * count_) {}
+        values_(job.slopes() * job.rows * count_) {}
 
   T& at(Index slope, Index row, Index position) {
     Index place = job_.left + (position < 0 ? position : position - job_.samples);
@@ -99,8 +99,8 @@ class Margins {
     for (auto [low, high] : {std::pair(-job_.left, Index(0)), std::pair(job_.samples, end_)}) {
       for (Index position = low; position < high; ++position) {
         Index index = job_.source(position);
-        for (Index i = 0; index >= 0 && i < job_.slopes; ++i)
-          job_.gradients[i][row * job_.samples + index] += at(i, row, position);
+        for (Index i = 0; index >= 0 && i < job_.slopes(); ++i)
+          job_.gradient_of(i)[row * job_.samples + index] += at(i, row, position);
       }
     }
   }
@@ -115,30 +115,35 @@ class Margins {
 template <class T, class Task>
 class Worker {
  public:
-  Worker(const Sweep<T>& job, const Plan<T>& plan, Margins<T>& margins)
+  template <class Job>
+  Worker(const Job& job, const Plan<T>& plan, Margins<T>& margins)
       : job_(job),
         plan_(plan),
         margins_(margins),
         task_(job),
-        signals_(job.inputs, std::vector<T>(plan.pitch * plan.width)),
-        gradients_(job.slopes, std::vector<T>(plan.pitch * plan.width)),
+        signals_{table(job.x), table(job.y)},
+        gradients_{table(job.gradient), table(job.second_gradient)},
         hops_(kLanes<T> * plan.pitch),
-        spectra_(2, std::vector<Complexes<T>>(job.size / 2 + 2)),
-        given_(job.givens + 1),
+        spectra_{Spectra(job.bins() + 1), Spectra(job.y ? job.bins() + 1 : 0)},
+        grad_(job.grads + 1),
         output_(job.outputs + 1) {}
 
   void run(Index row, Index stretch) {
     Index begin = stretch * plan_.frames, count = min(plan_.frames, job_.frames - begin);
     Index first = begin - Task::context, end = begin + count;
-    for (Index i = 0; i < job_.inputs; ++i)
+    for (Index i = 0; i < job_.inputs(); ++i)
       run_vectorised<exchange<false>>(*this, i, row, first, end);
     for (auto& table : gradients_) std::fill(table.begin(), table.end(), 0);
     for (Index offset = 0; offset < count; offset += plan_.step) run_group(row, first, offset);
-    for (Index i = 0; i < job_.slopes; ++i)
+    for (Index i = 0; i < job_.slopes(); ++i)
       run_vectorised<exchange<true>>(*this, i, row, first, end);
   }
 
  private:
+  using Spectra = std::vector<Complexes<T>>;
+
+  std::vector<T> table(bool is_used) const { return std::vector<T>(is_used * plan_.pitch * plan_.width); }
+
   // Fills table i from the samples under frames [first, end), with zeros for all others; or, as the
   // adjoint, adds it to their gradients.
   template <bool Adjoint>
@@ -167,7 +172,7 @@ class Worker {
         margins_.at(i, row, start + j) += hop[j];
       } else {
         Index index = job_.source(start + j);
-        hop[j] = index < 0 ? 0 : job_.signals[i][row * job_.samples + index];
+        hop[j] = index < 0 ? 0 : job_.signal(i)[row * job_.samples + index];
       }
     };
     for (Index j = 0; j < low; ++j) padding(j);
@@ -175,8 +180,8 @@ class Worker {
     for (Index j = count; !Adjoint && j < plan_.height; ++j) hop[j] = 0;
 
     Index origin = row * job_.samples + start;
-    const T *gains = job_.gains, *signal = job_.signals[i];
-    T* gradient = job_.gradients[i];
+    const T *gains = job_.gains, *signal = job_.signal(i);
+    T* gradient = job_.gradient_of(i);
     for (Index j = low; !Adjoint && j < high; ++j) hop[j] = signal[origin + j];
     if (gains) {
       for (Index j = low, at = job_.gains_at(frame); j < high; ++j) hop[j] *= gains[at + j];
@@ -188,28 +193,33 @@ class Worker {
     Index first = table_first + offset, low = Task::context;
     Index count = min<Index>(kLanes<T>, job_.frames - first) - low;
     std::uintptr_t soon = 0;  // the spectra that this group writes, or that the next reads
-    if (job_.strides[2] == 1) {
-      Index at = row * job_.strides[0] + (first + job_.slopes * kLanes<T>) * job_.strides[1];
-      soon = std::uintptr_t(job_.slopes ? job_.given : job_.output) + at * sizeof(Complex<T>);
+    if (job_.analysed) {
+      soon = std::uintptr_t(job_.analysed + (row * job_.frames + first) * job_.bins());
+    } else if (const Index* strides = job_.spectrum.strides; strides[2] == 1) {
+      Index at = row * strides[0] + (first + kLanes<T>) * strides[1];
+      soon = std::uintptr_t(job_.spectrum.data) + at * sizeof(Complex<T>);
     }
-    for (Index i = 0; i < job_.inputs; ++i) {
+    for (Index i = 0; i < job_.inputs(); ++i) {
       run_vectorised<read_frames<T>>(plan_, signals_[i].data() + offset, spectra_[i].data(), soon);
       plan_.transform.forward(spectra_[i].data());
     }
-    for (Index i = 0; i < job_.givens; ++i) {
-      const T* from = job_.given + (row * job_.givens + i) * job_.frames + (first + low);
-      given_[i] = {};
-      copy(from, count, &given_[i][low], from);
+    for (Index i = 0; i < job_.grads; ++i) {
+      const T* from = job_.grad + (row * job_.grads + i) * job_.frames + (first + low);
+      grad_[i] = {};
+      copy(from, count, &grad_[i][low], from);
     }
-    T floor = job_.floors ? job_.floors[row] : 0;
-    run_vectorised<Task::run>(task_, Group<T>{job_.size / 2 + 1, row, first, low + count, floor,
-                                              spectra_[0].data(), spectra_[1].data(),
-                                              given_.data(), output_.data()});
+    Reals<T> weight{};
+    for (Index lane = low; job_.weights.data && lane < low + count; ++lane)
+      weight[lane] = job_.weights(row, first + lane);
+    T floor = job_.floors.data ? job_.floors(row) : 0;
+    run_vectorised<Task::run>(task_, Group<T>{job_.bins(), row, first, low + count, floor,
+                                              spectra_[0].data(), spectra_[1].data(), &weight,
+                                              grad_.data(), output_.data()});
     for (Index i = 0; i < job_.outputs; ++i) {
       T* to = job_.output + (row * job_.outputs + i) * job_.frames + (first + low);
       copy(&output_[i][low], count, to, to);
     }
-    for (Index i = 0; i < job_.slopes; ++i) {
+    for (Index i = 0; i < job_.slopes(); ++i) {
       plan_.transform.adjoint(spectra_[i].data());
       run_vectorised<add_frames<T>>(plan_, gradients_[i].data() + offset, spectra_[i].data(), soon);
     }
@@ -226,20 +236,20 @@ class Worker {
   const Plan<T>& plan_;
   Margins<T>& margins_;
   Task task_;
-  std::vector<std::vector<T>> signals_, gradients_;
+  std::vector<T> signals_[2], gradients_[2];
   std::vector<T> hops_;  // some hops of a signal, on their way to or from a table
-  std::vector<std::vector<Complexes<T>>> spectra_;
-  Column<T> given_, output_;
+  Spectra spectra_[2];
+  Column<T> grad_, output_;
 };
 
 // Neighbouring stretches add to the same samples, so the even ones go first and the odd ones
 // after: no locks, and the same result on any number of threads.
-template <class T, class Task>
-void run_task(const Sweep<T>& job) {
+template <class T, class Task, class Job>
+void run_task(const Job& job) {
   Plan<T> plan(job, Task::context);
   Margins<T> margins(job);
   std::atomic<bool> exhausted = false;
-  for (Index turns = job.slopes ? 2 : 1, turn = 0; turn < turns; ++turn) {
+  for (Index turns = job.slopes() ? 2 : 1, turn = 0; turn < turns; ++turn) {
     Index each = divided_up(divided_up(job.frames, plan.frames) - turn, turns);  // in a row
     if (each == 0) break;
     parallel_for(job.rows * each, plan.frames * job.size / 2, [&](Index begin, Index end) {
@@ -252,27 +262,27 @@ void run_task(const Sweep<T>& job) {
     });
   }
   if (exhausted) throw std::bad_alloc();
-  parallel_for(job.slopes ? job.rows : 0, 4 * job.size, [&](Index begin, Index end) {
+  parallel_for(job.slopes() ? job.rows : 0, 4 * job.size, [&](Index begin, Index end) {
     for (Index row = begin; row < end; ++row) margins.fold(row);
   });
 }
 
 }  // namespace
 
-template <class T>
-void sweep(const Sweep<T>& job) {
-  switch (job.task) {
-    case 0: return run_task<T, Spectrogram<T>>(job);
-    case 1: return run_task<T, Magnitudes<T>>(job);
-    case 2: return run_task<T, Compressed<T>>(job);
-    case 3: return run_task<T, Phases<T>>(job);
-    case 4: return run_task<T, Analysis<T>>(job);
-    case 5: return run_task<T, Synthesis<T>>(job);
-    default: return run_task<T, Mels<T>>(job);
-  }
-}
+#define SAFEFFT_DEFINE_SWEEP(Task)                \
+  template <class T>                              \
+  void sweep(const Task##Sweep<T>& job) {         \
+    run_task<T, Task<T>>(job);                    \
+  }                                               \
+  template void sweep(const Task##Sweep<float>&); \
+  template void sweep(const Task##Sweep<double>&);
 
-template void sweep(const Sweep<float>&);
-template void sweep(const Sweep<double>&);
+SAFEFFT_DEFINE_SWEEP(Analysis)
+SAFEFFT_DEFINE_SWEEP(Synthesis)
+SAFEFFT_DEFINE_SWEEP(Spectrogram)
+SAFEFFT_DEFINE_SWEEP(Magnitudes)
+SAFEFFT_DEFINE_SWEEP(Mels)
+SAFEFFT_DEFINE_SWEEP(Compressed)
+SAFEFFT_DEFINE_SWEEP(Phases)
 
 }  // namespace safefft::cpu

@@ -5,26 +5,30 @@
 
 namespace safefft::cpu {
 
-// Each task has its formula's options. A frame is given its weight; and if the clips have been
-// scaled, its clip's unit, by which its sizes have been divided, and the batch's unit.
-
-// Several short loops overlap better than one long one.
+// The sizes of x, y and the anchor, before and after the filters. Several short loops over these
+// overlap better than one long one.
 template <class T>
-struct Magnitudes {
+struct Banded {
   static constexpr Index context = 0;
-  const Sweep<T>& job;
+  struct Columns {
+    Column<T> x, y, anchor;
+    explicit Columns(Index count) : x(count), y(count), anchor(count) {}
+  };
   Filters<T> filters;
-  std::vector<Column<T>> bins, bands;
+  Columns bins, bands;
 
-  explicit Magnitudes(const Sweep<T>& job)
-      : job(job),
-        filters(job),
-        bins(3, Column<T>(job.size / 2 + 1)),
-        bands(3, Column<T>(job.bands)) {}
+  explicit Banded(const Sweep<T>& job) : filters(job), bins(job.bins()), bands(job.bands) {}
+};
+
+template <class T>
+struct Magnitudes : Banded<T> {
+  const MagnitudesSweep<T>& job;
+
+  explicit Magnitudes(const MagnitudesSweep<T>& job) : Banded<T>(job), job(job) {}
 
   static SAFEFFT_INLINE void run(Magnitudes& self, Group<T> group) {
-    Reals<T>*x = self.bins[0].data(), *y = self.bins[1].data(), *anchor = self.bins[2].data();
-    Reals<T> weight = group.given[0], votes{}, peak{}, distance{}, gap{}, energy{};
+    Reals<T>*x = self.bins.x.data(), *y = self.bins.y.data(), *anchor = self.bins.anchor.data();
+    Reals<T> weight = *group.weight, votes{}, peak{}, distance{}, gap{}, energy{};
     for (Index bin = 0; bin < group.bins; ++bin) {
       SAFEFFT_EACH_LANE(lane) {  // hot
         T abs_x = floored(group.x[bin][lane], group.floor);
@@ -34,7 +38,7 @@ struct Magnitudes {
         peak[lane] = max(peak[lane], abs_y);
       }
     }
-    if (self.job.options[4] != 0) votes = {};
+    if (self.job.untapered != 0) votes = {};
     for (Index bin = 0; bin < group.bins; ++bin) {
       SAFEFFT_EACH_LANE(lane) {  // hot
         Complex<T> direction;
@@ -45,24 +49,21 @@ struct Magnitudes {
       }
     }
     if (self.job.bands) {
-      for (int i = 0; i < 3; ++i) self.filters.gather(self.bins[i].data(), self.bands[i].data());
-      x = self.bands[0].data(), y = self.bands[1].data(), anchor = self.bands[2].data();
+      self.filters.gather(x, self.bands.x.data()), self.filters.gather(y, self.bands.y.data());
+      self.filters.gather(anchor, self.bands.anchor.data());
+      x = self.bands.x.data(), y = self.bands.y.data(), anchor = self.bands.anchor.data();
     }
 
-    T w_log = self.job.options[0];
-    Number p{self.job.options[2]};
-    Reals<T> w_lin, share;
-    for (int lane = 0; lane < kLanes<T>; ++lane) {
-      bool is_scaled = self.job.givens > 1 && lane < group.count;
-      T unit = is_scaled ? group.given[1][lane] : 1;
-      w_lin[lane] = T(self.job.options[1]) * unit * (p.value == 2 ? unit : 1);
-      share[lane] = is_scaled ? unit / group.given[2][lane] : 1;
-    }
+    const auto& job = self.job;
+    T unit = job.units.data ? job.units(group.row) : 1;
+    T share = job.batch_units.data ? unit / job.batch_units(group.row) : 1;
+    T w_log = job.w_log, w_lin = T(job.w_lin) * unit * (job.p == 2 ? unit : 1);
+    Number p{job.p};
     for (Index i = 0, count = self.job.bands ? self.job.bands : group.bins; i < count; ++i) {
       SAFEFFT_EACH_LANE(lane) {  // hot
         T terms[3];
         formulas::magnitude_terms<kAny>(x[i][lane], y[i][lane], anchor[i][lane], weight[lane],
-                                        share[lane], w_log, w_lin[lane], p, terms[0], terms[1],
+                                        share, w_log, w_lin, p, terms[0], terms[1],
                                         terms[2], x[i][lane], y[i][lane]);
         distance[lane] += terms[0], gap[lane] += terms[1], energy[lane] += terms[2];
       }
@@ -70,10 +71,10 @@ struct Magnitudes {
     SAFEFFT_EACH_LANE(lane) weight[lane] = peak[lane] > group.floor ? weight[lane] : 0;
     Reals<T> terms[] = {distance, gap, energy, weight};
     std::copy_n(terms, self.job.outputs, group.output);
-    if (!self.job.slopes) return;
+    if (!self.job.gradient) return;
 
-    const Reals<T>* by_distance = self.filters.spread(x, self.bins[0]);
-    const Reals<T>* by_gap = self.filters.spread(y, self.bins[1]);
+    const Reals<T>* by_distance = self.filters.spread(x, self.bins.x);
+    const Reals<T>* by_gap = self.filters.spread(y, self.bins.y);
     for (Index bin = 0; bin < group.bins; ++bin) {
       SAFEFFT_EACH_LANE(lane) {  // hot
         Complex<T> direction = group.x[bin][lane];
@@ -85,10 +86,11 @@ struct Magnitudes {
 };
 
 template <class T>
-struct Mels : Magnitudes<T> {
+struct Mels : Banded<T> {
+  const MelsSweep<T>& job;
   std::vector<T> widths;  // how many bins each band covers
 
-  explicit Mels(const Sweep<T>& job) : Magnitudes<T>(job), widths(job.bands) {
+  explicit Mels(const MelsSweep<T>& job) : Banded<T>(job), job(job), widths(job.bands) {
     for (Index bin = 0; bin <= job.size / 2; ++bin) {
       for (Index i = 0; i < job.bands; ++i) widths[i] += T(job.filters[bin * job.bands + i] != 0);
     }
@@ -97,11 +99,11 @@ struct Mels : Magnitudes<T> {
   static SAFEFFT_INLINE void run(Mels& self, Group<T> group) {
     bool quick = are_moderate<T>(group.x, group.bins) && are_moderate<T>(group.y, group.bins);
     quick ? measure<kModerate>(self, group) : measure<kAny>(self, group);
-    for (int i = 0; i < 2; ++i) self.filters.gather(self.bins[i].data(), self.bands[i].data());
+    Reals<T>*x = self.bands.x.data(), *y = self.bands.y.data();
+    self.filters.gather(self.bins.x.data(), x), self.filters.gather(self.bins.y.data(), y);
 
-    Reals<T>*x = self.bands[0].data(), *y = self.bands[1].data();
-    Reals<T> weight = group.given[0], votes{}, by_width{}, sum{};
-    for (Index i = 0; self.job.options[2] == 0 && i < self.job.bands; ++i) {
+    Reals<T> weight = *group.weight, votes{}, by_width{}, sum{};
+    for (Index i = 0; self.job.untapered == 0 && i < self.job.bands; ++i) {
       T width = self.widths[i];
       SAFEFFT_EACH_LANE(lane) {  // hot
         T vote = stuck_vote(x[i][lane], y[i][lane], group.floor);
@@ -112,7 +114,7 @@ struct Mels : Magnitudes<T> {
     bool is_any_stuck = *std::max_element(votes.lanes, votes.lanes + kLanes<T>) > 0;
     const Reals<T>* anchor = is_any_stuck ? anchors(self, group, votes) : x;
 
-    T w_log = self.job.options[0], w_lin = self.job.options[1];
+    T w_log = self.job.w_log, w_lin = self.job.w_lin;
     for (Index i = 0; i < self.job.bands; ++i) {
       SAFEFFT_EACH_LANE(lane) {  // hot
         T distance;
@@ -123,9 +125,9 @@ struct Mels : Magnitudes<T> {
       }
     }
     group.output[0] = sum;
-    if (!self.job.slopes) return;
+    if (!self.job.gradient) return;
 
-    const Reals<T>* slope = self.filters.spread(x, self.bins[0]);
+    const Reals<T>* slope = self.filters.spread(x, self.bins.x);
     for (Index bin = 0; bin < group.bins; ++bin) {
       Reals<T> factor = slope[bin];
       SAFEFFT_EACH_LANE(lane) group.x[bin].set(lane, group.x[bin][lane] * factor[lane]);  // hot
@@ -135,7 +137,7 @@ struct Mels : Magnitudes<T> {
   // Takes the magnitudes out of the spectra, and leaves their directions.
   template <Range R>
   static SAFEFFT_INLINE void measure(Mels& self, Group<T> group) {
-    Reals<T>*x = self.bins[0].data(), *y = self.bins[1].data();
+    Reals<T>*x = self.bins.x.data(), *y = self.bins.y.data();
     for (Index bin = 0; bin < group.bins; ++bin) {
       SAFEFFT_EACH_LANE(lane) {  // hot
         Split<T> a(R, group.x[bin][lane]), b(R, group.y[bin][lane]);
@@ -147,7 +149,7 @@ struct Mels : Magnitudes<T> {
 
   // Gives the anchors' bands, and puts their directions in place of x's.
   static SAFEFFT_INLINE const Reals<T>* anchors(Mels& self, Group<T> group, const Reals<T>& votes) {
-    Reals<T>*x = self.bins[0].data(), *y = self.bins[1].data(), *anchor = self.bins[2].data();
+    Reals<T>*x = self.bins.x.data(), *y = self.bins.y.data(), *anchor = self.bins.anchor.data();
     for (Index bin = 0; bin < group.bins; ++bin) {
       SAFEFFT_EACH_LANE(lane) {  // hot
         Complex<T> direction;
@@ -156,16 +158,16 @@ struct Mels : Magnitudes<T> {
         group.x[bin].set(lane, direction);
       }
     }
-    return self.filters.gather(anchor, self.bands[2].data());
+    return self.filters.gather(anchor, self.bands.anchor.data());
   }
 };
 
 template <class T>
 struct Compressed {
   static constexpr Index context = 0;
-  const Sweep<T>& job;
+  const CompressedSweep<T>& job;
 
-  explicit Compressed(const Sweep<T>& job) : job(job) {}
+  explicit Compressed(const CompressedSweep<T>& job) : job(job) {}
 
   static SAFEFFT_INLINE void run(Compressed& self, Group<T> group) {
     bool quick = are_moderate<T>(group.x, group.bins) && are_moderate<T>(group.y, group.bins) &&
@@ -174,10 +176,10 @@ struct Compressed {
   }
 
   template <Range R>
-  static SAFEFFT_INLINE void compare(const Sweep<T>& job, Group<T> group) {
-    Number p{job.options[0]};
-    T w_mag = job.options[1], w_complex = job.options[2];
-    Reals<T> weight = group.given[0], sum{};
+  static SAFEFFT_INLINE void compare(const CompressedSweep<T>& job, Group<T> group) {
+    Number p{job.p};
+    T w_mag = job.w_mag, w_complex = job.w_complex;
+    Reals<T> weight = *group.weight, sum{};
     for (Index bin = 0; bin < group.bins; ++bin) {
       SAFEFFT_EACH_LANE(lane) {  // hot
         T error;
@@ -197,11 +199,11 @@ struct Compressed {
 template <class T>
 struct Phases {
   static constexpr Index context = 1, lanes = kLanes<T>;
-  const Sweep<T>& job;
+  const PhasesSweep<T>& job;
   // Bin by bin, with a spare bin at each end: one place back is the frame before.
   std::vector<T> gaps, slopes, by_bin, by_frame;
 
-  explicit Phases(const Sweep<T>& job)
+  explicit Phases(const PhasesSweep<T>& job)
       : job(job), gaps((job.size / 2 + 3) * lanes), slopes(gaps), by_bin(gaps), by_frame(gaps) {}
 
   static SAFEFFT_INLINE void run(Phases& self, Group<T> group) {
@@ -209,10 +211,10 @@ struct Phases {
     T *by_bin = &self.by_bin[lanes], *by_frame = &self.by_frame[lanes];
     Reals<T> w_phase{}, w_delay{}, w_frequency{}, sum{};
     for (int lane = 1; lane < lanes; ++lane) {
-      T weight = group.given[0][lane];
-      w_phase[lane] = weight * T(self.job.options[0]);
-      w_delay[lane] = weight * T(self.job.options[1]);
-      w_frequency[lane] = group.first + lane > 0 ? weight * T(self.job.options[2]) : 0;
+      T weight = (*group.weight)[lane];
+      w_phase[lane] = weight * T(self.job.w_phase);
+      w_delay[lane] = weight * T(self.job.w_group_delay);
+      w_frequency[lane] = group.first + lane > 0 ? weight * T(self.job.w_frequency) : 0;
     }
     for (Index bin = 0; bin < group.bins; ++bin) {
       SAFEFFT_EACH_LANE(lane)  // hot
@@ -233,7 +235,7 @@ struct Phases {
       }
     }
     group.output[0] = sum;
-    if (!self.job.slopes) return;
+    if (!self.job.gradient) return;
     bool quick = are_moderate<T>(group.x, group.bins) && are_moderate<T>(&group.floor, 1);
     quick ? pull<kModerate>(self, group) : pull<kAny>(self, group);
   }

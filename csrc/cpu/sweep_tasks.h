@@ -20,7 +20,7 @@ struct Group {
   Index first, count;  // the frame in lane 0, and how many lanes have one
   T floor;
   Complexes<T>*x, *y;
-  const Reals<T>* given;  // 0 in a lane that has no frame
+  const Reals<T>*weight, *grad;  // 0 in a lane that has no frame
   Reals<T>* output;
 };
 
@@ -82,37 +82,26 @@ class Filters {
   std::vector<T> weights_;
 };
 
-// The one rule for DC and Nyquist in a spectrum: they are real, and are multiplied by `factor`.
 template <class T>
-SAFEFFT_INLINE void weigh_edges(Group<T> group, T factor) {
-  for (Complexes<T>* edge : {group.x, group.x + group.bins - 1}) {
-    SAFEFFT_EACH_LANE(lane) edge->set(lane, {edge->re[lane] * factor, 0});
+SAFEFFT_INLINE void weigh_edges(Group<T> group, T edge) {
+  for (Index bin : {Index(0), group.bins - 1}) {
+    SAFEFFT_EACH_LANE(lane)
+      group.x[bin].set(lane, weighed(group.x[bin][lane], bin, 2 * group.bins - 2, T(1), edge));
   }
 }
 
-// Where the lanes' frames are in a spectrum (rows, frames, bins), with its strides.
+// Writes the spectra.
 template <class T>
-struct Spectra {
+struct Analysis {
   static constexpr Index context = 0, step = kLanes<T> / 2;  // the bins in a square of numbers
-  const Sweep<T>& job;
+  const AnalysisSweep<T>& job;
 
-  explicit Spectra(const Sweep<T>& job) : job(job) {}
-
-  SAFEFFT_INLINE Index offset(const Group<T>& group, Index lane, Index bin) const {
-    const Index* strides = job.strides;
-    return 2 * (group.row * strides[0] + (group.first + lane) * strides[1] + bin * strides[2]);
-  }
-};
-
-// Writes the spectra, which are dense in their bins. The option is the weight of DC and Nyquist.
-template <class T>
-struct Analysis : Spectra<T> {
-  using Spectra<T>::Spectra, Spectra<T>::step;
+  explicit Analysis(const AnalysisSweep<T>& job) : job(job) {}
 
   static SAFEFFT_INLINE void run(Analysis& self, Group<T> group) {
-    weigh_edges(group, T(self.job.options[0]));
-    T* out = self.job.output + self.offset(group, 0, 0);
-    Index stride = 2 * self.job.strides[1], bin = 0;
+    weigh_edges(group, T(self.job.edge));
+    Index frame = group.row * self.job.frames + group.first, stride = 2 * group.bins, bin = 0;
+    T* out = reinterpret_cast<T*>(self.job.analysed + frame * group.bins);
     for (; group.count == kLanes<T> && bin + step <= group.bins; bin += step)
       transpose(reinterpret_cast<T*>(group.x + bin), kLanes<T>, out + 2 * bin, stride);
     for (Index lane = 0; lane < group.count; ++lane) {
@@ -124,14 +113,18 @@ struct Analysis : Spectra<T> {
   }
 };
 
-// Reads the spectra as its slopes. The option is as above.
+// Reads the spectra as its slopes.
 template <class T>
-struct Synthesis : Spectra<T> {
-  using Spectra<T>::Spectra, Spectra<T>::step;
+struct Synthesis {
+  static constexpr Index context = 0, step = Analysis<T>::step;
+  const SynthesisSweep<T>& job;
+
+  explicit Synthesis(const SynthesisSweep<T>& job) : job(job) {}
 
   static SAFEFFT_INLINE void run(Synthesis& self, Group<T> group) {
-    const T* in = self.job.given + self.offset(group, 0, 0);
-    Index stride = 2 * self.job.strides[1], gap = 2 * self.job.strides[2], bin = 0;
+    const auto& spectrum = self.job.spectrum;
+    const T* in = reinterpret_cast<const T*>(&spectrum(group.row, group.first, 0));
+    Index stride = 2 * spectrum.strides[1], gap = 2 * spectrum.strides[2], bin = 0;
     bool is_full = group.count == kLanes<T>;
     for (; is_full && gap == 2 && bin + step <= group.bins; bin += step)
       transpose(in + 2 * bin, stride, reinterpret_cast<T*>(group.x + bin), kLanes<T>);
@@ -144,27 +137,29 @@ struct Synthesis : Spectra<T> {
       for (int lane = 0; lane < group.count; ++lane)
         group.x[bin].set(lane, {in[bin * gap + lane * stride], in[bin * gap + lane * stride + 1]});
     }
-    weigh_edges(group, T(self.job.options[0]));
+    weigh_edges(group, T(self.job.edge));
   }
 };
 
-// filters·|x|^p; or, given that one's gradient, the slope by x. The options are p.
+// filters·|x|^p; or, given that one's gradient, the slope by x.
 template <class T>
 struct Spectrogram {
   static constexpr Index context = 0;
-  const Sweep<T>& job;
+  const SpectrogramSweep<T>& job;
   Filters<T> filters;
   Column<T> powers;
 
-  explicit Spectrogram(const Sweep<T>& job) : job(job), filters(job), powers(job.size / 2 + 2) {}
+  explicit Spectrogram(const SpectrogramSweep<T>& job)
+      : job(job), filters(job), powers(job.bins() + 1) {}
 
   static SAFEFFT_INLINE void run(Spectrogram& self, Group<T> group) {
-    double p = self.job.options[0];
+    double p = self.job.p;
+    group.floor = T(self.job.eps);
     auto is_quick = [&]() SAFEFFT_LAMBDA {
       return are_moderate<T>(group.x, group.bins) && group.floor <= Format<T>::most_moderate;
     };
-    if (self.job.slopes) {
-      const Reals<T>* grad = self.filters.spread(group.given, self.powers);
+    if (self.job.gradient) {
+      const Reals<T>* grad = self.filters.spread(group.grad, self.powers);
       if (p == 2) pull<kAny, 2>(group, grad, p);
       else if (p == 1) pull<kAny, 1>(group, grad, p);
       else if (!is_quick() || !are_moderate<T>(grad, group.bins)) pull<kAny, 0>(group, grad, p);

@@ -57,12 +57,5 @@ void run_vectorised(Args&&... args) {
 
 }  // namespace safefft::cpu
 
-// Results never overlap inputs; without this the compiler would test every pair of pointers.
-#ifdef __clang__
-#define SAFEFFT_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
-#else
-#define SAFEFFT_INDEPENDENT _Pragma("GCC ivdep")
-#endif
-
 // A lambda in a loop must be inlined, or it is compiled for no instruction set.
 #define SAFEFFT_LAMBDA __attribute__((always_inline))

@@ -3,10 +3,9 @@
 #pragma once
 
 #include "../formulas/scalar.h"
+#include "../formulas/walk.h"
 
 namespace safefft::cuda {
-
-constexpr int kThreads = 256;  // in a block; safefft/_native/cuda/kernels.py has the same number
 
 struct Place {
   Index block, blocks;

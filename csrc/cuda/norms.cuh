@@ -1,5 +1,5 @@
 // The 2-norm and normalisation, forward and backward: the twin of csrc/cpu/norms.cpp for floats,
-// whose sums in double cannot overflow. safefft/_native/norms.py packs and checks the parameters.
+// whose sums in double cannot overflow. safefft/_norms/kernels.py launches it.
 #pragma once
 
 #include "grid.cuh"
@@ -14,9 +14,9 @@ struct Norms {
   enum Stage : Index { kWhole, kSums, kResults };
 
   struct Parameters {
-    Index task, outer, length, inner, parts;  // as in csrc/cpu/norms.h
-    Index stage, pieces, summands;
+    Index task, outer, length, inner, parts;  // as in csrc/cpu/norms.h, like the next
     double taper;
+    Index stage, pieces, summands;
     const T *eps, *x, *grad;
     T* out;
     double* sums;  // x·x and x·grad, (outer, summands, inner, 2)

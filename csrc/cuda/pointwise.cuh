@@ -6,20 +6,8 @@
 
 namespace safefft::cuda {
 
-// These two are also in safefft/_native/cuda/kernels.py.
-constexpr int kMaxDims = 8;
-constexpr int kPacks = 2;  // vector loads of each operand that a thread has in flight
-
 // In place of a dtype: a Python number, which comes among the parameters.
 struct Immediate {};
-
-struct Operand {
-  union {
-    void* data;
-    double number;
-  };
-  Index strides[kMaxDims];  // in elements
-};
 
 template <class Stored>
 struct Memory {
@@ -135,16 +123,11 @@ struct Pointwise;
 
 template <class... Args, void (*Formula)(Args...), class... Stored>
 struct Pointwise<Formula, Stored...> {
-  static constexpr int width = 16 / kLargest<Memory<Stored>::bytes...>;  // elements in a pack
-  static constexpr int tile = kThreads * kPacks * width;                // elements of a block
+  // The elements in a pack, and those of a block.
+  static constexpr int width = kPackBytes / kLargest<Memory<Stored>::bytes...>;
+  static constexpr int tile = kThreads * kPacks * width;
 
-  // Dimensions go from the fastest to the slowest.
-  struct Parameters {
-    Index count, dims;
-    Index packed;  // one dimension, and each operand is constant, or dense and aligned
-    Index sizes[kMaxDims];
-    Operand operands[sizeof...(Args)];
-  };
+  using Parameters = Walk<sizeof...(Args)>;
 
   static SAFEFFT_INLINE void run(const Parameters& p, Place place) {
     run_tile(p, place, typename Counting<sizeof...(Args)>::Type());

@@ -1,25 +1,19 @@
 // Small kernels around the FFTs, each in place of several of torch's launches.
-// safefft/_native/spectra.py packs and checks their parameters.
 #pragma once
 
+#include "../formulas/frames.h"
 #include "../formulas/losses.h"
 #include "grid.cuh"
 
 namespace safefft::cuda {
 
-// The one rule for DC and Nyquist: they are real, and have a weight of their own.
-template <class T>
-SAFEFFT_INLINE Complex<T> weighed(Complex<T> z, Index bin, Index length, T weight, T edge) {
-  return bin == 0 || 2 * bin == length ? Complex<T>{z.re * edge, 0} : z * weight;
-}
-
 // A dense and weighed copy of one-sided spectra (rows, frames, bins). It may be made in place.
 template <class T>
 struct Weigh {
   struct Parameters {
-    Index rows, frames, length, strides[3];
+    Index rows, frames, length;
     double weight, edge;
-    const Complex<T>* in;
+    Strided<const Complex<T>, 3> spectrum;
     Complex<T>* out;
   };
 
@@ -27,8 +21,7 @@ struct Weigh {
     Index bins = p.length / 2 + 1;
     for_each(place, p.rows * p.frames * bins, [&](Index i) {
       Index bin = i, frame = divide(bin, bins), row = divide(frame, p.frames);
-      Complex<T> z = p.in[row * p.strides[0] + frame * p.strides[1] + bin * p.strides[2]];
-      p.out[i] = weighed(z, bin, p.length, T(p.weight), T(p.edge));
+      p.out[i] = weighed<T>(p.spectrum(row, frame, bin), bin, p.length, p.weight, p.edge);
     });
   }
 };
@@ -71,14 +64,13 @@ struct Gains {
 // and each of its threads sums the terms of its own bins.
 template <class T>
 struct Magnitudes {
-  static constexpr Index kWarp = 32;  // safefft/_native/spectra.py has the same number
+  static constexpr Index kWarp = 32;  // safefft/_spectral/frames.py has the same number
 
-  struct Parameters {
+  struct Parameters : MagnitudesOptions {
     Index rows, frames, length, term_count, slope_count;
-    Index weight_strides[2], floor_stride, unit_stride, batch_unit_stride;
-    double w_log, w_lin, p, convergence, untapered;
     const Complex<T>* pair;  // (2, rows, frames, bins)
-    const T *weights, *floors, *units, *batch_units;
+    Strided<const T, 2> weights;
+    Strided<const T, 1> floors, units, batch_units;
     T* terms;            // (rows, term_count, frames, kWarp)
     Complex<T>* slopes;  // (slope_count, rows, frames, bins)
   };
@@ -100,9 +92,8 @@ struct Magnitudes {
     for_each(place, p.rows * p.frames * kWarp, [&](Index i) {
       Index first = i, frame = divide(first, kWarp), start = frame * bins;
       Index row = divide(frame, p.frames);
-      T weight = p.weights[row * p.weight_strides[0] + frame * p.weight_strides[1]];
-      T floor = p.floors[row * p.floor_stride], unit = p.units[row * p.unit_stride];
-      T share = unit / p.batch_units[row * p.batch_unit_stride];
+      T weight = p.weights(row, frame), floor = p.floors(row), unit = p.units(row);
+      T share = unit / p.batch_units(row);
       T w_lin = T(p.w_lin) * unit * (p.p == 2 ? unit : 1), sums[4] = {};
       const Complex<T>*xs = p.pair + start, *ys = xs + count;
       bool tapers = p.slope_count && p.untapered == 0 && is_stuck(xs, ys, first, bins, floor);

@@ -84,34 +84,34 @@ SAFEFFT_FORMULA log_forward(Complex<T> z, Complex<T>& out) {
   out = {((square > 0) & !s.far) ? log(s.square, s.square_tail()) / 2 : special, argument(z)};
 }
 
-SAFEFFT_FORMULA scaled_log_forward(Complex<T> z, Number p, Complex<T>& out) {
+SAFEFFT_FORMULA log_to_base_forward(Complex<T> z, Number scale, Complex<T>& out) {
   log_forward<R>(z, out);
-  out = out * T(p.value);
+  out = out * T(scale.value);
 }
 
-// Of p·log(x).
-SAFEFFT_FORMULA real_scaled_log_backward(T grad, T x, Eps<T> eps, Number p, T& grad_x) {
+// Of scale·log(x).
+SAFEFFT_FORMULA real_log_to_base_backward(T grad, T x, Eps<T> eps, Number scale, T& grad_x) {
   Taper<T> taper(R, x, eps);
-  grad_x = flip_sign(rounded(wide(R, grad) * T(p.value) * taper.ratio / taper.clamped), bits(x));
+  grad_x = flip_sign(rounded(wide(R, grad) * T(scale.value) * taper.ratio / taper.clamped), bits(x));
 }
 
-SAFEFFT_FORMULA real_log_backward(T grad, T x, Eps<T> eps, T& grad_x) {
-  real_scaled_log_backward<R>(grad, x, eps, {1}, grad_x);
+SAFEFFT_FORMULA tapered_log_backward(T grad, T x, Eps<T> eps, T& grad_x) {
+  real_log_to_base_backward<R>(grad, x, eps, {1}, grad_x);
 }
 
 // With an eps of 0, which is the default, nothing needs scaling.
-SAFEFFT_FORMULA untapered_log_backward(T grad, T x, Eps<T>, T& grad_x) {
+SAFEFFT_FORMULA real_log_backward(T grad, T x, Eps<T>, T& grad_x) {
   grad_x = grad / (x == 0 ? infinity<T>() : x);
 }
 
-SAFEFFT_FORMULA scaled_log_backward(Complex<T> grad, Complex<T> z, Eps<T> eps, Number p,
-                                    Complex<T>& grad_z) {
+SAFEFFT_FORMULA log_to_base_backward(Complex<T> grad, Complex<T> z, Eps<T> eps, Number scale,
+                                     Complex<T>& grad_z) {
   Split<T> s(R, z);
-  grad_z = rounded(s.point * wide(R, grad) * T(p.value) / clamped_square(s, eps));
+  grad_z = rounded(s.point * wide(R, grad) * T(scale.value) / clamped_square(s, eps));
 }
 
 SAFEFFT_FORMULA log_backward(Complex<T> grad, Complex<T> z, Eps<T> eps, Complex<T>& grad_z) {
-  scaled_log_backward<R>(grad, z, eps, {1}, grad_z);
+  log_to_base_backward<R>(grad, z, eps, {1}, grad_z);
 }
 
 // a·conj(b)/|b|². A real divisor, which may be 0, just divides each part; zeros then get

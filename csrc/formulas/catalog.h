@@ -46,12 +46,12 @@
   X(complex_pow_backward, true) \
   X(whole_complex_pow_backward, true) \
   X(log_forward, true) \
-  X(scaled_log_forward, true) \
+  X(log_to_base_forward, true) \
   X(log_backward, true) \
-  X(real_log_backward, true) \
-  X(untapered_log_backward, false) \
-  X(scaled_log_backward, true) \
-  X(real_scaled_log_backward, true) \
+  X(tapered_log_backward, true) \
+  X(real_log_backward, false) \
+  X(log_to_base_backward, true) \
+  X(real_log_to_base_backward, true) \
   X(div_forward, true) \
   X(div_backward, true) \
   X(real_div_backward, true) \
@@ -59,7 +59,7 @@
   X(real_div_numerator_backward, false) \
   X(clamped_log10_backward, false) \
   X(clip_unit, false) \
-  X(resolution_loss_forward, false) \
-  X(resolution_loss_backward, false) \
+  X(stft_loss_forward, false) \
+  X(stft_loss_backward, false) \
   X(floored_abs_forward, false) \
   X(floored_abs_backward, false)

@@ -14,9 +14,45 @@
 #define SAFEFFT_NO_UNROLL
 #endif
 
+// Results never overlap inputs; without this a host's compiler would test every pair of pointers.
+#if defined(__CUDACC__)
+#define SAFEFFT_INDEPENDENT
+#elif defined(__clang__)
+#define SAFEFFT_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define SAFEFFT_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
 namespace safefft {
 
 using Index = long long;
+
+// A tensor of any layout in a kernel's struct. The strides are in elements.
+template <class T, int Rank>
+struct Strided {
+  T* data;
+  Index strides[Rank];
+
+  template <class... Indices>
+  SAFEFFT_INLINE T& operator()(Indices... indices) const {
+    static_assert(sizeof...(Indices) == Rank, "one index for each dimension");
+    Index offset = 0, d = 0;
+    ((offset += indices * strides[d++]), ...);
+    return data[offset];
+  }
+};
+
+// For `KernelCall.layout_checks` in safefft/_native/interface.py.
+#ifdef __CUDACC__
+#pragma nv_diag_suppress 1427  // of a struct with a base class
+#define SAFEFFT_OFFSET(Struct, field) ((unsigned long long)__INTADDR__(&((Struct*)0)->field))
+#else
+#define SAFEFFT_OFFSET __builtin_offsetof
+#endif
+template <class A, class B>
+constexpr bool kIsSame = false;
+template <class A>
+constexpr bool kIsSame<A, A> = true;
 
 template <class To, class From>
 SAFEFFT_INLINE To bit_cast(From from) {

@@ -1,14 +1,14 @@
 // Where the frames of a short-time transform lie on their signal.
 #pragma once
 
-#include "scalar.h"
+#include "complex.h"
 
 namespace safefft {
 
 enum Padding : Index { kConstant, kReflect, kReplicate, kCircular };
 
 // Positions count from the signal's first sample, so those in the left padding are negative.
-// The fields are those of `Framing` in safefft/_native/frames.py, in its order.
+// The fields are those of `Framing` in safefft/_spectral/framing.py, in its order.
 struct Framing {
   Index size, hop;  // of a frame
   Index frames;     // in a whole row
@@ -72,15 +72,19 @@ struct Framing {
   static SAFEFFT_INLINE Index modulo(Index x, Index n) { return (x % n + n) % n; }
 };
 
-// Frames [first, first + count) of `rows` signals. `buffer` is dense: (rows, count, size).
+// The one rule for DC and Nyquist, of a frame of `size`: they are real, and have their own weight.
 template <class T>
-struct FrameBlock {
-  Framing framing;
-  Index rows, first, count;
-  Index row_stride, sample_stride;
+SAFEFFT_INLINE Complex<T> weighed(Complex<T> z, Index bin, Index size, T weight, T edge) {
+  return bin == 0 || 2 * bin == size ? Complex<T>{z.re * edge, 0} : z * weight;
+}
+
+// Frames [first, first + length) of `rows` signals. `buffer` is dense: (rows, length, size).
+template <class T>
+struct FrameBlock : Framing {
+  Index rows, first, length;
   double scale;  // of the window
   Index clears;  // whether overlap-add starts from zeros, whatever the signal holds
-  T* signal;
+  Strided<T, 2> signal;
   const T* window;
   T* buffer;
   const T* gains;  // of the samples, or null
@@ -88,43 +92,33 @@ struct FrameBlock {
   // What multiplies a frame's element besides the window.
   SAFEFFT_INLINE T factor(Index frame, Index offset) const {
     if (!gains) return T(scale);
-    return T(scale) * gains[framing.gains_at(frame + offset / framing.hop) + offset % framing.hop];
+    return T(scale) * gains[gains_at(frame + offset / hop) + offset % hop];
   }
 
   SAFEFFT_INLINE T* frame_data(Index row, Index frame) const {
-    return buffer + (row * count + frame - first) * framing.size;
-  }
-  SAFEFFT_INLINE T& sample(Index row, Index index) const {
-    return signal[row * row_stride + index * sample_stride];
+    return buffer + (row * length + frame - first) * size;
   }
 
   // The positions that the block's frames cover.
-  SAFEFFT_INLINE Index low() const { return framing.start(first); }
-  SAFEFFT_INLINE Index high() const { return framing.start(first + count - 1) + framing.size; }
+  SAFEFFT_INLINE Index low() const { return start(first); }
+  SAFEFFT_INLINE Index high() const { return start(first + length - 1) + size; }
 
   // Element `offset` of a padded and windowed frame.
   SAFEFFT_INLINE T framed(Index row, Index frame, Index offset) const {
-    Index index = framing.source(framing.start(frame) + offset);
-    return (index < 0 ? T(0) : sample(row, index)) * window[offset];
+    Index index = source(start(frame) + offset);
+    return (index < 0 ? T(0) : signal(row, index)) * window[offset];
   }
 
-  // `sum` plus all windowed frames at a position in [low, high), in the order of the frames.
-  SAFEFFT_INLINE T overlap(Index row, Index position, T sum) const {
-    Index along = position - low();
-    Index end = first + min(along / framing.hop + 1, count);
-    Index frame = first + (along < framing.size ? 0 : (along - framing.size) / framing.hop + 1);
-    for (; frame < end; ++frame) {
-      Index offset = position - framing.start(frame);
-      sum = fma(frame_data(row, frame)[offset], window[offset], sum);
+  // Overlap-add: `sums` gain the windowed frames at the covered positions [from, to), in order.
+  SAFEFFT_INLINE void overlap(Index row, Index from, Index to, T* __restrict sums) const {
+    Index along = from - low(), frame = first + (along < size ? 0 : (along - size) / hop + 1);
+    for (; frame < first + length && start(frame) < to; ++frame) {
+      const T* __restrict data = frame_data(row, frame);
+      Index shift = start(frame) - from, end = min(to - start(frame), size);
+      SAFEFFT_INDEPENDENT
+      for (Index j = max<Index>(-shift, 0); j < end; ++j)
+        sums[shift + j] = fma(data[j], window[j], sums[shift + j]);
     }
-    return sum;
-  }
-
-  // `sum` plus what the frames hold for a sample's copies in the padding.
-  SAFEFFT_INLINE T overlap_copies(Index row, Index index, T sum) const {
-    framing.for_each_copy(index, low(), high(),
-                          [&](Index position) { sum = overlap(row, position, sum); });
-    return sum;
   }
 };
 

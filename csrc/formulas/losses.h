@@ -9,6 +9,20 @@
 
 namespace safefft {
 
+// Each loss's options, as its formula in Python names them. A flag is 0 or 1.
+struct MagnitudesOptions {
+  double w_log, w_lin, p, convergence, untapered;
+};
+struct MelsOptions {
+  double w_log, w_lin, untapered;
+};
+struct CompressedOptions {
+  double p, w_mag, w_complex;
+};
+struct PhasesOptions {
+  double w_phase, w_group_delay, w_frequency;
+};
+
 // max(|z|, floor)
 template <class T>
 SAFEFFT_INLINE T floored(Complex<T> z, T floor) { return max(sqrt(dot(z, z)), floor); }
@@ -51,24 +65,25 @@ SAFEFFT_FORMULA clamped_log10_backward(T grad, T x, T low, T& grad_x, T& grad_lo
   grad_low = is_under ? slope : T(0);
 }
 
-// The largest power of two up to max(p·a, p·b, 1), leaving out a peak that is not finite.
-SAFEFFT_FORMULA clip_unit(T a, T b, Number p, T& out) {
+// The largest power of two up to max(a/loudest, b/loudest, 1), leaving out what is not finite.
+SAFEFFT_FORMULA clip_unit(T a, T b, Number loudest, T& out) {
   T peak = max(a < infinity<T>() ? a : T(0), b < infinity<T>() ? b : T(0));
-  out = bit_cast<T>(bits(max(peak * T(p.value), T(1))) & kExponentField<T>);
+  out = bit_cast<T>(bits(max(peak * T(1 / loudest.value), T(1))) & kExponentField<T>);
 }
 
-// p·distance + w_sc·√(gap/energy), where the root is 0 for a silent target.
-SAFEFFT_FORMULA resolution_loss_forward(T distance, T gap, T energy, T audible, T w_sc, Number p,
-                                        T& out) {
-  T heard = min(audible, T(1));
-  out = T(p.value) * distance + sqrt(gap) / sqrt(energy + (1 - heard)) * (heard * w_sc);
+// w_distance·distance + w_sc·√(gap/energy), where the root is 0 for a silent target.
+SAFEFFT_FORMULA stft_loss_forward(T distance, T gap, T energy, T audible, Number w_distance,
+                                  Number w_sc, T& out) {
+  T heard = min(audible, T(1)), ratio = sqrt(gap) / sqrt(energy + (1 - heard));
+  out = T(w_distance.value) * distance + ratio * (heard * T(w_sc.value));
 }
 
-SAFEFFT_FORMULA resolution_loss_backward(T grad, T, T gap, T energy, T audible, T w_sc, Number p,
-                                         T& by_distance, T& by_gap, T& by_energy, T& by_audible) {
+SAFEFFT_FORMULA stft_loss_backward(T grad, T, T gap, T energy, T audible, Number w_distance,
+                                   Number w_sc, T& by_distance, T& by_gap, T& by_energy,
+                                   T& by_audible) {
   T heard = min(audible, T(1)), total = energy + (1 - heard), root = sqrt(gap);
-  T half = grad * (heard * w_sc) / (2 * sqrt(total));
-  by_distance = grad * T(p.value);
+  T half = grad * (heard * T(w_sc.value)) / (2 * sqrt(total));
+  by_distance = grad * T(w_distance.value);
   by_gap = half / (root == 0 ? infinity<T>() : root);
   by_energy = -half * root / total;
   by_audible = 0;

@@ -1,31 +1,14 @@
 """What every public function does with its arguments: check them, promote them, honour `out=`."""
 
-import inspect
 import operator
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-
-# Both are RuntimeErrors too, since that is what code written for torch catches.
-class ArgumentError(ValueError, RuntimeError):
-    """An argument has a wrong value, shape or device."""
-
-
-class ArgumentTypeError(TypeError, RuntimeError):
-    """An argument has a wrong type or dtype."""
-
-
-class LimitError(ArgumentError):
-    """A size is far beyond any real use, and would exhaust the machine."""
-
-
-class DimensionError(ArgumentError, IndexError):
-    """An argument names a dimension that the tensor lacks."""
-
+from .context import check_storage
+from .errors import ArgumentError, ArgumentTypeError, DimensionError
 
 # Each supported dtype, with the dtype of its real part.
 REAL = {
@@ -41,9 +24,6 @@ REAL = {
 FLOATING = frozenset(REAL)
 HALF = frozenset(dtype for dtype, real in REAL.items() if real.itemsize == 2)
 
-_DEVICES = ("cpu", "cuda")
-PLAIN_TYPES = (Tensor, torch.nn.Parameter)
-
 
 def working_dtype(dtype: torch.dtype, *, complex: bool) -> torch.dtype:
     """The real or complex dtype in which `dtype` is computed: never half precision."""
@@ -54,7 +34,7 @@ def working_dtype(dtype: torch.dtype, *, complex: bool) -> torch.dtype:
 
 def widened(x: Tensor) -> Tensor:
     """`x` in its working dtype."""
-    return converted(x, working_dtype(x.dtype, complex=x.is_complex()))
+    return converted(x, working_dtype(x.dtype, complex=x.is_complex())) if x.dtype in HALF else x
 
 
 def precision(*inputs: Tensor) -> torch.dtype:
@@ -75,47 +55,8 @@ def autocast_to_float32(x: Tensor) -> Tensor:
     return widened(x) if is_autocast_to_float32(x) else x
 
 
-def span(x: Tensor) -> int:
-    """How many elements of its storage lie from the first of `x` to the last."""
-    if x.is_contiguous():
-        return x.numel()
-    return 1 + sum((n - 1) * step for n, step in zip(x.shape, x.stride(), strict=True))
-
-
-def check_storage(x: Tensor) -> None:
-    """Raise unless all of `x` is in memory. Sharded training frees tensors that stay in use."""
-    needed, held = (x.storage_offset() + span(x)) * x.itemsize, x.untyped_storage().nbytes()
-    if needed > held and x.numel():
-        raise ArgumentError(
-            f"a tensor of shape {tuple(x.shape)} needs {needed} bytes, but its storage has {held}: "
-            "it was freed or resized while still in use"
-        )
-
-
-def has_memory(x: Tensor) -> bool:
-    """Whether `x` is neither a stand-in made by a tracer or a transform, nor on an odd device."""
-    if torch.compiler.is_compiling() or type(x) not in PLAIN_TYPES or x.device.type not in _DEVICES:
-        return False
-    try:
-        x.untyped_storage()
-    except RuntimeError:
-        return False
-    return True
-
-
 def tensor(op: str, name: str, value: object, *, real: bool = False) -> Tensor:
-    """`operand`, with its storage checked."""
-    x = operand(op, name, value, real=real)
-    if has_memory(x):
-        check_storage(x)
-    return x
-
-
-def operand(op: str, name: str, value: object, *, real: bool = False) -> Tensor:
-    """`value` as a dense tensor of a supported dtype. Integers become floats, as in torch.
-
-    It is for a tensor that goes straight to an `Operator`, which checks the storage.
-    """
+    """`value` as a dense tensor of a supported dtype. Integers become floats, as in torch."""
     if not isinstance(value, Tensor):
         raise ArgumentTypeError(f"{op}: {name} must be a tensor, got {type(value).__name__}")
     if value.layout != torch.strided or value.is_nested:
@@ -124,6 +65,7 @@ def operand(op: str, name: str, value: object, *, real: bool = False) -> Tensor:
     if real and value.is_complex():
         raise ArgumentTypeError(f"{op}: {name} must be real, got {value.dtype}")
     if value.dtype in REAL:
+        check_storage(value)
         return value
     if value.is_floating_point() or value.is_quantized:
         raise ArgumentTypeError(
@@ -136,9 +78,16 @@ def converted(x: Tensor, dtype: torch.dtype) -> Tensor:
     """`x.to(dtype)`, which in torch reads a freed storage unchecked."""
     if x.dtype == dtype:
         return x
-    if has_memory(x):
-        check_storage(x)
+    check_storage(x)
     return x.to(dtype)
+
+
+def contiguous(x: Tensor) -> Tensor:
+    """`x.contiguous()`, likewise."""
+    if x.is_contiguous():
+        return x
+    check_storage(x)
+    return x.contiguous()
 
 
 def from_real_pairs(op: str, input: Tensor) -> Tensor:
@@ -167,10 +116,10 @@ def number(op: str, name: str, value: Any) -> float:
 
 def integer(op: str, name: str, value: Any) -> int:
     """`value` as an int, or unchanged if it is a size that is being traced."""
-    if isinstance(value, (int, torch.SymInt)):
+    if isinstance(value, (int, torch.SymInt)) and not isinstance(value, bool):
         return value  # type: ignore[return-value]
     try:
-        return operator.index(value)
+        return int(operator.index(value))
     except TypeError:
         raise ArgumentTypeError(
             f"{op}: {name} must be an integer, got {type(value).__name__}"
@@ -180,7 +129,7 @@ def integer(op: str, name: str, value: Any) -> int:
 def integers(op: str, name: str, value: Any) -> tuple[int, ...]:
     """One integer or several, which may be in an array."""
     if isinstance(value, (int, torch.SymInt)):
-        return (value,)  # type: ignore[return-value]
+        return (integer(op, name, value),)
     is_several = isinstance(value, (tuple, Sequence)) or getattr(value, "ndim", 0) == 1
     return tuple([integer(op, name, item) for item in (value if is_several else (value,))])
 
@@ -220,17 +169,7 @@ def broadcast_shape(shapes: Sequence[Sequence[int]]) -> tuple[int, ...] | None:
     return tuple(result)
 
 
-def warn(message: str) -> None:
-    """A warning at the user's own line, however deep in safefft and torch this is."""
-    if torch.compiler.is_compiling():
-        return
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("safefft", "torch"):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
-
-
-def deliver(op: str, result: Tensor, out: Tensor | None) -> Tensor:
+def into_out(op: str, result: Tensor, out: Tensor | None) -> Tensor:
     """`result`, or `out` resized and filled with it."""
     if out is None:
         return result
@@ -247,3 +186,9 @@ def deliver(op: str, result: Tensor, out: Tensor | None) -> Tensor:
     if out.shape != result.shape:
         out.resize_(result.shape)
     return out.copy_(result)
+
+
+def like_input(result: Tensor, input: Tensor) -> Tensor:
+    """A real result in the dtype of a real input, so that half-precision models work."""
+    keeps = input.is_floating_point() and not result.is_complex()
+    return result.to(input.dtype) if keeps else result

@@ -1,22 +1,70 @@
-"""What is going on around a tensor: tracers, transforms and autocast."""
+"""Three questions about what is going on around a tensor; and the check of its storage.
+
+`is_eager()` asks about the thread, `is_plain(x)` about a tensor, and `is_readable(x)` whether
+Python may look at its values.
+"""
+
+from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
-from .torch_internals import is_jit_tracing, is_transforming
+from .errors import ArgumentError
+from .torch_internals import in_forward_mode, is_eager, is_wrapper
+
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
-def holds_data(x: Tensor) -> bool:
-    """Whether x is an ordinary tensor, not one that a tracer or a transform made."""
-    plain = type(x) in (Tensor, torch.nn.Parameter) and not x.is_meta
-    return plain and not is_transforming()
+def is_plain(x: Tensor) -> bool:
+    """Whether x is just its memory: no subclass, conjugate or negative view, or stand-in."""
+    try:
+        return type(x) in _PLAIN_TYPES and not (x.is_conj() or x.is_neg()) and x.data_ptr() != 0
+    except RuntimeError:  # a transform's wrapper has no address
+        return False
 
 
 def is_readable(x: Tensor) -> bool:
-    """Whether Python may look at the values of x: no tracer records it, and no GPU must wait."""
-    is_traced = torch.compiler.is_compiling() or is_jit_tracing()
-    return not is_traced and x.is_cpu and holds_data(x)
+    """Whether no tracer would record a look at the values, and no GPU must wait for it."""
+    return is_eager() and x.is_cpu and is_plain(x)
+
+
+def is_differentiating() -> bool:
+    """Whether what runs now may itself be differentiated, in either mode."""
+    return torch.is_grad_enabled() or in_forward_mode()
+
+
+def may_need_derivative(x: Tensor) -> bool:
+    # A compiled graph enters forward mode without telling `forward_ad`.
+    return x.requires_grad or not (is_eager() and is_plain(x))
 
 
 def is_autocast(x: Tensor) -> bool:
     return not x.is_meta and torch.is_autocast_enabled(x.device.type)
+
+
+def check_storage(x: Tensor) -> None:
+    """Raise unless all of x is in memory. Sharded training frees tensors that stay in use, and
+    torch's own calls then crash."""
+    if is_dynamo_compiling() or type(x) not in _PLAIN_TYPES or is_wrapper(x):
+        return
+    try:
+        held = x.untyped_storage().nbytes()
+    except RuntimeError:  # it has none
+        return
+    span = x.numel()
+    if span and not x.is_contiguous():
+        span = 1 + sum([(n - 1) * step for n, step in zip(x.shape, x.stride(), strict=True)])
+    needed = (x.storage_offset() + span) * x.itemsize
+    if needed > held and span and (x.is_cpu or x.is_cuda):
+        raise ArgumentError(
+            f"a tensor of shape {tuple(x.shape)} needs {needed} bytes, but its storage has {held}: "
+            "it was freed or resized while still in use"
+        )
+
+
+def check_storages(values: Iterable[Any]) -> None:
+    for x in values:
+        if isinstance(x, Tensor):
+            check_storage(x)

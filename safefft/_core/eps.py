@@ -6,46 +6,34 @@ import torch
 from torch import Tensor
 
 from . import arguments, stock
-from .arguments import REAL, ArgumentError, precision
+from .arguments import REAL
+from .errors import ArgumentError
 
 Eps = float | Tensor | None
 
 # Under these, squares underflow and torch's own gradients fail.
 _DEFAULTS = {torch.bfloat16: 1e-18, torch.float32: 1e-18, torch.float64: 1e-150}
 _STEEPEST_IN_FLOAT16 = 2.0**14  # a quarter of its largest number
-_LARGEST = {dtype: torch.finfo(dtype).max for dtype in (torch.float32, torch.float64)}
 
 
-def float16_eps(power: Any = 0.0, factor: Any = 1.0) -> Any:
-    """The |z| at which a derivative of size |factor|·|z|^(power − 1) reaches 2^14.
+def default_eps(dtype: torch.dtype, power: Any = 0.0, factor: Any = 1.0) -> Any:
+    """For a derivative of size |factor|·|z|^(power − 1), with a power under 1.
 
-    The power is under 1. Either may be a tensor, and then the result is one.
+    In float16 it is the |z| at which that reaches 2^14: a tensor, if the power or the factor is.
     """
+    if REAL[dtype] != torch.float16:
+        return _DEFAULTS[REAL[dtype]]
     if isinstance(factor, Tensor):
         factor = stock.abs(arguments.widened(factor.detach())).nan_to_num(0, 0)
     return (factor / _STEEPEST_IN_FLOAT16) ** (1 / (1 - power))
 
 
-def resolve_eps(
-    op: str,
-    eps: Eps,
-    *inputs: Tensor,
-    name: str = "eps",
-    like: torch.dtype | None = None,
-    power: float = 0.0,
-    factor: float | Tensor = 1.0,
-) -> float | Tensor:
-    """The checked `eps` for an op on `inputs`. Its default is theirs, or that of the dtype `like`.
-
-    `power` and `factor` describe the op's derivative for `float16_eps`. A tensor's values go
-    unread, since that would stall a GPU.
-    """
-    if eps is None:
-        return _DEFAULTS.get(REAL[like or precision(*inputs)]) or float16_eps(power, factor)
-    working = arguments.working_dtype(precision(*inputs), complex=False)
+def checked_eps(op: str, eps: float | Tensor, *inputs: Tensor, name: str = "eps") -> float | Tensor:
+    """A given `eps` for an op on `inputs`. A tensor's values go unread: that would stall a GPU."""
+    working = arguments.working_dtype(arguments.precision(*inputs), complex=False)
     if not isinstance(eps, Tensor):
         value = arguments.number(op, name, eps)
-        if not 0 <= value <= _LARGEST[working]:
+        if not 0 <= value <= torch.finfo(working).max:
             raise ArgumentError(
                 f"{op}: {name} must be at least 0 and finite in {working}, got {eps}"
             )

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .autograd import Args, Gradients, Operator, broadcast_batches, may_need_derivative
-from .context import is_autocast
+from .autograd import Args, Gradients, Operator, broadcast_batches
+from .context import check_storages, is_autocast, may_need_derivative
 
 
 class _Matmul(Operator):
@@ -22,6 +22,7 @@ class _Matmul(Operator):
         return self.apply(a, b)
 
     def compute(self, a: Tensor, b: Tensor) -> Tensor:
+        check_storages((a, b))
         if not is_autocast(a):
             return (a @ b).contiguous()
         with torch.autocast(a.device.type, enabled=False):
@@ -31,21 +32,20 @@ class _Matmul(Operator):
         batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         return a.new_empty(*batch, a.shape[-2], b.shape[-1])
 
-    def keep(self, args: Args, result: Any) -> tuple[Args, Args]:
-        a, b = args
+    def keep(self, result: Tensor, a: Tensor, b: Tensor) -> tuple[Args, Args]:
         return (a if may_need_derivative(b) else None, b if may_need_derivative(a) else None), ()
 
-    def backward(self, grads: Any, kept: Args, needed: Sequence[bool]) -> Gradients:
-        (grad,), (a, b) = grads, kept  # autograd sums over the dimensions that were broadcast
+    def backward(self, grads: Any, needed: Sequence[bool], a: Tensor, b: Tensor) -> Gradients:
+        (grad,) = grads  # autograd sums over the dimensions that were broadcast
         return [self(grad, b.mT) if needed[0] else None, self(a.mT, grad) if needed[1] else None]
 
-    def jvp(self, tangents: Gradients, kept: Args) -> Tensor:
-        pairs = (tangents[0], kept[1]), (kept[0], tangents[1])
-        terms = [self(a, b) for a, b in pairs if a is not None and b is not None]
+    def jvp(self, tangents: Gradients, a: Tensor, b: Tensor) -> Tensor:
+        pairs = (tangents[0], b), (a, tangents[1])
+        terms = [self(x, y) for x, y in pairs if x is not None and y is not None]
         return functools.reduce(operator.add, terms)
 
-    def vmap(self, size: int, dims: Sequence[Any], args: Args) -> Tensor:
-        return self(*broadcast_batches(dims, args))
+    def vmap(self, size: int, batch_dims: Sequence[Any], *args: Any) -> Tensor:
+        return self(*broadcast_batches(batch_dims, args))
 
 
 matmul = _Matmul("matmul", "(Tensor a, Tensor b) -> Tensor")

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from . import arguments
-from .arguments import ArgumentError
+from .errors import ArgumentError
 
 
 def choice(op: str, name: str, value: Any, choices: Collection[Any]) -> Any:

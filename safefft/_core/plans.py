@@ -1,98 +1,82 @@
-"""Plans: what a call does that depends only on shapes, strides, dtypes and options, done once.
+"""The one cache. A plan is what a call works out from sizes and options alone, such as where its
+frames lie, or a table of factors. It never sees a tensor, so it cannot skip a check of one.
 
-They are for plain tensors: those that are just their memory, with all of that there. That rules
-out subclasses, conjugate and negative views, and the wrappers of transforms.
+The cache is bounded in entries, and in the bytes of the tensors on all devices together.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+import functools
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
-from .arguments import PLAIN_TYPES, check_storage, span
-
+_P = ParamSpec("_P")
 _T = TypeVar("_T")
 
-Plan = Callable[..., Any]  # takes a call's arguments, and gives its result
-Form = tuple[Any, ...] | None  # a tensor's type, dtype, shape, strides, device and span
+_MOST_ENTRIES, _MOST_BYTES = 512, 96 * 10**6
+_IMMUTABLE = {type(None), bool, int, float, str, torch.dtype, torch.device}
 
-_MOST_PLANS = 2048
-_IMMUTABLE = frozenset([type(None), bool, int, float, complex, str, torch.dtype])
+_entries: OrderedDict[Hashable, Any] = OrderedDict()
+_bytes: dict[Hashable, int] = {}  # of those that hold tensors
+_lock = threading.Lock()
 
-# Each plan, with the position and the span of each tensor among its arguments.
-_plans: dict[tuple[Any, ...], tuple[Any, list[tuple[int, int]]]] = {}
-forget = _plans.clear
+find = _entries.get
 
 
-def find(make: Callable[..., _T], args: tuple[Any, ...]) -> _T | None:
-    """`make(*args)`, or what that gave for like arguments; None unless all tensors are plain,
-    and all options immutable."""
-    key: list[Any] = [make]
-    try:
-        for x in args:
-            kind = type(x)
-            if kind in PLAIN_TYPES:
-                if x.is_conj() or x.is_neg() or not x.data_ptr():
-                    return None
-                key += x.dtype, x.shape, x.stride(), x.device
-            elif kind in _IMMUTABLE:
-                key += x, kind
-            elif isinstance(x, tuple) and _IMMUTABLE.issuperset(kinds := tuple(map(type, x))):
-                key += x, kinds  # 9 and 9.0 are equal, but only one is a size
-            else:
-                return None
-        found = _plans.get(tuple(key))
-    except RuntimeError:  # a tensor with no memory
-        return None
-    if found is None:
-        return _make(make, args, tuple(key))
-    plan, spans = found
-    for index, count in spans:
-        x = args[index]
-        if (x.storage_offset() + count) * x.itemsize > x.untyped_storage().nbytes():
-            check_storage(x)  # raises
+def planned(make: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Keep what a function of positional arguments returns.
+
+    9 and 9.0 count as different arguments; but not inside a tuple, which must come checked.
+    """
+
+    @functools.wraps(make)
+    def look_up(*args: Any) -> Any:
+        if is_dynamo_compiling():
+            return make(*args)  # type: ignore[call-arg]
+        key = make, args, *map(type, args)
+        try:
+            plan = find(key)
+        except TypeError:  # a size that is being traced has no hash
+            plan = None
+        if plan is None:
+            plan = make(*args)  # type: ignore[call-arg]
+            if _is_immutable(args):
+                keep(key, plan)
+        return plan
+
+    return look_up  # type: ignore[return-value]
+
+
+def keep(key: Hashable, plan: _T) -> _T:
+    """Keep a plan if it fits, in place of the oldest. Its tensors are it, or items of it."""
+    size = 0
+    for x in plan if isinstance(plan, tuple) else (plan,):
+        size += x.untyped_storage().nbytes() if type(x) is Tensor else 0
+    if size > _MOST_BYTES:
+        return plan
+    with _lock:
+        _entries[key] = plan
+        if size:
+            _bytes[key] = size
+            while sum(_bytes.values()) > _MOST_BYTES:
+                del _bytes[oldest := next(iter(_bytes))], _entries[oldest]
+        if len(_entries) > _MOST_ENTRIES:
+            _bytes.pop(_entries.popitem(last=False)[0], None)
     return plan
 
 
-def _make(make: Callable[..., _T], args: tuple[Any, ...], key: tuple[Any, ...]) -> _T:
-    tensors = {index: x for index, x in enumerate(args) if isinstance(x, Tensor)}
-    for x in tensors.values():
-        check_storage(x)
-    plan = make(*args)
-    if may_be_kept(args):
-        if len(_plans) >= _MOST_PLANS:
-            forget()
-        _plans[key] = plan, [(index, span(x)) for index, x in tensors.items()]
-    return plan
+def forget() -> None:
+    with _lock:
+        _entries.clear()
+        _bytes.clear()
 
 
-def may_be_kept(args: Sequence[Any]) -> bool:
-    """While a CUDA graph is captured, a new kernel cannot have its trial, and is passed over."""
-    on_gpu = any(isinstance(x, Tensor) and x.is_cuda for x in args)
-    return not (on_gpu and torch.cuda.is_current_stream_capturing())
-
-
-def form_of(x: Tensor | None) -> Form:
-    """Of a plain tensor."""
-    return None if x is None else (type(x), x.dtype, x.shape, x.stride(), x.device, span(x))
-
-
-def have_forms(tensors: Sequence[Any], forms: Sequence[Form]) -> bool:
-    """Whether the tensors are plain and have these forms: quicker than `find`, given a guess."""
-    try:
-        for x, form in zip(tensors, forms, strict=False):
-            if form is None:
-                if x is not None:
-                    return False
-                continue
-            kind, dtype, shape, strides, device, count = form
-            if type(x) is not kind or x.dtype is not dtype or x.is_conj() or x.is_neg():
-                return False
-            if x.shape != shape or x.stride() != strides or x.device != device or not x.data_ptr():
-                return False
-            if (x.storage_offset() + count) * dtype.itemsize > x.untyped_storage().nbytes():
-                return False
-    except RuntimeError:
-        return False
+def _is_immutable(values: tuple[Any, ...]) -> bool:
+    for x in values:  # noqa: SIM110 (a generator takes twice as long)
+        if not (type(x) in _IMMUTABLE or (isinstance(x, tuple) and _is_immutable(x))):
+            return False
     return True

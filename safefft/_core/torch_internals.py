@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 
 def _find(path: str, fallback: Any = None) -> Any:
@@ -29,39 +30,38 @@ is_transforming: Callable[[], bool] = _find(
     "torch._C:_are_functorch_transforms_active", lambda: True
 )
 dispatch_modes: Callable[[], int] = _find("torch._C:_len_torch_dispatch_stack", lambda: 1)
+is_wrapper = _find("torch._C._functorch:is_functorch_wrapped_tensor", lambda _: False)
 
 
 def in_forward_mode() -> bool:
     return getattr(forward_ad, "_current_level", 0) >= 0
 
 
-try:
-    _thread_keys = torch._C._dispatch_tls_local_include_set
-    _UNUSUAL_KEYS = ~(
-        torch._C.DispatchKeySet(torch._C.DispatchKey.ADInplaceOrView)
-        | torch._C.DispatchKeySet(torch._C.DispatchKey.BackendSelect)
-    ).raw_repr()
-except AttributeError:
-    _UNUSUAL_KEYS = 0
+_is_tracing = _find("torch._C:_is_tracing", lambda: True)
+_is_included = _find("torch._C:_dispatch_tls_is_dispatch_key_included", lambda _: True)
+_PRE_DISPATCH = _find("torch._C:DispatchKey.PreDispatch")  # the modes of `torch.export`
 
 
 def is_eager() -> bool:
-    """Whether this thread has no dispatch mode, transform or tracer."""
-    return _UNUSUAL_KEYS != 0 and not _thread_keys().raw_repr() & _UNUSUAL_KEYS
+    """Whether no compiler, dispatch mode, transform, tracer or forward mode is at work."""
+    return not (
+        is_dynamo_compiling()
+        or dispatch_modes()
+        or is_transforming()
+        or _is_tracing()
+        or _PRE_DISPATCH is None
+        or _is_included(_PRE_DISPATCH)
+        or getattr(forward_ad, "_current_level", 0) >= 0
+    )
 
 
-def is_plain_call() -> bool:
-    """`is_eager()`, and not in forward mode."""
-    if getattr(forward_ad, "_current_level", 0) >= 0 or not _UNUSUAL_KEYS:
-        return False
-    return not _thread_keys().raw_repr() & _UNUSUAL_KEYS
+def apply_without_transforms(function: Any) -> Callable[..., Any]:
+    """A Function's `apply`, less the Python in which it prepares for torch.func on each call."""
+    return getattr(super(torch.autograd.Function, function), "apply", function.apply)
 
 
-def call_backward_directly(function: Any) -> None:
-    """Skip the Python wrapper that torch puts between a Function's node and its `backward`."""
-    if node := getattr(function, "_backward_cls", None):
-        node.apply = function.backward
-
+# Where the dispatcher looks for an op's derivatives: in autograd, and under torch.func.
+AUTOGRAD_KEYS = ("Autograd", "FuncTorchDynamicLayerFrontMode")
 
 # Leaving inference mode turns forward mode on, and entering it skips autograd's dispatch.
 
@@ -81,10 +81,6 @@ def below_autograd(op: Callable[..., Any], *args: Any) -> Any:
     with torch.inference_mode():
         result = op(*args)
     return result.clone() if isinstance(result, Tensor) else tuple(y.clone() for y in result)
-
-
-# None if it is missing: a transform's data then goes unread.
-without_transforms = _find("torch._C:_DisableFuncTorch")
 
 
 def edits_of(x: Tensor) -> object:

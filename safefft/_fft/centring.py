@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 
 from .._core.autograd import Args, Gradients, Operator
+from .._core.context import check_storage
 
 
 class _Shift(Operator):
     """`fftshift`, or its `inverse`, in one pass: torch's takes one for each dimension."""
 
     def compute(self, x: Tensor, dims: Sequence[int], inverse: bool) -> Tensor:
+        check_storage(x)
         result = self.fake(x)
         # torch copies real rows twice as fast as complex ones.
         pair = [torch.view_as_real(t) if t.is_complex() else t for t in (x, result)]
@@ -37,17 +39,17 @@ class _Shift(Operator):
             x = x.index_select(d, torch.where(index < x.shape[d], index, index - x.shape[d]))
         return x
 
-    def keep(self, args: Args, result: Any) -> tuple[Args, Args]:
-        return (), args[1:]
+    def keep(self, result: Tensor, x: Tensor, *options: Any) -> tuple[Args, Args]:
+        return (), options
 
-    def backward(self, grads: Gradients, kept: Args, needed: Sequence[bool]) -> Gradients:
-        return [self.apply(grads[0], kept[0], not kept[1])]
+    def backward(self, grads: Any, needed: Sequence[bool], dims: Args, inverse: bool) -> Gradients:
+        return [self.apply(grads[0], dims, not inverse)]
 
-    def jvp(self, tangents: Gradients, kept: Args) -> Tensor:
-        return self.apply(tangents[0], *kept)
+    def jvp(self, tangents: Gradients, *options: Any) -> Tensor:
+        return self.apply(tangents[0], *options)
 
-    def vmap(self, size: int, dims: Sequence[Any], args: Args) -> Tensor:
-        return self.apply(args[0].movedim(dims[0], 0), tuple(d + 1 for d in args[1]), args[2])
+    def vmap(self, size: int, batch_dims: Any, x: Tensor, dims: Args, inverse: bool) -> Tensor:
+        return self.apply(x.movedim(batch_dims[0], 0), tuple(d + 1 for d in dims), inverse)
 
 
 shift = _Shift("shift", "(Tensor x, int[] dims, bool inverse) -> Tensor")

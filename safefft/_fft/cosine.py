@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import _native
-from .._core import arguments, tables
-from .._core.arguments import ArgumentError
+from .._core import arguments
 from .._core.autograd import Args, Gradients, Operator, laid_out_like
+from .._core.context import check_storage
+from .._core.errors import ArgumentError
 from .._core.options import choice
+from .._core.plans import planned
 from .._core.shards import all_but, is_sharded, on_shards
-from .._native.cosine import cosines
-from .._native.sweep import is_sweepable
+from .._native.cpu import has_fft
+from .._native.interface import Array, KernelCall
 from .fourier import SAME_SCALE, TRANSFORM, checked_norm, geometry, resized
 
 _TRANSPOSED = {1: 1, 2: 3, 3: 2, 4: 4}
@@ -33,15 +35,11 @@ class _Cosine(Operator):
     ) -> Tensor:
         if x.numel() == 0:
             return self.fake(x)
-        size, kernels = x.shape[dim], _native.cpu_kernels()
-        scale = 2 * (2 * (size - (type == 1))) ** -_POWERS[norm]
-        # torch's FFT is quicker for a few long lines.
-        is_fit = x.is_cpu and is_sweepable(size) and size <= 2**13 and x.numel() >= 4 * size
-        if kernels and is_fit and type in (2, 3):
-            work = cosines(
-                x.contiguous(), result := self.fake(x), dim, type == 3, scale, before * after
-            )
-            kernels.prepare(work)(*work.tensors)
+        check_storage(x)
+        scale = 2 * (2 * (x.shape[dim] - (type == 1))) ** -_POWERS[norm]
+        call = _plan(x.shape, x.dtype, type, dim, scale, before * after)
+        if call and (kernels := _native.kernels[x.device]).has(call):
+            kernels.launch(call, x=x.contiguous(), out=(result := self.fake(x)))
             return result
         lines = _BY_TYPE[type](x.movedim(dim, -1), scale, before, after)
         return laid_out_like(self.fake(x), lines.movedim(-1, dim)).detach()
@@ -53,19 +51,19 @@ class _Cosine(Operator):
         matrix = _matrix(x.shape[dim], x.new_ones(()), type, *options)
         return (x.movedim(dim, -1) @ matrix).movedim(-1, dim)
 
-    def keep(self, args: Args, result: Any) -> tuple[Args, Args]:
-        return (), args[1:]
+    def keep(self, result: Tensor, x: Tensor, *options: Any) -> tuple[Args, Args]:
+        return (), options
 
-    def backward(self, grads: Gradients, kept: Args, needed: Sequence[bool]) -> Gradients:
-        type, dim, norm, before, after = kept
+    def backward(self, grads: Gradients, needed: Sequence[bool], *options: Any) -> Gradients:
+        type, dim, norm, before, after = options
         return [self.apply(grads[0], _TRANSPOSED[type], dim, norm, after, before)]
 
-    def jvp(self, tangents: Gradients, kept: Args) -> Tensor:
-        return self.apply(tangents[0], *kept)
+    def jvp(self, tangents: Gradients, *options: Any) -> Tensor:
+        return self.apply(tangents[0], *options)
 
-    def vmap(self, size: int, dims: Sequence[Any], args: Args) -> Tensor:
+    def vmap(self, size: int, batch_dims: Sequence[Any], *args: Any) -> Tensor:
         x, type, dim, *rest = args
-        return self.apply(x.movedim(dims[0], 0), type, dim + 1, *rest)
+        return self.apply(x.movedim(batch_dims[0], 0), type, dim + 1, *rest)
 
 
 _COSINE = _Cosine(
@@ -73,15 +71,40 @@ _COSINE = _Cosine(
 )
 
 
+class _Cosines(NamedTuple):
+    transposed: bool
+    outer: int
+    size: int
+    inner: int
+    scale: float
+    edge: float
+
+
+@planned
+def _plan(
+    shape: Sequence[int], dtype: torch.dtype, type: int, dim: int, scale: float, edge: float
+) -> KernelCall | None:
+    """The CPU kernel, if it has this transform. torch's FFT is quicker for a few long lines."""
+    dim %= len(shape)
+    outer, size, inner = math.prod(shape[:dim]), shape[dim], math.prod(shape[dim + 1 :])
+    if not (type in (2, 3) and has_fft(size) and size <= 2**13 and outer * inner >= 4):
+        return None
+    numbers, array = (
+        _Cosines(type == 3, outer, size, inner, scale, edge),
+        Array(dtype, tuple(shape)),
+    )
+    return KernelCall("Cosines", dtype, [numbers], {"x": array, "out": array})
+
+
 def _matrix(size: int, one: Tensor, type: int, norm: str, before: float, after: float) -> Tensor:
     """In the dtype of `one`. Angles are reduced as integers, so that they stay exact."""
     index, period = torch.arange(size, device=one.device), 8 * (size - (type == 1))
     turns = (2 * index[:, None] + (type in (2, 4))) * (2 * index + (type in (3, 4)))
-    unit = one / period
-    waves = ((turns - turns // period * period) * unit * math.tau).cos()
+    step = one / period
+    waves = ((turns - turns // period * period) * step * math.tau).cos()
     is_edge = (index == 0) | (index == (size - 1 if type == 1 else 0))
     weights = [torch.where(is_edge, one * w, one) for w in (before, after)]
-    return weights[0][:, None] * waves * weights[1] * (2 * (4 * unit) ** _POWERS[norm])
+    return weights[0][:, None] * waves * weights[1] * (2 * (4 * step) ** _POWERS[norm])
 
 
 def _fft(kind: str, x: Tensor, length: int) -> Tensor:
@@ -127,7 +150,7 @@ def _fourth(x: Tensor, scale: float, before: float, after: float) -> Tensor:
 _BY_TYPE: dict[int, Callable[..., Tensor]] = {1: _first, 2: _second, 3: _third, 4: _fourth}
 
 
-@tables.cached
+@planned
 def _tables(
     size: int, dtype: torch.dtype, device: torch.device, scale: float, edge: float, is_third: bool
 ) -> tuple[Tensor, ...]:
@@ -161,9 +184,9 @@ def cosine_transform(
     choice(op, "type", type, (1, 2, 3, 4))
     type = max([known for known in _TRANSPOSED if known == type])  # even if it was symbolic
     norm = checked_norm(op, norm)
-    dims, sizes = geometry(op, "fft", x, s, dim)
+    dims, sizes = geometry(op, "fft", x.shape, s, dim)
     if type == 1 and any(size < 2 for size in sizes):
-        raise ArgumentError(f"{op}: type 1 needs at least 2 points, got {sizes}")
+        raise ArgumentError(f"{op}: type 1 needs at least 2 points, got {list(sizes)}")
     root = math.sqrt(2) if (norm == "ortho" if orthogonalize is None else orthogonalize) else 1.0
     if op.startswith("i"):
         type, norm = _TRANSPOSED[type], SAME_SCALE[norm]

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from .._core.shortcuts import entry
+from .._core.public import public
 from .cosine import cosine_transform
 from .fourier import one_dimension
 
 
-@entry
+@public
 def dct(
     x: Tensor,
     type: int = 2,
@@ -38,7 +38,7 @@ def dct(
     return cosine_transform("dct", x, type, *one_dimension("dct", n, dim), norm, orthogonalize)
 
 
-@entry
+@public
 def idct(
     x: Tensor,
     type: int = 2,
@@ -57,7 +57,7 @@ def idct(
     return cosine_transform("idct", x, type, *one_dimension("idct", n, dim), norm, orthogonalize)
 
 
-@entry
+@public
 def dctn(
     x: Tensor,
     type: int = 2,
@@ -78,7 +78,7 @@ def dctn(
     return cosine_transform("dctn", x, type, s, dim, norm, orthogonalize)
 
 
-@entry
+@public
 def idctn(
     x: Tensor,
     type: int = 2,

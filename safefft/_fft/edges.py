@@ -1,52 +1,64 @@
-"""The DC and Nyquist bins of one-sided spectra, which have no mirror images."""
+"""The one rule for DC and Nyquist, in spectra that are one-sided: they have no mirror images, are
+real, and have a weight of their own. csrc/formulas/frames.h has its twin."""
 
-import functools
 import math
-from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import _native
-from .._native import spectra
+from .._core.plans import planned
+from .._native.cuda.kernels import sample
+from .._native.interface import Array, KernelCall, Run
 
 
-def weigh_edges(spectrum: Tensor, dim: int, length: int, weight: float) -> Tensor:
-    """The one rule for DC and Nyquist, applied in place: they are real, and get this weight.
+def mirrored(length: int) -> slice:
+    """The other bins, for a signal of this length."""
+    return slice(1, (length + 1) // 2)
 
-    cuFFT does not always ignore their imaginary parts, as scipy does.
-    """
-    edges = spectrum[(*[slice(None)] * (dim % spectrum.ndim), slice(None, None, (length + 1) // 2))]
-    edges.copy_(edges.real * weight)
+
+def weigh_edges(spectrum: Tensor, length: int, edge: float) -> Tensor:
+    """In place, with the bins last. cuFFT does not always ignore the imaginary parts."""
+    edges = spectrum[..., :: mirrored(length).stop]
+    edges.copy_(edges.real * edge)
     return spectrum
 
 
-def weigher(
-    like: Tensor, length: int, weight: float, edge: float, in_place: bool = False
-) -> Callable[[Tensor], Tensor]:
-    """For spectra `like` this, with their bins last: what gives them times `weight`, but with
-    `weigh_edges` by `edge`, and contiguous. On a GPU that is one launch."""
-    shape, launch = like.shape, None
-    in_place = in_place and like.is_contiguous()
-    flat = (math.prod(shape[:-2]), *shape[-2:]) if like.ndim > 3 else None
-    if not like.is_cpu and _native.backend(like.device) == "native":
-        source = like if flat is None else like.reshape(flat)
-        work = spectra.weigh(source, source.new_empty(source.shape), length, weight, edge)
-        launch = _native.prepare(work, functools.partial(_weigh_trial, like))
-
-    def run(spectrum: Tensor) -> Tensor:
-        out = spectrum if in_place else spectrum.new_empty(shape)
-        if launch:
-            launch(spectrum if flat is None else spectrum.reshape(flat), out)
-            return out
-        out = out if in_place and weight == 1 else torch.mul(spectrum, weight, out=out)
-        return weigh_edges(out, -1, length, edge / weight)
-
-    return run
+def weighed(spectrum: Tensor, length: int, weight: float, edge: float) -> Tensor:
+    """A contiguous copy, with the mirrored bins times `weight`. On a GPU it is one launch."""
+    out, kernels = spectrum.new_empty(spectrum.shape), _native.kernels[spectrum.device]
+    call = _plan(spectrum.shape, spectrum.dtype, length, weight, edge)
+    if not (call.threads and kernels.has(call)):
+        return weigh_edges(torch.mul(spectrum, weight, out=out), length, edge / weight)
+    shape = call.arrays["spectrum"].shape
+    kernels.launch(
+        call, spectrum=spectrum if spectrum.ndim == 3 else spectrum.reshape(shape), out=out
+    )
+    return out
 
 
-def _weigh_trial(like: Tensor, kernels: _native.Kernels) -> tuple[list[Tensor], list[Tensor]]:
-    spectrum = _native.sample(like, 0)[:30].view(2, 5, 3).mT
-    got = spectrum.new_empty(spectrum.shape)
-    kernels.prepare(spectra.weigh(spectrum, got, 8, 0.5, 2.0))(spectrum, got)
-    return [got], [weigh_edges(spectrum * 0.5, -1, 8, 4.0)]
+class _Weigh(NamedTuple):
+    rows: int
+    frames: int
+    length: int
+    weight: float
+    edge: float
+
+
+@planned
+def _plan(
+    shape: tuple[int, ...], dtype: torch.dtype, length: int, weight: float, edge: float
+) -> KernelCall:
+    numbers = _Weigh(math.prod(shape[:-2]), math.prod(shape[-2:-1]), length, weight, edge)
+    shape = numbers.rows, numbers.frames, length // 2 + 1
+    arrays = {"spectrum": Array(dtype, shape, is_strided=True), "out": Array(dtype, shape)}
+    threads = math.prod(shape)
+    return KernelCall("Weigh", dtype.to_real(), [numbers], arrays, threads=threads, trial=_trial)
+
+
+def _trial(run: Run, like: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    spectrum = sample(like.to(like.dtype.to_complex()), 0)[:30].view(2, 5, 3).mT
+    out = spectrum.new_empty(spectrum.shape)
+    run(_plan(out.shape, out.dtype, 8, 0.5, 2.0), spectrum=spectrum, out=out)
+    return [out], [weigh_edges(spectrum * 0.5, 8, 4.0)]

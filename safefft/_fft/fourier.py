@@ -1,19 +1,21 @@
 """The one mechanism behind every transform: torch's FFT, with its adjoint for a backward."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from .._core import arguments, onnx, plans, shortcuts, stock, tables
-from .._core.arguments import ArgumentError, ArgumentTypeError, DimensionError, working_dtype
-from .._core.autograd import Args, Gradients, Operator, is_ordinary, laid_out_like
+from .._core import arguments, onnx, stock
+from .._core.arguments import working_dtype
+from .._core.autograd import Args, Gradients, Operator, laid_out_like
+from .._core.context import check_storage, is_eager, is_plain
+from .._core.errors import ArgumentError, ArgumentTypeError, DimensionError
+from .._core.plans import planned
 from .._core.shards import all_but, is_sharded, on_shards
-from .._core.torch_internals import in_forward_mode, is_plain_call
 from .._pointwise.pair import Pair
 from .centring import about_centre, shift
-from .edges import weigh_edges, weigher
+from .edges import mirrored, weighed
 from .round_off import chopped
 
 TransformName = Literal["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]
@@ -52,6 +54,7 @@ class _Transform(Operator):
         norm: str,
         weight: float,
     ) -> Tensor:
+        check_storage(x)
         if kind == "hfft":
             # Not a lazy conjugate: under a dispatch mode, nothing in here would resolve it.
             return self.compute(x.conj_physical(), "irfft", dims, length, SAME_SCALE[norm], weight)
@@ -63,21 +66,21 @@ class _Transform(Operator):
         if x.numel() == 0:  # MKL refuses an empty batch
             return self.fake(x, kind, dims, length, norm, weight)
         if kind in ("fft", "ifft"):
-            return _in_torch(kind, x, dims, length, norm)(x).resolve_conj()
+            return _in_torch(kind, x, dims, length, norm).resolve_conj()
         if kind == "rfft":
-            spectrum = _in_torch(kind, x, dims, length, norm)(x)
+            spectrum = _in_torch(kind, x, dims, length, norm)
             if weight != 1:
-                spectrum.narrow(last, 1, (length - 1) // 2).mul_(weight)
+                spectrum.narrow(last, 1, mirrored(length).stop - 1).mul_(weight)
             return spectrum
 
         if not x.is_cpu:
             if len(dims) > 1:
                 x, dims = stock.ifftn(x, None, dims[:-1], norm), dims[-1:]
             x = x.movedim(last, -1)
-            x = weigher(x, length, weight, 1.0)(x).movedim(-1, last)
+            x = weighed(x, length, weight, 1.0).movedim(-1, last)
         elif weight != 1:
-            x = x * _weights(length, weight, x.dtype, x.ndim - 1 - last)[0]
-        return _in_torch(kind, x, dims, length, norm)(x)
+            x = x * _weights(length, weight, x.dtype, x.ndim - 1 - last)
+        return _in_torch(kind, x, dims, length, norm)
 
     def fake(
         self, x: Tensor, kind: str, dims: Sequence[int], length: int, norm: str, weight: float
@@ -118,62 +121,55 @@ class _Transform(Operator):
             # Noise in the imaginary parts of real bins would flip their phases from π to −π.
             index = torch.arange(length // 2 + 1, device=x.device)
             z = z.map(lambda part: part.index_select(last, index))
-            z = Pair(z.re, z.im.masked_fill(_along(last, x, index * (length - 2 * index)) == 0, 0))
+            is_edge = (index == 0) | (index >= mirrored(length).stop)
+            z = Pair(z.re, z.im.masked_fill(_along(last, x, is_edge), 0))
         for d in dims[:-1]:
             z = Pair.of(step(z.tensor(), dim=(d,), norm=norm))
         return (z.conj() if kind == "ihfft" else z).tensor()
 
-    def keep(self, args: Args, result: Any) -> tuple[Args, Args]:
-        return (), (args[0].is_complex(), *args[1:])
+    def keep(self, result: Tensor, x: Tensor, *options: Any) -> tuple[Args, Args]:
+        return (), (x.is_complex(), *options)
 
-    def backward(self, grads: Gradients, kept: Args, needed: Sequence[bool]) -> Gradients:
+    def backward(self, grads: Gradients, needed: Sequence[bool], *kept: Any) -> Gradients:
         was_complex, kind, dims, length, norm, weight = kept
         weight *= _ADJOINT_WEIGHT.get(kind, 1.0)
         grad = self.apply(grads[0], _ADJOINT[kind], dims, length, SAME_SCALE[norm], weight)
         return [grad if was_complex else grad.real]
 
-    def jvp(self, tangents: Gradients, kept: Args) -> Tensor:
-        return self.apply(tangents[0], *kept[1:])
+    def jvp(self, tangents: Gradients, was_complex: bool, *options: Any) -> Tensor:
+        return self.apply(tangents[0], *options)
 
-    def vmap(self, size: int, dims: Sequence[Any], args: Args) -> Tensor:
-        x, kind, along, *rest = args
-        return self.apply(x.movedim(dims[0], 0), kind, tuple(d + 1 for d in along), *rest)
+    def vmap(self, size: int, batch_dims: Sequence[Any], *args: Any) -> Tensor:
+        x, kind, dims, *rest = args
+        return self.apply(x.movedim(batch_dims[0], 0), kind, tuple(d + 1 for d in dims), *rest)
 
 
 TRANSFORM = _Transform()
 
 
-@tables.cached
-def _weights(length: int, weight: float, dtype: torch.dtype, later_dims: int) -> tuple[Tensor]:
+@planned
+def _weights(length: int, weight: float, dtype: torch.dtype, later_dims: int) -> Tensor:
     """On the CPU, `weight` for each bin that has a mirror image, and 1 for the others."""
-    weights = torch.full((length // 2 + 1,), weight, dtype=dtype, device="cpu")
-    return (weigh_edges(weights, 0, length, 1 / weight).view(-1, *[1] * later_dims),)
+    weights = torch.ones(length // 2 + 1, *[1] * later_dims, dtype=dtype, device="cpu")
+    weights[mirrored(length)] = weight
+    return weights
 
 
-def _in_torch(
-    kind: str, x: Tensor, dims: Sequence[int], length: int, norm: str
-) -> Callable[[Tensor], Tensor]:
-    """torch's transform of tensors like x. Its one-dimensional calls are the quicker."""
+def _in_torch(kind: str, x: Tensor, dims: Sequence[int], length: int, norm: str) -> Tensor:
+    """torch's transform. Its one-dimensional calls are the quicker."""
     is_sized = kind in ("irfft", "hfft")  # for the others, x tells
     if len(dims) == 1:
-        function, n = getattr(stock, kind), length if is_sized else None
-        return lambda x: function(x, n, dims[0], norm)
+        return getattr(stock, kind)(x, length if is_sized else None, dims[0], norm)
     sizes = [*[x.shape[d] for d in dims[:-1]], length] if is_sized else None
-    function = getattr(stock, kind + "n")
-    return lambda x: function(x, sizes, dims, norm)
+    return getattr(stock, kind + "n")(x, sizes, dims, norm)
 
 
-def _irfft_on_gpu(like: Tensor, length: int, norm: str) -> Callable[[Tensor], Tensor]:
+def _irfft_on_gpu(x: Tensor, length: int, norm: str) -> Tensor:
     """torch's irfft along the last dimension, after clearing what cuFFT must not see. The result
     does not depend on that, so autograd need not know, and its backward stays free of Python."""
-    clear = weigher(like, length, 1.0, 1.0)
-
-    def run(x: Tensor) -> Tensor:
-        cleared = x.view_as(x)
-        cleared.data = clear(x.detach())
-        return stock.irfft(cleared, length, -1, norm)
-
-    return run
+    cleared = x.view_as(x)
+    cleared.data = weighed(x.detach(), length, 1.0, 1.0)
+    return stock.irfft(cleared, length, -1, norm)
 
 
 def _along(dim: int, x: Tensor, values: Tensor) -> Tensor:
@@ -220,7 +216,7 @@ def transform(
     norm = checked_norm(op, norm)
     if kind in ("rfft", "ihfft") and x.is_complex():
         raise ArgumentTypeError(f"{op} expects a real input tensor, but got {input.dtype}")
-    dims, sizes = geometry(op, kind, x, s, dim)
+    dims, sizes = geometry(op, kind, x.shape, s, dim)
 
     def run(x: Tensor) -> Tensor:
         y = (_run_centred if centered else _run)(kind, x, dims, sizes, norm)
@@ -229,11 +225,11 @@ def transform(
     result = on_shards(run, [x], [all_but(x, dims)]) if is_sharded(x) else run(x)
     if out is not None and isinstance(out, Tensor) and out.is_complex() != result.is_complex():
         raise ArgumentTypeError(f"{op}: out is {out.dtype}, but the result is {result.dtype}")
-    return arguments.deliver(op, result, out)
+    return arguments.into_out(op, result, out)
 
 
 def _run_centred(
-    kind: TransformName, x: Tensor, dims: tuple[int, ...], sizes: list[int], norm: str
+    kind: TransformName, x: Tensor, dims: tuple[int, ...], sizes: tuple[int, ...], norm: str
 ) -> Tensor:
     for d, size in zip(dims, sizes, strict=True):
         x = about_centre(x, d, size)
@@ -241,37 +237,28 @@ def _run_centred(
 
 
 def _run(
-    kind: TransformName, x: Tensor, dims: tuple[int, ...], sizes: list[int], norm: str
+    kind: TransformName, x: Tensor, dims: tuple[int, ...], sizes: tuple[int, ...], norm: str
 ) -> Tensor:
     if not dims:
         return x.to(working_dtype(x.dtype, complex=True), copy=True)
     length = sizes[-1]
     if kind in ("irfft", "hfft"):
-        x = x.to(working_dtype(x.dtype, complex=True))
-        sizes = [*sizes[:-1], length // 2 + 1]
+        x = arguments.converted(x, working_dtype(x.dtype, complex=True))
+        sizes = (*sizes[:-1], length // 2 + 1)
     for d, size in zip(dims, sizes, strict=True):
         if size != x.shape[d]:
             x = resized(x, d, size)
 
-    if _is_best_left_to_torch(kind, x):
-        return shortcuts.call(_in_torch(kind, x, dims, length, norm), x)
-    is_plain = kind == "irfft" and not torch.compiler.is_compiling() and is_plain_call()
-    if is_plain and dims == (x.ndim - 1,) and (run := plans.find(_irfft_on_gpu, (x, length, norm))):
-        return shortcuts.call(run, x)
+    # From complex input, torch's own backward saves nothing, is as quick, and needs no Python.
+    if x.is_complex() and x.numel() and not torch.compiler.is_compiling():
+        if kind in ("fft", "ifft") or (kind == "irfft" and x.is_cpu):
+            return _in_torch(kind, x, dims, length, norm)
+        if is_eager() and is_plain(x):  # torch's hfft fails under vmap
+            if x.is_cpu:
+                return _in_torch(kind, x, dims, length, norm)
+            if kind == "irfft" and dims == (x.ndim - 1,):
+                return _irfft_on_gpu(x, length, norm)
     return TRANSFORM.apply(x, kind, dims, length, norm, 1.0)
-
-
-def _is_best_left_to_torch(kind: TransformName, x: Tensor) -> bool:
-    """From complex input, torch's own backward saves nothing, is as quick, and needs no Python."""
-    return (
-        not torch.compiler.is_compiling()
-        and x.is_complex()
-        and x.numel() > 0
-        and (x.is_cpu or kind in ("fft", "ifft"))
-        and (
-            kind != "hfft" or (is_ordinary(x) and not x.is_conj() and not in_forward_mode())
-        )  # vmap fails
-    )
 
 
 def resized(x: Tensor, dim: int, size: int) -> Tensor:
@@ -286,26 +273,33 @@ def resized(x: Tensor, dim: int, size: int) -> Tensor:
 def geometry(
     op: str,
     kind: TransformName,
-    x: Tensor,
+    shape: Sequence[int],
     s: Sequence[int] | None,
     dim: int | Sequence[int] | None,
-) -> tuple[tuple[int, ...], list[int]]:
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The transformed dimensions, and the signal's size along each."""
     s = None if s is None else arguments.integers(op, "s", s)
+    return _plan(op, kind, shape, s, None if dim is None else arguments.integers(op, "dim", dim))
+
+
+@planned
+def _plan(
+    op: str, kind: str, shape: Sequence[int], s: tuple[int, ...] | None, dim: tuple[int, ...] | None
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    ndim = len(shape)
     if dim is None:
-        if s is not None and len(s) > x.ndim:
-            raise ArgumentError(f"{op}: s has {len(s)} sizes, but input has {x.ndim} dimensions")
-        dim = tuple(range(0 if s is None else x.ndim - len(s), x.ndim))
-    dim = arguments.integers(op, "dim", dim)
-    if x.ndim == 0 and dim:
+        if s is not None and len(s) > ndim:
+            raise ArgumentError(f"{op}: s has {len(s)} sizes, but input has {ndim} dimensions")
+        dim = tuple(range(0 if s is None else ndim - len(s), ndim))
+    if ndim == 0 and dim:
         raise DimensionError(f"{op}: Dimension specified as {dim[0]} but tensor has no dimensions")
-    dims = arguments.dimensions(op, dim, x.ndim)
+    dims = arguments.dimensions(op, dim, ndim)
     if not dims and kind not in ("fft", "ifft"):
         raise ArgumentError(f"{op} must transform at least one axis, got dim={dim}")
     if s is not None and len(s) != len(dims):
         raise ArgumentError(f"{op}: s and dim must have the same length, got s={s} and dim={dim}")
 
-    sizes = [x.shape[d] for d in dims]
+    sizes = [shape[d] for d in dims]
     if kind in ("irfft", "hfft"):
         sizes[-1] = 2 * (sizes[-1] - 1)
     for i, size in enumerate(s or ()):
@@ -313,7 +307,7 @@ def geometry(
             sizes[i] = size
     for size in sizes:
         _check_size(op, "the input's shape" if s is None else "s", size)
-    return dims, sizes
+    return dims, tuple(sizes)
 
 
 def checked_norm(op: str, norm: str | None) -> str:

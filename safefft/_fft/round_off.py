@@ -4,14 +4,16 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import _native
 from .._core.autograd import Args, Gradients, Operator, laid_out_like
-from .._native.chop import chop
+from .._core.context import check_storage
+from .._core.plans import planned
+from .._native.interface import Array, KernelCall
 from .._pointwise.pair import mapped, parts_of, tensor_of
 
 
@@ -31,22 +33,38 @@ def is_round_off(z: Tensor, dims: Sequence[int]) -> Tensor:
     return squares < torch.maximum(peak * of_peak**2, mean * of_rms**2)
 
 
+class _Rows(NamedTuple):
+    rows: int
+    length: int
+    parts: int
+    of_peak: float
+    of_rms: float
+
+
+@planned
+def _plan(dtype: torch.dtype, rows: int, length: int) -> KernelCall:
+    numbers = _Rows(rows, length, 1 + dtype.is_complex, *_shares(dtype))
+    array = Array(dtype.to_real(), (rows, length, numbers.parts))
+    return KernelCall("Chop", array.dtype, [numbers], {"x": array, "out": array})
+
+
 class _Chop(Operator):
     """(z, dims). Its derivatives are the identity's."""
 
     def compute(self, z: Tensor, dims: Sequence[int]) -> Tensor:
-        result, kernels = self.fake(z), _native.cpu_kernels()
+        check_storage(z)
+        result, length = self.fake(z), math.prod([z.shape[d] for d in dims])
         if z.numel() == 0:
             return result
-        if not (z.is_cpu and kernels):
+        call, kernels = _plan(z.dtype, z.numel() // length, length), _native.kernels[z.device]
+        if not kernels.has(call):
             return laid_out_like(result, self.portable(z, dims))
         # torch's FFT leaves its own dimensions innermost, so that this copies nothing.
         order = sorted(range(z.ndim), key=lambda d: (d in dims, -z.stride()[d]))
         source, target = z.permute(order).contiguous(), result.permute(order)
         out = target if target.is_contiguous() else torch.empty_like(source)
-        rows = -1, math.prod([z.shape[d] for d in dims])
-        work = chop(source.view(rows), out.view(rows), *_shares(z.dtype))
-        kernels.prepare(work)(*work.tensors)
+        x, y = (torch.view_as_real(t) if z.is_complex() else t for t in (source, out))
+        kernels.launch(call, x=x, out=y)
         if out is not target:
             target.copy_(out)
         return result
@@ -58,17 +76,17 @@ class _Chop(Operator):
         is_empty = is_round_off(z, dims)
         return tensor_of(mapped(z, lambda part: part.masked_fill(is_empty, 0)))
 
-    def keep(self, args: Args, result: Any) -> tuple[Args, Args]:
+    def keep(self, result: Tensor, *args: Any) -> tuple[Args, Args]:
         return (), ()
 
-    def backward(self, grads: Gradients, kept: Args, needed: Sequence[bool]) -> Gradients:
+    def backward(self, grads: Gradients, needed: Sequence[bool]) -> Gradients:
         return grads
 
-    def jvp(self, tangents: Any, kept: Args) -> Tensor:
+    def jvp(self, tangents: Any) -> Tensor:
         return tangents[0].clone()  # the result may be edited in place
 
-    def vmap(self, size: int, dims: Sequence[Any], args: Args) -> Tensor:
-        return self.apply(args[0].movedim(dims[0], 0), tuple(d + 1 for d in args[1]))
+    def vmap(self, size: int, batch_dims: Sequence[Any], z: Tensor, dims: Sequence[int]) -> Tensor:
+        return self.apply(z.movedim(batch_dims[0], 0), tuple(d + 1 for d in dims))
 
 
 _CHOP = _Chop("chop", "(Tensor z, int[] dims) -> Tensor")

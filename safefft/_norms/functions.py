@@ -1,25 +1,21 @@
 """The public norms: their arguments, and the cases that are left to torch."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._core import arguments, stock
-from .._core.arguments import REAL, ArgumentError, ArgumentTypeError, deliver
-from .._core.catalog import Advice, always, public
-from .._core.eps import Eps, float16_eps, resolve_eps
-from .._core.small_data import notice
+from .._core.arguments import REAL
+from .._core.eps import Eps, checked_eps, default_eps
+from .._core.errors import ArgumentError, ArgumentTypeError
+from .._core.public import public
 from .operators import float16_normalize_op, norm_op, normalize_op
 from .scaling import over
 
 
-@public(
-    "linalg.vector_norm",
-    advice="write safefft.linalg.vector_norm(x), whose squares stay in range.",
-    has_kink=always,
-    pointwise=False,
-)
+@public
 def vector_norm(
     x: Tensor,
     ord: float = 2,
@@ -51,12 +47,10 @@ def vector_norm(
         if dtype.is_complex != x.is_complex() or torch.promote_types(x.dtype, dtype) != dtype:
             raise ArgumentTypeError(f"vector_norm: dtype={dtype} cannot hold x, which is {x.dtype}")
         x = x.to(dtype)
-    limit = resolve_eps("vector_norm", eps, x)
-    if 0 < ord < 1:
-        if eps is None and REAL[x.dtype] == torch.float16:  # the derivative is (|x|/‖x‖)^(ord−1)
-            norms = vector_norm(arguments.widened(x.detach()), ord, dim, keepdim=True)
-            limit = norms.nan_to_num(0, 0) * float16_eps(ord)
-        notice("vector_norm", limit, x)
+    limit = default_eps(x.dtype) if eps is None else checked_eps("vector_norm", eps, x)
+    if 0 < ord < 1 and eps is None and REAL[x.dtype] == torch.float16:
+        norms = vector_norm(arguments.widened(x.detach()), ord, dim, keepdim=True)
+        limit = norms.nan_to_num(0, 0) * default_eps(x.dtype, ord)  # the slope is (|x|/‖x‖)^(ord−1)
     x = arguments.autocast_to_float32(x)
     if ord == 0 or x.numel() == 0:
         return stock.vector_norm(x, ord, dim, keepdim, out=out)
@@ -65,16 +59,10 @@ def vector_norm(
     if not (keepdim and x.ndim):
         for d in sorted(dims, reverse=True):  # one at a time, for the DTensor of older torch
             norm = norm.squeeze(d)
-    return deliver("vector_norm", norm, out)
+    return arguments.into_out("vector_norm", norm, out)
 
 
-NORM_ADVICE = Advice(
-    "write safefft.norm for torch.norm, or safefft.linalg.norm: their squares stay in range."
-)
-
-
-# torch's own is written in Python, and so reaches a patched `vector_norm` by itself.
-@public(advice=NORM_ADVICE, has_kink=always, pointwise=False)
+@public
 def norm(
     input: Tensor,
     p: float | str | None = "fro",
@@ -99,11 +87,7 @@ def norm(
     return vector_norm(x, order, dim, keepdim, dtype=dtype, out=out, eps=eps)
 
 
-@public(
-    "nn.functional.normalize",
-    advice="write safefft.nn.functional.normalize(x), whose squares stay in range.",
-    pointwise=False,
-)
+@public
 def normalize(
     input: Tensor,
     p: float = 2.0,
@@ -123,7 +107,7 @@ def normalize(
     """
     x = floating("normalize", "input", input)
     p = _order("normalize", "p", p)
-    floor = resolve_eps("normalize", arguments.number("normalize", "eps", eps), x)
+    floor = checked_eps("normalize", arguments.number("normalize", "eps", eps), x)
     tapers = REAL[x.dtype] == torch.float16 and eps < float16_normalize_op.taper
     x = arguments.autocast_to_float32(x)
     vectors, dims = _vectors("normalize", x, dim)
@@ -131,7 +115,17 @@ def normalize(
         result = over(x, stock.vector_norm(x, p, dim, keepdim=True).clamp_min(floor))
     else:
         result = (float16_normalize_op if tapers else normalize_op)(vectors, floor, p, dims)
-    return deliver("normalize", result if x.ndim else result.reshape(()), out)
+    return arguments.into_out("normalize", result if x.ndim else result.reshape(()), out)
+
+
+def is_of_vectors(input: Any, ord: Any = None, dim: Any = None, *_: Any, **__: Any) -> bool:
+    """Whether this call of `linalg.norm` is a vector norm, as a Frobenius norm is too."""
+    if not isinstance(input, Tensor):
+        return False
+    count = input.ndim if dim is None else len(dim) if isinstance(dim, Sequence) else 1
+    if isinstance(ord, str):
+        return ord == "fro" and count == 2
+    return count == 1 or (ord is None and (dim is None or count == 2))
 
 
 def floating(op: str, name: str, x: Tensor) -> Tensor:

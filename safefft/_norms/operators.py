@@ -13,21 +13,19 @@ from .. import _native
 from .._core import stock
 from .._core.arguments import REAL, widened, working_dtype
 from .._core.autograd import (
-    Args,
     Gradients,
     Operator,
     batch_first,
     broadcast_batches,
-    is_differentiating,
     laid_out_like,
-    may_need_derivative,
 )
-from .._core.eps import float16_eps
+from .._core.context import check_storages, is_differentiating, may_need_derivative
+from .._core.eps import default_eps
 from .._core.shards import all_but, is_sharded, on_shards
-from .._native.norms import launch_on_gpu
 from .._pointwise.building_blocks import abs_pow_gradient, direction, taper_ratio, times
 from .._pointwise.pair import tensor_of
 from .._pointwise.split import power
+from .kernels import Task, fill
 from .scaling import Dims, exponent_of, extreme, inner, ldexp, over, rescaled, two_to
 
 
@@ -58,26 +56,28 @@ def _norm_backward(grad: Tensor, x: Tensor, eps: Tensor, ord: float, dims: Dims)
     if ord == 2:
         is_watched = is_differentiating() and may_need_derivative(x)
         return _unit_vectors(_moved_out(x, eps, dims) if is_watched else x, dims) * grad
-    unit, exponent = rescaled(x, ord, dims)
+    scaled, exponent = rescaled(x, ord, dims)
     if math.isinf(ord):  # ties share the gradient, as in torch
-        sizes = stock.abs(unit)
+        sizes = stock.abs(scaled)
         chosen = (sizes == extreme(sizes, ord, dims)).to(grad.dtype)
         return tensor_of(direction(x) * (chosen / chosen.sum(dims, keepdim=True)) * grad)
 
-    norm = norm_op(unit, 0.0, ord, dims)
+    norm = norm_op(scaled, 0.0, ord, dims)
     divisor = norm.masked_fill(norm == 0, 1)
     if 0 < ord < 2:  # here an element counts even where |x|/‖x‖ underflows
         a, b, c = (power(factor, 1 - Fraction(ord)) for factor in (divisor, *two_to(exponent)))
         gradient = abs_pow_gradient(a * b * c / ord, x, eps, ord)
     else:  # with a negative order, one zero makes the norm 0, whatever the others are
-        gradient = abs_pow_gradient((norm != 0).to(grad.dtype) / ord, over(unit, divisor), eps, ord)
+        gradient = abs_pow_gradient(
+            (norm != 0).to(grad.dtype) / ord, over(scaled, divisor), eps, ord
+        )
     return tensor_of(times(gradient, grad))
 
 
 def _unit_vectors(x: Tensor, dims: Dims) -> Tensor:
-    unit = rescaled(x, 2, dims)[0]
-    norm = norm_op(unit, 0.0, 2.0, dims)
-    return over(unit, norm.masked_fill(norm == 0, math.inf))
+    scaled = rescaled(x, 2, dims)[0]
+    norm = norm_op(scaled, 0.0, 2.0, dims)
+    return over(scaled, norm.masked_fill(norm == 0, math.inf))
 
 
 def _moved_out(x: Tensor, eps: Tensor, dims: Dims) -> Tensor:
@@ -92,8 +92,8 @@ def _moved_out(x: Tensor, eps: Tensor, dims: Dims) -> Tensor:
 def _normalized(x: Tensor, eps: Tensor, ord: float, dims: Dims) -> tuple[Tensor, ...]:
     """The result y = x/(divisor·2^exponent), the two others, and where eps is the divisor."""
     x = _precise(x, ord)
-    unit, exponent = rescaled(x, ord, dims)
-    norm = norm_op(unit, 0.0, ord, dims)
+    scaled, exponent = rescaled(x, ord, dims)
+    norm = norm_op(scaled, 0.0, ord, dims)
     clamped = ldexp(norm, exponent) < eps
     eps_exponent = exponent_of(eps)
     divisor = torch.where(clamped, ldexp(eps, -eps_exponent), norm)
@@ -122,7 +122,7 @@ class _Reduction(Operator):
     """An op on the vectors along `dims`, with the arguments ([grad,] x, eps, ord, dims)."""
 
     def __init__(self, name: str, function: Callable[..., Tensor], taper: float = 0.0) -> None:
-        self.function, self.task, self.taper = function, name.removeprefix("float16_"), taper
+        self.function, self.task, self.taper = function, Task[name.removeprefix("float16_")], taper
         grad = "Tensor grad, " if name.endswith("_backward") else ""
         super().__init__(name, f"({grad}Tensor x, Tensor eps, float ord, int[] dims) -> Tensor")
 
@@ -136,76 +136,31 @@ class _Reduction(Operator):
         return self.apply(x, eps, ord, tuple(dims))
 
     def fake(self, *args: Any) -> Tensor:
-        return torch.empty_like(args[-4], dtype=self.dtype(args[-4]))
+        *_, x, _eps, _ord, _dims = args
+        return torch.empty_like(x, dtype=self.dtype(x))
 
     def dtype(self, x: Tensor) -> torch.dtype:
         return x.dtype
 
     def portable(self, *args: Any) -> Tensor:
-        return self.function(*args).to(self.dtype(args[-4]))
+        *_, x, _eps, _ord, _dims = args
+        return self.function(*args).to(self.dtype(x))
 
     def compute(self, *args: Any) -> Tensor:
         *grads, x, eps, ord, dims = args
-        result, kernels = self.fake(*args), _native.cpu_kernels()
-        dtype = working_dtype(result.dtype, complex=result.is_complex())
-        has_kernel = ord == 2 and eps.ndim == 0 and x.numel() > 0
-        if x.is_cpu:
-            has_kernel &= kernels is not None
-        else:
-            has_kernel &= REAL[dtype] == eps.dtype == torch.float32 and eps.device == x.device
-        if not has_kernel or _native.backend(x.device) != "native":
-            return laid_out_like(result, self.portable(*args))
+        result = self.fake(*args)
+        if ord == 2 and fill(
+            result, self.task, grads[0] if grads else None, x, eps, dims, self.taper
+        ):
+            return result
+        check_storages(args)
+        return laid_out_like(result, self.portable(*args))
 
-        order, sizes = _arrangement(x.shape, x.stride(), tuple(dims))
-        out = result
-        if result.dtype != dtype or not result.permute(order).is_contiguous():
-            out = torch.empty_permuted(result.shape, order, dtype=dtype, device=x.device)
-        x, *grads = (widened(y).permute(order).contiguous() for y in (x, *grads))
-        tensors = x, grads[0] if grads else None, out.permute(order)
-
-        def launch(device: _native.Kernels) -> bool:
-            launch_on_gpu(device, self.task, sizes, eps, self.taper, *tensors)
-            return True
-
-        if x.is_cpu and kernels:
-            kernels.norms(self.task, sizes, eps.item(), self.taper, *tensors)
-        elif not _native.attempt(x.device, "Norms", launch, functools.partial(_trial, eps)):
-            return laid_out_like(result, self.portable(*args))
-        return result if out is result else result.copy_(out)
-
-    def vmap(self, size: int, dims: Sequence[Any], args: Args) -> Tensor:
-        *tensors, eps, ord, reduced = args
-        tensors = [batch_first(x, dim, size) for x, dim in zip(tensors, dims, strict=False)]
-        eps = broadcast_batches((0, dims[len(tensors)]), (tensors[-1], eps))[1]
-        return self.apply(*tensors, eps, ord, tuple(d + 1 for d in reduced))
-
-
-def _trial(like: Tensor, kernels: _native.Kernels) -> tuple[list[Tensor], list[Tensor]]:
-    """What a GPU's kernel makes of short and long vectors, and what torch does."""
-    got, expected = [], []
-    for sizes in (50, 9, 10), (2, 750, 3):
-        x = _native.sample(like, 0).view(sizes)
-        got.append(torch.empty_like(x))
-        launch_on_gpu(kernels, "normalize", sizes, torch.zeros_like(like), 0.0, x, None, got[-1])
-        expected.append(stock.div(x, stock.vector_norm(x, 2, 1, True)))
-    return got, expected
-
-
-@functools.lru_cache(maxsize=256)
-def _arrangement(
-    shape: Sequence[int], strides: Sequence[int], dims: Dims
-) -> tuple[list[int], tuple[int, int, int]]:
-    """An order of dimensions in which `dims` are together, if possible that of memory; and the
-    counts of elements before, along and after them."""
-    order = sorted(range(len(shape)), key=strides.__getitem__, reverse=True)
-    first = max((order.index(d) for d in dims if shape[d] > 1), default=0)
-    groups = (
-        [d for d in order[:first] if d not in dims],
-        [d for d in order if d in dims],
-        [d for d in order[first:] if d not in dims],
-    )
-    outer, length, inner = (math.prod(shape[d] for d in group) for group in groups)
-    return [d for group in groups for d in group], (outer, length, inner)
+    def vmap(self, size: int, batch_dims: Sequence[Any], *args: Any) -> Tensor:
+        *tensors, eps, ord, dims = args
+        tensors = [batch_first(x, dim, size) for x, dim in zip(tensors, batch_dims, strict=False)]
+        eps = broadcast_batches((0, batch_dims[len(tensors)]), (tensors[-1], eps))[1]
+        return self.apply(*tensors, eps, ord, tuple(d + 1 for d in dims))
 
 
 class _Norm(_Reduction):
@@ -216,11 +171,10 @@ class _Norm(_Reduction):
     def dtype(self, x: Tensor) -> torch.dtype:
         return REAL[x.dtype]
 
-    def backward(self, grads: Gradients, kept: Args, needed: Sequence[bool]) -> Gradients:
+    def backward(self, grads: Gradients, needed: Sequence[bool], *kept: Any) -> Gradients:
         return [_norm_backward_op.apply(grads[0], *kept)]
 
-    def jvp(self, tangents: Any, kept: Args) -> Tensor:
-        x, eps, ord, dims = kept
+    def jvp(self, tangents: Any, x: Tensor, eps: Tensor, ord: float, dims: Dims) -> Tensor:
         ones = torch.ones_like(self.fake(widened(x), eps, ord, dims))
         gradient = _norm_backward_op.apply(ones, widened(x), eps, ord, dims)
         return inner(gradient, widened(tangents[0]), dims).to(self.dtype(x))
@@ -235,14 +189,14 @@ class _Normalize(_Reduction):
     def dtype(self, x: Tensor) -> torch.dtype:
         return torch.complex64 if x.dtype == torch.complex32 else x.dtype
 
-    def backward(self, grads: Gradients, kept: Args, needed: Sequence[bool]) -> Gradients:
+    def backward(self, grads: Gradients, needed: Sequence[bool], *kept: Any) -> Gradients:
         return [self._backward.apply(grads[0], *kept)]
 
-    def jvp(self, tangents: Any, kept: Args) -> Tensor:
-        return self._jacobian(tangents[0], *kept, transposed=False).to(self.dtype(kept[0]))
+    def jvp(self, tangents: Any, x: Tensor, *rest: Any) -> Tensor:
+        return self._jacobian(tangents[0], x, *rest, transposed=False).to(self.dtype(x))
 
 
 norm_op = _Norm("vector_norm", _norm)
 normalize_op = _Normalize("normalize", taper=0.0)
-float16_normalize_op = _Normalize("float16_normalize", taper=float16_eps())
+float16_normalize_op = _Normalize("float16_normalize", taper=default_eps(torch.float16))
 _norm_backward_op = _Reduction("vector_norm_backward", _norm_backward)

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from .. import fft, legacy
 from .._core.arguments import FLOATING, HALF
-from .._core.catalog import ENTRIES, Condition, Entry, always, copy_to_keep, if_complex
 from .._pointwise.arithmetic import div
 from .._spectral.stft import istft, stft
 from ..nn import utils
+from .policy import POLICIES, Condition, Policy, always, copy_to_keep, if_complex, takes_eps
 
 Function = Callable[..., Any]
 
@@ -49,21 +49,20 @@ class Route(NamedTuple):
 
 def routes() -> Iterator[tuple[Any, str, Route]]:
     """Each attribute to replace: its owner, its name, and its route."""
-    for entry in ENTRIES:
-        route = Route(
-            _parameters(entry.function, *["eps"] * entry.takes_eps), entry.when, _op(entry)
-        )
-        for name in entry.replaces:
+    for policy in POLICIES:
+        added = ["eps"] if takes_eps(policy.function) else []
+        route = Route(_parameters(policy.function, *added), policy.when, _op(policy))
+        for name in policy.replaces:
             yield from _attributes(name, route)
-        if entry.function is div:
+        if policy.function is div:
             yield Tensor, "__rtruediv__", Route(route.parameters[:2], if_complex, _reflected(route))
 
     for name in fft.__all__:
         if "dct" not in name and not inspect.isbuiltin(ours := getattr(fft, name)):
             route = Route(_parameters(ours, "centered", "chop"), always, _transform(ours))
             yield from _attributes(f"fft.{name}", route)
-    yield from _attributes("stft", Route(_parameters(stft, "chop"), always, _stft))
-    yield from _attributes("istft", Route(_parameters(istft, "strict"), always, _istft))
+    yield from _attributes("stft", Route(_parameters(stft, "padding", "chop"), always, _stft))
+    yield from _attributes("istft", Route(_parameters(istft, "padding", "strict"), always, _istft))
 
     for name in utils.__all__:
         route = Route(_parameters(getattr(utils, name)), always, _as_it_is(name), always)
@@ -83,11 +82,12 @@ def _parameters(function: Function, *added: str) -> list[inspect.Parameter]:
     return [p for p in parameters if p.name not in ("out", *added)]
 
 
-def _op(entry: Entry) -> Function:
-    patched, tapers, takes_eps = entry.patched, entry.tapers, entry.takes_eps
+def _op(policy: Policy) -> Function:
+    patched, tapers = policy.patched or policy.function, policy.tapers
+    has_eps = takes_eps(policy.function)
 
     def ours(eps: float | None, *args: Any, **kwargs: Any) -> Tensor:
-        if not takes_eps:
+        if not has_eps:
             return patched(*args, **kwargs)
         return patched(*args, **kwargs, eps=eps if tapers(*args, **kwargs) else 0.0)
 

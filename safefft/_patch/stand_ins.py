@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._core import torch_internals
-from .._core.arguments import ArgumentError, ArgumentTypeError, LimitError
+from .._core.errors import ArgumentError, ArgumentTypeError, LimitError
 from .routes import Function, Route, Settings, routes
 
 # torch's argument parser takes numpy's names too.

@@ -8,14 +8,18 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor
 
-from .._core.arguments import broadcast_shape, precision, working_dtype
-from .._core.autograd import Args, Gradients, is_differentiating, is_ordinary
-from .._core.derivatives import several
+from .._core import arguments
+from .._core.arguments import broadcast_shape, working_dtype
+from .._core.autograd import Args, function_for
+from .._core.context import is_differentiating, is_plain
+from .._core.derivatives import Gradients, several
+from .._core.eps import Eps, checked_eps, default_eps
 from .._core.shards import is_sharded, on_shards
+from .._core.torch_internals import apply_without_transforms, is_eager
+from .._native.interface import Twins
 from .formula import Formula, cast, one_or_several
+from .operands import Operand, operands, rounded
 from .pair import Pair, Value, parts_of, tensor_of
-
-ResultType = Literal["real", "complex", "same"]
 
 
 class Pointwise(Formula):
@@ -26,60 +30,133 @@ class Pointwise(Formula):
     made of ops whose own derivatives stay in range: those of building_blocks.py.
     """
 
-    gives: ClassVar[tuple[ResultType, ...]]  # for each result; "same" is complex if an input is
+    value: Callable[..., Any]
+    pullback: Callable[..., Any]
+    takes: ClassVar[tuple[Operand, ...]] = ("tensor",)
+    gives: ClassVar[tuple[Literal["real", "complex", "same"], ...]]  # "same" as its inputs
     # Its twins in csrc/formulas, such as `<name>_backward`. An entry may be for one kind of input:
     # "complex backward" has that same name, and "real backward" is `real_<name>_backward`.
     native: ClassVar[tuple[str, ...]] = ("forward", "backward")
-    backward_op: Formula
-    value: Callable[..., Any]
-    pullback: Callable[..., Any]
+    # For twins that depend on the numbers or on eps; see `Formula`.
+    choose_forward: ClassVar[Callable[..., Twins] | None] = None
+    choose_backward: ClassVar[Callable[..., Twins] | None] = None
+    value_is_torchs: ClassVar[bool] = False  # one call of torch, wherever it has no twin
+    tapers_real_input: ClassVar[bool] = True  # by default
+    follows_autocast: ClassVar[bool] = False  # which on a GPU gives torch's op a float32 result
+    eps_name: ClassVar[str] = "eps"
 
-    def __init__(self, name: str) -> None:
-        outputs = len(self.gives)
-        kernel = functools.partial(self.kernel_for, "forward")
-        super().__init__(name, self.value, self._result_dtypes, kernel, outputs)
+    def __init__(self, name: str, kernel: str | None = None) -> None:
+        """`kernel` stands for `name` in the names of its twins."""
+
+        def twins(direction: str) -> tuple[str | None, str | None]:
+            own = f"{kernel or name}_{direction}"
+            real = f"real_{own}" if f"real {direction}" in self.native else None
+            complex = own if f"complex {direction}" in self.native else None
+            return (real or own, own) if direction in self.native else (real, complex)
+
+        cls = type(self)
+        by_torch = self.by_torch if cls.value_is_torchs else None
+        real, complex = twins("forward")
+        super().__init__(
+            name, self.value, self.gives, real or by_torch, complex or by_torch, cls.choose_forward
+        )
         self.backward_op = Formula(
             f"{name}_backward",
             self.pullback,
-            lambda args: [x.dtype for x in args[outputs : outputs + self.arity]],
-            functools.partial(self.kernel_for, "backward"),
-            self.arity,
+            ("gradient",) * self.arity,
+            *twins("backward"),
+            cls.choose_backward,
         )
+        self.record = apply_without_transforms(_function_for_kernels(self))
+        # The default eps of each dtype that every input may have, and that autocast leaves alone.
+        self._usual_eps: dict[Any, float] = {}
+        for dtype in torch.float32, torch.float64:
+            self._usual_eps[dtype] = default_eps(dtype) * self.tapers_real_input
+            if not any("real" in kind for kind in self.takes):
+                self._usual_eps[dtype.to_complex()] = default_eps(dtype)
 
-    def __call__(self, *inputs: Tensor, eps: float | Tensor = 0.0, p: float = 0.0) -> Any:
-        is_number = type(eps) is float or not isinstance(eps, Tensor)
-        args = (*inputs, None, eps, p) if is_number else (*inputs, eps, 0.0, p)
-        if is_sharded(*inputs) or (not is_number and is_sharded(eps)):
+    def call(
+        self,
+        function: str,
+        given: dict[str, Any],
+        eps: Eps = None,
+        out: Tensor | None = None,
+        **numbers: float,
+    ) -> Any:
+        """The op for a public `function`, on the user's arguments, by their names there."""
+        inputs, dtype = given.values(), None
+        for x in inputs:
+            if not isinstance(x, Tensor) or (dtype := dtype or x.dtype) is not x.dtype:
+                break
+        else:  # with nothing to promote, the kernel's entry makes the other checks, or declines
+            usual = self._usual_eps.get(dtype)
+            is_fit = eps is None or (type(eps) is float and 0 <= eps <= 1)
+            if is_fit and usual is not None and out is None and is_eager():
+                limit = usual if eps is None else eps
+                args = (*inputs, None, limit, *(numbers.values() if numbers else (0.0,)))
+                if (results := self.launch(args, self.record)) is not None:
+                    return results
+
+        tensors, precision = operands(function, given, self.takes)
+        if eps is not None:
+            eps = checked_eps(function, eps, *tensors, name=self.eps_name)
+        elif self.tapers_real_input or any(x.is_complex() for x in tensors):
+            eps = self.default_eps(precision, *tensors, **numbers)
+        if self.follows_autocast and arguments.is_autocast_to_float32(tensors[0]):
+            tensors = [arguments.widened(x) for x in tensors]
+            precision = working_dtype(precision, complex=False)
+        results = self(*tensors, eps=0.0 if eps is None else eps, **numbers)
+        if isinstance(results, tuple):
+            return results
+        return arguments.into_out(function, rounded(results, precision), out)
+
+    def by_torch(self, *args: Any) -> Tensor:
+        inputs = args[: self.arity]
+        return self.value(*inputs, *args[self.arity + 2 :]) if self.numbers else self.value(*inputs)
+
+    def default_eps(self, precision: torch.dtype, *inputs: Any, **numbers: Any) -> float | Tensor:
+        """That of a derivative like 1/|z|. An op with another says so here, for float16."""
+        return default_eps(precision)
+
+    def __call__(self, *inputs: Tensor, eps: float | Tensor = 0.0, **numbers: float) -> Any:
+        """The op on checked tensors."""
+        limits = (eps, 0.0) if isinstance(eps, Tensor) else (None, eps)
+        args = (*inputs, *limits, *([numbers[name] for name in self.numbers] or [0.0]))
+        if is_sharded(*inputs, eps):
             return on_shards(self.apply, args, _free_dimensions(args))
         return self.apply(*args)
 
     def inline(self, *inputs: Value, **options: Any) -> Value:
         """The op inside another's pullback: just its formula, unless that is differentiated."""
         parts = [x.re if isinstance(x, Pair) else x for x in inputs]
-        if is_differentiating() or not all(map(is_ordinary, parts)):
+        if is_differentiating() or not (is_eager() and all(map(is_plain, parts))):
             return self(*map(tensor_of, inputs), **options)
         if not self.takes_eps:
             options.pop("eps", None)
         return self.value(*inputs, **options)
 
-    def kernel_for(self, direction: str, args: Args) -> str | None:
-        kind = "complex" if any(x.is_complex() for x in args[:-3]) else "real"
-        if f"{kind} {direction}" in self.native:
-            return f"{'real_' if kind == 'real' else ''}{self.name}_{direction}"
-        return f"{self.name}_{direction}" if direction in self.native else None
+    def saved(self, result: Any, *inputs: Tensor) -> Args:
+        """What the pullback gets in the places of the inputs."""
+        return inputs
 
-    def backward(self, grads: Gradients, kept: Args, needed: Sequence[bool]) -> Gradients:
+    def keep(self, result: Any, *args: Any) -> tuple[Args, Args]:
+        local_eps, *numbers = args[self.arity :]
+        return (*self.saved(result, *args[: self.arity]), local_eps), tuple(numbers)
+
+    def backward(self, grads: Gradients, needed: Sequence[bool], *kept: Any) -> Gradients:
         if len(grads) > 1:
             given = next(grad for grad in grads if grad is not None)
             grads = [given.new_zeros(()) if grad is None else grad for grad in grads]
-        return several(self.backward_op.apply(*grads, *kept))
+        results = self.backward_op.apply(*grads, *kept)
+        return results if self.arity > 1 else (results,)
 
-    def jvp(self, tangents: Gradients, kept: Args) -> Any:
+    def jvp(self, tangents: Gradients, *kept: Any) -> Any:
         # The transpose of the pullback, entry by entry: Jₖⱼ·tⱼ is part j of the pullback of a
         # gradient that holds tⱼ in part k. It is as safe at any size of tangent.
-        dtypes = self._result_dtypes(kept)
-        zero = kept[0].new_zeros((), dtype=working_dtype(dtypes[0], complex=False))
-        inputs = [x.to(working_dtype(zero.dtype, complex=x.is_complex())) for x in kept[:-3]]
+        given, options = kept[: self.arity], kept[self.arity :]
+        dtypes = self.result_dtypes(given)
+        zero = given[0].new_zeros((), dtype=working_dtype(dtypes[0], complex=False))
+        inputs = [x.to(working_dtype(zero.dtype, complex=x.is_complex())) for x in given]
 
         def entry(result: int, part: int) -> Tensor:
             terms = []
@@ -88,7 +165,7 @@ class Pointwise(Formula):
                 for j, t in enumerate(parts):
                     grads = [zero.to(working_dtype(d, complex=d.is_complex)) for d in dtypes]
                     grads[result] = _from_part(t, part) if dtypes[result].is_complex else t
-                    pulled = several(self.backward_op.apply(*grads, *inputs, *kept[-3:]))
+                    pulled = several(self.backward_op.apply(*grads, *inputs, *options))
                     terms.append(parts_of(pulled[i])[j])
             return functools.reduce(operator.add, terms)
 
@@ -99,15 +176,31 @@ class Pointwise(Formula):
             ]
         )
 
-    def _result_dtypes(self, args: Args) -> list[torch.dtype]:
-        inputs = args[: self.arity]
-        real = precision(*inputs)
-        return [
-            working_dtype(real, complex=True)
-            if kind == "complex" or (kind == "same" and any(x.is_complex() for x in inputs))
-            else real
-            for kind in self.gives
-        ]
+
+def _function_for_kernels(op: Pointwise) -> Any:
+    """Joins a kernel's results to autograd's graph, in a sixth less time than `Operator` would."""
+    is_unary = op.arity == 1
+
+    def forward(ctx: Any, done: tuple[Any, Args], *inputs: Tensor) -> Any:
+        result, ctx.options = done
+        result = op.by_torch(*inputs, *ctx.options) if result is None else result
+        ctx.save_for_backward(*op.saved(result, *inputs))
+        ctx.set_materialize_grads(False)
+        return result
+
+    def backward(ctx: Any, *grads: Tensor | None) -> Args:
+        kept = ctx.saved_tensors + ctx.options
+        if (
+            grads[0] is not None
+            and (is_unary or False not in ctx.needs_input_grad[1:])
+            and is_eager()
+        ):
+            results = op.backward_op.launch(grads + kept, False)
+            if results is not None:
+                return (None, results) if is_unary else (None, *results)
+        return None, *op.wanted_gradients(grads, ctx.needs_input_grad[1:], kept)
+
+    return function_for(op, forward=forward, backward=backward)
 
 
 def _free_dimensions(args: Args) -> list[dict[int, int]]:

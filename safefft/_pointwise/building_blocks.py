@@ -28,7 +28,7 @@ def abs_pow_gradient(c: Value, z: Value, eps: Tensor, p: float = 0.0) -> Value:
 
 def direction(z: Value, eps: Tensor | float = 0.0) -> Value:
     """z/|z|, and 0 at 0. Its derivative tapers under eps."""
-    return unit.inline(z, eps=eps) if z.is_complex() else sign(tensor_of(z))
+    return complex_sgn.inline(z, eps=eps) if z.is_complex() else sign(tensor_of(z))
 
 
 def heading(z: Tensor, eps: Tensor | float = 0.0) -> Pair:
@@ -141,7 +141,7 @@ class _Magnitude(Pointwise):
         return direction(z, eps) * grad
 
 
-class _Unit(Pointwise):
+class _ComplexSgn(Pointwise):
     gives = ("complex",)
 
     @staticmethod
@@ -157,4 +157,9 @@ class _Unit(Pointwise):
         return across(direction(z), abs_pow_gradient(conj(grad), z, eps))
 
 
-_times, _slope, magnitude, unit = _Times("times"), _Slope("slope"), _Magnitude("abs"), _Unit("sgn")
+_times, _slope, magnitude, complex_sgn = (
+    _Times("times"),
+    _Slope("slope"),
+    _Magnitude("abs"),
+    _ComplexSgn("sgn"),
+)

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._core import plans
 from .._core.arguments import precision, working_dtype
 from .._core.autograd import Args, Operator, broadcast_batches
+from .._core.context import check_storages
 from .._core.derivatives import several
-from .._native.kernels import Kernels, Launch
+from .._core.torch_internals import is_eager
+from .._native.interface import Twins
 from .pair import Pair
 
 # The kernels' logarithm has the precision of the dtype, and a power multiplies its error. So past
@@ -22,66 +23,76 @@ LARGEST_NATIVE_POWER, _LARGEST_POWER_IN_DOUBLE = 4.0, 2.0**20
 
 
 class Formula(Operator):
-    """An op on (*tensors, local_eps, eps, p), where a tensor `local_eps` overrides `eps`.
+    """An op on (*inputs, local_eps, eps, *numbers), where a tensor `local_eps` overrides `eps`.
 
-    Its `function` gets tensors of one working precision, returns tensors or Pairs, and may ask for
-    `eps` (a tensor) and `p` (a float) by name.
+    Its `function` gets the inputs in one working precision, and returns tensors or Pairs. It may go
+    on to take `eps`, as a tensor, and numbers, which are annotated `float`. One named p is a power.
     """
+
+    record: Any = False  # as in `Kernels.pointwise`
 
     def __init__(
         self,
         name: str,
         function: Callable[..., Any],
-        dtypes: Callable[[Args], Sequence[torch.dtype]],
-        kernel: Callable[[Args], str | None],
-        results: int,
+        gives: tuple[str, ...],
+        real: Any = None,
+        complex: Any = None,
+        choose: Callable[..., Twins] | None = None,
     ) -> None:
-        """`dtypes` and `kernel` choose by the arguments."""
+        """`gives`, `real` and `complex` are as in `Twins`. If the kernel depends on more than the
+        dtypes, `choose` takes (twins, local_eps, eps, *numbers) to the one for a call."""
         parameters = inspect.signature(function).parameters
-        self.function, self.dtypes, self.kernel = function, dtypes, kernel
-        self.takes_eps, self.takes_p = "eps" in parameters, "p" in parameters
-        self.gradients = sum(name.startswith("grad") for name in parameters)
-        self.arity = len(parameters) - self.takes_eps - self.takes_p
-        super().__init__(name, _schema(self.arity, results))
+        self.function, self.takes_eps = function, "eps" in parameters
+        self.numbers = [name for name, x in parameters.items() if x.annotation is float]
+        self.arity = len(parameters) - self.takes_eps - len(self.numbers)
+        self.twins = Twins(real, complex, gives, self.arity, False, self.portable)
+        self.choose = functools.partial(_by_power, choose) if self.numbers == ["p"] else choose
+        # Gradients are laid out like their inputs, which come after the incoming gradients.
+        self._like = self.arity - len(gives) if gives[0] == "gradient" else 0
 
-    def plan(self, *args: Any) -> plans.Plan:
-        results = several(self.fake(*args))
-        allocators = [
-            functools.partial(y.new_empty(0).new_empty_strided, y.shape, y.stride())
-            for y in results
-        ]
-        launch = self._launch(args, results) if results[0].numel() else None
-        inputs, allocate = self._count_inputs(args), allocators[0]
-        layout, evaluate = (results[0].shape, results[0].stride()), self._evaluator(args)
+        inputs = "".join(f"Tensor x{i}, " for i in range(self.arity))
+        numbers = "".join(f", float {name}" for name in self.numbers or ["p"])
+        results = "Tensor" if len(gives) == 1 else f"({', '.join(['Tensor'] * len(gives))})"
+        super().__init__(name, f"({inputs}Tensor? local_eps, float eps{numbers}) -> {results}")
 
-        def run_one(*args: Any) -> Tensor:
-            result = allocate()
-            launch(args[:inputs], (result,))  # type: ignore[misc]
-            return result
-
-        def run_several(*args: Any) -> tuple[Tensor, ...]:
-            results = tuple([allocate() for allocate in allocators])
-            launch(args[:inputs], results)  # type: ignore[misc]
+    def apply(self, *args: Any) -> Any:
+        # The kernel's entry tells plain tensors sooner than Python can.
+        if is_eager() and (results := self.launch(args, self.record)) is not None:
             return results
+        return super().apply(*args)
 
-        def run_in_torch(*args: Any) -> Any:
-            values = zip(evaluate(args), allocators, strict=True)
-            return one_or_several(
-                [y if _is_own(y, layout, args) else allocate().copy_(y) for y, allocate in values]
-            )
+    def launch(self, args: Args, record: Any = None) -> Any:
+        """As `Kernels.pointwise`."""
+        twins = self.twins if self.choose is None else self.choose(self.twins, *args[self.arity :])
+        return _native.kernels[args[0].device].pointwise(twins, args, record)
 
-        return run_in_torch if launch is None else run_one if len(results) == 1 else run_several
+    def compute(self, *args: Any) -> Any:
+        if (results := self.launch(args)) is not None:
+            return results
+        check_storages(args)
+        pairs = zip(several(self.portable(*args)), several(self.fake(*args)), strict=True)
+        return one_or_several(
+            [y if _will_do(y, empty, args) else empty.copy_(y) for y, empty in pairs]
+        )
 
     def portable(self, *args: Any) -> Any:
-        return one_or_several(self._evaluator(args)(args))
+        inputs, (local_eps, eps, *numbers) = args[: self.arity], args[self.arity :]
+        real = working_dtype(precision(*inputs), complex=False)
+        given: list[Any] = [cast(x, working_dtype(real, complex=x.is_complex())) for x in inputs]
+        if self.takes_eps:
+            device = inputs[0].device
+            given.append(
+                torch.full((), eps, dtype=real, device=device) if local_eps is None else local_eps
+            )
+        values = several(self.function(*given, *numbers[: len(self.numbers)]))
+        return one_or_several(list(map(cast, values, self.result_dtypes(inputs))))
 
     def fake(self, *args: Any) -> Any:
-        """Empty results, laid out as torch's would be."""
-        like, dtypes = args[self.gradients], self.dtypes(args)
+        """Empty results, laid out as torch's would be. csrc/cpu/layout.h does the same."""
+        like, dtypes = args[self._like], self.result_dtypes(args[: self.arity])
         shape, device = like.shape, like.device
-        tensors = [
-            x for x in args[self.gradients :] + args[: self.gradients] if isinstance(x, Tensor)
-        ]
+        tensors = [x for x in args[self._like :] + args[: self._like] if isinstance(x, Tensor)]
         if any(x.device != device for x in tensors):
             raise ValueError(f"inputs are on several devices: {[x.device for x in tensors]}")
         if all(x.shape == shape for x in tensors) and 0 not in like.stride():
@@ -92,62 +103,26 @@ class Formula(Operator):
             [torch.empty_permuted(shape, order, dtype=dtype, device=device) for dtype in dtypes]
         )
 
-    def vmap(self, size: int, dims: Sequence[Any], args: Args) -> Any:
-        return self.apply(*broadcast_batches(dims, args))
+    def vmap(self, size: int, batch_dims: Sequence[Any], *args: Any) -> Any:
+        return self.apply(*broadcast_batches(batch_dims, args))
 
-    def _launch(self, args: Args, results: Args) -> Launch | None:
-        kernel, power = self.kernel(args), abs(args[-1])
-        is_float64 = precision(*args[:-3]) == torch.float64
-        if not kernel or power > (LARGEST_NATIVE_POWER if is_float64 else _LARGEST_POWER_IN_DOUBLE):
-            return None
-        double = is_float64 or power > LARGEST_NATIVE_POWER
-        return _native.attempt(
-            results[0].device,
-            (kernel, double, *[getattr(x, "dtype", None) for x in args]),
-            lambda kernels: self._prepare(kernels, kernel, double, args, results),
-            lambda kernels: self.trial(kernels, kernel, double, args),
-        )
+    def result_dtypes(self, inputs: Sequence[Tensor]) -> list[torch.dtype]:
+        if self._like:
+            return [x.dtype for x in inputs[self._like :]]
+        real, is_complex = precision(*inputs), any(x.is_complex() for x in inputs)
+        return [
+            working_dtype(real, complex=True)
+            if kind == "complex" or (kind == "same" and is_complex)
+            else real
+            for kind in self.twins.gives
+        ]
 
-    def trial(self, kernels: Kernels, kernel: str, double: bool, args: Args) -> tuple[Args, Args]:
-        """What a kernel and plain torch make of tame inputs with these dtypes."""
-        samples = [x if x is None else _native.sample(x, seed) for seed, x in enumerate(args[:-2])]
-        eps, p = args[-2:]  # a kernel may be for some of these only
-        args = (*samples, 0.25 if eps else 0.0, p if 0 < abs(p) <= 3 else 0.75)
-        got = several(self.fake(*args))
-        self._prepare(kernels, kernel, double, args, got)(args[: self._count_inputs(args)], got)
-        with torch.no_grad():
-            return got, several(self.portable(*args))
 
-    def _evaluator(self, args: Args) -> Callable[[Args], list[Tensor]]:
-        """The function in plain torch, for arguments with these dtypes."""
-        real, dtypes = working_dtype(precision(*args[:-3]), complex=False), self.dtypes(args)
-        working = [working_dtype(real, complex=x.is_complex()) for x in args[:-3]]
-
-        def evaluate(args: Args) -> list[Tensor]:
-            local_eps, eps, p = args[-3:]
-            options = {"p": p} if self.takes_p else {}
-            if self.takes_eps:
-                if local_eps is None:
-                    local_eps = torch.full((), eps, dtype=real, device=args[0].device)
-                options["eps"] = local_eps
-            values = several(self.function(*map(cast, args, working), **options))
-            return list(map(cast, values, dtypes))
-
-        return evaluate
-
-    def _count_inputs(self, args: Args) -> int:
-        return self.arity + (self.takes_eps and args[-3] is not None)
-
-    def _prepare(
-        self, kernels: Kernels, kernel: str, double: bool, args: Args, results: Args
-    ) -> Launch:
-        local_eps, eps, p = args[-3:]
-        operands = list(args[: self.arity])
-        if self.takes_eps:
-            operands.append(float(eps) if local_eps is None else local_eps)
-        if self.takes_p:
-            operands.append(float(p))
-        return kernels.pointwise(kernel, [*operands, *results], len(results), double)
+def _by_power(choose: Any, twins: Twins, local_eps: Tensor | None, eps: float, p: float) -> Twins:
+    twins = twins if choose is None else choose(twins, local_eps, eps, p)
+    if abs(p) > _LARGEST_POWER_IN_DOUBLE:
+        return twins._replace(real=None, complex=None)
+    return twins._replace(needs_double=True) if abs(p) > LARGEST_NATIVE_POWER else twins
 
 
 def cast(value: Tensor | Pair, dtype: torch.dtype) -> Tensor:
@@ -163,16 +138,11 @@ def one_or_several(results: list[Tensor]) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def _is_own(y: Tensor, layout: tuple[Any, ...], args: Args) -> bool:
+def _will_do(y: Tensor, empty: Tensor, args: Args) -> bool:
     """Whether a formula's value can be the op's result as it is. A real part is only a view."""
     is_whole = y.untyped_storage().nbytes() == y.nbytes and not (y.is_conj() or y.is_neg())
-    return is_whole and (y.shape, y.stride()) == layout and not any(y is x for x in args)
-
-
-def _schema(tensors: int, results: int) -> str:
-    inputs = "".join(f"Tensor x{i}, " for i in range(tensors))
-    outputs = "Tensor" if results == 1 else f"({', '.join(['Tensor'] * results)})"
-    return f"({inputs}Tensor? local_eps, float eps, float p) -> {outputs}"
+    is_alike = y.shape == empty.shape and y.stride() == empty.stride()
+    return is_whole and is_alike and not any(y is x for x in args)
 
 
 def _memory_order(tensors: Sequence[Tensor]) -> list[int]:

@@ -5,12 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from .._core import arguments, stock
-from .._core.arguments import deliver
-from .._core.autograd import Args
-from .._core.catalog import Advice, Failure, if_complex, if_differentiated, public
-from .._core.eps import Eps, resolve_eps
-from .._core.small_data import notice
+from .._core import stock
+from .._core.eps import Eps, default_eps
+from .._core.public import public
+from .._native.interface import Twins
 from .base import Pointwise
 from .building_blocks import abs_pow_gradient
 from .pair import Pair, Value, scaled
@@ -20,6 +18,8 @@ from .split import parts
 class _Log(Pointwise):
     gives = ("same",)
     native = ("complex forward", "real backward", "complex backward")
+    tapers_real_input, follows_autocast = False, True
+    value_is_torchs = True
 
     @staticmethod
     def value(z: Tensor) -> Value:
@@ -36,64 +36,38 @@ class _Log(Pointwise):
     def pullback(grad: Tensor, z: Tensor, eps: Tensor) -> Value:
         return abs_pow_gradient(grad, z, eps)
 
-    def kernel_for(self, direction: str, args: Args) -> str | None:
-        kernel = super().kernel_for(direction, args)
-        is_untapered = kernel == "real_log_backward" and args[-3] is None and args[-2] == 0
-        return "untapered_log_backward" if is_untapered else kernel
+    @staticmethod
+    def choose_backward(twins: Twins, local_eps: Tensor | None, eps: float, _: float) -> Twins:
+        is_tapered = local_eps is not None or eps != 0
+        return twins._replace(real="tapered_log_backward") if is_tapered else twins
 
 
-class _ScaledLog(Pointwise):
-    """p·log(z), where p is 1/log(2) or 1/log(10)."""
+class _LogToBase(Pointwise):
+    """scale·log(z), where the scale is 1/log(2) or 1/log(10)."""
 
     gives = ("same",)
     native = ("complex forward", "real backward", "complex backward")
+    tapers_real_input, follows_autocast = False, True
+    value_is_torchs = True
 
     @staticmethod
-    def value(z: Tensor, p: float) -> Value:
+    def value(z: Tensor, scale: float) -> Value:
         if z.is_complex():
-            return scaled(_Log.value(z), p)
-        return stock.log2(z) if p > 1 else stock.log10(z)  # exact at powers of the base
+            return scaled(_Log.value(z), scale)
+        return stock.log2(z) if scale > 1 else stock.log10(z)  # exact at powers of the base
 
     @staticmethod
-    def pullback(grad: Tensor, z: Tensor, eps: Tensor, p: float) -> Value:
-        return scaled(abs_pow_gradient(grad, z, eps), p)
+    def pullback(grad: Tensor, z: Tensor, eps: Tensor, scale: float) -> Value:
+        return scaled(abs_pow_gradient(grad, z, eps), scale)
+
+    def default_eps(self, precision: torch.dtype, z: Tensor, *, scale: float) -> float:
+        return default_eps(precision, factor=scale)
 
 
-_log, _scaled_log = _Log("log"), _ScaledLog("scaled_log")
-
-_NEGATIVE = Advice(
-    "the input is negative, where {name} is not real. Clamp it before the op, as in "
-    "x.clamp(min=floor).{name}(); or, if a complex result is meant, write safefft.{name}(x + 0j)."
-)
-_OF_SOFTMAX = Advice("write log_softmax(x){scale} for {name}(softmax(x)).")
-_OF_ZERO = Advice("write safefft.log_abs(x, floor=...){scale}: it is {name}(max(abs(x), floor)).")
-_OF_MASKED = Advice(
-    "write safefft.{name}(x): its gradient is 0 where the result is masked, and eps= tapers it."
-)
+_log, log_to_base = _Log("log"), _LogToBase("log_to_base")
 
 
-def _advice(failure: Failure) -> str:
-    name = failure.name
-    if isinstance(failure.value, float) and failure.value < 0:
-        text = _NEGATIVE
-    elif failure.backward:
-        text = _OF_MASKED
-    else:
-        text = _OF_SOFTMAX if failure.makers[0] == "softmax" else _OF_ZERO
-    return text.format(name=name, scale=f" / math.log({name[3:]})" if name[3:] else "")
-
-
-def _logarithm(op: str, input: Tensor, out: Tensor | None, eps: Eps, base: int = 0) -> Tensor:
-    x = arguments.operand(op, "input", input)
-    scale = 1 / math.log(base) if base else 1.0
-    limit = resolve_eps(op, 0.0 if eps is None and not x.is_complex() else eps, x, factor=scale)
-    notice(op, limit, x)
-    x = arguments.autocast_to_float32(x)
-    result = _scaled_log(x, eps=limit, p=scale) if base else _log(x, eps=limit)
-    return deliver(op, result, out)
-
-
-@public("log", when=if_differentiated, tapers=if_complex, advice=_advice)
+@public
 def log(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
     """`torch.log`. Masking a −∞ afterwards gives a gradient of 0.
 
@@ -106,24 +80,24 @@ def log(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
     >>> torch.autograd.grad(safefft.log(x).clamp(min=0).sum(), x)[0]
     tensor([0.0000, 0.5000])
     """
-    return _logarithm("log", input, out, eps)
+    return _log.call("log", {"input": input}, eps, out)
 
 
-@public("log2", when=if_differentiated, tapers=if_complex, advice=_advice)
+@public
 def log2(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
     """`torch.log2`. The arguments are those of `log`.
 
     >>> safefft.log2(torch.tensor([8.0]))
     tensor([3.])
     """
-    return _logarithm("log2", input, out, eps, base=2)
+    return log_to_base.call("log2", {"input": input}, eps, out, scale=1 / math.log(2))
 
 
-@public("log10", when=if_differentiated, tapers=if_complex, advice=_advice)
+@public
 def log10(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
     """`torch.log10`. The arguments are those of `log`.
 
     >>> safefft.log10(torch.tensor([100.0]))
     tensor([2.])
     """
-    return _logarithm("log10", input, out, eps, base=10)
+    return log_to_base.call("log10", {"input": input}, eps, out, scale=1 / math.log(10))

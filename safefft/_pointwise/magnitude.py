@@ -1,19 +1,18 @@
 """Magnitudes, and their powers and logarithms."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._core import arguments, stock
-from .._core.arguments import ArgumentError, deliver
-from .._core.autograd import Args
-from .._core.catalog import always, copy_to_keep, if_complex, public
-from .._core.eps import Eps, resolve_eps
-from .._core.small_data import notice
+from .._core.eps import Eps, checked_eps, default_eps
+from .._core.errors import ArgumentError
+from .._core.public import public
+from .._native.interface import Twins
 from .base import Pointwise
 from .building_blocks import abs_pow_gradient, direction, magnitude, sign, times
-from .operands import real_operands, rounded
 from .pair import Pair, Value, conj
 from .split import Split, abs_power, parts
 
@@ -21,6 +20,7 @@ from .split import Split, abs_power, parts
 class _RealAbs(Pointwise):
     gives = ("real",)
     native = ("backward",)
+    value_is_torchs = True
 
     @staticmethod
     def value(x: Tensor) -> Tensor:
@@ -34,12 +34,7 @@ class _RealAbs(Pointwise):
 _real_abs = _RealAbs("real_abs")
 
 
-@public(
-    *("abs", "absolute", "__abs__"),
-    when=if_complex,
-    has_kink=if_complex,
-    advice="write safefft.abs(z): the same value, and a finite gradient.",
-)
+@public
 def abs(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
     """`torch.abs`. Its gradient is exact down to the smallest subnormal, and 0 at 0.
 
@@ -51,14 +46,15 @@ def abs(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
     >>> torch.autograd.grad(safefft.abs(x).sum(), x)[0]
     tensor([0.0000+0.0000j, 0.6000+0.8000j])
     """
+    if isinstance(input, Tensor) and input.is_complex():
+        return magnitude.call("abs", {"input": input}, eps, out)
     if arguments.is_integral(input):
         return stock.abs(input, out=out)
-    z = arguments.operand("abs", "input", input)
-    limit = resolve_eps("abs", eps, z)
-    return deliver("abs", magnitude(z, eps=limit) if z.is_complex() else _real_abs(z), out)
+    return _real_abs.call("abs", {"input": input}, eps, out)
 
 
 class _Hypot(Pointwise):
+    takes = ("real tensor", "real tensor")
     gives = ("real",)
 
     @staticmethod
@@ -74,21 +70,7 @@ class _Hypot(Pointwise):
 _hypot = _Hypot("hypot")
 
 
-def _patched_hypot(input: Tensor, other: Tensor, *, eps: Eps) -> Tensor:
-    """torch saves only the inputs that need a gradient."""
-    pair = input, other
-    return hypot(
-        *[x if getattr(x, "requires_grad", False) else copy_to_keep(x, *pair) for x in pair],
-        eps=eps,
-    )
-
-
-@public(
-    "hypot",
-    patched=_patched_hypot,
-    has_kink=always,
-    advice="write safefft.hypot(x, y): the same value, and a finite gradient.",
-)
+@public
 def hypot(input: Tensor, other: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
     """`torch.hypot`. Its gradient is exact at every size, and 0 at (0, 0).
 
@@ -100,9 +82,7 @@ def hypot(input: Tensor, other: Tensor, *, out: Tensor | None = None, eps: Eps =
     >>> torch.autograd.grad(safefft.hypot(x, torch.zeros(2)).sum(), x)[0]
     tensor([0., 1.])
     """
-    (x, y), precision = real_operands("hypot", input=input, other=other)
-    limit = resolve_eps("hypot", eps, x, y, like=precision)
-    return deliver("hypot", rounded(_hypot(x, y, eps=limit), precision), out)
+    return _hypot.call("hypot", {"input": input, "other": other}, eps, out)
 
 
 class _AbsPow(Pointwise):
@@ -116,11 +96,14 @@ class _AbsPow(Pointwise):
     def pullback(grad: Tensor, z: Tensor, eps: Tensor, p: float) -> Value:
         return abs_pow_gradient(grad, z, eps, p)
 
+    def default_eps(self, precision: torch.dtype, z: Tensor, *, p: float) -> float:
+        return default_eps(precision, power=p, factor=p)
+
 
 abs_pow_op = _AbsPow("abs_pow")
 
 
-@public(has_kink=lambda z, p, **_: p <= 1)
+@public
 def abs_pow(z: Tensor, p: float, *, eps: Eps = None) -> Tensor:
     """`abs(z) ** p`, with a finite gradient at 0.
 
@@ -133,9 +116,8 @@ def abs_pow(z: Tensor, p: float, *, eps: Eps = None) -> Tensor:
     >>> torch.autograd.grad(safefft.abs_pow(x, 0.5).sum(), x)[0]
     tensor([0.0000, 0.2500])
     """
-    z = arguments.operand("abs_pow", "z", z)
-    p, eps = _power_and_eps("abs_pow", z, p, eps, has_phase=False)
-    return abs_pow_op(z, eps=eps, p=p)
+    p, eps = _power_and_eps("abs_pow", z, p, eps)
+    return abs_pow_op.call("abs_pow", {"z": z}, eps, p=p)
 
 
 class _Compress(Pointwise):
@@ -152,11 +134,14 @@ class _Compress(Pointwise):
         turned = Pair.of(abs_pow_gradient(conj(grad), z, eps, p))
         return times(direction(z), Pair(turned.re, turned.im / -p))
 
+    def default_eps(self, precision: torch.dtype, z: Tensor, *, p: float) -> float:
+        return default_eps(precision, power=p, factor=1.0 if z.is_complex() else p)
+
 
 compress_op = _Compress("compress")
 
 
-@public(has_kink=lambda z, p, **_: p < 1)
+@public
 def compress(z: Tensor, p: float, *, eps: Eps = None) -> Tensor:
     """`abs(z) ** p * sgn(z)`: a power on the magnitude, with the phase kept.
 
@@ -168,29 +153,25 @@ def compress(z: Tensor, p: float, *, eps: Eps = None) -> Tensor:
     >>> safefft.compress(torch.tensor([-4.0, 0.0]), 0.5)
     tensor([-2.,  0.])
     """
-    z = arguments.tensor("compress", "z", z)
-    p, eps = _power_and_eps("compress", z, p, eps, has_phase=z.is_complex())
+    p, eps = _power_and_eps("compress", z, p, eps)
     if p == 1:  # the one power whose slope at 0 is not 0
+        z = arguments.tensor("compress", "z", z)
         return (arguments.widened(z) if z.is_complex() else z).clone()
-    return compress_op(z, eps=eps, p=p)
+    return compress_op.call("compress", {"z": z}, eps, p=p)
 
 
-def _power_and_eps(
-    op: str, z: Tensor, p: float, eps: Eps, has_phase: bool
-) -> tuple[float, float | Tensor]:
+def _power_and_eps(op: str, z: Tensor, p: float, eps: Eps) -> tuple[float, Eps]:
     p = arguments.number(op, "p", p)
     if not 0 < p < math.inf:
         raise ArgumentError(f"{op}: p must be positive and finite, got {p}")
-    if p >= 1:  # the derivative is bounded near 0
-        resolve_eps(op, eps, z)
-        return p, 0.0
-    limit = resolve_eps(op, eps, z, power=p, factor=1.0 if has_phase else p)
-    notice(op, limit, z)
-    return p, limit
+    if p >= 1 and eps is not None:
+        checked_eps(op, eps, arguments.tensor(op, "z", z))
+    return p, eps if p < 1 else 0.0  # from 1 on, the derivative is bounded near 0
 
 
 class _LogAbs(Pointwise):
     gives = ("real",)
+    eps_name = "floor"
 
     @staticmethod
     def value(z: Tensor, eps: Tensor) -> Tensor:
@@ -210,14 +191,15 @@ class _Float16LogAbs(_LogAbs):
     def value(z: Tensor, eps: Tensor) -> Tensor:
         return _LogAbs.value(z, torch.full_like(eps, 2.0**-24))
 
-    def kernel_for(self, direction: str, args: Args) -> str:
-        return "float16_log_abs_forward" if direction == "forward" else "log_abs_backward"
+    @staticmethod
+    def choose_backward(twins: Twins, *_: Any) -> Twins:
+        return twins._replace(real="log_abs_backward", complex="log_abs_backward")
 
 
 _log_abs, _float16_log_abs = _LogAbs("log_abs"), _Float16LogAbs("float16_log_abs")
 
 
-@public(has_kink=always)
+@public
 def log_abs(z: Tensor, floor: Eps = None) -> Tensor:
     """`log(max(abs(z), floor))`. Under the floor the gradient tapers, rather than vanishing.
 
@@ -230,13 +212,13 @@ def log_abs(z: Tensor, floor: Eps = None) -> Tensor:
     >>> torch.autograd.grad(safefft.log_abs(x, floor=1).sum(), x)[0]
     tensor([0.5000, 0.2500])
     """
-    z = arguments.operand("log_abs", "z", z)
-    limit = resolve_eps("log_abs", floor, z, name="floor")
-    smallest = torch.finfo(arguments.working_dtype(z.dtype, complex=False)).tiny
-    if not isinstance(limit, Tensor) and 0 < limit < smallest:
+    real = arguments.REAL.get(getattr(z, "dtype", None), torch.float32)  # type: ignore[arg-type]
+    if floor is None:
+        return (_float16_log_abs if real == torch.float16 else _log_abs).call("log_abs", {"z": z})
+    smallest = torch.finfo(arguments.working_dtype(real, complex=False)).tiny
+    z = arguments.tensor("log_abs", "z", z)
+    if not isinstance(floor, Tensor) and 0 < arguments.number("log_abs", "floor", floor) < smallest:
         raise ArgumentError(
             f"log_abs: floor={floor} is too small for {z.dtype}; use 0, or at least {smallest:.3g}"
         )
-    notice("log_abs", limit, z, keyword="floor")
-    is_float16_default = floor is None and arguments.REAL[z.dtype] == torch.float16
-    return (_float16_log_abs if is_float16_default else _log_abs)(z, eps=limit)
+    return _log_abs.call("log_abs", {"z": z}, floor)

@@ -2,25 +2,36 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from .._core import arguments
-from .._core.arguments import REAL, ArgumentError, ArgumentTypeError, working_dtype
+from .._core.arguments import REAL, working_dtype
+from .._core.errors import ArgumentError, ArgumentTypeError
+
+Operand = Literal["tensor", "real tensor", "tensor or number", "real tensor or number"]
 
 
-def operands(op: str, **given: Tensor | complex) -> tuple[list[Tensor], torch.dtype]:
+def operands(
+    op: str, given: dict[str, Any], kinds: Sequence[Operand]
+) -> tuple[list[Tensor], torch.dtype]:
     """The inputs as tensors, and the precision of torch's result.
 
     A tensor with dimensions outranks a scalar tensor, which outranks a number. What is outranked
     is computed in the result's working dtype, and so is never rounded to half precision.
     """
-    tensors: list[Any] = list(given.values())
-    if _are_alike(tensors):
-        return tensors, REAL[tensors[0].dtype]
-    tensors = [value for value in tensors if isinstance(value, Tensor)]
+    for (name, value), kind in zip(given.items(), kinds, strict=True):
+        is_complex = value.is_complex() if isinstance(value, Tensor) else isinstance(value, complex)
+        is_number = isinstance(value, complex | torch.SymInt) or hasattr(value, "__float__")
+        if not isinstance(value, Tensor) and not (is_number and "number" in kind):
+            wanted = "a tensor or a number" if "number" in kind else "a tensor"
+            raise ArgumentTypeError(f"{op}: {name} must be {wanted}, got {type(value).__name__}")
+        if is_complex and "real" in kind:
+            got = value.dtype if isinstance(value, Tensor) else "a complex number"
+            raise ArgumentTypeError(f"{op}: {name} must be real, got {got}")
+    tensors = [value for value in given.values() if isinstance(value, Tensor)]
     if not tensors:
         raise ArgumentTypeError(f"{op}: one of {', '.join(given)} must be a tensor")
     precision = _result_precision(tensors)
@@ -52,31 +63,9 @@ def _result_precision(given: Sequence[Any]) -> torch.dtype:
     return arguments.precision(*ranked) if ranked else torch.get_default_dtype()
 
 
-def real_operands(op: str, **given: Tensor) -> tuple[list[Tensor], torch.dtype]:
-    """`operands`, where each must be a real tensor."""
-    for name, value in given.items():
-        if not isinstance(value, Tensor) or value.is_complex():
-            arguments.tensor(op, name, value, real=True)  # raises
-    return operands(op, **given)
-
-
 def rounded(result: Tensor, precision: torch.dtype) -> Tensor:
     """A real result in torch's precision. A complex one is never half."""
     return result if result.dtype is precision or result.is_complex() else result.to(precision)
-
-
-def _are_alike(values: list[Any]) -> bool:
-    """The usual case: dense tensors, with nothing to promote, move or broadcast."""
-    first = values[0]
-    for x in values:
-        if not isinstance(x, Tensor) or x.layout is not torch.strided or x.is_nested:
-            return False
-        if x.dtype not in REAL or REAL[x.dtype] is not REAL[first.dtype]:
-            return False
-    for x in values[1:]:
-        if x.device != first.device or x.ndim != first.ndim or x.shape != first.shape:
-            return False
-    return True
 
 
 def _scalar(op: str, name: str, value: Any, precision: torch.dtype, device: torch.device) -> Tensor:

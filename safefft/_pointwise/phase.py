@@ -6,13 +6,10 @@ import torch
 from torch import Tensor
 
 from .._core import arguments, stock
-from .._core.arguments import deliver
-from .._core.catalog import always, if_complex, public
-from .._core.eps import Eps, resolve_eps
-from .._core.small_data import notice
+from .._core.eps import Eps
+from .._core.public import public
 from .base import Pointwise
-from .building_blocks import abs_pow_gradient, sign, unit
-from .operands import real_operands, rounded
+from .building_blocks import abs_pow_gradient, complex_sgn, sign
 from .pair import Pair
 from .split import parts
 
@@ -30,7 +27,7 @@ class _Angle(Pointwise):
         return Pair.of(abs_pow_gradient(grad, z, eps)).times_i()
 
 
-class _Step(Pointwise):
+class _PiecewiseConstant(Pointwise):
     """A real function that is constant on either side of 0."""
 
     gives = ("real",)
@@ -41,7 +38,7 @@ class _Step(Pointwise):
         return grad * torch.where(x.isnan(), x, 0)
 
 
-class _RealAngle(_Step):
+class _RealAngle(_PiecewiseConstant):
     @staticmethod
     def value(x: Tensor) -> Tensor:
         return stock.angle(x)
@@ -50,17 +47,7 @@ class _RealAngle(_Step):
 _angle, _real_angle = _Angle("angle"), _RealAngle("real_angle")
 
 
-def _patched_angle(input: Tensor, *, eps: Eps) -> Tensor:
-    result = angle(input, eps=eps)
-    return result.contiguous() if input.is_complex() else result  # as torch's is, so .view works
-
-
-@public(
-    "angle",
-    patched=_patched_angle,
-    has_kink=if_complex,
-    advice="write safefft.angle(z): the same value, and a finite gradient.",
-)
+@public
 def angle(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
     """`torch.angle`. Its gradient is i·z/max(|z|, eps)².
 
@@ -72,15 +59,12 @@ def angle(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tenso
     >>> torch.autograd.grad(safefft.angle(x).sum(), x)[0] + 0
     tensor([ 0.0000+0.0000j, -0.1600+0.1200j])
     """
-    z = arguments.operand("angle", "input", input)
-    limit = resolve_eps("angle", eps, z)
-    if not z.is_complex():
-        return deliver("angle", _real_angle(z), out)
-    notice("angle", limit, z)
-    return deliver("angle", _angle(z, eps=limit), out)
+    op = _angle if isinstance(input, Tensor) and input.is_complex() else _real_angle
+    return op.call("angle", {"input": input}, eps, out)
 
 
 class _Atan2(Pointwise):
+    takes = ("real tensor", "real tensor")
     gives = ("real",)
 
     @staticmethod
@@ -96,12 +80,7 @@ class _Atan2(Pointwise):
 _atan2 = _Atan2("atan2")
 
 
-@public(
-    "atan2",
-    "arctan2",
-    has_kink=always,
-    advice="write safefft.atan2(y, x): the same value, and a finite gradient.",
-)
+@public
 def atan2(input: Tensor, other: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
     """`torch.atan2`: the angle of `other + i·input`, with the gradient of `angle`.
 
@@ -113,13 +92,10 @@ def atan2(input: Tensor, other: Tensor, *, out: Tensor | None = None, eps: Eps =
     >>> torch.autograd.grad(safefft.atan2(x, 1 - x).sum(), x)[0]
     tensor([1., 1.])
     """
-    (y, x), precision = real_operands("atan2", input=input, other=other)
-    limit = resolve_eps("atan2", eps, y, x, like=precision)
-    notice("atan2", limit, y, x)
-    return deliver("atan2", rounded(_atan2(y, x, eps=limit), precision), out)
+    return _atan2.call("atan2", {"input": input, "other": other}, eps, out)
 
 
-class _RealSgn(_Step):
+class _RealSgn(_PiecewiseConstant):
     @staticmethod
     def value(x: Tensor) -> Tensor:
         return sign(x)
@@ -128,11 +104,7 @@ class _RealSgn(_Step):
 _real_sgn = _RealSgn("real_sgn")
 
 
-@public(
-    "sgn",
-    has_kink=if_complex,
-    advice="write safefft.sgn(z): the same value, and a finite gradient.",
-)
+@public
 def sgn(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
     """`torch.sgn`: z/|z|, and 0 at 0.
 
@@ -143,17 +115,15 @@ def sgn(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
     >>> safefft.sgn(torch.tensor([0, 3e-40 + 4e-40j]))
     tensor([0.0000+0.0000j, 0.6000+0.8000j])
     """
+    if isinstance(input, Tensor) and input.is_complex():
+        return complex_sgn.call("sgn", {"input": input}, eps, out)
     if arguments.is_integral(input):
         return stock.sgn(input, out=out)
-    z = arguments.operand("sgn", "input", input)
-    limit = resolve_eps("sgn", eps, z)
-    if not z.is_complex():
-        return deliver("sgn", _real_sgn(z), out)
-    notice("sgn", limit, z)
-    return deliver("sgn", unit(z, eps=limit), out)
+    return _real_sgn.call("sgn", {"input": input}, eps, out)
 
 
 class _WrapPhase(Pointwise):
+    takes = ("real tensor",)
     gives = ("real",)
     native = ("forward",)
 
@@ -170,7 +140,7 @@ class _WrapPhase(Pointwise):
 _wrap_phase = _WrapPhase("wrap_phase")
 
 
-@public()
+@public
 def wrap_phase(angle: Tensor) -> Tensor:
     """The same angle in [−π, π], accurate however large it was. Its gradient is 1.
 
@@ -180,4 +150,4 @@ def wrap_phase(angle: Tensor) -> Tensor:
     >>> safefft.wrap_phase(torch.tensor([1.0, 7.0]))
     tensor([1.0000, 0.7168])
     """
-    return _wrap_phase(arguments.operand("wrap_phase", "angle", angle, real=True))
+    return _wrap_phase.call("wrap_phase", {"angle": angle})

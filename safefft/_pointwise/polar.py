@@ -2,21 +2,20 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
-from .._core import arguments, stock
-from .._core.arguments import deliver
-from .._core.catalog import copy_to_keep, public
-from .._core.eps import Eps, resolve_eps
-from .._core.small_data import notice
+from .._core import stock
+from .._core.eps import Eps, default_eps
+from .._core.public import public
 from .base import Pointwise
 from .building_blocks import abs_pow_gradient, across, heading, times
-from .operands import operands
 from .pair import Pair, Value, conj
 from .split import Split, parts
 
 
 class _Polar(Pointwise):
+    takes = ("real tensor or number", "real tensor or number")
     gives = ("complex",)
 
     @staticmethod
@@ -32,16 +31,7 @@ class _Polar(Pointwise):
 _polar = _Polar("polar")
 
 
-def _patched_polar(abs: Tensor, angle: Tensor) -> Tensor:
-    """torch saves only the result."""
-    return polar(copy_to_keep(abs, angle), copy_to_keep(angle, abs))
-
-
-@public(
-    "polar",
-    patched=_patched_polar,
-    advice="write safefft.polar(abs, angle): the same value, and a finite gradient.",
-)
+@public
 def polar(abs: Tensor | float, angle: Tensor | float, *, out: Tensor | None = None) -> Tensor:
     """`torch.polar`: `abs * exp(1j * angle)`, with the true gradient at `abs` ≤ 0 too.
 
@@ -52,15 +42,7 @@ def polar(abs: Tensor | float, angle: Tensor | float, *, out: Tensor | None = No
     >>> torch.autograd.grad(safefft.polar(x, 0.0).real.sum(), x)[0]
     tensor([1., 1.])
     """
-    for name, value in ("abs", abs), ("angle", angle):
-        if isinstance(value, Tensor) and value.is_complex():
-            arguments.tensor("polar", name, value, real=True)  # raises
-        if isinstance(value, complex) or not hasattr(value, "__float__"):
-            raise arguments.ArgumentTypeError(
-                f"polar: {name} must be a tensor or a number, and real; got {type(value).__name__}"
-            )
-    inputs, _ = operands("polar", abs=abs, angle=angle)
-    return deliver("polar", _polar(*inputs), out)
+    return _polar.call("polar", {"abs": abs, "angle": angle}, out=out)
 
 
 class MagnitudePhase(NamedTuple):
@@ -88,15 +70,12 @@ _to_polar = _ToPolar("to_polar")
 
 
 def _to_pair(z: Tensor, *, eps: Eps) -> tuple[Tensor, Tensor]:
-    z = arguments.operand("to_polar", "z", z)
-    limit = resolve_eps("to_polar", eps, z)
-    notice("to_polar", limit, z)
-    return _to_polar(z, eps=limit)
+    return _to_polar.call("to_polar", {"z": z}, eps)
 
 
 # A tensor subclass rebuilds a result from one iterable, which a named tuple refuses.
 _to_pair.__name__ = "to_polar"
-_overridable_to_pair = public()(_to_pair)
+_overridable_to_pair = public(_to_pair)
 
 
 def to_polar(z: Tensor, *, eps: Eps = None) -> MagnitudePhase:
@@ -115,6 +94,7 @@ def to_polar(z: Tensor, *, eps: Eps = None) -> MagnitudePhase:
 
 
 class _Modulate(Pointwise):
+    takes = ("tensor", "real tensor or number", "real tensor or number")
     gives = ("complex",)
 
     @staticmethod
@@ -132,7 +112,7 @@ class _Modulate(Pointwise):
 _modulate = _Modulate("modulate")
 
 
-@public()
+@public
 def modulate(z: Tensor, gain: Tensor | float = 1, phase: Tensor | float = 0) -> Tensor:
     """`z * gain * exp(1j * phase)`: a change of magnitude and phase that has no pole.
 
@@ -145,14 +125,11 @@ def modulate(z: Tensor, gain: Tensor | float = 1, phase: Tensor | float = 0) -> 
     >>> safefft.modulate(torch.ones(3, 4) * 1j, torch.rand(4), torch.rand(3, 1)).shape
     torch.Size([3, 4])
     """
-    arguments.operand("modulate", "z", z)
-    (z, gain, phase), _ = operands("modulate", z=z, gain=gain, phase=phase)
-    arguments.operand("modulate", "gain", gain, real=True)
-    arguments.operand("modulate", "phase", phase, real=True)
-    return _modulate(z, gain, phase)
+    return _modulate.call("modulate", {"z": z, "gain": gain, "phase": phase})
 
 
 class _WithMagnitude(Pointwise):
+    takes = ("tensor", "real tensor or number")
     gives = ("complex",)
 
     @staticmethod
@@ -162,15 +139,17 @@ class _WithMagnitude(Pointwise):
     @staticmethod
     def pullback(grad: Tensor, z: Tensor, magnitude: Tensor, eps: Tensor) -> tuple[Value, Tensor]:
         u = heading(z)
-        return across(u, times(conj(grad), abs_pow_gradient(magnitude, z, eps))), u.dot(
-            Pair.of(grad)
-        )
+        by_z = across(u, times(conj(grad), abs_pow_gradient(magnitude, z, eps)))
+        return by_z, u.dot(Pair.of(grad))
+
+    def default_eps(self, precision: torch.dtype, z: Tensor, magnitude: Tensor) -> float | Tensor:
+        return default_eps(z.dtype, factor=magnitude)
 
 
 _with_magnitude = _WithMagnitude("with_magnitude")
 
 
-@public()
+@public
 def with_magnitude(z: Tensor, magnitude: Tensor | float, *, eps: Eps = None) -> Tensor:
     """`magnitude * exp(1j * angle(z))`: the phase of z under another magnitude.
 
@@ -181,9 +160,4 @@ def with_magnitude(z: Tensor, magnitude: Tensor | float, *, eps: Eps = None) -> 
     >>> safefft.with_magnitude(torch.tensor([3 + 4j, 0]), torch.tensor(10.0))
     tensor([ 6.+8.j, 10.+0.j])
     """
-    arguments.operand("with_magnitude", "z", z)
-    (z, magnitude), _ = operands("with_magnitude", z=z, magnitude=magnitude)
-    arguments.operand("with_magnitude", "magnitude", magnitude, real=True)
-    limit = resolve_eps("with_magnitude", eps, z, magnitude, like=z.dtype, factor=magnitude)
-    notice("with_magnitude", limit, z)
-    return _with_magnitude(z, magnitude, eps=limit)
+    return _with_magnitude.call("with_magnitude", {"z": z, "magnitude": magnitude}, eps)

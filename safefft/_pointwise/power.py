@@ -8,12 +8,10 @@ import torch
 from torch import Tensor
 
 from .._core import arguments, stock
-from .._core.arguments import deliver
-from .._core.autograd import Args, check_storages
-from .._core.catalog import Advice, Failure, copy_to_keep, if_complex, if_differentiated, public
-from .._core.eps import Eps, float16_eps, resolve_eps
-from .._core.small_data import notice, root
-from .arithmetic import quotient, root_advice, square_root
+from .._core.eps import Eps, checked_eps, default_eps
+from .._core.public import public
+from .._native.interface import Twins
+from .arithmetic import quotient, square_root
 from .base import Pointwise
 from .building_blocks import abs_pow_gradient, heading, radius_of, taper_ratio, times
 from .logarithm import log
@@ -26,6 +24,8 @@ class _Pow(Pointwise):
     """A real base, and a number other than 0 and 1."""
 
     gives = ("real",)
+    tapers_real_input, follows_autocast = False, True
+    value_is_torchs = True
 
     @staticmethod
     def value(x: Tensor, p: float) -> Tensor:
@@ -41,18 +41,23 @@ class _Pow(Pointwise):
         left = (-1.0) ** p if p == round(p) else math.nan  # x^p/|x|^p for a negative x
         return abs_pow_gradient(grad, x, eps, p) * torch.ones_like(x).masked_fill(x < 0, left)
 
-    def kernel_for(self, direction: str, args: Args) -> str | None:
-        p = args[-1]
-        if direction == "backward":
-            special = "whole_" if p in (2, 3) else "inverse_" if p in (-1, -0.5) else ""
-            return f"{special}pow_backward"
-        return None if p == round(p) or p == -0.5 else "pow_forward"  # else torch's is as quick
+    @staticmethod
+    def choose_forward(twins: Twins, local_eps: Tensor | None, eps: float, p: float) -> Twins:
+        is_torchs_as_quick = p == round(p) or p == -0.5
+        return twins._replace(real=_pow.by_torch) if is_torchs_as_quick else twins
+
+    @staticmethod
+    def choose_backward(twins: Twins, local_eps: Tensor | None, eps: float, p: float) -> Twins:
+        special = "whole_" if p in (2, 3) else "inverse_" if p in (-1, -0.5) else ""
+        return twins._replace(real=f"{special}pow_backward")
 
 
 class _ComplexPow(Pointwise):
     """A complex base, and a real number other than 0 and 1."""
 
     gives = ("complex",)
+    native = ("backward",)
+    value_is_torchs = True
 
     @staticmethod
     def value(z: Tensor, p: float) -> Tensor:
@@ -64,14 +69,18 @@ class _ComplexPow(Pointwise):
             return _base_gradient(grad, z, eps.new_full((), p), eps)
         return times(grad, scaled(conj(_masked(pow(z, p - 1, eps=0), grad, z)), p))
 
-    def kernel_for(self, direction: str, args: Args) -> str | None:
-        kernel = "whole_complex_pow_backward" if args[-1] in (2, 3) else "complex_pow_backward"
-        return kernel if direction == "backward" else None
+    @staticmethod
+    def choose_backward(twins: Twins, local_eps: Tensor | None, eps: float, p: float) -> Twins:
+        return twins._replace(complex="whole_complex_pow_backward") if p in (2, 3) else twins
+
+    def default_eps(self, precision: torch.dtype, z: Tensor, *, p: float) -> float:
+        return default_eps(precision, power=p, factor=abs(p))
 
 
 class _TensorPow(Pointwise):
     """Any base and exponent. `eps` is in the units of the base."""
 
+    takes = ("tensor or number", "tensor or number")
     gives = ("same",)
     native = ()
 
@@ -115,63 +124,7 @@ def _masked(factor: Tensor, grad: Tensor, *inputs: Tensor) -> Tensor:
 _pow, _complex_pow, _tensor_pow = _Pow("pow"), _ComplexPow("complex_pow"), _TensorPow("tensor_pow")
 
 
-_AT_ZERO = Advice(
-    "write safefft.pow(x, {p}); its gradient is 0 at 0, and where the result is masked."
-)
-_AT_A_POLE = Advice(
-    "the input is 0, where this is infinite. Clamp the input, or mask the result: "
-    "torch.where(x != 0, safefft.{call}, 0)."
-)
-_MASKED = Advice("write safefft.{call}: its gradient is 0 where the result is masked.")
-
-
-def _pow_advice(failure: Failure) -> str | None:
-    p = failure.second
-    if isinstance(p, float) and p != round(p) and (advice := root_advice(failure)):
-        return advice
-    if isinstance(p, int | float) and p < 0 and not failure.backward and failure.value == 0:
-        return _AT_A_POLE.format(call=f"pow(x, {p})")
-    if failure.backward and (isinstance(p, Tensor) or _is_steep(p)):
-        return _AT_ZERO.format(p="p" if isinstance(p, Tensor) else p)
-    return None
-
-
-def _inverse_advice(failure: Failure) -> str | None:
-    text = _MASKED if failure.backward else _AT_A_POLE if failure.value == 0 else None
-    return text and text.format(call=f"{failure.name}(x)")
-
-
-def _is_steep(p: Any) -> bool:
-    """Whether this number, as an exponent, makes the derivative unbounded at 0."""
-    return isinstance(p, int | float) and p < 1 and p != 0
-
-
-def _is_guarded(input: Any, exponent: Any) -> bool:
-    is_steep = isinstance(exponent, Tensor) or _is_steep(exponent)
-    return is_steep and isinstance(input, Tensor) and if_differentiated(input, exponent)
-
-
-def _patched_pow(input: Any, exponent: Any, *, eps: Eps) -> Tensor:
-    """Only roots get the patch's eps."""
-    if isinstance(exponent, Tensor):
-        if eps is None:
-            return pow(input, exponent)
-        (_, y), precision = operands("pow", input=input, exponent=exponent)
-        check_storages((y,))
-        is_root = (y.real > 0).to(arguments.working_dtype(precision, complex=False))
-        return pow(input, exponent, eps=is_root * eps)
-    result = pow(input, exponent, eps=eps if exponent > 0 else 0.0)
-    return result.clone() if exponent == 0.5 else result  # sqrt saves its result; pow does not
-
-
-@public(
-    "pow",
-    "__pow__",
-    when=_is_guarded,
-    patched=_patched_pow,
-    advice=_pow_advice,
-    has_kink=lambda input, exponent, **_: _is_steep(exponent),
-)
+@public
 def pow(
     input: Tensor | complex,
     exponent: Tensor | complex,
@@ -192,96 +145,60 @@ def pow(
     """
     if all(isinstance(x, Integral) or arguments.is_integral(x) for x in (input, exponent)):
         return stock.pow(input, exponent, out=out)  # type: ignore[arg-type]
-    (x, y), precision = operands("pow", input=input, exponent=exponent)
-    root_eps = resolve_eps("pow", eps, x, y, like=precision, factor=0.5)
-    largest = torch.finfo(arguments.working_dtype(precision, complex=False)).max
-    under_root = (
-        (root_eps * root_eps).clamp(max=largest)
-        if isinstance(root_eps, Tensor)
-        else min(root_eps * root_eps, largest)
-    )
-    is_float16_default = eps is None and precision == torch.float16
-    under_pole = 0.0 if eps is None else root_eps
+    is_tensor = isinstance(exponent, Tensor | complex | torch.SymInt | torch.SymFloat)
+    if isinstance(input, Tensor) and not is_tensor:
+        x = arguments.tensor("pow", "input", input)
+        p, precision = arguments.number("pow", "exponent", exponent), arguments.REAL[x.dtype]
+        if abs(p) <= _largest(precision):
+            return arguments.into_out("pow", _to_a_number(x, p, eps), out)
+
+    (x, y), precision = operands("pow", {"input": input, "exponent": exponent}, _TensorPow.takes)
+    given = None if eps is None else checked_eps("pow", eps, x, y)
+    real = arguments.widened(y.detach()).real
+    zero = real.new_zeros((), dtype=arguments.working_dtype(x.dtype, complex=False))
+    under_root = _under_root(precision, given, real, y)
+    limits = torch.where(real < 0, zero + (0.0 if given is None else given), zero + under_root)
     if arguments.is_autocast_to_float32(x):
-        precision = arguments.working_dtype(precision, complex=False)
-        x = arguments.widened(x)
+        x, precision = arguments.widened(x), arguments.working_dtype(precision, complex=False)
+    result = _tensor_pow(x, y, eps=limits.masked_fill((real >= 1) | (real == 0), 0))
+    return arguments.into_out("pow", rounded(result, precision), out)
 
-    p = (
-        math.nan
-        if isinstance(exponent, Tensor | complex | torch.SymInt | torch.SymFloat)
-        else float(exponent)
-    )
-    if 0 < p < 1:
-        notice("pow", root_eps, x, sizes=root)
-        under_root = float16_eps(p, p) if is_float16_default else under_root
-    elif p < 0:
-        notice("pow", under_pole, x)
-    elif isinstance(exponent, Tensor):
-        notice("pow", root_eps, x, y, sizes=_root_of_base)
 
+def _to_a_number(x: Tensor, p: float, eps: Eps) -> Tensor:
+    given, precision = None if eps is None else checked_eps("pow", eps, x), arguments.REAL[x.dtype]
+    x = arguments.autocast_to_float32(x)
+    if p in (0, 1):
+        return rounded(stock.pow(arguments.widened(x), p), arguments.REAL[x.dtype])
     if p == 0.5:
-        result = square_root(x, eps=root_eps)
-    elif p in (0, 1):
-        result = stock.pow(arguments.widened(arguments.tensor("pow", "input", x)), p)
-    elif abs(p) <= largest:
-        limit = under_pole if p < 0 else under_root if p < 1 else 0.0
-        result = (_complex_pow if x.is_complex() else _pow)(x, eps=limit, p=p)
-    else:
-        check_storages((y,))
-        real = arguments.widened(y.detach()).real
-        zero = real.new_zeros((), dtype=arguments.widened(x).real.dtype)
-        under_root = float16_eps(real, y) if is_float16_default else under_root
-        limits = torch.where(real < 0, zero + under_pole, zero + under_root)
-        result = _tensor_pow(x, y, eps=limits.masked_fill((real >= 1) | (real == 0), 0))
-    return deliver("pow", rounded(result, precision), out)
+        return square_root(x, eps=square_root.default_eps(precision, x) if given is None else given)
+    limit = _under_root(precision, given, p, p) if 0 < p < 1 else given if p < 0 else None
+    return (_complex_pow if x.is_complex() else _pow)(x, eps=0.0 if limit is None else limit, p=p)
 
 
-def _root_of_base(x: Tensor, y: Tensor) -> Tensor:
-    """What a tensor exponent compares with eps: nothing, unless it is between 0 and 1."""
-    return torch.where((y.real > 0) & (y.real < 1), root(x), 0)
+def _under_root(precision: torch.dtype, eps: Eps, power: Any, factor: Any) -> float | Tensor:
+    """The base under which a root tapers: eps², or in float16 where it gets too steep."""
+    if eps is None:
+        return default_eps(precision, power, factor) ** (1 if precision == torch.float16 else 2)
+    largest = _largest(precision)
+    return (eps * eps).clamp(max=largest) if isinstance(eps, Tensor) else min(eps * eps, largest)
 
 
-def _inverse_input(op: str, input: Tensor, eps: Eps, p: float) -> tuple[Tensor, float | Tensor]:
-    x = arguments.operand(op, "input", input)
-    eps = 0.0 if eps is None and not x.is_complex() else eps
-    limit = resolve_eps(op, eps, x, power=p, factor=-p)
-    notice(op, limit, x)
-    return arguments.autocast_to_float32(x), limit
+def _largest(precision: torch.dtype) -> float:
+    return torch.finfo(arguments.working_dtype(precision, complex=False)).max
 
 
-# torch saves the results of these two, and so lets the caller edit the input.
-def _patched_rsqrt(input: Tensor, *, eps: Eps) -> Tensor:
-    return rsqrt(copy_to_keep(input), eps=eps)
-
-
-def _patched_reciprocal(input: Tensor, *, eps: Eps) -> Tensor:
-    return reciprocal(copy_to_keep(input), eps=eps)
-
-
-@public(
-    "rsqrt",
-    when=if_differentiated,
-    tapers=if_complex,
-    patched=_patched_rsqrt,
-    advice=_inverse_advice,
-)
+@public
 def rsqrt(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
     """`torch.rsqrt`. The arguments are those of `reciprocal`.
 
     >>> safefft.rsqrt(torch.tensor([4.0]))
     tensor([0.5000])
     """
-    x, limit = _inverse_input("rsqrt", input, eps, -0.5)
-    return deliver("rsqrt", (_complex_pow if x.is_complex() else _pow)(x, eps=limit, p=-0.5), out)
+    op = _complex_pow if isinstance(input, Tensor) and input.is_complex() else _pow
+    return op.call("rsqrt", {"input": input}, eps, out, p=-0.5)
 
 
-@public(
-    "reciprocal",  # which is how torch divides a number by a tensor
-    when=lambda input: if_differentiated(input) or if_complex(input),
-    tapers=if_complex,
-    patched=_patched_reciprocal,
-    advice=_inverse_advice,
-)
+@public
 def reciprocal(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
     """`torch.reciprocal`. Masking an infinity afterwards gives a gradient of 0.
 
@@ -293,8 +210,6 @@ def reciprocal(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> 
     >>> torch.autograd.grad(safefft.reciprocal(x).clamp(max=1).sum(), x)[0] + 0
     tensor([ 0.0000, -0.2500])
     """
-    x, limit = _inverse_input("reciprocal", input, eps, -1)
-    result = (
-        quotient(x.new_ones(()), x, eps=limit) if x.is_complex() else _pow(x, eps=limit, p=-1.0)
-    )
-    return deliver("reciprocal", result, out)
+    if isinstance(input, Tensor) and input.is_complex():
+        return quotient.call("reciprocal", {"1": 1, "input": input}, eps, out)
+    return _pow.call("reciprocal", {"input": input}, eps, out, p=-1.0)

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .._core import arguments, stock
-from .._core.arguments import deliver
-from .._core.catalog import if_differentiated, public
+from .._core import stock
+from .._core.public import public
 from .base import Pointwise
 
 # sinc(x) = Σ cₖ·x^(2k). Under |x| = 1/2, twelve terms reach float64's precision.
@@ -59,12 +58,7 @@ class _Sinc(Pointwise):
 _sinc = _Sinc("sinc")
 
 
-@public(
-    "sinc",
-    "special.sinc",
-    when=if_differentiated,
-    advice="write safefft.sinc(x), whose first and second derivatives are right at 0.",
-)
+@public
 def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`torch.sinc`: sin(πx)/(πx). Its derivatives are accurate near 0, and at 0.
 
@@ -75,4 +69,4 @@ def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     >>> torch.autograd.grad(safefft.sinc(x).sum(), x)[0]
     tensor([-3.2899e-06])
     """
-    return deliver("sinc", _sinc(arguments.operand("sinc", "input", input)), out)
+    return _sinc.call("sinc", {"input": input}, out=out)

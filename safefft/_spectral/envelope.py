@@ -6,19 +6,19 @@ its own hop and `later_hops` more.
 """
 
 import weakref
-from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import _native
-from .._core import onnx, plans, tables, torch_internals
-from .._core.arguments import ArgumentError, warn
-from .._core.autograd import define, is_ordinary
-from .._core.torch_internals import in_forward_mode
-from .._native import spectra
-from .._native.frames import Framing
+from .._core import onnx, plans, torch_internals
+from .._core.autograd import define
+from .._core.context import is_eager, is_plain
+from .._core.errors import ArgumentError, warn
+from .._native.cuda.kernels import sample
+from .._native.interface import Array, KernelCall, Run
+from .framing import Framing
 
 # As shares of the envelope's peak: under the first a sample is lost, under the second fragile.
 _UNCOVERED, _FRAGILE = 1e-11, 1e-3
@@ -58,35 +58,33 @@ def _gains(window: Tensor, hop: int, frames: int) -> tuple[Tensor, Tensor]:
     envelope = _envelope(window, hop, frames)
     level = envelope.detach().abs()
     lost = level < _UNCOVERED * level.max()
-    return window[None], (1 / envelope.masked_fill(lost, 1) / peak).masked_fill(lost, 0)
+    return window, (1 / envelope.masked_fill(lost, 1) / peak).masked_fill(lost, 0)
 
 
-def _constant_gains(
-    like: Tensor, hop: int, frames: int
-) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
-    """`_gains` with no derivatives, for windows `like` this; on a GPU, in one launch."""
-    size, later_hops, launch = len(like), (len(like) - 1) // hop, None
-    shape = 2 * later_hops + 1, min(hop, size)
+class _Gains(NamedTuple):
+    size: int
+    hop: int
+    uncovered: float
 
-    def trial(kernels: _native.Kernels) -> tuple[Any, Any]:
-        window, got = _native.sample(like, 0)[:8], (like.new_empty(1, 8), like.new_empty(5, 3))
-        kernels.prepare(spectra.gains(window, 3, _UNCOVERED, *got))(window, *got)
-        return got, _gains(window, 3, 9)
 
-    def run(window: Tensor) -> tuple[Tensor, Tensor]:
-        if launch is None:
-            return _gains(window, hop, frames)
-        results = window.new_empty(1, size), window.new_empty(shape)
-        launch(window, *results)
-        return results
+@plans.planned
+def _plan_gains(dtype: torch.dtype, size: int, hop: int) -> KernelCall:
+    """`_gains` as one launch on a GPU, for a signal with a whole envelope."""
+    window, shape = Array(dtype, (size,)), Framing(size, hop, 0, 0, 0, 0, 0).gains_shape
+    arrays = {"window": window, "scaled": window, "gains": Array(dtype, shape)}
+    numbers, threads = _Gains(size, hop, _UNCOVERED), shape[0] * shape[1]
+    return KernelCall("Gains", dtype, [numbers], arrays, threads=threads, trial=_trial)
 
-    is_fit = (
-        like.is_contiguous() and not like.is_complex() and frames > later_hops and size <= 2**13
-    )
-    if is_fit and _native.backend(like.device) == "native":
-        results = like.new_empty(1, size), like.new_empty(shape)
-        launch = _native.prepare(spectra.gains(like, hop, _UNCOVERED, *results), trial)
-    return run
+
+def _launch_gains(run: Run, call: KernelCall, window: Tensor) -> tuple[Tensor, Tensor]:
+    scaled, gains = (window.new_empty(call.arrays[name].shape) for name in ("scaled", "gains"))
+    run(call, window=window.contiguous(), scaled=scaled, gains=gains)
+    return scaled, gains
+
+
+def _trial(run: Run, like: Tensor) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+    window = sample(like, 0)[:8]
+    return _launch_gains(run, _plan_gains(like.dtype, 8, 3), window), _gains(window, 3, 9)
 
 
 def for_each_sample(table: Tensor, framing: Framing) -> Tensor:
@@ -106,8 +104,13 @@ def for_each_position(table: Tensor, framing: Framing, low: int, high: int) -> T
     )
 
 
-# On a GPU: the windows that have passed the check, for each geometry.
-_checked: dict[Hashable, weakref.ref[Tensor]] = {}
+class _Kept(NamedTuple):
+    """The last window of a geometry on the CPU, and what follows from it."""
+
+    window: Tensor
+    is_fragile: bool
+    scaled: Tensor
+    gains: Tensor
 
 
 def inverse_window(
@@ -119,45 +122,57 @@ def inverse_window(
     The result always follows the window's contents. The check stalls a GPU, so there a `given`
     tensor has it once, and again after a recorded edit; a learned one has an assertion instead.
     """
-    size, hop, frames, left = framing[:4]
+    size, hop, frames, left = framing.size, framing.hop, framing.frames, framing.left
     geometry = width, hop, frames, left, length, needed
     if onnx.is_exporting():
         return _gains(window, hop, frames)
-    if torch.compiler.is_compiling() or not is_ordinary(window):
-        windows, gains = _gains(window, hop, frames)
-        return windows * check_coverage(window.detach(), *geometry), gains
+    if not (is_eager() and is_plain(window)):
+        scaled, gains = _gains(window, hop, frames)
+        return scaled * check_coverage(window.detach(), *geometry), gains
 
     extra = max(frames - 2 * ((size - 1) // hop) - 3, 0)  # frames that only repeat the middle
     returned = max(length - extra * hop, min(length, size + 2 * hop))
     key = window.dtype, size, hop, frames - extra, left, returned, needed > 0, needed == length
-    is_constant = not (window.requires_grad or in_forward_mode())
+    is_constant = not window.requires_grad
     if window.is_cpu:
-        if (made := tables.find(key)) is None or not torch.equal(made[0], window):
+        if (kept := plans.find(key)) is None or not torch.equal(kept.window, window):
             is_fragile, copy = _check(window.detach(), *geometry), window.detach()
             with torch.inference_mode(False):  # a later call may save them for backward
-                made = tables.keep(key, (copy.clone(), is_fragile, *_gains(copy, hop, frames)))
-        if made[1]:
+                kept = plans.keep(key, _Kept(copy.clone(), is_fragile, *_gains(copy, hop, frames)))
+        if kept.is_fragile:
             warn(_FRAGILE_ENDS)
-        return made[2:] if is_constant else _gains(window, hop, frames)
+        return (kept.scaled, kept.gains) if is_constant else _gains(window, hop, frames)
 
-    edits = torch_internals.edits_of(given) if given is not None and is_constant else None
-    seen = key, id(given), edits
-    if seen not in _checked or _checked[seen]() is not given:
+    seen = (
+        key,
+        id(given),
+        torch_internals.edits_of(given) if given is not None and is_constant else None,
+    )
+    if (checked := plans.find(seen)) is None or checked() is not given:
         check_coverage(window.detach(), *geometry)
-        if len(_checked) >= 128:
-            _checked.clear()
         if given is not None and not (given.is_cuda and torch.cuda.is_current_stream_capturing()):
-            _checked[seen] = weakref.ref(given)
-    if is_constant and (run := plans.find(_constant_gains, (window, hop, frames - extra))):
-        return run(window)
-    windows, gains = _gains(window, hop, frames)
-    assert_coverage(gains.detach(), framing, length, needed)
-    return windows, gains
+            plans.keep(seen, weakref.ref(given))
+    if is_constant and not window.is_complex() and frames > (size - 1) // hop and size <= 2**13:
+        call, kernels = _plan_gains(window.dtype, size, hop), _native.kernels[window.device]
+        if kernels.has(call):
+            return _launch_gains(kernels.launch, call, window)
+    scaled, gains = _gains(window, hop, frames)
+    if not is_constant:
+        assert_coverage(gains.detach(), framing, length, needed)
+    return scaled, gains
 
 
 def assert_coverage(gains: Tensor, framing: Framing, length: int, needed: int) -> None:
     """The check, from a table of gains, as an assertion that does not wait for a GPU."""
-    lost = for_each_position(gains, framing, 0, min(length, _covered(*framing[:4]))) == 0
+    lost = (
+        for_each_position(
+            gains,
+            framing,
+            0,
+            min(length, _covered(framing.size, framing.hop, framing.frames, framing.left)),
+        )
+        == 0
+    )
     is_whole = ~(_holes(lost).any() | lost[:needed].any())
     torch_internals.assert_async(is_whole, "istft: the window leaves samples uncovered")
 

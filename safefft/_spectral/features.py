@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from .._core import arguments, stock
-from .._core.arguments import ArgumentError, widened
+from .._core.arguments import widened
+from .._core.errors import ArgumentError
 from .._core.matmul import matmul
 from .._core.options import choice, non_negative, positive
 from .._core.shards import all_but, is_sharded, on_shards

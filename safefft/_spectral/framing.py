@@ -1,35 +1,61 @@
-"""From torch's arguments to a `Framing`: the one description of where frames lie on a signal."""
+"""`Framing`, the one description of where frames lie on a signal; and torch's arguments for it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._core import arguments
-from .._core.arguments import ArgumentError, LimitError
+from .._core.errors import ArgumentError, LimitError
 from .._core.options import choice
-from .._native.frames import PAD_MODES, Framing
 
+PAD_MODES = ("constant", "reflect", "replicate", "circular")
 _LONGEST_PADDED_FRAME = 2**22
 _MOST_CHANNELS = 32
 
-# Inside the package, `center` may also be this: (n_fft − hop)//2 samples of padding at each end.
-SAME: Any = "padding='same'"
+
+class Framing(NamedTuple):
+    """The twin of `Framing` in csrc/formulas/frames.h. An op takes it as a plain tuple."""
+
+    size: int  # of a frame
+    hop: int
+    frames: int  # in a whole row
+    left: int  # the first frame starts this far before the signal
+    samples: int  # in a row of the signal
+    period: int  # samples, plus the zeros that are appended before padding
+    padding: int  # an index into PAD_MODES
+
+    @property
+    def bins(self) -> int:
+        return self.size // 2 + 1
+
+    @property
+    def gains_shape(self) -> tuple[int, int]:
+        """That of the table that envelope.py describes."""
+        return 2 * ((self.size - 1) // self.hop) + 1, min(self.hop, self.size)
+
+    def check(self, rows: int) -> None:
+        """Raise unless a kernel can walk these frames."""
+        size, hop, frames, left, samples, period, padding = self
+        if not (
+            min(size, hop, frames, samples) > 0
+            and left >= 0
+            and samples <= period
+            and (frames * hop + left + period + size) * max(rows, 1) < 2**58
+            and 0 <= padding < len(PAD_MODES)
+        ):
+            raise ValueError(f"{self} does not fit any signal")
 
 
-def centering(op: str, center: bool, padding: str | None, n_fft: int, hop: int) -> Any:
-    """The `center` for a layer's `center` and `padding`."""
-    if choice(op, "padding", padding, (None, "same")) is None:
-        return center
-    if hop > n_fft:
+def check_padding(op: str, padding: str | None, n_fft: int, hop: int) -> None:
+    if choice(op, "padding", padding, (None, "same")) and hop > n_fft:
         raise ArgumentError(f"{op}: padding='same' needs hop_length <= n_fft={n_fft}, got {hop}")
-    return SAME
 
 
-def margin(n_fft: int, hop: int, center: bool) -> int:
-    """The padding at each end of a signal."""
-    return (n_fft - hop) // 2 if center == SAME else n_fft // 2 if center else 0
+def margin(n_fft: int, hop: int, center: bool, padding: str | None) -> int:
+    """The padding at each end of a signal. `padding` overrides `center`."""
+    return (n_fft - hop) // 2 if padding else n_fft // 2 if center else 0
 
 
 def frame_sizes(
@@ -55,9 +81,8 @@ def check_length(op: str, n_fft: int, samples: int) -> None:
         )
 
 
-def fewest_samples(n_fft: int, hop: int, center: bool, pad_mode: str = "reflect") -> int:
-    """The length of the shortest clip that `torch.stft` takes."""
-    left = margin(n_fft, hop, center)
+def fewest_samples(n_fft: int, left: int, pad_mode: str = "reflect") -> int:
+    """The length of the shortest clip that `torch.stft` takes, with a `margin` of `left`."""
     return max(n_fft - 2 * left, {"reflect": left + 1, "circular": left}.get(pad_mode, 1))
 
 
@@ -86,20 +111,22 @@ def framing_of(
     hop: int,
     center: bool = True,
     pad_mode: str = "reflect",
+    padding: str | None = None,
     pad_end: bool = False,
     span: int | None = None,
 ) -> Framing:
     """The frames of `stft`. Only the middle `span` of each, by default all, must fit the signal."""
-    if center and pad_mode not in PAD_MODES:
+    is_padded = center or padding is not None
+    if is_padded and pad_mode not in PAD_MODES:
         raise ArgumentError(f"{op}: pad_mode must be one of {PAD_MODES}, got {pad_mode!r}")
     if hop > n_fft:  # a longer hop than this gives the same frames
         hop = min(hop, samples + 2 * n_fft)
     span = n_fft if span is None else span
-    left = margin(n_fft, hop, center) if center else (n_fft - span) // 2
-    room = samples + (2 * left if center else 0) - span
+    left = margin(n_fft, hop, center, padding) if is_padded else (n_fft - span) // 2
+    room = samples + (2 * left if is_padded else 0) - span
     if pad_end:
         hops = (max(room, 0) + hop - 1) // hop
-    elif room < 0 and center:
+    elif room < 0 and is_padded:
         raise ArgumentError(
             f"{op}: input has {samples} samples, but padding='same' needs {samples - room}"
         )
@@ -111,8 +138,8 @@ def framing_of(
     else:
         hops = room // hop
     period = samples + hops * hop - room if pad_end else samples
-    padding = PAD_MODES.index(pad_mode if center else "constant")
-    return Framing(n_fft, hop, hops + 1, left, samples, period, padding)
+    mode = PAD_MODES.index(pad_mode if is_padded else "constant")
+    return Framing(n_fft, hop, hops + 1, left, samples, period, mode)
 
 
 def centred(window: Tensor, n_fft: int) -> Tensor:

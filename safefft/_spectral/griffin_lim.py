@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from .._core import arguments
-from .._core.arguments import ArgumentError, widened, working_dtype
+from .._core.arguments import widened, working_dtype
+from .._core.errors import ArgumentError
 from .._core.options import count, non_negative, positive
 from .._pointwise import magnitude
 from .._pointwise.polar import with_magnitude

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .._core import arguments, stock
-from .._core.arguments import ArgumentError, LimitError
+from .._core.errors import ArgumentError, LimitError, warn
 from .._core.options import choice, count, non_negative, positive
 
 # Slaney's scale is linear up to 1 kHz, which is 15 mels, then gains 27 mels for each factor of 6.4.
@@ -49,7 +49,7 @@ def melscale_fbanks(
     )
     filters = mel_filters(op, hertz, f_min, f_max, n_mels, norm, mel_scale)
     if not torch.compiler.is_compiling() and (empty := empty_filters(filters)):
-        arguments.warn(
+        warn(
             f"{op}: {empty} of the n_mels={n_mels} filters cover no bin of the {n_freqs}, and give "
             "zeros; use fewer mels or a larger n_fft"
         )

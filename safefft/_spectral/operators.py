@@ -1,7 +1,8 @@
 """Analysis and synthesis: two ops that are each other's adjoint, and so each other's backward.
 
-Both take (data, windows, framing, edge, scale, gains). `scale` multiplies the windows, and `edge`
-the DC and Nyquist bins. An inverse real FFT counts those once and the others twice, so
+Both take (x, window, gains, geometry, edge, scale), where `geometry` holds a `Framing`. `scale`
+multiplies the window, and `edge` the DC and Nyquist bins. An inverse real FFT counts those once and
+the others twice, so
 
     analysis(e, s)ᵀ = synthesis(2e, s/2)      synthesis(e, s)ᵀ = analysis(e/2, 2s).
 
@@ -9,249 +10,214 @@ the DC and Nyquist bins. An inverse real FFT counts those once and the others tw
 """
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._core.arguments import working_dtype
-from .._core.autograd import (
-    Args,
-    Gradients,
-    Operator,
-    batch_first,
-    check_storages,
-    may_need_derivative,
-)
-from .._core.plans import Plan
-from .._fft.edges import weigh_edges, weigher
+from .. import _native
+from .._core.arguments import contiguous, working_dtype
+from .._core.autograd import Args, Gradients, Operator, batch_first
+from .._core.context import check_storages, may_need_derivative
+from .._core.plans import planned
+from .._fft.edges import weigh_edges, weighed
 from .._fft.fourier import transform_1d
-from .._native.frames import Framing
-from .._native.sweep import Job
+from .._native.cpu import has_fft
+from .._native.interface import KernelCall
 from .envelope import for_each_sample
-from .frames import (
-    Windows,
-    analyser,
-    bare_frames,
-    blocks,
-    can_sweep,
-    is_one_block,
-    prepare,
-    synthesiser,
-    window_rows,
-    windows_of,
-)
+from .frames import Window, add_waves, bare_frames, blocks, is_one_block, overlap_add, spectra
+from .framing import Framing
+from .sweep import sweep_call
 
 
-def _complete(
-    x: Tensor, windows: Tensor, geometry: Args, edge: float, scale: float = 1.0, gains: Any = None
-) -> Args:
-    return x, windows, Framing(*geometry), edge, scale, gains
+class _EdgeOptions(NamedTuple):
+    edge: float
 
 
-def _is_for_the_sweep(x: Tensor, windows: Tensor, framing: Framing) -> bool:
-    """torch's FFT is quicker where frames outgrow the cache, or many rows leave lanes empty."""
-    is_wasteful = framing.frames < 4 and len(x) * framing.size > 2**14
-    return (
-        len(windows) == 1
-        and len(x) > 0
-        and framing.size <= 2**13
-        and not is_wasteful
-        and can_sweep(x, framing.size)
-    )
+class _Plan(NamedTuple):
+    framing: Framing
+    rows: int
+    shape: tuple[int, ...]  # of the result
+    sweep: KernelCall | None
+
+
+@planned
+def _plan(
+    task: str, batch: tuple[int, ...], dtype: torch.dtype, has_gains: bool, *options: Any
+) -> _Plan:
+    geometry, edge, scale = options
+    framing, rows, sweep = Framing(*geometry), math.prod(batch), None
+    if task == "Analysis":
+        shape, uses = (*batch, framing.frames, framing.bins), ["x", "analysed"]
+    else:  # the sweep's inverse is an adjoint, which counts each bin once
+        shape, uses = (*batch, framing.samples), ["gradient", "spectrum"]
+        edge, scale = edge / 2, 2 * scale
+    # torch's FFT is quicker where frames outgrow the cache, or many rows leave lanes empty.
+    is_wasteful = framing.size > 2**13 or (framing.frames < 4 and rows * framing.size > 2**14)
+    if has_fft(framing.size) and not is_wasteful:
+        uses += ["gains"] * has_gains
+        sweep = sweep_call(task, _EdgeOptions(edge), dtype, framing, rows, uses, scale=scale)
+    return _Plan(framing, rows, shape, sweep)
 
 
 class _Bilinear(Operator):
     def __init__(self, name: str) -> None:
-        super().__init__(
-            name,
-            "(Tensor x, Tensor windows, SymInt[] framing, float edge, float scale=1.0,"
-            " Tensor? gains=None) -> Tensor",
-        )
+        tensors = "Tensor x, Tensor window, Tensor? gains"
+        super().__init__(name, f"({tensors}, SymInt[] framing, float edge, float scale) -> Tensor")
 
     def __call__(
         self,
         x: Tensor,
-        windows: Tensor,
-        framing: Framing,
+        window: Tensor,
+        geometry: Sequence[int],
         edge: float = 1.0,
         scale: float = 1.0,
         gains: Tensor | None = None,
     ) -> Tensor:
-        return self.apply(x, windows, tuple(framing), edge, scale, gains)
+        return self.apply(x, window, gains, tuple(geometry), edge, scale)
 
-    def keep(self, args: Args, result: Any) -> tuple[Args, Args]:
-        x, windows, framing, edge, scale, gains = _complete(*args)
-        return (x if may_need_derivative(windows) else None, windows, gains), (framing, edge, scale)
+    def keep(
+        self, result: Tensor, x: Tensor, window: Tensor, gains: Tensor | None, *options: Any
+    ) -> tuple[Args, Args]:
+        return (x if may_need_derivative(window) else None, window, gains), options
 
-    def jvp(self, tangents: Gradients, kept: Args) -> Tensor:
-        x, windows, gains, framing, edge, scale = kept
-        pairs = [(tangents[0], windows), (x, tangents[1])]
-        terms = [
-            self(a, b, framing, edge, scale, gains)
-            for a, b in pairs
-            if a is not None and b is not None
-        ]
+    def jvp(self, tangents: Gradients, x: Tensor, window: Tensor, *rest: Any) -> Tensor:
+        pairs = [(tangents[0], window), (x, tangents[1])]
+        terms = [self.apply(a, b, *rest) for a, b in pairs if a is not None and b is not None]
         return functools.reduce(operator.add, terms)
 
-    def vmap(self, size: int, dims: Sequence[Any], args: Args) -> Tensor:
-        x, windows, *rest = args
-        x = batch_first(x, dims[0], size)
-        if dims[1] is None:
-            return self.apply(x.flatten(0, 1), windows, *rest).unflatten(0, x.shape[:2])
-        pairs = zip(x, windows.movedim(dims[1], 0), strict=True)
+    def vmap(self, size: int, batch_dims: Any, x: Tensor, window: Tensor, *rest: Any) -> Tensor:
+        x = batch_first(x, batch_dims[0], size)
+        if batch_dims[1] is None:
+            return self.apply(x, window, *rest)
+        pairs = zip(x, window.movedim(batch_dims[1], 0), strict=True)
         return torch.stack([self.apply(*pair, *rest) for pair in pairs])
 
 
 class _Analysis(_Bilinear):
-    """Real signals `(rows, samples)` to one-sided spectra `(rows, frames, bins)`."""
+    """Real signals `(..., samples)` to one-sided spectra `(..., frames, bins)`."""
 
-    def fake(self, *args: Any) -> Tensor:
-        signal, _, framing, *_ = _complete(*args)
-        shape = (signal.shape[0], framing.frames, framing.size // 2 + 1)
-        return signal.new_empty(shape, dtype=working_dtype(signal.dtype, complex=True))
+    def fake(self, x: Tensor, window: Tensor, gains: Any, geometry: Args, *_: float) -> Tensor:
+        framing, dtype = Framing(*geometry), working_dtype(x.dtype, complex=True)
+        return x.new_empty(*x.shape[:-1], framing.frames, framing.bins, dtype=dtype)
 
-    def plan(self, *args: Any) -> Plan:
-        signal, windows, framing, edge, scale, gains = _complete(*args)
-        if not _is_for_the_sweep(signal, windows, framing):
-            if is_one_block(signal, framing):
-                return self._plan_block(slice(0, framing.frames), *args)
-            return self._by_blocks
-        like, window = self.fake(*args), windows[0].contiguous()
-        job = Job("Analysis", [edge], framing, window, [signal.new_empty(signal.shape)], (), scale)
-        launch, shape, dtype = (
-            prepare(job._replace(gains=gains, output=like)),
-            like.shape,
-            like.dtype,
-        )
-
-        def run(signal: Tensor, windows: Tensor, *rest: Any) -> Tensor:
-            spectrum, gains = signal.new_empty(shape, dtype=dtype), rest[3] if rest[3:] else None
-            launch(
-                Job.slots(signal.contiguous(), None, windows.contiguous(), gains, None, spectrum)
+    def compute(
+        self, x: Tensor, window: Tensor, gains: Any, geometry: Args, edge: float, scale: float
+    ) -> Tensor:
+        plan = _plan("Analysis", x.shape[:-1], x.dtype, gains is not None, geometry, edge, scale)
+        (framing, rows, shape, sweep), kernels = plan, _native.kernels[x.device]
+        if sweep and kernels.has(sweep):
+            out = x.new_empty(shape, dtype=x.dtype.to_complex())
+            kernels.launch(
+                sweep, x=contiguous(x), window=contiguous(window), gains=gains, analysed=out
             )
-            return spectrum
+            return out
 
-        return run
+        def part(signal: Tensor, frames: slice) -> Tensor:
+            spectrum = spectra([signal], Window(window, scale, gains), framing, frames)
+            return spectrum if edge == 1 else weighed(spectrum, framing.size, 1.0, edge)
 
-    def _plan_block(self, frames: slice, *args: Any) -> Plan:
-        signal, windows, framing, edge, scale, gains = _complete(*args)
-        analyse, weigh = analyser([signal], Windows(windows, scale, gains), framing, frames), None
-        if edge != 1:
-            like = self.fake(
-                signal, windows, framing._replace(frames=frames.stop - frames.start), edge
-            )
-            weigh = weigher(like, framing.size, 1.0, edge, in_place=True)
+        signal = x if x.ndim == 2 else contiguous(x).view(rows, framing.samples)
+        if is_one_block(signal, framing):
+            out = part(signal, slice(0, framing.frames))
+        else:
+            out = self.fake(signal, window, gains, geometry)
+            for block in blocks(signal, framing):
+                out[block] = part(signal[block.rows], block.frames)
+        return out if x.ndim == 2 else out.resize_(shape)  # which, unlike `view`, makes no view
 
-        def run(signal: Tensor, windows: Tensor, *rest: Any) -> Tensor:
-            spectrum = analyse((signal,), windows, rest[3] if rest[3:] else None)
-            return weigh(spectrum) if weigh else spectrum
-
-        return run
-
-    def _by_blocks(self, signal: Tensor, *rest: Any) -> Tensor:
-        spectrum = self.fake(signal, *rest)
-        for block in blocks(signal, Framing(*rest[1])):
-            args = signal[block.rows], *rest
-            spectrum[block] = self._plan_block(block.frames, *args)(*args)
-        return spectrum
-
-    def portable(self, *args: Any) -> Tensor:
-        signal, windows, framing, _, scale, _ = _complete(*args)
-        frames = bare_frames(signal, framing, slice(0, framing.frames)) * (windows * scale)
+    def portable(
+        self, x: Tensor, window: Tensor, gains: None, geometry: Args, edge: float, scale: float
+    ) -> Tensor:
+        """For a forward pass, in which `edge` is 1."""
+        framing = Framing(*geometry)
+        frames = bare_frames(_as_rows(x, 1), framing, slice(0, framing.frames)) * (window * scale)
+        frames = frames.reshape(*x.shape[:-1], *frames.shape[1:])
         return transform_1d("rfft", frames, None, -1, None, None)
 
-    def backward(self, grads: Any, kept: Args, needed: Sequence[bool]) -> Gradients:
-        signal, windows, gains, framing, edge, scale = kept
-        adjoint = framing, 2 * edge, scale / 2, gains
+    def backward(self, grads: Any, needed: Sequence[bool], *kept: Any) -> Gradients:
+        x, window, gains, geometry, edge, scale = kept
+        adjoint = window, gains, geometry, 2 * edge, scale / 2
         return [
-            synthesis(grads[0], windows, *adjoint) if needed[0] else None,
-            _correlate(signal, grads[0], windows, *adjoint) if needed[1] else None,
+            synthesis.apply(grads[0], *adjoint) if needed[0] else None,
+            _by_window(x, grads[0], *adjoint) if needed[1] else None,
         ]
 
 
 class _Synthesis(_Bilinear):
-    """One-sided spectra `(rows, frames, bins)` to real signals `(rows, samples)`."""
+    """One-sided spectra `(..., frames, bins)` to real signals `(..., samples)`."""
 
-    def fake(self, spectrum: Tensor, windows: Tensor, geometry: Args, *_: Any) -> Tensor:
-        return windows.new_empty(spectrum.shape[0], Framing(*geometry).samples)
+    def fake(self, x: Tensor, window: Tensor, gains: Any, geometry: Args, *_: float) -> Tensor:
+        return window.new_empty((*x.shape[:-2], Framing(*geometry).samples))
 
-    def plan(self, *args: Any) -> Plan:
-        spectrum, windows, framing, edge, scale, gains = _complete(*args)
-        like, window = self.fake(*args), windows[0].contiguous()
-        if not _is_for_the_sweep(spectrum, windows, framing):
-            if not is_one_block(like, framing):
-                return self._by_blocks
-            add, size = self._plan_block(like, slice(0, framing.frames), *args), like.shape
-            return lambda *args: add(args[1].new_empty(size), *args)
-        # The sweep's inverse is an adjoint, which counts each bin once.
-        job = Job("Synthesis", [edge / 2], framing, window, (), [like], 2 * scale, gains)
-        launch, shape = prepare(job._replace(given=spectrum)), like.shape
-
-        def run(spectrum: Tensor, windows: Tensor, *rest: Any) -> Tensor:
-            signal, gains = windows.new_zeros(shape), rest[3] if rest[3:] else None
-            launch(Job.slots(None, signal, windows.contiguous(), gains, spectrum, None))
-            return signal
-
-        return run
-
-    def _plan_block(self, rows: Tensor, frames: slice, *args: Any) -> Plan:
-        """It takes the rows to fill, and then the op's arguments."""
-        part, windows, framing, edge, scale, gains = _complete(*args)
-        add = synthesiser(rows, Windows(windows, scale, gains), framing, frames, frames.start == 0)
-        weigh = None if edge == 1 and part.is_cpu else weigher(part, framing.size, 1.0, edge)
-
-        def run(rows: Tensor, part: Tensor, windows: Tensor, *rest: Any) -> Tensor:
-            add(rows, weigh(part) if weigh else part, windows, rest[3] if rest[3:] else None)
-            return rows
-
-        return run
-
-    def _by_blocks(self, spectrum: Tensor, *rest: Any) -> Tensor:
-        signal = self.fake(spectrum, *rest)
-        for block in blocks(signal, Framing(*rest[1])):
-            rows, args = signal[block.rows], (spectrum[block], *rest)
-            self._plan_block(rows, block.frames, *args)(rows, *args)
-        return signal
-
-    def portable(self, *args: Any) -> Tensor:
-        spectrum, windows, framing, _, scale, _ = _complete(*args)
-        frames = transform_1d("irfft", spectrum, framing.size, -1, "forward", None)
-        frames = frames * windows_of(windows * scale, framing, slice(0, framing.frames))
-        # Cut each frame into pieces of one hop; piece k lands k hops after the frame's start.
-        pieces = -(-framing.size // framing.hop)
-        frames = torch.constant_pad_nd(frames, (0, pieces * framing.hop - framing.size))
-        shifted = [
-            torch.constant_pad_nd(
-                frames.narrow(-1, k * framing.hop, framing.hop), (0, 0, k, pieces - 1 - k)
+    def compute(
+        self, x: Tensor, window: Tensor, gains: Any, geometry: Args, edge: float, scale: float
+    ) -> Tensor:
+        plan = _plan(
+            "Synthesis", x.shape[:-2], window.dtype, gains is not None, geometry, edge, scale
+        )
+        (framing, rows, shape, sweep), kernels = plan, _native.kernels[x.device]
+        spectrum = x if x.ndim == 3 else _as_rows(x, 2)
+        if sweep and kernels.has(sweep):
+            out = window.new_zeros(shape)
+            kernels.launch(
+                sweep, spectrum=spectrum, window=contiguous(window), gains=gains, gradient=out
             )
-            for k in range(pieces)  # not by `split`, which torch exports wrongly under opset 18
-        ]
-        signal = functools.reduce(operator.add, shifted).flatten(1)
-        index = torch.arange(framing.samples, device=signal.device) + framing.left
-        return torch.constant_pad_nd(signal, (0, 1))[:, index.clamp(max=signal.shape[1])]
+            return out
 
-    def backward(self, grads: Any, kept: Args, needed: Sequence[bool]) -> Gradients:
-        spectrum, windows, gains, framing, edge, scale = kept
+        def add(signal: Tensor, part: Tensor, frames: slice) -> None:
+            part = part if edge == 1 and x.is_cpu else weighed(part, framing.size, 1.0, edge)
+            add_waves(
+                signal, part, Window(window, scale, gains), framing, frames, frames.start == 0
+            )
+
+        check_storages((x,))
+        out = window.new_empty(shape)
+        signal = out if x.ndim == 3 else out.view(rows, framing.samples)
+        if is_one_block(signal, framing):
+            add(signal, spectrum, slice(0, framing.frames))
+        else:
+            for block in blocks(signal, framing):
+                add(signal[block.rows], spectrum[block], block.frames)
+        return out
+
+    def portable(
+        self, x: Tensor, window: Tensor, gains: None, geometry: Args, edge: float, scale: float
+    ) -> Tensor:
+        """For a forward pass, in which `edge` is 1 and the padding constant."""
+        framing = Framing(*geometry)
+        frames = transform_1d("irfft", x, framing.size, -1, "forward", None) * (window * scale)
+        signal = overlap_add(_as_rows(frames, 2), framing.hop)
+        index = torch.arange(framing.samples, device=x.device) + framing.left
+        signal = torch.constant_pad_nd(signal, (0, 1))[:, index.clamp(max=signal.shape[1])]
+        return signal.reshape(*x.shape[:-2], framing.samples)
+
+    def backward(self, grads: Any, needed: Sequence[bool], x: Tensor, *rest: Any) -> Gradients:
+        window, gains, geometry, edge, scale = rest
         return [
-            analysis(grads[0], windows, framing, edge / 2, 2 * scale, gains) if needed[0] else None,
-            _correlate(grads[0], spectrum, windows, *kept[3:], gains) if needed[1] else None,
+            analysis(grads[0], window, geometry, edge / 2, 2 * scale, gains) if needed[0] else None,
+            _by_window(grads[0], x, *rest) if needed[1] else None,
         ]
 
 
-analysis, synthesis = _Analysis("analysis"), _Synthesis("synthesis")
+analysis, synthesis = _Analysis("stft_analysis"), _Synthesis("stft_synthesis")
 
 
-def _correlate(signal: Tensor, spectrum: Tensor, windows: Tensor, *options: Any) -> Tensor:
-    """The gradient of ⟨signal, synthesis(spectrum, windows, *options)⟩ by the windows."""
-    check_storages((signal, spectrum))
-    framing, edge, scale, gains = options
+def _as_rows(x: Tensor, kept: int) -> Tensor:
+    """With one dimension before the last `kept`."""
+    check_storages((x,))
+    return x.reshape(math.prod(x.shape[:-kept]), *x.shape[-kept:])
+
+
+def _by_window(signal: Tensor, spectrum: Tensor, window: Tensor, *rest: Any) -> Tensor:
+    """The gradient of ⟨signal, synthesis(spectrum, window, *rest)⟩ by the window."""
+    gains, geometry, edge, scale = rest
+    framing, signal, spectrum = Framing(*geometry), _as_rows(signal, 1), _as_rows(spectrum, 2)
     signal = signal if gains is None else signal * for_each_sample(gains, framing)
-    weights = torch.full(spectrum.shape[-1:], scale, dtype=spectrum.dtype, device=windows.device)
-    spectrum = spectrum * weigh_edges(weights, 0, framing.size, edge)
-    frames = slice(0, framing.frames)
+    weights = torch.full((framing.bins,), scale, dtype=spectrum.dtype, device=window.device)
+    spectrum = spectrum * weigh_edges(weights, framing.size, edge)
     waves = transform_1d("irfft", spectrum, framing.size, -1, "forward", None)
-    products = (bare_frames(signal, framing, frames) * waves).sum(0)
-    return torch.zeros_like(windows).index_add(0, window_rows(windows, framing, frames), products)
+    return (bare_frames(signal, framing, slice(0, framing.frames)) * waves).sum((0, 1))

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .._core import arguments
 from .._core.options import count
-from .framing import centering, check_length, check_time_is_last, frame_sizes
+from .framing import check_length, check_padding, check_time_is_last, frame_sizes
 from .stft import istft, stft
 
 
@@ -30,8 +30,8 @@ def padded_stft(
     """
     n_fft, hop, width = _sizes("padded_stft", window, n_fft, hop_length)
     signal = arguments.tensor("padded_stft", "input", input)
-    center = centering("padded_stft", center, padding, n_fft, hop)
-    if not center and signal.ndim and signal.shape[-1] > 0:  # stft reports the others
+    check_padding("padded_stft", padding, n_fft, hop)
+    if not (center or padding) and signal.ndim and signal.shape[-1] > 0:  # stft reports the others
         check_length("padded_stft", n_fft, signal.shape[-1])
         check_time_is_last("padded_stft", signal.shape, n_fft)
         overlap = max(n_fft - hop, 0)
@@ -46,6 +46,7 @@ def padded_stft(
         pad_mode,
         normalized,
         onesided,
+        padding=padding,
         pad_end=not padding,
         chop=chop,
     )
@@ -77,8 +78,9 @@ def padded_istft(
     if length is not None:
         length = count("padded_istft", "length", length, least=0)
 
-    skip, center = 0, centering("padded_istft", center, padding, n_fft, hop)
-    if not center and spectrum.ndim:
+    check_padding("padded_istft", padding, n_fft, hop)
+    skip = 0
+    if not (center or padding) and spectrum.ndim:
         overlap = max(n_fft - hop, 0)
         if length is None:
             length = max(spectrum.shape[-1] * hop - overlap, 0)
@@ -88,9 +90,8 @@ def padded_istft(
         if skip < 0:
             spectrum, skip = torch.constant_pad_nd(spectrum, (1, 0)), skip + hop
         center, length = True, length + skip
-    signal = istft(
-        spectrum, n_fft, hop, width, window, center, normalized, onesided, length, return_complex
-    )
+    options = center, normalized, onesided, length, return_complex
+    signal = istft(spectrum, n_fft, hop, width, window, *options, padding=padding)
     return signal[..., skip:] if skip else signal
 
 

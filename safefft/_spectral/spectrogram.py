@@ -1,46 +1,49 @@
 """filters·|stft(x)|^p: the public function, and an op that keeps only the waveform for backward."""
 
-import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._core import arguments, shortcuts
-from .._core.arguments import REAL, ArgumentError, converted, working_dtype
-from .._core.autograd import Args, Gradients, Operator, check_storages, define, is_differentiating
+from .. import _native
+from .._core import arguments
+from .._core.arguments import REAL, contiguous, converted, working_dtype
+from .._core.autograd import Args, Gradients, Operator, define
+from .._core.context import check_storages, is_differentiating
 from .._core.derivatives import pull_back
-from .._core.eps import resolve_eps
+from .._core.eps import checked_eps, default_eps
+from .._core.errors import ArgumentError
 from .._core.matmul import matmul
 from .._core.options import choice, count, non_negative, positive
+from .._core.plans import planned
+from .._core.public import public
 from .._core.shards import all_but, is_sharded, on_shards
-from .._core.shortcuts import entry
-from .._core.small_data import notice, radius
 from .._core.torch_internals import in_forward_mode, is_transforming
-from .._native.frames import Framing
-from .._native.sweep import Job
+from .._native.interface import KernelCall
 from .._norms.functions import vector_norm
 from .._pointwise import magnitude
 from .._pointwise.formula import LARGEST_NATIVE_POWER
-from .frames import can_sweep, sweep
 from .framing import (
-    centering,
+    Framing,
     centred,
     check_length,
+    check_padding,
     check_time_is_last,
     fewest_samples,
     frame_sizes,
     framing_of,
+    margin,
 )
 from .operators import analysis
 from .stft import istft, stft
+from .sweep import can_sweep, sweep_call
 
 NORMALIZED = (False, True, "window", "frame_length")
 
 
-@entry
+@public
 def spectrogram(
     waveform: Tensor,
     pad: int,
@@ -73,7 +76,7 @@ def spectrogram(
     op = "spectrogram"
     signal = arguments.tensor(op, "waveform", waveform)
     n_fft, hop, width = frame_sizes(op, n_fft, hop_length, win_length)
-    center = centering(op, center, padding, n_fft, hop)
+    check_padding(op, padding, n_fft, hop)
     pad = count(op, "pad", pad, least=0)
     if signal.ndim:
         check_length(op, n_fft, signal.shape[-1] + 2 * pad)
@@ -81,7 +84,8 @@ def spectrogram(
         window = torch.ones(width, dtype=REAL[signal.dtype], device=signal.device)
     window = arguments.tensor(op, "window", window)
     eps = None if eps is None else non_negative(op, "eps", eps)
-    check_time_is_last(op, signal.shape, fewest_samples(n_fft, hop, center, pad_mode) - 2 * pad)
+    fewest = fewest_samples(n_fft, margin(n_fft, hop, center, padding), pad_mode)
+    check_time_is_last(op, signal.shape, fewest - 2 * pad)
     if pad:
         signal = torch.constant_pad_nd(signal, (pad, pad))
     if choice(op, "normalized", normalized, NORMALIZED) in (True, "window"):
@@ -100,9 +104,9 @@ def spectrogram(
     p = None if power is None else positive(op, "power", power)
 
     def run(signal: Tensor, window: Tensor, filters: Tensor | None) -> Tensor:
-        if p is None or chop or not onesided or not _is_ordinary(signal, window, width):
+        if p is None or chop or not onesided or not _is_for_one_op(signal, window, width):
             options = center, pad_mode, by_length, onesided
-            z = stft(signal, n_fft, hop, width, window, *options, chop=chop)
+            z = stft(signal, n_fft, hop, width, window, *options, padding=padding, chop=chop)
             return z if p is None else _powers(z, filters, p, eps)
         dtype = working_dtype(arguments.precision(signal, window), complex=False)
         batch, window = signal.shape[:-1], converted(window, dtype)
@@ -112,18 +116,15 @@ def spectrogram(
             centred(window * n_fft**-0.5 if by_length else window, n_fft),
         )
         filters = None if filters is None else converted(filters, dtype)
-        framing = tuple(framing_of(op, signal.shape[-1], n_fft, hop, center, pad_mode))
-        limit = resolve_eps(op, eps, rows)
-        if p < 1:
-            sizes = functools.partial(_small_magnitudes, window, framing, limit)
-            notice("nn.Spectrogram", limit, rows, sizes=sizes)
+        framing = tuple(framing_of(op, signal.shape[-1], n_fft, hop, center, pad_mode, padding))
+        limit = default_eps(dtype) if eps is None else checked_eps(op, eps, rows)
         result = _power_spectrogram.apply(rows, window, filters, framing, p, limit)
         return result if len(batch) == 1 else result.reshape(*batch, *result.shape[1:])
 
     if is_sharded(signal, window, filters):
         free = all_but(signal, [signal.ndim - 1])
         return on_shards(run, (signal, window, filters), (free, {}, {}))
-    return shortcuts.call(run, signal, window, filters)
+    return run(signal, window, filters)
 
 
 def inverse_spectrogram(
@@ -165,15 +166,7 @@ def inverse_spectrogram(
     return signal if length is None or not pad else signal[..., pad:-pad]
 
 
-def _small_magnitudes(window: Tensor, framing: Any, eps: Any, rows: Tensor) -> Tensor:
-    """|stft(rows)|; but just the loudest sample, if that is far above eps."""
-    peak = rows.abs().amax()
-    if peak > 1e3 * eps or rows.ndim != 2:
-        return peak
-    return radius(analysis(rows, window.detach()[None], Framing(*framing)))
-
-
-def _is_ordinary(signal: Tensor, window: Tensor, width: int) -> bool:
+def _is_for_one_op(signal: Tensor, window: Tensor, width: int) -> bool:
     """Whether one op may do it all. `stft` takes or reports the rest, and exporters know it."""
     return (
         signal.ndim > 0
@@ -199,14 +192,14 @@ class _PowerSpectrogram(Operator):
             return super().apply(*args)  # which comes back here, past Dynamo
         x, window, filters, geometry, p, _ = args
         learnt = window.requires_grad or (filters is not None and filters.requires_grad)
-        plain = not (learnt or in_forward_mode() or is_transforming())
-        if plain and p <= LARGEST_NATIVE_POWER and can_sweep(x, int(geometry[0])):
+        is_fit = p <= LARGEST_NATIVE_POWER and can_sweep(x, int(Framing(*geometry).size))
+        if is_fit and not (learnt or in_forward_mode() or is_transforming()):
             return super().apply(*args)
         return self.portable(*args)
 
     def portable(self, *args: Any) -> Tensor:
         x, window, filters, geometry, p, eps = args
-        return _powers(analysis(x, window[None], Framing(*geometry)).mT, filters, p, eps)
+        return _powers(analysis(x, window, geometry).mT, filters, p, eps)
 
     def fake(
         self, x: Tensor, window: Tensor, filters: Tensor | None, geometry: Args, *_: Any
@@ -217,27 +210,51 @@ class _PowerSpectrogram(Operator):
 
     def compute(self, *args: Any) -> Tensor:
         output = self.fake(*args)
-        sweep(_job(*args)._replace(output=output))
+        _sweep(*args, output=output)
         return output
 
-    def backward(self, grads: Any, kept: Args, needed: Sequence[bool]) -> Gradients:
+    def backward(self, grads: Any, needed: Sequence[bool], *kept: Any) -> Gradients:
         check_storages((*grads, *kept))
         if is_differentiating() or is_transforming():
             return pull_back(self.portable, grads, kept, needed)
         return [_backward_op(grads[0], *kept)]
 
 
-def _job(
-    x: Tensor, window: Tensor, filters: Tensor | None, geometry: Args, p: float, eps: float
-) -> Job:
-    floors = x.new_full((len(x),), eps if p < 1 else 0.0)  # from 1 on, the slope is bounded
-    return Job("Spectrogram", [p], Framing(*geometry), window, [x], filters=filters, floors=floors)
-
-
 def _backward(grad: Tensor, x: Tensor, *rest: Any) -> Tensor:
     gradient = x.new_zeros(x.shape)
-    sweep(_job(x, *rest)._replace(given=grad.contiguous(), gradients=[gradient]))
+    _sweep(x, *rest, grad=grad.contiguous(), gradient=gradient)
     return gradient
+
+
+def _sweep(
+    x: Tensor, window: Tensor, filters: Tensor | None, *options: Any, **more: Tensor
+) -> None:
+    bands, filters = (0, None) if filters is None else (filters.shape[1], contiguous(filters))
+    call = _plan(x.dtype, x.shape[0], bands, "grad" in more, *options)
+    launch = _native.kernels[x.device].launch
+    launch(call, x=contiguous(x), window=contiguous(window), filters=filters, **more)
+
+
+class _Options(NamedTuple):
+    p: float
+    eps: float
+
+
+@planned
+def _plan(
+    dtype: torch.dtype,
+    rows: int,
+    bands: int,
+    is_backward: bool,
+    geometry: Args,
+    p: float,
+    eps: float,
+) -> KernelCall:
+    # From p = 1 on, the slope is bounded, and needs no taper.
+    framing, options = Framing(*geometry), _Options(p, eps if p < 1 else 0.0)
+    sizes = {"bands": bands, "grads" if is_backward else "outputs": bands or framing.bins}
+    uses = ["x", "grad", "gradient"] if is_backward else ["x", "output"]
+    return sweep_call("Spectrogram", options, dtype, framing, rows, uses, **sizes)
 
 
 _ARGUMENTS = "Tensor x, Tensor window, Tensor? filters, SymInt[] framing, float p, float eps"

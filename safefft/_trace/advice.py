@@ -1,6 +1,6 @@
 """What to write in place of a call that made a NaN or an infinity.
 
-Advice about an op that safefft has stands beside that op. The rest is here.
+entries.py has the advice about the ops that safefft has. The rest is here.
 """
 
 import math
@@ -8,8 +8,8 @@ import math
 import torch
 from torch import Tensor
 
-from .._core.catalog import Advice, Entry, Failure
 from .calls import Call
+from .entries import Advice, Entry, Failure
 from .values import Number, has_nan
 
 _ALL_MASKED = Advice(

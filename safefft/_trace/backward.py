@@ -15,8 +15,8 @@ from torch import Tensor
 from torch.autograd.graph import GradientEdge, Node, get_gradient_edge
 
 from .._core import torch_internals
-from .._core.catalog import Advice
 from .calls import Call, call_of, graph_of, is_leaf
+from .entries import Advice
 from .faults import Cause, Fault, blame, most_to_blame
 from .forward import Origins
 from .replay import fails_at_any_scale

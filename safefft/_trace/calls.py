@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.autograd.graph import Node
 
 from .._core import torch_internals
-from .._core.catalog import ENTRIES, Entry
 from .._patch import patcher
+from .entries import Entry, entry_of
 from .sites import Site
 from .values import grad_fn_of, is_dense, map_tensors
 
@@ -77,19 +77,11 @@ def op_of(func: Callable[..., Any]) -> Op:
         name, in_place = spelling.removesuffix("_"), spelling.endswith("_")
     name = "rdiv" if name == "rtruediv" else name.removeprefix("fft_").removeprefix("special_")
     name = _ALIASES.get(name, name)
-    entry = _entry_of("div" if name == "rdiv" else name)
+    entry = entry_of("div" if name == "rdiv" else name)
     name = entry.name if entry and name != "rdiv" else name
     ours = (getattr(func, "__module__", None) or "").partition(".")[0] == "safefft"
     pointwise = entry.pointwise if entry else _is_pointwise(name)
     return Op(name, ours, in_place, pointwise, name in _INERT, entry=entry)
-
-
-def _entry_of(name: str) -> Entry | None:
-    """That of the op of ours that has this name, or replaces the torch function that has."""
-    for entry in ENTRIES:
-        if name in (entry.name, *[n.replace(".", "_").strip("_") for n in entry.replaces]):
-            return entry
-    return None
 
 
 def _is_pointwise(name: str) -> bool:

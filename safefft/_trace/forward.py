@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from .._core.arguments import FLOATING
-from .._core.catalog import Advice
 from .calls import Call, in_backward
+from .entries import Advice
 from .faults import Cause, Fault, blame, most_to_blame
 from .sites import Scope, Site
 from .values import has_nan, is_finite, non_finite, storage_of

@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.autograd.graph import Node
 
 from .._core import torch_internals
-from .._core.catalog import Advice
 from .calls import Call, call_of
+from .entries import Advice
 from .sites import Scope
 from .values import show_type
 from .writes import Write, Writes

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.autograd.graph import Node, get_gradient_edge
 
 from .._core import torch_internals
-from .._core.catalog import Advice
 from .calls import Call, call_of, clock, graph_of, is_leaf
+from .entries import Advice
 from .sites import Site
 from .values import grad_fn_of
 

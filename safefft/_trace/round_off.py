@@ -17,9 +17,9 @@ from torch.autograd.graph import Node
 
 from .. import fft
 from .._core.arguments import widened
-from .._core.catalog import Advice
 from .._fft.round_off import is_round_off
 from .calls import Call, Input, Spectrum, call_of
+from .entries import Advice
 from .sites import Site
 from .values import is_dense, peak
 

@@ -1,19 +1,10 @@
-"""Warnings of gradients that are finite and useless: tapered, all zero, or too large to square."""
+"""Warnings of gradients that are finite and useless: all zero, or too large to square."""
 
-import math
-
-import torch
-from torch import Tensor
-
-from .._core.catalog import Advice
 from .advice import where_to_pass_eps
 from .calls import Call
-from .values import in_double, peak
+from .entries import Advice
+from .values import peak
 
-_SMALLER_EPS = Advice(
-    "If data this small is meant, pass {keyword}={eps} (to safefft.patch, for patched code), "
-    "or scale the data up."
-)
 _LEAVE_ZERO = Advice(
     "Start from small random values; or take a magnitude with safefft.to_polar, whose gradient "
     "leads away from 0."
@@ -24,27 +15,6 @@ _CLIP_SAFELY = Advice(
     "the place of torch's."
 )
 _USE_OURS = Advice("Near a pole, use safefft's op, with an eps that tapers it.")
-
-
-def taper_warning(op: str, keyword: str, eps: float | Tensor, sizes: Tensor) -> str | None:
-    """What to tell the user if most non-zero inputs of one of our ops lie under its eps."""
-    limits = in_double(torch.as_tensor(eps, dtype=torch.double, device="cpu"))
-    sizes, limits = torch.broadcast_tensors(in_double(sizes), limits)
-    under = (sizes > 0) & (sizes < limits)
-    count, non_zero = int(under.sum()), int((sizes > 0).sum())
-    if 2 * count <= non_zero:
-        return None
-    typical = sizes[under].median().item()
-    return (
-        f"safefft.{op}: {count / non_zero:.0%} of the non-zero inputs lie under its {keyword} of "
-        f"{limits[under].max().item():.3g} (their median size is {typical:.3g}), so their "
-        f"gradients are tapered. {_SMALLER_EPS.format(keyword=keyword, eps=_smaller_eps(typical))}"
-    )
-
-
-def _smaller_eps(size: float) -> str:
-    """An eps that leaves data of this size alone."""
-    return f"{10.0 ** (math.floor(math.log10(size)) - 3):.0e}"
 
 
 def is_stuck_at_zero(call: Call) -> bool:

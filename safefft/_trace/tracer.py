@@ -15,9 +15,8 @@ from typing import Any, Literal, NamedTuple
 from torch import Tensor
 from torch.optim import Optimizer
 
-from .._core import small_data, torch_internals
+from .._core import torch_internals
 from .._patch.block import Block
-from .._patch.swap import swapped
 from .advice import USE_PATCH
 from .backward import BackwardPass
 from .calls import Call, Op, in_backward, op_of
@@ -29,7 +28,8 @@ from .missing_grad import explain_missing_graph, history
 from .replay import is_mended_by_patch, save_replay
 from .round_off import TRANSFORMS, Pauses, spectrum_of
 from .sites import Owner, Site, owner_of
-from .stalls import spike_warning, taper_warning, zero_warning
+from .stalls import spike_warning, zero_warning
+from .tapers import may_taper, taper_warning
 from .values import grad_fn_of, is_dense, is_finite, tensors_in
 from .writes import Write, Writes
 
@@ -124,7 +124,6 @@ class Tracer(Watcher):
         self._pauses = Pauses()
         with ExitStack() as stack:
             self.hooks.extend(stack)
-            stack.enter_context(swapped(small_data, "observer", self._check_taper))
             self.close = stack.pop_all().close
 
     def __torch_function__(
@@ -207,6 +206,7 @@ class Tracer(Watcher):
                 self._origins.follow(call, outputs, scope, overwritten)
             if not in_backward():
                 history.note_call(call, inputs, outputs)
+                self._check_taper(call)
         return result
 
     def backward(
@@ -257,17 +257,10 @@ class Tracer(Watcher):
         with torch_internals.DisableTorchFunction():
             self._writes.record_step(optimizer, self.hooks.site())
 
-    def _check_taper(
-        self, op: str, keyword: str, eps: float | Tensor, measure: Callable[[], Tensor | None]
-    ) -> None:
-        if not self._can_look or in_backward():
-            return
-        site = self.hooks.site()
-        key = "taper", site.line, op
-        with torch_internals.DisableTorchFunction():
-            sizes = None if key in self._warned else measure()
-            if sizes is not None and (message := taper_warning(op, keyword, eps, sizes)):
-                self._warn(key, message, site)
+    def _check_taper(self, call: Call) -> None:
+        key = "taper", call.site.line, call.op.name
+        if may_taper(call) and key not in self._warned and (message := taper_warning(call)):
+            self._warn(key, message, call.site)
 
     def report_loose(self, options: _Options) -> None:
         faults = list(self._origins.loose.values())

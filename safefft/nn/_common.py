@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from .._core import arguments
-from .._core.arguments import ArgumentError, ArgumentTypeError, working_dtype
+from .._core.arguments import working_dtype
+from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.options import choice
 
 Window = str | Tensor | Callable[[int], Tensor]
@@ -72,9 +73,3 @@ def make_window(op: str, window: Window, width: int, name: str = "window") -> Te
     if window.is_meta and not isinstance(window, torch.nn.Parameter):
         raise ArgumentError(f"{op}: a {name} on meta has no values; pass a name or a function")
     return arguments.tensor(op, name, window, real=True)
-
-
-def like_input(result: Tensor, input: Tensor) -> Tensor:
-    """A real result in the dtype of a real input, so that half-precision models work."""
-    keeps = input.is_floating_point() and not result.is_complex()
-    return result.to(input.dtype) if keeps else result

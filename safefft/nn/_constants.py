@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from .._core import arguments
-from .._core.arguments import HALF, REAL, ArgumentError, ArgumentTypeError, working_dtype
-from .._core.context import holds_data, is_autocast
-from ._common import Layer, like_input
+from .._core.arguments import HALF, REAL, like_input, working_dtype
+from .._core.context import is_autocast, is_eager, is_plain
+from .._core.errors import ArgumentError, ArgumentTypeError
+from ._common import Layer
 
 
 class LayerWithConstants(Layer):
@@ -19,12 +20,9 @@ class LayerWithConstants(Layer):
     after each cast or move. So `.half()` does not round them, and `to_empty()` does not lose them.
     """
 
-    # What the layer was last cast to. Pickles that are older than this act as if cast to half.
-    _cast = torch.float16
-
     def __init__(self) -> None:
         super().__init__()
-        self._cast = torch.get_default_dtype()
+        self._cast = torch.get_default_dtype()  # what the layer was last cast to
         self._originals: dict[str, Tensor] = {}
 
     def _register_constant(self, name: str, value: Tensor) -> None:
@@ -44,7 +42,7 @@ class LayerWithConstants(Layer):
         dtype = working_dtype(input.dtype, complex=False)
         if (value.device == input.device and value.dtype == dtype) or name not in self._constants():
             return value
-        if value.device == input.device or torch.compiler.is_compiling() or not holds_data(input):
+        if value.device == input.device or not (is_eager() and is_plain(input)):
             return self._restored(name, value, input)
         with torch.inference_mode(False):  # a later call may save it for backward
             value = self._restored(name, value, input)
@@ -98,23 +96,24 @@ class LayerWithConstants(Layer):
         super()._save_to_state_dict(destination, prefix, keep_vars)
         for name in self._constants():
             value = getattr(self, name)
-            if holds_data(value) and not torch.equal(value, self._originals[name].to(value)):
+            if is_plain(value) and not torch.equal(value, self._originals[name].to(value)):
                 destination[prefix + name] = value if keep_vars else value.detach()
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         # torch hands each module its own copy of the dict, and last of all the list of errors.
+        *_, errors = args
         for key, name in self._foreign_keys().items():
             if prefix + key in state_dict and getattr(self, name, None) is not None:
                 value = self._from_foreign(name, state_dict.pop(prefix + key))
                 first = state_dict.setdefault(prefix + name, value)
                 if first is not value and not torch.equal(first, value):
-                    args[-1].append(f"{prefix + key} differs from another value for {name}")
+                    errors.append(f"{prefix + key} differs from another value for {name}")
         for name in self._constants():
             if prefix + name in state_dict:
                 try:
                     self._load_constant(name, prefix + name, state_dict.pop(prefix + name))
                 except (ArgumentError, ArgumentTypeError) as error:
-                    args[-1].append(str(error))
+                    errors.append(str(error))
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _load_constant(self, name: str, key: str, value: Tensor) -> None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._core import arguments, stock
-from .._core.arguments import ArgumentError
+from .._core.errors import ArgumentError
 from .._core.options import choice, count, non_negative
 from .._spectral.features import amplitude_to_DB, create_dct, mix_bins
 from .._spectral.mel import highest_frequency, melscale_fbanks
@@ -36,7 +36,6 @@ class AmplitudeToDB(Layer):
     _shown = ("stype", "top_db", "shared_peak")
     _fixed = ("stype",)
     _renamed: ClassVar[Mapping[str, str]] = {"ref_value": "db_multiplier"}
-    shared_peak = True  # for pickles that are older than it
 
     def __init__(
         self, stype: str = "power", top_db: float | None = None, *, shared_peak: bool = False

@@ -16,7 +16,6 @@ NORMS = (None, "backward", "ortho", "forward")
 
 class _Transform(Layer):
     _shown = ("dim", "norm", "s", "chop")
-    chop = False  # for pickles that are older than it
 
     def __init__(
         self,

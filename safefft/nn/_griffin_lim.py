@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._core.arguments import like_input
 from .._core.options import count, positive
 from .._spectral.griffin_lim import checked_momentum, griffinlim
-from ._common import like_input
 from ._spectrogram import Windowed
 
 

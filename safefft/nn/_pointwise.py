@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from .._core import arguments
-from .._core.arguments import ArgumentError, widened
+from .._core.arguments import like_input, widened
+from .._core.errors import ArgumentError
 from .._core.options import count, non_negative, positive
 from .._pointwise import magnitude, phase
 from .._pointwise.polar import MagnitudePhase, polar, to_polar
-from ._common import Layer, like_input
+from ._common import Layer
 
 
 class _Guarded(Layer):

@@ -7,10 +7,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from .._core import arguments
+from .._core.errors import warn
 from .._core.options import choice, count, non_negative, positive
-from .._native.frames import PAD_MODES
-from .._spectral.framing import centering, frame_sizes
+from .._spectral.framing import PAD_MODES, check_padding, frame_sizes
 from .._spectral.mel import band_count, highest_frequency, melscale_fbanks
 from .._spectral.spectrogram import NORMALIZED, inverse_spectrogram, spectrogram
 from ._common import make_window
@@ -67,9 +66,6 @@ class Spectrogram(Windowed):
         *("n_fft", "win_length", "hop_length", "pad", "power", "normalized", "center", "eps"),
         *("padding", "chop"),
     )
-    # For pickles that are older than these.
-    padding: str | None = None
-    chop = False
 
     def __init__(
         self,
@@ -95,7 +91,8 @@ class Spectrogram(Windowed):
         self.pad = count(op, "pad", pad, least=0)
         self.power = None if power is None else positive(op, "power", power)
         self.normalized = choice(op, "normalized", normalized, NORMALIZED)
-        is_padded = centering(op, center, padding, self.n_fft, self.hop_length)
+        check_padding(op, padding, self.n_fft, self.hop_length)
+        is_padded = center or padding
         self.pad_mode = choice(op, "pad_mode", pad_mode, PAD_MODES) if is_padded else pad_mode
         self.center, self.onesided, self.padding = center, onesided, padding
         self.chop = chop
@@ -212,7 +209,7 @@ class MelSpectrogram(Spectrogram):
         op = "MelSpectrogram"
         n_mels = band_count(op, "n_mels", n_mels)
         if onesided is False:
-            arguments.warn(f"{op}: as in torchaudio, onesided has no effect")
+            warn(f"{op}: as in torchaudio, onesided has no effect")
         power = positive(op, "power", power)
         super().__init__(
             *(n_fft, win_length, hop_length, pad, window_fn, power, normalized, wkwargs),

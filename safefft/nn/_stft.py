@@ -5,8 +5,7 @@ from typing import ClassVar
 from torch import Tensor
 
 from .._core.options import choice
-from .._native.frames import PAD_MODES
-from .._spectral.framing import centering, frame_sizes
+from .._spectral.framing import PAD_MODES, check_padding, frame_sizes
 from .._spectral.padded import padded_istft, padded_stft
 from ._common import Window, make_window
 from ._constants import LayerWithConstants
@@ -39,7 +38,7 @@ class _Framed(LayerWithConstants):
             op, n_fft, hop_length, win_length
         )
         self.center, self.normalized, self.onesided = center, normalized, onesided
-        centering(op, center, padding, self.n_fft, self.hop_length)
+        check_padding(op, padding, self.n_fft, self.hop_length)
         self.padding = padding
         self._register_constant("window", make_window(op, window, self.win_length))
 
@@ -82,7 +81,6 @@ class STFT(_Framed):
     """
 
     _shown = (*_Framed._shown, "pad_mode", "chop")
-    chop = False  # for pickles that are older than it
 
     def __init__(
         self,

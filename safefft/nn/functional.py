@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from .._core.missing import hook_for
 from .._norms.functions import normalize
 from .._spectral.features import amplitude_to_DB, create_dct
+from .._spectral.fourier_layers import fourier_unit, polar_block, spectral_conv
 from .._spectral.griffin_lim import griffinlim
 from .._spectral.losses.image import focal_frequency_loss
 from .._spectral.losses.multi_resolution import multi_resolution_stft_loss
@@ -13,7 +14,6 @@ from .._spectral.losses.speech import compressed_spectral_loss, phase_loss
 from .._spectral.mel import melscale_fbanks
 from .._spectral.padded import padded_istft, padded_stft
 from .._spectral.spectrogram import inverse_spectrogram, spectrogram
-from ._fourier import fourier_unit, polar_block, spectral_conv
 from ._pointwise import mod_relu
 
 __all__ = [

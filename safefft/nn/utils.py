@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from .._core import arguments, stock
+from .._core import stock
 from .._core.arguments import REAL, working_dtype
 from .._core.context import is_readable
+from .._core.errors import warn
 from .._core.missing import hook_for
 from .._core.torch_internals import multiply_each, multiply_each_
 
@@ -45,7 +46,7 @@ def clip_grad_norm_(
     """
     given = [parameters] if isinstance(parameters, Tensor) else list(parameters)
     if not given and isinstance(parameters, Iterator):
-        arguments.warn("clip_grad_norm_: parameters is an empty generator, so nothing is clipped")
+        warn("clip_grad_norm_: parameters is an empty generator, so nothing is clipped")
     grads = [x.grad for x in given if x.grad is not None]
     norm, scale = _scaled_norm(grads, float(norm_type), error_if_nonfinite, foreach)
     factor = (float(max_norm) / (norm + 1e-6 * scale) * scale).clamp(max=1)

@@ -13,12 +13,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import safefft
-from safefft._core import plans, torch_internals
+from safefft._core import torch_internals
 from safefft._native.cuda import driver
-from safefft._native.cuda.kernels import CudaKernels
 
 from ..conftest import kernels
-from .scenarios import CPU, as_on_a_gpu
+from .scenarios import CPU, Untried, as_on_a_gpu
 
 
 class Work(NamedTuple):
@@ -104,9 +103,7 @@ def idle_driver():
 
 @contextlib.contextmanager
 def on_the_route():
-    device = CudaKernels("idle", lambda _: b"", idle_driver(), lambda: 0)
-    device.trials = None
-    with kernels(device, CPU), as_on_a_gpu():
+    with kernels(device := Untried(idle_driver()), CPU), as_on_a_gpu():
         yield device
 
 
@@ -137,14 +134,11 @@ def launches(step, device):
             return func(*args, **(kwargs or {}))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(device, "_sender", lambda *_: lambda _: names.append("ours"))
-        plans.forget()
+        patch.setattr(device, "tried", {})
+        patch.setattr(device, "_load", lambda _: lambda *_: names.append("ours"))
         step()
         names.clear()
-        for key in ("Python", "PythonTLSSnapshot"):  # the counter must not change the route
-            bit = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key)).raw_repr()
-            patch.setattr(torch_internals, "_UNUSUAL_KEYS", torch_internals._UNUSUAL_KEYS & ~bit)
+        patch.setattr(torch_internals, "dispatch_modes", lambda: 0)  # or counting changes the route
         with Counter():
             step()
-    plans.forget()
     return names

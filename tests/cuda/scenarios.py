@@ -193,19 +193,34 @@ SCENARIOS = {
 }
 
 
+class Untried(cuda.CudaKernels):
+    """Kernels that are trusted with no trial, since their results are garbage."""
+
+    def __init__(self, driver=None):
+        super().__init__("untried", CPU, None, driver, lambda: 0)
+        self.layout_checks = {}
+
+    def _try(self, body, checks, trial):
+        self.layout_checks[body] = checks
+        return self.tried.setdefault(body, self._load(b"") if self._driver else lambda *_: None)
+
+
 @functools.cache
-def bodies():
-    """The C++ type of each kernel that the scenarios launch."""
-    found = set()
-
-    class Recorder(cuda.CudaKernels):
-        def _sender(self, body, blocks):
-            found.add(body)
-            return lambda parameters: None
-
-    recorder = Recorder("", None, None, None)
-    recorder.trials = None
-    with kernels(recorder, CPU), CPU, as_on_a_gpu():
+def layout_checks():
+    """For the C++ type of each kernel that the scenarios launch, what checks its struct."""
+    with kernels(recorder := Untried(), CPU), CPU, as_on_a_gpu():
         for scenario in SCENARIOS.values():
             scenario.run()
-    return sorted(found)
+    return recorder.layout_checks
+
+
+def bodies():
+    return sorted(layout_checks())
+
+
+def definitions(macro):
+    """C++ with the checks and the kernel k0, k1, … of each."""
+    return "".join(
+        f"namespace n{i} {{\n{layout_checks()[body]}}}\n{macro}(k{i}, {body})\n"
+        for i, body in enumerate(bodies())
+    )

@@ -10,9 +10,9 @@ import torch
 from safefft._native.cuda import cache
 from safefft._native.cuda.kernels import PRELUDE
 from safefft._native.cuda.nvrtc import Nvrtc, source_folder
-from safefft._native.kernels import Unavailable
+from safefft._native.interface import Unavailable
 
-from .scenarios import bodies
+from .scenarios import bodies, definitions, layout_checks
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf support")
 
@@ -37,7 +37,7 @@ def test_the_scenarios_launch_every_kernel_in_both_precisions():
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 def test_kernels_compile_exactly_and_without_spills(nvrtc, architecture):
-    source = "".join(f"SAFEFFT_KERNEL(k{i}, {body})\n" for i, body in enumerate(bodies()))
+    source = definitions("SAFEFFT_KERNEL")
     binary, ptx, log = nvrtc.compile(PRELUDE + source, architecture, "--ptxas-options=-v")
     assert binary.startswith(b"\x7fELF")
     assert "warning" not in log
@@ -48,6 +48,22 @@ def test_kernels_compile_exactly_and_without_spills(nvrtc, architecture):
     for i, entry in re.findall(r"\.entry k(\d+)\((.*?)\n}\n", ptx, re.DOTALL):
         if "Complex<" in bodies()[int(i)]:
             assert re.search(r"(ld|st)\.global\.v[24]", entry), bodies()[int(i)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("S, weight) == 24", "S, weight) == 16"),
+        ("::edge), double", "::edge), Index"),
+        ("== 8,", "== 4,"),
+    ],
+    ids=["offset", "number", "element"],
+)
+def test_a_struct_that_differs_from_its_call_does_not_compile(nvrtc, old, new):
+    checks = layout_checks()["Weigh<float>"]
+    nvrtc.compile(PRELUDE + checks, "sm_80")
+    with pytest.raises(Unavailable, match="static assertion failed"):
+        nvrtc.compile(PRELUDE + checks.replace(old, new), "sm_80")
 
 
 def test_a_compile_error_carries_the_log(nvrtc):

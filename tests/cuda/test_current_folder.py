@@ -11,7 +11,7 @@ import torch
 from safefft._native.cuda.cache import cached
 from safefft._native.cuda.kernels import PRELUDE
 from safefft._native.cuda.nvrtc import Nvrtc
-from safefft._native.kernels import Unavailable
+from safefft._native.interface import Unavailable
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the names are Linux's")
 

@@ -15,19 +15,24 @@ import safefft
 from safefft._native.cuda.driver import Driver
 from safefft._native.cuda.kernels import PRELUDE, CudaKernels
 from safefft._native.cuda.nvrtc import source_folder
-from safefft._native.kernels import Unavailable
+from safefft._native.interface import Unavailable
 
 from ..conftest import kernels
 from ..table import evaluate
-from .scenarios import CPU, SCENARIOS, as_on_a_gpu, assert_agree, bodies
+from .scenarios import CPU, SCENARIOS, as_on_a_gpu, assert_agree, bodies, definitions
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf support")
 STREAM = 0x123456789A
 
 
+def choose(monkeypatch, backend):
+    for module in safefft._native, safefft._native.cuda.kernels:
+        monkeypatch.setattr(module, "CHOICE", backend)
+
+
 @pytest.fixture(autouse=True)
 def _on_the_cpu(monkeypatch):
-    monkeypatch.setattr(safefft._native, "_CHOICE", "")
+    choose(monkeypatch, "")
     with CPU, as_on_a_gpu():
         yield
 
@@ -37,10 +42,10 @@ def library(tmp_path_factory):
     if not shutil.which("c++"):
         pytest.skip("there is no C++ compiler")
     folder = tmp_path_factory.mktemp("host_driver")
-    definitions = "".join(f"HOST_KERNEL(k{i}, {body})\n" for i, body in enumerate(bodies()))
-    (folder / "kernels.cpp").write_text(f'#include "host_driver.h"\n{PRELUDE}{definitions}')
+    source = f'#include "host_driver.h"\n{PRELUDE}{definitions("HOST_KERNEL")}'
+    (folder / "kernels.cpp").write_text(source)
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include")
-    command = ["c++", "-std=c++17", "-Og", "-shared", "-fPIC", "-ffp-contract=off"]
+    command = ["c++", "-std=c++17", "-Og", "-shared", "-fPIC", "-ffp-contract=off", "-w"]
     # A GPU faults on a misaligned vector load, where a CPU would not mind.
     command += ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
     command += [f"-I{path}" for path in (source_folder(), Path(__file__).parent, toolkit)]
@@ -50,17 +55,17 @@ def library(tmp_path_factory):
 
 def simulator(library, edit=lambda definition: definition):
     def compile(definition):
-        body = edit(definition).removeprefix("SAFEFFT_KERNEL(kernel, ").removesuffix(")\n")
+        body = edit(definition).rpartition("SAFEFFT_KERNEL(kernel, ")[2].removesuffix(")\n")
         return f"run_k{bodies().index(body)}".encode()
 
-    return CudaKernels("simulated", compile, Driver(0, library), lambda: STREAM)
+    return CudaKernels("simulated", CPU, compile, Driver(0, library), lambda: STREAM)
 
 
 @pytest.fixture
 def simulated(library):
     with kernels(device := simulator(library), CPU):
         yield ctypes.CDLL(library)
-        assert all(device.trials.values())
+        assert all(device.tried.values())
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
@@ -131,23 +136,26 @@ def test_a_broken_kernel_leaves_the_others_running(library):
     device, z = simulator(library, wrong_formula), torch.randn(5, dtype=torch.complex64)
     with kernels(device, CPU), pytest.warns(UserWarning, match="disagrees"):
         evaluate(lambda z: safefft.angle(z) * safefft.abs(z), [z])
-    assert {key[0]: passed for key, passed in device.trials.items()} == {
+    assert {re.search(r"::(\w+)", body)[1]: bool(run) for body, run in device.tried.items()} == {
         **dict.fromkeys(["abs_forward", "abs_backward", "angle_backward"], True),
         "angle_forward": False,
     }
 
 
-@pytest.mark.parametrize("failures", [1, 2])
+@pytest.mark.parametrize("failures", [1, 99])
 def test_a_full_gpu_costs_no_kernel(library, failures, monkeypatch):
     device, emptied, z = simulator(library), [], torch.randn(5, dtype=torch.complex64)
     monkeypatch.setattr(torch.cuda, "empty_cache", lambda: emptied.append(1))
-    ctypes.c_int.in_dll(ctypes.CDLL(library), "loads_to_fail").value = failures
+    loads_to_fail = ctypes.c_int.in_dll(ctypes.CDLL(library), "loads_to_fail")
+    loads_to_fail.value = failures
     with kernels(device, CPU), warnings.catch_warnings():
         warnings.simplefilter("error")
         torch.testing.assert_close(safefft.abs(z), z.abs())
-        assert (emptied, len(device.trials)) == ([1], 2 - failures)
+        loads_to_fail.value = 0
+        assert emptied
+        assert len(device.tried) == (failures == 1)
         torch.testing.assert_close(safefft.abs(z[1:]), z[1:].abs())
-    assert list(device.trials.values()) == [True]
+    assert [bool(run) for run in device.tried.values()] == [True]
 
 
 def test_a_context_that_is_current_is_used_as_it_is(simulated):
@@ -160,15 +168,15 @@ def test_a_context_that_is_current_is_used_as_it_is(simulated):
 
 @pytest.mark.parametrize("choice", ["", "native"])
 def test_rocm_says_that_it_has_no_kernels(choice, monkeypatch):
-    monkeypatch.setattr(safefft._native, "_CHOICE", choice)
-    monkeypatch.setattr(safefft._native, "_found", {})
+    choose(monkeypatch, choice)
+    monkeypatch.setattr(safefft._native, "kernels", type(safefft._native.kernels)())
     monkeypatch.setattr(torch.version, "hip", "7.0")
     with pytest.raises(RuntimeError, match="ROCm") if choice else pytest.warns(match="ROCm"):
         assert safefft.backend("cuda:0") == "torch"
 
 
 def test_a_forced_native_backend_raises_instead(library, monkeypatch):
-    monkeypatch.setattr(safefft._native, "_CHOICE", "native")
+    choose(monkeypatch, "native")
     with kernels(simulator(library, no_compiler), CPU), pytest.raises(RuntimeError, match="NVRTC"):
         safefft.abs(torch.ones(3) * 1j)
 

@@ -1,7 +1,6 @@
 """`make gpu`, over stand-ins for Python and the sanitizer."""
 
 import os
-import re
 import subprocess
 from pathlib import Path
 
@@ -29,17 +28,3 @@ def run(folder, python, sanitizer):
 def test_only_a_sanitizer_that_runs_can_fail(tmp_path, sanitizer, status, words):
     done = run(tmp_path, "", sanitizer)
     assert (done.returncode, words in done.stdout) == (status, True)
-
-
-def test_a_step_that_overruns_does_not_cost_the_others(tmp_path):
-    done = run(tmp_path, 'case "$*" in *test_on_gpu.py) exit 124; esac', "")
-    assert re.search(r"failed: kernels \(over \d+ s\)$", done.stdout)
-    steps = re.findall(r"^== (\w+), at", done.stdout, re.MULTILINE)
-    assert steps[2:] == ["kernels", "benchmarks", "tests", "sanitizer"]
-    assert "bench/test_cuda.py" in (tmp_path / "benchmarks.log").read_text()
-
-
-def test_the_limits_add_up_to_under_eight_minutes():
-    limits = re.findall(r"^ *(?:step \w+|if timeout) (\d+)", SCRIPT.read_text(), re.MULTILINE)
-    assert len(limits) == 7
-    assert sum(int(limit) + 3 for limit in limits) < 480

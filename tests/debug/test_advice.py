@@ -17,8 +17,8 @@ import torch
 import torch.nn.functional as F
 
 import safefft
-from safefft._core.catalog import Advice
 from safefft._trace.calls import op_of
+from safefft._trace.entries import Advice
 
 from .lines import fault_of
 

@@ -191,7 +191,7 @@ def test_what_stays_torchs(source, monkeypatch):
     fn, x = eval(f"lambda x: {source}"), (1 + torch.rand(2, 2)).requires_grad_()
     expected = fn(x)
     monkeypatch.setattr(
-        "safefft._core.autograd.Operator.apply", lambda *_: pytest.fail("it came to us")
+        "safefft._pointwise.formula.Formula.launch", lambda *_: pytest.fail("it came to us")
     )
     with safefft.patch():
         got = fn(x)

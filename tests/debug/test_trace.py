@@ -414,6 +414,8 @@ TAPERED = {
     "sqrt": lambda z, **eps: safefft.sqrt(z.real**2 + z.imag**2, **eps),
     "pow": lambda z, **eps: safefft.pow(z.real**2 + z.imag**2, 0.3, **eps),
     "log": lambda z, **eps: safefft.log(z, **eps).real,
+    "reciprocal": lambda z, **eps: safefft.reciprocal(z, **eps).real * 1e-20,
+    "vector_norm": lambda z, **eps: safefft.linalg.vector_norm(z, 0.9, **eps),
     "div": lambda z, **eps: safefft.div(torch.ones(()) * 1e-20, z, **eps).real,
 }
 
@@ -421,7 +423,7 @@ TAPERED = {
 @pytest.mark.parametrize("name", TAPERED)
 def test_the_taper_is_no_secret(name):
     z = torch.polar(torch.full((50,), 2e-20), torch.rand(50)).requires_grad_()
-    padded = F.pad(z, (0, 100))[: 50 if name in ("log", "div") else None]
+    padded = F.pad(z, (0, 100))[: 50 if name in ("log", "div", "reciprocal") else None]
     with pytest.warns(RuntimeWarning) as caught, safefft.trace():  # noqa: PT031
         for _ in range(2):
             TAPERED[name](padded).sum().backward(retain_graph=True)
@@ -438,6 +440,12 @@ def test_the_taper_is_no_secret(name):
         warnings.simplefilter("error")
         (1e-6 * TAPERED[name](padded, **{keyword: 1e-23})).sum().backward(retain_graph=True)
         (1e-6 * TAPERED[name](1e20 * padded)).sum().backward()
+
+
+def test_the_taper_of_a_spectrogram_is_no_secret():
+    x = (torch.randn(2, 200) * 1e-22).requires_grad_()
+    with pytest.warns(RuntimeWarning, match="nn.Spectrogram: 100% of the"), safefft.trace():
+        safefft.nn.Spectrogram(16, power=0.3)(x).sum().backward()
 
 
 @pytest.mark.filterwarnings("error")

@@ -1,10 +1,12 @@
-"""A call that repeats an earlier one skips its checks. It must notice whatever has changed."""
+"""A call must notice all that tells it from an earlier one."""
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import safefft
+from safefft._core.context import is_eager
 
 from ..table import each_op, evaluate
 
@@ -84,3 +86,28 @@ def test_a_second_derivative_after_first_ones():
     z = torch.randn(4, dtype=torch.complex128, requires_grad=True)
     warmed_up(safefft.angle, [z.detach()])
     assert torch.autograd.gradgradcheck(safefft.angle, z)
+
+
+def traced(**options):
+    return lambda function, x: make_fx(function, **options)(x)
+
+
+@pytest.mark.filterwarnings("ignore:.*(jit|trace)")
+@pytest.mark.parametrize(
+    "run",
+    [
+        *(traced(), traced(pre_dispatch=True), torch.jit.trace),
+        *[
+            lambda f, x, t=t: t(f)(x)
+            for t in (torch.vmap, torch.func.jacrev, torch.func.functionalize)
+        ],
+        lambda f, x: torch.func.jvp(f, (x,), (x,)),
+        lambda f, x: torch.autograd.forward_ad.dual_level()(f)(x),
+        lambda f, x: torch.compile(f, backend="eager", fullgraph=True)(x),
+    ],
+)
+def test_the_quick_way_is_closed_to_all_that_watches_a_thread(run):
+    answers = []
+    run(lambda x: answers.append(is_eager()) or x * 2, torch.ones(2))
+    assert answers[0] is False
+    assert is_eager()

@@ -20,6 +20,8 @@ NAMES = sorted(
     s.name.removeprefix("safefft::")
     for s in torch._C._jit_get_all_schemas()
     if s.name.startswith("safefft::")
+    # Those that only stored programs name are made of the others.
+    and not torch._C._dispatch_has_kernel_for_dispatch_key(s.name, "CompositeImplicitAutograd")
 )
 
 
@@ -58,6 +60,7 @@ def exercise():
     for name in "Spectrogram", "MelSpectrogram", "MFCC", *AUDIO_LOSSES:
         case = CASES[name]
         evaluate(lambda a, case=case: case.call(case.build(), a, b), [a])
+    safefft.nn.PhaseLoss(16, 4)(a, b, [90, 50, 70])
     stft = safefft.nn.STFT(16, 4)
     evaluate(lambda a: stft.inverse(stft(a).contiguous()), [a])
 
@@ -85,7 +88,7 @@ def test_opcheck(name):
     checks = "test_schema", "test_autograd_registration", "test_faketensor"
     results = torch.library.opcheck(
         op,
-        (first.detach().requires_grad_(is_differentiable), *rest),
+        (first.detach().requires_grad_(is_differentiable and first.dtype != torch.int64), *rest),
         test_utils=(*checks, "test_aot_dispatch_dynamic"),
     )
     assert list(results.values()) == ["SUCCESS"] * 4

@@ -356,7 +356,7 @@ def test_bad_arguments(call, message):
 
 
 def test_a_loss_with_no_twin_gets_everything_from_the_engine(backend, monkeypatch):
-    @call.formula("Cubes", context=1)
+    @call.spectral_loss("Cubes", context=1)
     def cubes(s, weight):
         size = safefft.abs(s.x - s.y)
         return [

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import safefft
 from safefft import nn
-from safefft._native.cpu import CpuKernels
-from safefft._native.frames import Framing
-from safefft._native.sweep import Job, is_sweepable, pack_sweep
+from safefft._core import plans
+from safefft._native.cpu import CpuKernels, has_fft
+from safefft._spectral import frames
 
 from ..conftest import DEVICE, kernels
 from .catalog import assert_near, with_gradients
@@ -46,7 +46,7 @@ def step(module, x, y):
 
 
 def test_which_sizes_it_takes():
-    assert [n for n in range(-2, 50) if is_sweepable(n)] == [n for n in SIZES if n < 50]
+    assert [n for n in range(-2, 50) if has_fft(n)] == [n for n in SIZES if n < 50]
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-6), (torch.float64, 1e-14)])
@@ -85,6 +85,9 @@ def test_long_clips_agree_with_blocks_of_torchs_fft(dtype, monkeypatch):
         actual = step(module, x, y)
         with monkeypatch.context() as patch:
             patch.setattr(safefft._spectral.losses.call, "can_sweep", lambda *_: False)
+            patch.setattr(safefft._spectral.operators, "sweep_call", pytest.fail)
+            patch.setattr(frames, "_CPU_BLOCK", 2**16)
+            plans.forget()
             expected = step(module, x.double(), y.double())
         assert_near(actual[0], expected[0], 1e-6)
         if dtype == torch.float64:
@@ -140,39 +143,6 @@ def test_spectrograms_keep_the_whole_range(scale, power):
     assert_near(with_gradients(layer, x * scale), with_gradients(stock, x.double() * scale), 1e-4)
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"framing": Framing(16, 8, 4, 0, 41, 41, 0)},
-        {"framing": Framing(16, 8, 4, -1, 40, 40, 0)},
-        {"window": torch.ones(14)},
-        {"floors": torch.ones(3)},
-        {"floors": torch.ones(2, dtype=torch.float64)},
-        {"output": torch.ones(2, 2, 4)},
-        {"given": torch.ones(2, 3, 5)},
-        {"given": torch.ones(2, 2, 4)},
-        {"signals": [torch.ones(2, 40)]},
-        {"gradients": [torch.ones(40, 2).T]},
-        {"filters": torch.ones(8, 3)},
-        {"gains": torch.ones(2, 8)},
-    ],
-)
-def test_a_job_that_does_not_fit_is_refused(change):
-    job = {
-        "framing": Framing(16, 8, 4, 0, 40, 40, 0),
-        "signals": [torch.ones(2, 40)] * 2,
-        "gradients": [],
-        "window": torch.ones(16),
-        "filters": None,
-        "floors": torch.ones(2),
-        "given": torch.ones(2, 3, 4),
-        "output": torch.ones(2, 1, 4),
-    }
-    assert pack_sweep(Job("Phases", [1.0], **job))
-    with pytest.raises(ValueError, match="does not fit"):
-        pack_sweep(Job("Phases", [1.0], **job | change))
-
-
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-6), (torch.float64, 1e-14)])
 def test_stft_and_istft_at_every_size(dtype, tolerance):
     for size in [size for size in SIZES if 2 < size < 2000]:
@@ -218,24 +188,3 @@ def test_stft_depends_on_neither_threads_nor_instruction_set():
     finally:
         torch.set_num_threads(1)
         CpuKernels()
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"output": torch.ones(2, 4, 8, dtype=torch.complex64)},
-        {"output": torch.ones(2, 9, 4, dtype=torch.complex64).mT},
-        {"output": torch.ones(2, 4, 9)},
-        {"output": None},
-        {"gradients": [torch.ones(2, 40)]},
-        {"gains": torch.ones(3, 7)},
-    ],
-)
-def test_an_analysis_that_does_not_fit_is_refused(change):
-    job = Job(
-        "Analysis", [1.0], Framing(16, 8, 4, 0, 40, 40, 0), torch.ones(16), [torch.ones(2, 40)]
-    )
-    job = job._replace(gains=torch.ones(3, 8), output=torch.ones(2, 4, 9, dtype=torch.complex64))
-    assert pack_sweep(job)
-    with pytest.raises(ValueError, match="does not fit"):
-        pack_sweep(job._replace(**change))

@@ -1,11 +1,13 @@
 """The native kernels against plain torch, and against themselves: layouts, lengths, threads."""
 
 import functools
+import random
 
 import pytest
 import torch
 
 import safefft
+from safefft._core.autograd import Operator
 from safefft._native.cpu import CpuKernels
 
 from ..conftest import DEVICE, kernels
@@ -169,8 +171,35 @@ def test_the_registered_ops_check_what_the_public_ones_would():
     x = torch.ones(3)
     with pytest.raises(RuntimeError, match="must match the size"):
         torch.ops.safefft.hypot(x, torch.ones(4), None, 0.0, 0.0)
-    with pytest.raises(TypeError, match="int8"):
-        torch.ops.safefft.atan2_backward(x, x, x, x.to(torch.int8), 0.0, 0.0)
+    eps = torch.ones(3, dtype=torch.int8)  # which no kernel can read
+    got, expected = (
+        torch.ops.safefft.atan2_backward(x, x / 2, x / 2, e, 0.0, 0.0) for e in (eps, x)
+    )
+    torch.testing.assert_close(got, expected)
+
+
+def test_the_kernel_lays_out_its_results_as_declared():
+    """A compiled graph relies on that."""
+    rng, op = random.Random(0), Operator.named["hypot"]
+
+    def operand(shape):
+        shape = [1 if rng.random() < 0.2 else n for n in shape][rng.choice([0, 0, 0, 1]) :]
+        order = rng.sample(range(len(shape)), len(shape))
+        x = torch.empty_permuted([n * 2 for n in shape], order).normal_()
+        x = x[tuple(slice(n) if rng.random() < 0.5 else slice(None, None, 2) for n in shape)]
+        x = x.clone() if rng.random() < 0.5 else x
+        return x[:1].expand(shape) if shape and rng.random() < 0.1 else x
+
+    for _ in range(500):
+        shape = [rng.randint(1, 3) for _ in range(rng.randint(1, 5))]
+        x, y = operand(shape), operand(shape)
+        got = op.launch((x, y, None, 0.0, 0.0))
+        torch.testing.assert_close(got, torch.hypot(x, y))
+        declared = op.fake(x, y, None, 0.0, 0.0)
+        assert all(
+            n == 1 or a == b
+            for n, a, b in zip(got.shape, got.stride(), declared.stride(), strict=True)
+        )
 
 
 def operations(step):
@@ -204,6 +233,7 @@ def test_first_derivatives_stay_native_where_they_may_be_differentiated(function
         lambda: torch.func.grad(lambda z: function(z).sum())(z),
         lambda: torch.autograd.grad(function(z).sum(), z, create_graph=True),
     ):
+        step()  # the first use of torch.func runs ops of its own
         names = {name for name, *_ in operations(step)}
         assert "aten::sum" in names
         assert not names & {"aten::mul", "aten::div", "aten::abs"}

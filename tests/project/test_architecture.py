@@ -1,9 +1,13 @@
 """The rules of ARCHITECTURE.md."""
 
 import ast
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+
+import safefft
 
 ROOT = Path(__file__).parents[2]
 SOURCES = sorted((ROOT / "safefft").rglob("*.py"))
@@ -18,7 +22,7 @@ LAYERS = [
     ["_spectral"],
     ["legacy", "signal"],
     ["nn"],
-    ["_patch"],
+    ["_stored", "_patch"],
     ["_trace"],
     ["_probe", "testing"],
     ["__init__"],
@@ -51,11 +55,26 @@ def test_a_file_imports_only_from_below(path):
     assert not above, "import each name from the module that defines it; see ARCHITECTURE.md"
 
 
-def test_only_the_native_package_takes_addresses():
-    users = {path for path in SOURCES if ".data_ptr" in path.read_text()}
-    assert users
-    # A plan only asks whether there is an address.
-    assert all("_native" in path.parts or path.name == "plans.py" for path in users)
+def test_python_handles_no_address():
+    """The extension reads them. `is_plain` only asks whether there is one."""
+    assert [path.name for path in SOURCES if ".data_ptr" in path.read_text()] == ["context.py"]
+
+
+FIRST_CALL = """
+import sys, torch, safefft
+z, files = torch.ones(3, dtype=torch.complex64, requires_grad=True), set()
+sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
+safefft.angle(z)
+sys.setprofile(None)
+print(*[name for name in files if name.startswith(safefft.__path__[0])], sep="\\n")
+"""
+
+
+@pytest.mark.skipif(safefft.backend() != "native", reason="there are no native kernels here")
+def test_a_first_call_visits_few_files():
+    files = subprocess.check_output([sys.executable, "-c", FIRST_CALL], text=True, cwd=ROOT)
+    assert "phase.py" in files
+    assert len(files.splitlines()) <= 6, files
 
 
 def test_formulas_include_no_system_header():

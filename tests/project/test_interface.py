@@ -117,12 +117,3 @@ def test_editors_see_real_signatures(tmp_path):
     output = python("-m", "mypy", program).stdout
     assert 'Revealed type is "torch._tensor.Tensor"' in output
     assert 'Argument "n" to "rfft" has incompatible type' in output
-
-
-@pytest.mark.parametrize("source", ["{}", "def test_it(): {}"])
-def test_a_missing_package_can_fail_the_run(source, tmp_path):
-    test = tmp_path / "test_it.py"
-    test.write_text("import pytest\n" + source.format("pytest.importorskip('no_such_package')"))
-    output = python("-m", "pytest", "-p", "tests.conftest", "--no-skips", test).stdout
-    assert "--no-skips: " in output
-    assert "skipped" not in output.splitlines()[-1]

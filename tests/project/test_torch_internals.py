@@ -16,7 +16,13 @@ SOURCES = [path for path in (ROOT / "safefft").rglob("*.py") if path != INTERNAL
 def test_no_other_file_has_a_private_name_of_torch():
     trees = {path: ast.parse(path.read_text()) for path in SOURCES}
     nodes = [(path, node) for path, tree in trees.items() for node in ast.walk(tree)]
-    ours = {"_replace", "_getframe", "_worker", "_SubParsersAction"}  # the standard library's
+    ours = {
+        "_replace",
+        "_fields",
+        "_getframe",
+        "_worker",
+        "_SubParsersAction",
+    }  # the standard library's
     for _, node in nodes:
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
             ours.add(node.name)
@@ -70,10 +76,10 @@ except RuntimeError as error:
     "names",
     [
         "_are_functorch_transforms_active|_len_torch_dispatch_stack|__file__",
-        '_current_level|_DisableFuncTorch|_backward_cls|(?<=")_version',
-        "_dispatch_tls_local_include_set|_AutoDispatchBelowAutograd",
+        '_current_level|(?<=")_version',
+        "_dispatch_tls_is_dispatch_key_included|_AutoDispatchBelowAutograd",
         "_set_fwd_grad_enabled|:DisableTorchFunction",
-        r'(?<=:)[\w.]+(?=")|_current_level|_dispatch_tls_local_include_set',
+        r'(?<=:)[\w.]+(?=")|_current_level',
     ],
     ids=["transforms", "forward mode", "dispatcher", "switches", "all"],
 )

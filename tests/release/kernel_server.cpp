@@ -1,14 +1,11 @@
 // Runs CPU kernels for tests/release/remote.py, so that the ordinary tests can drive a build with
 // sanitizers, or one for another architecture. Each operand gets a heap block of its exact size.
+#include <cctype>
 #include <cstdio>
 #include <cstring>
 #include <string>
 
-#include "cpu/chop.h"
-#include "cpu/cosine.h"
-#include "cpu/kernels.h"
-#include "cpu/norms.h"
-#include "cpu/sweep.h"
+#include "cpu/struct_kernels.h"
 #include "cpu/targets.h"
 #include "cpu/threads.h"
 
@@ -32,18 +29,15 @@ static int32_t in_three_parts(int64_t begin, int64_t end, int64_t,
   return 0;
 }
 
-// A job ends with the addresses of its operands, in order.
-template <class Job>
-static void run_job(void (*kernel)(const Job&), Bytes& packed, std::vector<Bytes>& data) {
-  char* slot = packed.data() + packed.size() - data.size() * sizeof(void*);
-  for (Bytes& bytes : data) {
-    void* address = bytes.data();
-    std::memcpy(slot, &address, sizeof address);
-    slot += sizeof address;
+// `slots` are the offsets of the operands' addresses in the struct.
+static void run_struct(const std::string& name, bool in_double, Bytes& packed, const Bytes& slots,
+                       std::vector<Bytes>& data) {
+  for (size_t i = 0; i < data.size(); ++i) {
+    void* address = data[i].data();
+    std::memcpy(&packed[reinterpret_cast<const Index*>(slots.data())[i]], &address, sizeof address);
   }
-  Job job;
-  std::memcpy(static_cast<void*>(&job), packed.data(), sizeof job);
-  kernel(job);
+  for (const StructKernel& kernel : kStructKernels)
+    if (kernel.name == name) (in_double ? kernel.in_double : kernel.in_float)(packed.data());
 }
 
 static void run_pointwise(const std::string& name, bool in_double, const Bytes& packed,
@@ -64,30 +58,13 @@ int main(int, char** arguments) {
     if (kTargets[i].name == arguments[1]) current_target = i;
   torch_parallel_for = in_three_parts;
 
-  // A request is a header (in_double, count, name), a packed layout or block, and the operands.
-  for (Bytes header, packed; receive(header) && receive(packed);) {
+  // A request is a header (in_double, count, name), a layout or a struct, its slots, and the operands.
+  for (Bytes header, packed, slots; receive(header) && receive(packed) && receive(slots);) {
     std::string name(header.begin() + 2, header.end());
     std::vector<Bytes> data(header[1]);
     for (Bytes& bytes : data) receive(bytes);
-    bool in_double = header[0];
-    if (name == "sweep") {
-      in_double ? run_job(sweep<double>, packed, data) : run_job(sweep<float>, packed, data);
-    } else if (name == "norms") {
-      in_double ? run_job(norms<double>, packed, data) : run_job(norms<float>, packed, data);
-    } else if (name == "chop") {
-      in_double ? run_job(chop<double>, packed, data) : run_job(chop<float>, packed, data);
-    } else if (name == "cosines") {
-      in_double ? run_job(cosines<double>, packed, data)
-                : run_job(cosines<float>, packed, data);
-    } else if (name == "frame") {
-      in_double ? run_job(frame<double>, packed, data)
-                : run_job(frame<float>, packed, data);
-    } else if (name == "overlap_add") {
-      in_double ? run_job(overlap_add<double>, packed, data)
-                : run_job(overlap_add<float>, packed, data);
-    } else {
-      run_pointwise(name, in_double, packed, data);
-    }
+    if (std::isupper(name[0])) run_struct(name, header[0], packed, slots, data);
+    else run_pointwise(name, header[0], packed, data);
     for (const Bytes& bytes : data)
       if (!bytes.empty()) std::fwrite(bytes.data(), bytes.size(), 1, stdout);
     std::fflush(stdout);

@@ -1,56 +1,59 @@
 """Kernels that run in another process: see kernel_server.cpp."""
 
 import ctypes
+import functools
 import struct
 import subprocess
 
 import torch
 
-from safefft._native import cpu, layout
-from safefft._native.norms import pack_vectors
-from safefft._native.sweep import pack_sweep
+from safefft._native.cpu import CpuKernels
+from safefft._native.interface import DTYPES
+
+CPU, DIMS = torch.device("cpu"), 8  # of a `Walk` in csrc/formulas/walk.h
 
 
-class RemoteKernels(cpu.CpuKernels):
-    description = "remote"
-
+class RemoteKernels(CpuKernels):
     def __init__(self, command):
+        super().__init__()
         self.server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.pointwise = functools.partial(self._module.pointwise, CPU, self.prepare)
 
-    def pointwise(self, name, operands, results, double):
-        packed = cpu._packed_layout(layout.forms(operands), results)
-        numbers = [x for x in operands if isinstance(x, float)]
-        return lambda inputs, results: self.call(
-            name, double, packed, [*inputs, *numbers, *results]
-        )
+    def prepare(self, name, in_double, dtypes):
+        """The extension lays the operands out as for a GPU."""
 
-    def prepare(self, work):
-        name, double = cpu.PREPARED[work.name], work.dtype == torch.float64
-        return lambda *tensors: self.call(
-            name, double, work.numbers + bytes(8 * len(tensors)), tensors
-        )
+        def launch(blocks, walk):
+            _, dims, _, *rest = struct.unpack(f"{len(walk) // 8}q", walk)
+            sizes, layout, memories = rest[:dims], rest[:dims], []
+            for i, dtype in enumerate(dtypes):
+                data, *strides = rest[DIMS + i * (1 + DIMS) :][: 1 + dims]
+                layout += list(DTYPES).index(dtype or torch.float64), *strides
+                memories.append(
+                    memory(data, sizes, strides, dtype) if dtype else ctypes.c_int64(data)
+                )
+            self.call(name, in_double, struct.pack(f"{len(layout)}q", *layout), [], memories)
 
-    def sweep(self, job):
-        packed, double = pack_sweep(job) + bytes(80), job.window.dtype == torch.float64
-        return lambda tensors: self.call("sweep", double, packed, tensors)
+        return launch
 
-    def norms(self, task, sizes, eps, taper, *tensors):
-        job = pack_vectors(task, sizes, eps, taper, *tensors)
-        self.call("norms", tensors[0].real.dtype == torch.float64, job, tensors)
+    def launch(self, call, **tensors):
+        packed, slots, memories = call.pack(CPU, tensors), [], []
+        offset = 8 * sum(map(len, call.numbers))
+        for name, array in call.arrays.items():
+            if (x := tensors.get(name)) is not None and x.numel():
+                slots.append(offset)
+                memories.append(memory(x.data_ptr(), x.shape, x.stride(), x.dtype))
+            offset += 8 + 8 * len(array.shape) * array.is_strided
+        self.call(call.name, call.dtype == torch.float64, packed, slots, memories)
 
-    def call(self, name, double, packed, operands):
-        data = [memory_of(x) for x in operands]
-        for part in (bytes([double, len(data)]) + name.encode(), packed, *map(bytes, data)):
+    def call(self, name, in_double, packed, slots, memories):
+        header, places = bytes([in_double, len(memories)]), struct.pack(f"{len(slots)}q", *slots)
+        for part in (header + name.encode(), packed, places, *map(bytes, memories)):
             self.server.stdin.write(struct.pack("q", len(part)) + part)
         self.server.stdin.flush()
-        for memory in data:
-            assert self.server.stdout.readinto(memory) == ctypes.sizeof(memory), "the server died"
+        for data in memories:
+            assert self.server.stdout.readinto(data) == ctypes.sizeof(data), "the server died"
 
 
-def memory_of(x):
-    if isinstance(x, float):
-        return ctypes.c_double(x)
-    if x is None or not x.numel():
-        return (ctypes.c_char * 0)()
-    span = 1 + sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
-    return (ctypes.c_char * (span * x.element_size())).from_address(x.data_ptr())
+def memory(address, sizes, strides, dtype):
+    span = 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+    return (ctypes.c_char * (span * dtype.itemsize)).from_address(address)

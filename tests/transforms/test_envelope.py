@@ -1,15 +1,14 @@
 """What `istft` keeps between calls, and what it must work out again."""
 
-import collections
 import contextlib
 
 import pytest
 import torch
 
 import safefft
-from safefft._core import tables
-from safefft._native.frames import Framing
+from safefft._core import plans
 from safefft._spectral import envelope
+from safefft._spectral.framing import Framing
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -44,7 +43,7 @@ def test_a_window_is_checked_once_for_clips_of_any_length(learnt, monkeypatch):
         [],
         envelope._check,
     )
-    monkeypatch.setattr(tables, "_entries", collections.OrderedDict())
+    plans.forget()
     monkeypatch.setattr(envelope, "_check", lambda *args: checks.append(1) or check(*args))
     for frames in (20, 20, 33, 500):
         z = spectrum(9, frames)

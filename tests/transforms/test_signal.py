@@ -249,7 +249,7 @@ ONES = torch.ones(2, 5)
         (lambda: signal.unwrap(ONES.long(), period=2**63), "period must fit in int64"),
         (lambda: signal.unwrap(ONES, dim=2), "Dimension out of range"),
         (lambda: safefft.polar(1.0, 2.0), "must be a tensor"),
-        (lambda: safefft.polar(1j, ONES), "abs must be a tensor or a number"),
+        (lambda: safefft.polar(1j, ONES), "abs must be real"),
     ],
 )
 def test_bad_arguments(call, message):

@@ -5,7 +5,9 @@ import sys
 from collections.abc import Callable
 from ctypes import POINTER, byref, c_char_p, c_int, c_uint, c_void_p
 
-from ..kernels import Unavailable
+from ..interface import Unavailable
+
+Launcher = Callable[[int, bytes], None]  # of the number of blocks, and the struct
 
 _HANDLE = POINTER(c_void_p)
 _SIGNATURES: dict[str, list[type]] = {
@@ -49,16 +51,17 @@ class Driver:
         return function
 
     def launcher(
-        self, function: c_void_p, blocks: int, threads: int, current_stream: Callable[[], int]
-    ) -> Callable[[bytes], None]:
+        self, function: c_void_p, threads: int, current_stream: Callable[[], int]
+    ) -> Launcher:
         """What queues a kernel that takes one struct. The driver copies it, and nothing waits."""
         # Looked up by index these have no `argtypes`, whose checks take longer than the calls.
         get_context, launch_kernel = (
             self._library[n] for n in ("cuCtxGetCurrent", "cuLaunchKernel")
         )
-        grid, context = (function, blocks, 1, 1, threads, 1, 1, 0), self._context.value
+        context = self._context.value
 
-        def launch(parameters: bytes) -> None:
+        def launch(blocks: int, parameters: bytes) -> None:
+            grid = function, blocks, 1, 1, threads, 1, 1, 0
             current, stream, pointer = c_void_p(), c_void_p(current_stream()), c_char_p(parameters)
             get_context(byref(current))
             if current.value != context:

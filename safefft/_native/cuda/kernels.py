@@ -1,38 +1,21 @@
-"""Instantiates, caches and launches the kernels of csrc/cuda: one for each formula and dtypes."""
+"""Compiles the kernels of csrc/cuda on first use, and gives each a trial before it is trusted."""
 
 import functools
-import math
-import struct
-from array import array
-from collections.abc import Callable, Hashable, Sequence
-from ctypes import c_void_p
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..._core import torch_internals
-from .. import layout
-from ..kernels import Declined, Launch
-from ..work import Prepared, Work
+from ..._core.derivatives import several
+from ..._core.errors import warn
+from ..interface import CHOICE, DTYPES, KernelCall, Kernels, Twins, Unavailable, extension
 from .cache import cached
-from .driver import Driver, OutOfMemory
+from .driver import Driver, Launcher, OutOfMemory
 from .nvrtc import Nvrtc
 
-# As in csrc/cuda.
-_THREADS, _PACKS, _MAX_DIMS, _PACK_BYTES = 256, 2, 8, 16
-_MOST_BLOCKS = 2**31 - 1
-
-_TYPES = {
-    None: "Immediate",
-    torch.float16: "Half",
-    torch.bfloat16: "BFloat16",
-    torch.float32: "float",
-    torch.float64: "double",
-    torch.complex32: "Complex<Half>",
-    torch.complex64: "Complex<float>",
-    torch.complex128: "Complex<double>",
-}
+_THREADS, _MOST_BLOCKS = 256, 2**31 - 1  # the first is `kThreads` in csrc/formulas/walk.h
 
 PRELUDE = """\
 #include "cuda/frames.cuh"
@@ -43,19 +26,23 @@ using namespace safefft;
 using namespace safefft::cuda;
 """
 
+_Outcome = tuple[Sequence[Tensor], Sequence[Tensor]]
 
-class CudaKernels:
+
+class CudaKernels(Kernels):
+    are_native = True
+
     def __init__(
         self,
         description: str,
+        device: torch.device,
         compile: Callable[[str], bytes],
         driver: Driver,
         current_stream: Callable[[], int],
     ) -> None:
-        self.description = description
-        self.trials: dict[Hashable, bool] = {}
+        self.description, self._device, self._module = description, device, extension()
         self._compile, self._driver, self._current_stream = compile, driver, current_stream
-        self._functions: dict[str, c_void_p] = {}
+        self.tried: dict[str, Launcher | None] = {}  # by C++ type; None if it has failed
 
     @classmethod
     def on(cls, device: torch.device) -> "CudaKernels":
@@ -63,89 +50,96 @@ class CudaKernels:
         target = nvrtc.target_for(*torch.cuda.get_device_capability(device))
         return cls(
             f"{target}, compiled on first use",
+            device,
             lambda definition: cached(nvrtc, PRELUDE + definition, target),
             Driver(device.index),
             functools.partial(torch_internals.current_stream, device.index),
         )
 
-    def pointwise(
-        self, name: str, operands: Sequence[layout.Operand], results: int, double: bool
-    ) -> Launch:
-        dtypes = tuple([None if isinstance(x, float) else x.dtype for x in operands])
-        plan = _plan(layout.forms(operands), dtypes, results)
-        send = self._sender(pointwise_body(name, dtypes, double), plan.blocks)
-        numbers, start = [x for x in operands if isinstance(x, float)], Tensor.data_ptr
-        pack, alignments = plan.format.pack, plan.alignments
+    def pointwise(self, twins: Twins, args: tuple[Any, ...], record: Any) -> Any:
+        def trial(launcher: Launcher) -> _Outcome:
+            *tensors, eps = args[: twins.inputs + 2]
+            samples = [x if x is None else sample(x, seed) for seed, x in enumerate(tensors)]
+            # A kernel may be for some numbers only.
+            numbers = [x if 0 < abs(x) <= 3 else 0.75 for x in args[twins.inputs + 2 :]]
+            tame = (*samples, 0.25 if eps else 0.0, *numbers)
+            got = self._module.pointwise(self._device, lambda *_: launcher, twins, tame, None)
+            with torch.no_grad():
+                return several(got), several(twins.in_torch(*tame))
 
-        def launch(inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-            data: list[Any] = [*map(start, inputs), *numbers, *map(start, results)]
-            fields = plan.fields.copy()
-            fields[_OPERANDS] = data
-            for index, size in alignments:
-                if data[index] % size:
-                    fields[_PACKED] = False
-            send(pack(*fields))
+        def prepare(name: str, in_double: bool, dtypes: tuple[Any, ...]) -> Launcher | None:
+            body = _pointwise_body(name, in_double, dtypes)
+            return self.tried[body] if body in self.tried else self._try(body, "", trial)
 
-        return launch
+        return self._module.pointwise(self._device, prepare, twins, args, record)
 
-    def prepare(self, work: Work) -> Prepared:
+    def has(self, call: KernelCall) -> bool:
+        def trial(launcher: Launcher) -> _Outcome:
+            like = torch.empty(0, dtype=call.dtype, device=self._device)
+            return call.trial(functools.partial(self._send, launcher), like)  # type: ignore[misc]
+
+        if (body := _body(call)) not in self.tried and call.trial:
+            self._try(body, call.layout_checks(f"{body}::Parameters"), trial)
+        return self.tried.get(body) is not None
+
+    def launch(self, call: KernelCall, **tensors: Tensor | None) -> None:
+        self._send(self.tried[_body(call)], call, **tensors)  # type: ignore[arg-type]
+
+    def _send(self, launcher: Launcher, call: KernelCall, **tensors: Tensor | None) -> None:
         # These kernels stride over their work, so any number of blocks would be right.
-        blocks = min(-(-work.items // _THREADS), _MOST_BLOCKS)
-        return work.sent_to(self._sender(f"{work.name}<{_TYPES[work.dtype]}>", blocks))
+        launcher(min(-(-call.threads // _THREADS), _MOST_BLOCKS), call.pack(self._device, tensors))
 
-    def _sender(self, body: str, blocks: int) -> Callable[[bytes], None]:
-        return self._driver.launcher(self._function(body), blocks, _THREADS, self._current_stream)
-
-    def _function(self, body: str) -> c_void_p:
-        if body not in self._functions:
-            self._functions[body] = self._load(self._compile(f"SAFEFFT_KERNEL(kernel, {body})\n"))
-        return self._functions[body]
-
-    def _load(self, binary: bytes) -> c_void_p:
+    def _try(
+        self, body: str, checks: str, trial: Callable[[Launcher], _Outcome]
+    ) -> Launcher | None:
+        if self._device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            return None  # a trial waits for the device
         try:
-            return self._driver.load(binary, "kernel")
+            launcher = self._load(self._compile(f"{checks}SAFEFFT_KERNEL(kernel, {body})\n"))
+            if not all(map(_agree, *trial(launcher))):
+                raise Unavailable(f"the kernel {body} disagrees with plain torch")
+        except OutOfMemory:
+            return None  # there may be room another time
+        except Unavailable as reason:
+            if CHOICE == "native":
+                message = f"SAFEFFT_BACKEND=native, but on {self._device} {reason}"
+                raise RuntimeError(message) from None
+            if all(self.tried.values()):
+                warn(f"safefft runs a kernel's work as plain torch on {self._device}: {reason}")
+            return self.tried.setdefault(body, None)
+        return self.tried.setdefault(body, launcher)
+
+    def _load(self, binary: bytes) -> Launcher:
+        try:
+            function = self._driver.load(binary, "kernel")
         except OutOfMemory:
             torch.cuda.empty_cache()  # torch holds on to memory that it has freed
-        try:
-            return self._driver.load(binary, "kernel")
-        except OutOfMemory as reason:
-            raise Declined(str(reason)) from None  # there may be room another time
+            function = self._driver.load(binary, "kernel")
+        return self._driver.launcher(function, _THREADS, self._current_stream)
+
+
+def sample(like: Tensor, seed: int) -> Tensor:
+    """An input for a trial: long enough for vector loads and a ragged end, and made without
+    touching the user's random state."""
+    index = torch.arange(4500, dtype=torch.float32, device=like.device)
+    values = 1.5 + torch.sin(index * (seed + 1) + seed)
+    if like.is_complex():
+        values = torch.complex(values, torch.cos(index * (seed + 0.7)))
+    return values.to(like.dtype)
+
+
+def _agree(ours: Tensor, plain: Tensor) -> bool:
+    tolerance = 16 * torch.finfo(ours.dtype).eps
+    a, b = (torch.view_as_real(x.to(torch.complex128)) for x in (ours, plain))
+    return torch.allclose(a, b, rtol=tolerance, atol=tolerance * b.abs().amax().item())
+
+
+def _body(call: KernelCall) -> str:
+    return f"{call.name}<{DTYPES[call.dtype]}>"
 
 
 @functools.cache
-def pointwise_body(name: str, dtypes: tuple[torch.dtype | None, ...], double: bool) -> str:
+def _pointwise_body(name: str, in_double: bool, dtypes: tuple[torch.dtype | None, ...]) -> str:
     """The C++ type that runs a formula on operands of these dtypes; None stands for a number."""
-    stored = ", ".join(_TYPES[dtype] for dtype in dtypes)
-    return f"Pointwise<formulas::{name}<kAny, {'double' if double else 'float'}>, {stored}>"
-
-
-class _Plan(NamedTuple):
-    blocks: int
-    format: struct.Struct  # of `Parameters` in csrc/cuda/pointwise.cuh
-    fields: list[Any]  # its values, of which each launch sets `_OPERANDS`, and may clear `_PACKED`
-    # The alignment that vector loads need of each dense operand.
-    alignments: list[tuple[int, int]]
-
-
-_PACKED, _OPERANDS = 2, slice(4, None, 2)
-
-
-@functools.lru_cache(maxsize=1024)
-def _plan(
-    forms: tuple[layout.Form, ...], dtypes: tuple[torch.dtype | None, ...], results: int
-) -> _Plan:
-    sizes, strides = layout.plan(forms, results)
-    itemsizes = [dtype.itemsize if dtype else 0 for dtype in dtypes]
-    width = _PACK_BYTES // max(itemsizes)
-    count = math.prod(sizes)
-    blocks = -(-count // (_THREADS * _PACKS * width))
-    if len(sizes) > _MAX_DIMS or blocks > _MOST_BLOCKS:
-        raise Declined("too many dimensions or elements for one launch")
-    is_packed = all(own in ([0], [1]) for own in strides)
-    alignments = [(i, n * width) for i, n in enumerate(itemsizes) if is_packed and strides[i][0]]
-    fields: list[Any] = [count, len(sizes), is_packed, array("q", sizes).tobytes()]
-    for own in strides:
-        fields += 0, array("q", own).tobytes()
-    dimensions = f"{8 * _MAX_DIMS}s"  # which pads with zeros
-    operands = "".join(("P" if dtype else "d") + dimensions for dtype in dtypes)
-    return _Plan(blocks, struct.Struct(f"3q{dimensions}{operands}"), fields, alignments)
+    stored = ", ".join("Immediate" if dtype is None else DTYPES[dtype] for dtype in dtypes)
+    return f"Pointwise<formulas::{name}<kAny, {'double' if in_double else 'float'}>, {stored}>"

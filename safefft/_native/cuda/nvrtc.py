@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import torch
 
-from ..kernels import Unavailable
+from ..interface import Unavailable
 
 # Every operation is rounded as on the CPU: no contraction, no flushing, no approximations.
 OPTIONS = ["--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"]

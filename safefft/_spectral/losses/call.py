@@ -1,20 +1,17 @@
 """A loss's declaration, and one call of it on two signals."""
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..._core.catalog import never
-from ..._native.frames import Framing
-from ..._native.work import Work
 from ..._pointwise.split import nan_of
-from ..frames import Block, Windows, blocks, can_sweep, spectra
-
-GpuTwin = Callable[..., Work]
-ON_GPU = 4
+from ..frames import Block, Window, blocks, spectra
+from ..framing import Framing
+from ..operators import analysis
+from ..sweep import can_sweep
 
 
 class Spectra(NamedTuple):
@@ -27,16 +24,28 @@ class Spectra(NamedTuple):
     filters: Tensor | None  # (bins, bands)
 
 
-@dataclass(frozen=True)
 class Loss:
-    name: str
-    function: Callable[..., list[Tensor]]
-    terms: Callable[..., tuple[int, int]]
-    context: int
-    has_twin: Callable[..., bool]
-    gpu_twin: GpuTwin | None
+    """What `spectral_loss` makes."""
 
     named: ClassVar[dict[str, "Loss"]] = {}
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., list[Tensor]],
+        terms: Callable[[Any], tuple[int, int]],
+        context: int,
+        has_twin: Callable[[Any], bool],
+    ) -> None:
+        self.name, self.function, self.context = name, function, context
+        self.terms, self.has_twin, self.named[name] = terms, has_twin, self
+        self._names = list(inspect.signature(function).parameters)[1:]
+        # The twin of `<name>Options` in csrc/formulas/losses.h.
+        self.Options: Any = NamedTuple("Options", [(n, float) for n in self._names])  # type: ignore[misc]
+
+    def options(self, **named: float) -> tuple[float, ...]:
+        """Its options, as an op takes them."""
+        return tuple([named[name] * 1.0 for name in self._names])
 
     def sums(self, spectra: Spectra, options: Sequence[float], weight: Tensor) -> Tensor:
         """Each row's terms, summed over its frames by their weights."""
@@ -45,13 +54,12 @@ class Loss:
         return (by_frame * (weight[:, None] + nan_of(by_frame.detach()))).sum(-1)
 
 
-def formula(
+def spectral_loss(
     name: str,
     *,
-    terms: Callable[..., tuple[int, int]] = lambda *_: (1, 1),
+    terms: Callable[[Any], tuple[int, int]] = lambda options: (1, 1),
     context: int = 0,
-    has_twin: Callable[..., bool] = never,
-    gpu_twin: GpuTwin | None = None,
+    has_twin: Callable[[Any], bool] = lambda options: False,
 ) -> Callable[[Callable[..., list[Tensor]]], Loss]:
     """Make a loss of a function of `Spectra` and some floats, its options, in plain torch.
 
@@ -62,14 +70,8 @@ def formula(
         terms: For the options, how many terms there are, and how many of the first the input moves.
         context: How many earlier frames a frame's terms depend on.
         has_twin: For the options, whether csrc/cpu/sweep_losses.h has a task of this name.
-        gpu_twin: Makes the launch of its kernel in csrc/cuda/spectra.cuh, which takes no filters.
     """
-
-    def declare(function: Callable[..., list[Tensor]]) -> Loss:
-        Loss.named[name] = Loss(name, function, terms, context, has_twin, gpu_twin)
-        return Loss.named[name]
-
-    return declare
+    return lambda function: Loss(name, function, terms, context, has_twin)
 
 
 class Call(NamedTuple):
@@ -77,46 +79,56 @@ class Call(NamedTuple):
 
     x: Tensor  # (rows, samples)
     y: Tensor
-    floor: Tensor  # (rows,)
+    floor: Tensor  # (rows,), like the next three; `Spectra` says what they are
+    target_floor: Tensor | None
+    unit: Tensor | None
+    batch_unit: Tensor | None
     weight: Tensor  # (rows, frames): 1 for a frame that counts, and 0 for one that does not
     window: Tensor
     filters: Tensor | None
-    geometry: Sequence[int]
-    name: str
+    geometry: Sequence[int]  # a `Framing`
+    name: str  # of the loss
     options: Sequence[float]
-    side: int = 0  # 1 if the input's gradient is wanted; and `ON_GPU` more for a GPU's twin
-    unit: Tensor | None = None  # (rows,), like the next two; `Spectra` says what they are
-    batch_unit: Tensor | None = None
-    target_floor: Tensor | None = None
+    wants_gradient: bool  # of x alone, which a twin can then give at once
 
-    def units(self) -> tuple[Tensor, Tensor]:
-        """Each row's own, and the batch's."""
-        unit = torch.ones_like(self.floor) if self.unit is None else self.unit
-        return unit, unit if self.batch_unit is None else self.batch_unit
+    def counts(self) -> tuple[int, int]:
+        """Of its terms, and of the gradients that a twin gives."""
+        loss = Loss.named[self.name]
+        terms, moved = loss.terms(loss.Options(*self.options))
+        return terms, moved if self.wants_gradient else 0
+
+    def is_for_the_sweep(self) -> bool:
+        loss, size = Loss.named[self.name], Framing(*self.geometry).size
+        return loss.has_twin(loss.Options(*self.options)) and can_sweep(self.x, int(size))
 
     def spectra(self, x: Tensor, y: Tensor, rows: slice) -> Spectra:
         target_floor = self.floor if self.target_floor is None else self.target_floor
+        unit = torch.ones_like(self.floor) if self.unit is None else self.unit
+        batch_unit = unit if self.batch_unit is None else self.batch_unit
         floor, target_floor, unit, batch_unit = (
-            t[rows, None, None] for t in (self.floor, target_floor, *self.units())
+            t[rows, None, None] for t in (self.floor, target_floor, unit, batch_unit)
         )
         return Spectra(x, y, floor, target_floor, unit, batch_unit, self.filters)
 
-    def is_fused(self) -> bool:
-        has_twin = Loss.named[self.name].has_twin(*self.options)
-        return has_twin and can_sweep(self.x, int(self.geometry[0]))
+    def whole_spectra(self) -> Spectra:
+        x, y = (analysis(signal, self.window, self.geometry) for signal in (self.x, self.y))
+        return self.spectra(x, y, slice(None))
 
     def sums(self, x: Tensor, y: Tensor, rows: slice, weight: Tensor) -> Tensor:
         """The terms of some rows' spectra, summed over their frames."""
         return Loss.named[self.name].sums(self.spectra(x, y, rows), self.options, weight)
 
+    def pair(self, block: Block) -> Tensor:
+        """A block's spectra: those of x, and then those of y."""
+        signals = self.x[block.rows], self.y[block.rows]
+        return spectra(signals, Window(self.window), Framing(*self.geometry), block.frames)
+
     def blocks(self) -> Iterator[tuple[Block, Tensor, Tensor]]:
         """Each block, with the earlier frames that it depends on; its spectra; and its weights."""
-        framing = Framing(*self.geometry)
-        for rows, own in blocks(self.x, framing):
+        for rows, own in blocks(self.x, Framing(*self.geometry)):
             first = max(own.start - Loss.named[self.name].context, 0)
             block = Block(rows, slice(first, own.stop))
             weight = self.weight[rows, own]
             if first < own.start:
                 weight = torch.constant_pad_nd(weight, (own.start - first, 0))
-            pair = spectra(self[:2], Windows(self.window[None]), framing, block)
-            yield block, pair.unflatten(0, (2, -1)), weight
+            yield block, self.pair(block).unflatten(0, (2, -1)), weight

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from ..._core import arguments
-from ..._core.arguments import ArgumentError, ArgumentTypeError, precision, working_dtype
-from ..._core.autograd import Args, Operator, batch_first
+from ..._core.arguments import precision, working_dtype
+from ..._core.autograd import Operator, batch_first
+from ..._core.errors import ArgumentError, ArgumentTypeError
 from ..._core.options import non_negative, positive
 from ..._core.shards import all_but, is_sharded, on_shards
 from ..._core.torch_internals import assert_async
@@ -77,30 +78,29 @@ class _InRange(Operator):
     def fake(self, lengths: Tensor, *_: Any) -> Tensor:
         return torch.empty_like(lengths)
 
-    def portable(self, lengths: Tensor, *rest: Any) -> Tensor:
-        return lengths.clamp(0, rest[0])
+    def portable(self, lengths: Tensor, most: int, op: str, counted: str) -> Tensor:
+        return lengths.clamp(0, most)
 
-    def compute(self, *args: Any) -> Tensor:
-        lengths, most, op, unit = args
+    def compute(self, lengths: Tensor, most: int, op: str, counted: str) -> Tensor:
         clamped = torch.clamp(lengths, 0, most, out=self.fake(lengths))
-        message = f"{op}: lengths must be between 0 and the input's {most} {unit}"
+        message = f"{op}: lengths must be between 0 and the input's {most} {counted}"
         if not lengths.is_cpu:
             assert_async((clamped == lengths).all(), message)
         elif not torch.equal(clamped, lengths):
             raise ArgumentError(f"{message}, got {int(lengths.min())} to {int(lengths.max())}")
         return clamped
 
-    def vmap(self, size: int, dims: Sequence[Any], args: Args) -> Any:
-        return self.apply(batch_first(args[0], dims[0], size), *args[1:])
+    def vmap(self, size: int, batch_dims: Sequence[Any], lengths: Tensor, *rest: Any) -> Any:
+        return self.apply(batch_first(lengths, batch_dims[0], size), *rest)
 
 
 _IN_RANGE = _InRange(
-    "lengths_in_range", "(Tensor lengths, SymInt most, str op, str unit) -> Tensor"
+    "lengths_in_range", "(Tensor lengths, SymInt most, str op, str counted) -> Tensor"
 )
 
 
 def checked_lengths(
-    op: str, lengths: Lengths, batch: Sequence[int], x: Tensor, unit: str
+    op: str, lengths: Lengths, batch: Sequence[int], x: Tensor, counted: str
 ) -> Tensor | None:
     """Counts along the last dimension of `x`, for some of the leading dimensions `batch`."""
     if lengths is None:
@@ -108,13 +108,13 @@ def checked_lengths(
     if not isinstance(lengths, Tensor):
         lengths = torch.tensor(lengths, device="cpu")
     if not arguments.is_integral(lengths) or lengths.dtype == torch.bool:
-        raise ArgumentTypeError(f"{op}: lengths must be counts of {unit}, got {lengths.dtype}")
+        raise ArgumentTypeError(f"{op}: lengths must be counts of {counted}, got {lengths.dtype}")
     if lengths.ndim > len(batch) or lengths.shape != batch[: lengths.ndim]:
         raise ArgumentError(
             f"{op}: lengths of shape {tuple(lengths.shape)} does not match the leading dimensions "
             f"of input, {tuple(batch)}"
         )
-    args = lengths.long(), x.shape[-1], op, unit
+    args = lengths.long(), x.shape[-1], op, counted
     if is_sharded(lengths):
         checked = on_shards(_IN_RANGE.apply, args, [all_but(lengths, []), {}, {}, {}])
     else:

@@ -8,22 +8,22 @@ import torch
 from torch import Tensor
 
 from ..._core import arguments, stock
-from ..._core.arguments import ArgumentError, working_dtype
+from ..._core.arguments import working_dtype
 from ..._core.context import is_readable
+from ..._core.errors import ArgumentError
 from ..._core.shards import all_but, is_sharded, on_shards
-from ..._native.frames import Framing
 from ..._pointwise.formula import Formula
 from ..framing import (
-    centering,
+    Framing,
     centred,
     check_length,
+    check_padding,
     check_time_is_last,
     fewest_samples,
     frame_sizes,
     framing_of,
     margin,
 )
-from ..operators import analysis
 from .call import Call, Loss, Spectra
 from .checks import (
     Lengths,
@@ -33,7 +33,7 @@ from .checks import (
     matching,
     without_padding,
 )
-from .engine import spectral_peak, spectral_terms
+from .engine import loss_terms, spectral_peak
 from .floors import OwnFloors
 from .weighting import correlated
 
@@ -41,20 +41,20 @@ from .weighting import correlated
 _LOUDEST = {torch.float32: 2.0**35, torch.float64: 2.0**449}
 
 
-def _unit_of(a: Tensor, b: Tensor, p: float) -> Tensor:
-    """The largest power of two up to max(p·a, p·b, 1), leaving out a peak that is not finite."""
+def _unit_of(a: Tensor, b: Tensor, loudest: float) -> Tensor:
+    """The largest power of two up to max(a/loudest, b/loudest, 1), less what is not finite."""
     peak = torch.maximum(a.nan_to_num(0, 0), b.nan_to_num(0, 0))
-    return stock.log2((peak * p).clamp(min=1)).floor().exp2()
+    return stock.log2((peak / loudest).clamp(min=1)).floor().exp2()
 
 
 # One op, since on a GPU each step is a launch.
-_CLIP_UNIT = Formula("clip_unit", _unit_of, lambda args: [args[0].dtype], lambda _: "clip_unit", 1)
+_CLIP_UNIT = Formula("clip_unit", _unit_of, gives=("real",), real="clip_unit")
 
 
 class _Resolution(NamedTuple):
     n_fft: int
     hop: int
-    center: bool
+    padding: str | None
     window: Tensor
     filters: Tensor | None
 
@@ -117,7 +117,7 @@ class Clips:
 
         def unit(x: Tensor, y: Tensor, lengths: Tensor | None) -> Tensor:
             peaks = [_peak(without_padding(signal, lengths))[..., None] for signal in (x, y)]
-            return _CLIP_UNIT.apply(*peaks, None, 0.0, 1 / _LOUDEST[x.dtype])
+            return _CLIP_UNIT.apply(*peaks, None, 0.0, _LOUDEST[x.dtype])
 
         args = x.detach(), y.detach(), self.lengths
         if is_sharded(*args):
@@ -149,12 +149,12 @@ class Clips:
 
         def by_row(*args: Any) -> tuple[Tensor, Tensor]:
             call = self._call(resolution, loss.name, tuple(options), *args)
-            return spectral_terms(call), call.weight
+            return loss_terms(call), call.weight
 
-        def by_clip(*args: Any) -> Tensor:
-            sums, weight = by_row(*args)
+        def by_clip(x: Tensor, *rest: Any) -> Tensor:
+            sums, weight = by_row(x, *rest)
             sums = torch.cat([sums, weight.sum(1, keepdim=True)], 1)
-            return sums.reshape(*args[0].shape[:-1], sums.shape[1])
+            return sums.reshape(*x.shape[:-1], sums.shape[1])
 
         if is_sharded(*args):
             totals = on_shards(
@@ -181,8 +181,7 @@ class Clips:
 
         def run(*args: Any) -> tuple[Tensor, ...]:
             call = self._call(resolution, "", (), *args)
-            x, y = (analysis(s, call.window[None], Framing(*call.geometry)) for s in call[:2])
-            return function(call.spectra(x, y, slice(None)), call.weight)
+            return function(call.whole_spectra(), call.weight)
 
         args = (self.x, self.y, self.lengths, self.unit, self.batch_unit)
         return on_shards(run, args, [{}] * 5) if is_sharded(*args) else run(*args)
@@ -214,26 +213,35 @@ class Clips:
                     f"{op}: filters must be ({n_fft // 2 + 1} bins, bands) for n_fft={n_fft}, "
                     f"got shape {tuple(filters.shape)}"
                 )
-        center = centering(op, True, padding, n_fft, hop)
-        check_time_is_last(op, x.shape, fewest_samples(n_fft, hop, center))
-        return _Resolution(n_fft, hop, center, centred(window, n_fft), filters)
+        check_padding(op, padding, n_fft, hop)
+        check_time_is_last(op, x.shape, fewest_samples(n_fft, margin(n_fft, hop, True, padding)))
+        return _Resolution(n_fft, hop, padding, centred(window, n_fft), filters)
 
     def _call(
         self, resolution: _Resolution, name: str, options: Sequence[float], *args: Any
     ) -> Call:
         """For the signals, lengths and units in `args`, which may be one shard's."""
         rows = self._rows = self._rows or _rows_of(self.floor, *args)
-        x, y, weight, framing = _framed(self.op, rows, *resolution[:3])
+        x, y, weight, framing = _framed(self.op, rows, resolution)
         floor, target_floor, window = rows.floor, rows.target_floor, resolution.window
         if self.rel_floor:
             least = spectral_peak(y.detach(), weight, window, tuple(framing)) * self.rel_floor
             floor = torch.maximum(floor, least)
             target_floor = None if target_floor is None else torch.maximum(target_floor, least)
         return Call(
-            *(x, y, floor, weight, window, resolution.filters, tuple(framing), name, options),
+            x=x,
+            y=y,
+            floor=floor,
+            target_floor=target_floor,
             unit=rows.unit,
             batch_unit=rows.batch_unit,
-            target_floor=target_floor,
+            weight=weight,
+            window=window,
+            filters=resolution.filters,
+            geometry=tuple(framing),
+            name=name,
+            options=options,
+            wants_gradient=torch.is_grad_enabled() and x.requires_grad and not y.requires_grad,
         )
 
     def _constant(self, name: str, value: Tensor, ndim: int) -> Tensor:
@@ -283,16 +291,17 @@ def _rows_of(
 
 
 def _framed(
-    op: str, rows: _Rows, n_fft: int, hop: int, center: bool
+    op: str, rows: _Rows, resolution: _Resolution
 ) -> tuple[Tensor, Tensor, Tensor, Framing]:
     """Signals, each frame's weight and a framing, under which each clip looks as it does alone."""
-    (x, y, ends), (count, samples) = rows[:3], rows.x.shape
-    framing = framing_of(op, samples, n_fft, hop, center)
+    x, y, ends, (count, samples) = rows.x, rows.y, rows.lengths, rows.x.shape
+    n_fft, hop = resolution.n_fft, resolution.hop
+    framing = framing_of(op, samples, n_fft, hop, padding=resolution.padding)
     if ends is None:
         return x, y, rows.one.expand(count, framing.frames), framing
 
     # Reflect each clip at its own end, which the framing kernels cannot do.
-    half = margin(n_fft, hop, center)
+    half = margin(n_fft, hop, True, resolution.padding)
     steps = torch.arange(half, device=x.device)
     outside = torch.cat([(steps - half).expand(count, half), ends + steps], 1)
     cycle = (2 * ends - 2).clamp(min=1)

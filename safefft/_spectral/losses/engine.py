@@ -12,26 +12,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._core.autograd import (
-    Args,
-    Gradients,
-    Operator,
-    batch_first,
-    check_storages,
-    define,
-    is_differentiating,
-    is_ordinary,
-)
+from ... import _native
+from ..._core.arguments import contiguous
+from ..._core.autograd import Args, Gradients, Operator, batch_first, define
+from ..._core.context import check_storages, is_differentiating, is_eager, is_plain
 from ..._core.derivatives import pull_back, push_forward
-from ..._core.plans import Plan
-from ..._fft.edges import weigher
-from ..._native.frames import Framing
-from ..._native.sweep import Job
+from ..._core.plans import planned
+from ..._fft.edges import weighed
+from ..._native.interface import KernelCall
 from ..._pointwise import magnitude
-from ..frames import Windows, add_waves, blocks, is_small, spectra, sweep
-from ..operators import analysis
-from .call import ON_GPU, Call, Loss
-from .gpu import has_gpu_twin, plan_on_gpu
+from ..frames import Window, add_waves, blocks, is_one_block, spectra
+from ..framing import Framing
+from ..sweep import sweep_call
+from .call import Call, Loss
+from .gpu import has_gpu_twin, run_on_gpu
 
 
 class _Terms(Operator):
@@ -39,125 +33,157 @@ class _Terms(Operator):
 
     def fake(self, *args: Any) -> tuple[Tensor, Tensor]:
         call = Call(*args)
-        (terms, moved), (rows, samples) = Loss.named[call.name].terms(*call.options), call.x.shape
-        has_signals = call.side == ON_GPU + 1 or (call.side == 1 and call.is_fused())
-        signals = call.x.new_empty(moved if has_signals else 0, rows, samples)
-        return call.x.new_empty(rows, terms), signals.transpose(0, 1)
+        (terms, count), (rows, samples) = call.counts(), call.x.shape
+        gradients = call.x.new_empty(count if call.is_for_the_sweep() else 0, rows, samples)
+        return call.x.new_empty(rows, terms), gradients.transpose(0, 1)
 
     def portable(self, *args: Any) -> Tensor:
         """Just the sums, from whole spectra."""
         call = Call(*args)
-        x, y = (analysis(s, call.window[None], Framing(*call.geometry)) for s in call[:2])
-        return call.sums(x, y, slice(None), call.weight)
+        return Loss.named[call.name].sums(call.whole_spectra(), call.options, call.weight)
 
-    def plan(self, *args: Any) -> Plan:
-        call = Call(*args)
-        return plan_on_gpu(call) if call.side >= ON_GPU else self._run_here
+    def compute(self, *args: Any) -> tuple[Tensor, Tensor]:
+        return run_on_gpu(call) if has_gpu_twin(call := Call(*args)) else self.dispatched(*args)
 
-    def _run_here(self, *args: Any) -> tuple[Tensor, Tensor]:
-        call = Call(*args)
-        sums, signals = (result.zero_() for result in self.fake(*args))
-        if not call.is_fused():
-            with torch.no_grad():
-                for block, (x, y), weight in call.blocks():
-                    sums[block.rows] += call.sums(x, y, block.rows, weight)
-            return sums, signals
+    def dispatched(self, *args: Any) -> tuple[Tensor, Tensor]:
+        """With no twin on a GPU: `fake` cannot know whether that will pass its trial."""
+        if (call := Call(*args)).is_for_the_sweep():
+            return _sweep(call)
+        check_storages(args)
+        sums, gradients = self.fake(*args)
+        sums.zero_()
+        with torch.no_grad():
+            for block, (x, y), weight in call.blocks():
+                sums[block.rows] += call.sums(x, y, block.rows, weight)
+        return sums, gradients
 
-        framing = Framing(*call.geometry)
-        terms = call.x.new_empty(*sums.shape, framing.frames)
-        units = [] if call.unit is None else [unit[:, None] for unit in call.units()]
-        given = torch.stack(torch.broadcast_tensors(call.weight, *units), 1)
-        job = Job(call.name, call.options, framing, call.window, call[:2], signals.unbind(1))
-        floors = call.floor.contiguous()
-        sweep(job._replace(filters=call.filters, floors=floors, given=given, output=terms))
-        return terms.sum(-1), signals
+    def keep(self, result: Any, *args: Any) -> tuple[Args, Args]:
+        (_, gradients), (tensors, options) = result, super().keep(result, *args)
+        return (gradients, *tensors), options
 
-    def keep(self, args: Args, result: Any) -> tuple[Args, Args]:
-        call = Call(*args)
-        return (result[1], *call[10:], *call[:6]), call[6:10]
+    def backward(
+        self, grads: Any, needed: Sequence[bool], gradients: Tensor, *args: Any
+    ) -> Gradients:
+        (grad, _), (needs_x, needs_y, *_) = grads, needed
+        if gradients.shape[1] and not (needs_y or is_differentiating()):
+            check_storages((grad, gradients))
+            return [(gradients * grad[:, : gradients.shape[1], None]).sum(1)]
+        check_storages((grad, *args))
+        call, wanted = Call(*args), (needs_x, needs_y)
+        if is_differentiating() or not (is_eager() and is_plain(grad)):
+            return pull_back(self.portable, [grad], call, wanted)
 
-    def backward(self, grads: Any, kept: Args, needed: Sequence[bool]) -> Gradients:
-        signals, grad = kept[0], grads[0]
-        if signals.shape[1] and not (needed[1] or is_differentiating()):
-            check_storages((grad, signals))
-            return [(signals * grad[:, : signals.shape[1], None]).sum(1)]
-        check_storages((*grads, *kept))
-        call = Call(*kept[4:], *kept[1:4])
-        if is_differentiating() or not is_ordinary(grad):
-            return pull_back(self.portable, [grad], call, needed[:2])[:2]
-
-        framing, halves = Framing(*call.geometry), Windows(call.window[None], 0.5)
-        totals = [
-            torch.zeros_like(call.x, memory_format=torch.contiguous_format) if want else None
-            for want in needed[:2]
-        ]
+        framing, halved = Framing(*call.geometry), Window(call.window, 0.5)
+        totals = [call.x.new_zeros(call.x.shape) if want else None for want in wanted]
         for block, pair, weight in call.blocks():
             sums = functools.partial(call.sums, rows=block.rows, weight=weight)
-            for total, part in zip(
-                totals, pull_back(sums, [grad[block.rows]], pair.unbind(), needed[:2]), strict=False
-            ):
+            parts = pull_back(sums, [grad[block.rows]], pair.unbind(), wanted)
+            for total, part in zip(totals, parts, strict=False):
                 if total is not None and part is not None:  # the adjoint of `spectra`
-                    part = weigher(part, framing.size, 1.0, 2.0)(part)
-                    add_waves(total[block.rows], part, halves, framing, block.frames, False)
+                    doubled = weighed(part, framing.size, 1.0, 2.0)
+                    add_waves(total[block.rows], doubled, halved, framing, block.frames, False)
         return totals
 
-    def jvp(self, tangents: Gradients, kept: Args) -> tuple[Tensor, Tensor]:
-        call = Call(*kept[4:], *kept[1:4])
-        given = [*tangents[:2], *[None] * (len(call) - 2)]
-        return push_forward(self.portable, given, call, self.fake(*call)[0]), torch.zeros_like(
-            kept[0]
-        )
+    def jvp(self, tangents: Gradients, gradients: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
+        of_signals = [*tangents[:2], *[None] * (len(args) - 2)]
+        pushed = push_forward(self.portable, of_signals, args, self.fake(*args)[0])
+        return pushed, torch.zeros_like(gradients)
 
-    def vmap(self, size: int, dims: Sequence[Any], args: Args) -> Any:
-        return _over_rows(self.apply, size, dims, args, by_row=(0, 1, 2, 3, 10, 11, 12))
+    def vmap(self, size: int, batch_dims: Sequence[Any], *args: Any) -> Any:
+        return _over_rows(self.apply, size, batch_dims, args, Call._fields.index("window"))
 
 
-_TERMS = _Terms(
-    "spectral_terms",
-    "(Tensor x, Tensor y, Tensor floor, Tensor weight, Tensor window, Tensor? filters,"
-    " SymInt[] framing, str measure, float[] options, int side, Tensor? unit=None,"
-    " Tensor? batch_unit=None, Tensor? target_floor=None) -> (Tensor, Tensor)",
+TERMS = _Terms(
+    "loss_terms",
+    "(Tensor x, Tensor y, Tensor floor, Tensor? target_floor, Tensor? unit, Tensor? batch_unit,"
+    " Tensor weight, Tensor window, Tensor? filters, SymInt[] framing, str loss, float[] options,"
+    " bool wants_gradient) -> (Tensor, Tensor)",
 )
 
 
-def spectral_terms(call: Call) -> Tensor:
+def loss_terms(call: Call) -> Tensor:
     """The loss's terms, summed over each row's frames. Only x and y get gradients."""
-    side = int(torch.is_grad_enabled() and call.x.requires_grad and not call.y.requires_grad)
-    if not torch.compiler.is_compiling() and is_ordinary(call.x) and not call.is_fused():
-        if has_gpu_twin(call):
-            side += ON_GPU
-        elif is_small(call.x, Framing(*call.geometry)):
-            return _TERMS.portable(*call)  # its spectra may as well be kept for backward
-    return _TERMS.apply(*call[:9], side, *call[10:])[0]
+    if call.is_for_the_sweep() or not (is_eager() and is_plain(call.x)) or has_gpu_twin(call):
+        return TERMS.apply(*call)[0]
+    if is_one_block(call.x, Framing(*call.geometry), on_cpu=True):
+        return TERMS.portable(*call)  # its spectra may as well be kept for backward
+    return TERMS.apply(*call)[0]
+
+
+def _sweep(call: Call) -> tuple[Tensor, Tensor]:
+    x, filters, (terms, count) = call.x, call.filters, call.counts()
+    bands = 0 if filters is None else filters.shape[1]
+    sizes = x.shape[0], bands, terms, count, call.unit is not None
+    plan = _plan(call.name, call.options, call.geometry, x.dtype, *sizes)
+    output, gradients = x.new_empty(plan.arrays["output"].shape), x.new_zeros(count, *x.shape)
+    _native.kernels[x.device].launch(
+        plan,
+        x=contiguous(x),
+        y=contiguous(call.y),
+        **dict(zip(_GRADIENTS, gradients.unbind(), strict=False)),
+        window=contiguous(call.window),
+        filters=None if filters is None else contiguous(filters),
+        output=output,
+        weights=call.weight,
+        floors=call.floor,
+        units=call.unit,
+        batch_units=call.unit if call.batch_unit is None else call.batch_unit,
+    )
+    return output.sum(-1), gradients.transpose(0, 1)
+
+
+_GRADIENTS = "gradient", "second_gradient"
+
+
+@planned
+def _plan(
+    name: str,
+    options: Sequence[float],
+    geometry: Sequence[int],
+    dtype: torch.dtype,
+    rows: int,
+    bands: int,
+    terms: int,
+    gradients: int,
+    has_units: bool,
+) -> KernelCall:
+    if name == "Mels" and not bands:
+        raise ValueError("the mel loss needs filters")
+    uses = ["x", "y", "output", "weights", "floors", *_GRADIENTS[:gradients]]
+    uses += ["units", "batch_units"] if has_units else []
+    named, framing = Loss.named[name].Options(*options), Framing(*geometry)
+    return sweep_call(name, named, dtype, framing, rows, uses, bands=bands, outputs=terms)
 
 
 def _peak(signal: Tensor, weight: Tensor, window: Tensor, geometry: Args) -> Tensor:
     framing, peak = Framing(*geometry), signal.new_zeros(len(signal))
     for block in blocks(signal, framing):
-        sizes = magnitude.abs(spectra([signal], Windows(window[None]), framing, block)).amax(-1)
+        sizes = magnitude.abs(
+            spectra([signal[block.rows]], Window(window), framing, block.frames)
+        ).amax(-1)
         peak[block.rows] = torch.maximum(peak[block.rows], (sizes * weight[block]).amax(-1))
     return peak
 
 
-def _over_rows(op: Any, size: int, dims: Sequence[Any], args: Args, by_row: Sequence[int]) -> Any:
-    """The vmap rule of an op that works row by row on the arguments at the positions `by_row`."""
+def _over_rows(op: Any, size: int, dims: Sequence[Any], args: Args, by_row: int) -> Any:
+    """The vmap rule of an op that works row by row on its first `by_row` arguments."""
     pairs = list(zip(args, dims, strict=True))
-    if any(isinstance(d, int) for i, d in enumerate(dims) if i not in by_row):
+    if any(isinstance(d, int) for d in dims[by_row:]):
         results = [  # each call has its own window or filters
             op(*[a.select(d, i) if isinstance(d, int) else a for a, d in pairs])
             for i in range(size)
         ]
         return tuple([torch.stack(parts) for parts in zip(*results, strict=True)])
     folded = [
-        batch_first(a, d, size).flatten(0, 1) if i in by_row and a is not None else a
+        batch_first(a, d, size).flatten(0, 1) if i < by_row and a is not None else a
         for i, (a, d) in enumerate(pairs)
     ]
-    rows = batch_first(args[0], dims[0], size).shape[:2]
+    rows = size, batch_first(*pairs[0], size).shape[1]
     return tuple([result.unflatten(0, rows) for result in op(*folded)])
 
 
 def _peak_of_each(info: Any, dims: Sequence[Any], *args: Any) -> tuple[Tensor, int]:
-    (peaks,) = _over_rows(lambda *a: (spectral_peak(*a),), info.batch_size, dims, args, (0, 1))
+    (peaks,) = _over_rows(lambda *a: (spectral_peak(*a),), info.batch_size, dims, args, by_row=2)
     return peaks, 0
 
 

@@ -15,19 +15,16 @@ import torch
 from torch import Tensor
 
 from ..._core import stock
-from ..._core.autograd import is_differentiating, may_need_derivative
-from ..._core.catalog import always
-from ..._core.context import is_readable
+from ..._core.context import is_differentiating, is_readable, may_need_derivative
 from ..._core.matmul import matmul
 from ..._core.torch_internals import is_jit_tracing
-from ..._native import spectra
 from ..._pointwise import magnitude
 from ..._pointwise.base import Pointwise
 from ..._pointwise.formula import LARGEST_NATIVE_POWER
 from ..._pointwise.magnitude import abs_pow, abs_pow_op, compress_op
 from ..._pointwise.pair import Pair
 from ..._pointwise.phase import angle
-from .call import Spectra, formula
+from .call import Spectra, spectral_loss
 
 
 class _FlooredAbs(Pointwise):
@@ -141,14 +138,13 @@ def in_batch_unit(s: Spectra, squares: Tensor) -> Tensor:
     return squares * share * share
 
 
-@formula(
+@spectral_loss(
     "Magnitudes",
-    terms=lambda *options: (4, 2) if options[3] else (1, 1),
-    has_twin=always,
-    gpu_twin=spectra.magnitudes,
+    terms=lambda options: (4, 2) if options.convergence else (1, 1),
+    has_twin=lambda options: True,
 )
 def magnitudes(
-    s: Spectra, w_log: float, w_lin: float, p: float, convergence: float, untapered: float = 0.0
+    s: Spectra, w_log: float, w_lin: float, p: float, convergence: float, untapered: float
 ) -> list[Tensor]:
     """The distance, to the power p, between floored magnitudes. For spectral convergence there
     follow their squared gap, the target's energy, and whether the target is above the floor."""
@@ -167,7 +163,7 @@ def magnitudes(
     return [total, *squares, (loudness.amax(-1, keepdim=True) > s.floor).to(y.dtype)]
 
 
-@formula("Mels", has_twin=always)
+@spectral_loss("Mels", has_twin=lambda options: True)
 def mels(s: Spectra, w_log: float, w_lin: float, untapered: float) -> list[Tensor]:
     """The distance between filtered magnitudes, and between their logarithms over the floor."""
 
@@ -184,7 +180,7 @@ def mels(s: Spectra, w_log: float, w_lin: float, untapered: float) -> list[Tenso
     return [total + w_lin * (x - y).abs() if w_lin else total]
 
 
-@formula("Compressed", has_twin=lambda p, *_: p <= LARGEST_NATIVE_POWER)
+@spectral_loss("Compressed", has_twin=lambda options: options.p <= LARGEST_NATIVE_POWER)
 def compressed(s: Spectra, p: float, w_mag: float, w_complex: float) -> list[Tensor]:
     """The squared errors of compressed magnitudes and of compressed complex bins."""
 
@@ -200,7 +196,7 @@ def compressed(s: Spectra, p: float, w_mag: float, w_complex: float) -> list[Ten
     return [w_mag * (abs_x - abs_y).square() + w_complex * abs_pow(x - y, 2.0)]
 
 
-@formula("Phases", context=1, has_twin=always)
+@spectral_loss("Phases", context=1, has_twin=lambda options: True)
 def phases(s: Spectra, w_phase: float, w_group_delay: float, w_frequency: float) -> list[Tensor]:
     """The arcs between phases, and between their steps from bin to bin and from frame to frame."""
 

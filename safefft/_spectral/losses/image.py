@@ -4,9 +4,10 @@ from torch import Tensor
 
 from ... import fft
 from ..._core import arguments, stock
-from ..._core.arguments import ArgumentError
+from ..._core.errors import ArgumentError
 from ..._core.options import count, non_negative
 from ..._core.shards import is_sharded, on_shards
+from ..._fft.edges import mirrored
 from ..._pointwise import magnitude
 from .checks import matching
 
@@ -66,7 +67,7 @@ def focal_frequency_loss(
     errors = matrix * magnitude.abs_pow(spectrum, 2.0)
     total = errors.sum()
     if halved:  # these bins stand for their mirror images too
-        total = total + errors[..., 1 : (width + 1) // 2].sum()
+        total = total + errors[..., mirrored(width)].sum()
     return total * loss_weight / (shape[0] * channels * x.shape[2] * x.shape[3])
 
 

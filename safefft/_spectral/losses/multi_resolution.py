@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn.functional import mse_loss
 
 from ..._core import stock
-from ..._core.arguments import ArgumentError
 from ..._core.context import is_readable
-from ..._core.eps import resolve_eps
+from ..._core.eps import default_eps
+from ..._core.errors import ArgumentError
 from ..._core.options import choice
 from ..._pointwise import magnitude
 from ..._pointwise.arithmetic import square_root
@@ -91,7 +91,7 @@ def multi_resolution_stft_loss(
     clips.bring_into_range()
 
     settings = _Settings(weights, _POWERS[mag_distance], reduction, scale_invariance, taper)
-    if weights[3] or scale_invariance or reduction == "none":
+    if w_phs or scale_invariance or reduction == "none":
         measure = functools.partial(_whole_terms, settings)
         found = [clips.whole(measure, *resolution) for resolution in resolutions]
     elif output == "full":
@@ -111,7 +111,13 @@ def _totals(
     settings: _Settings, clips: Clips, resolution: Any, w_sc: float, w_log: float, w_lin: float
 ) -> tuple[list[Tensor], float]:
     """The formula's terms, and a factor for the first, which is the distance."""
-    options = w_log, w_lin, settings.p, 1.0 if w_sc else 0.0, 0.0 if settings.taper else 1.0
+    options = magnitudes.options(
+        w_log=w_log,
+        w_lin=w_lin,
+        p=settings.p,
+        convergence=1 if w_sc else 0,
+        untapered=0 if settings.taper else 1,
+    )
     totals, bins = clips.totals(magnitudes, options, *resolution)
     terms, bins = list(totals.unbind()), bins if settings.reduction == "mean" else 1
     return ([terms[0] / bins, *terms[1:]], 1.0) if isinstance(bins, Tensor) else (terms, 1 / bins)
@@ -123,13 +129,13 @@ def _share(settings: _Settings, clips: Clips, resolution: Any, share: float) -> 
     terms, factor = _totals(settings, clips, resolution, w_sc, w_log, w_lin)
     if not w_sc:
         return terms[0] * (factor * share)
-    return _resolution_loss(*terms, eps=w_sc * share, p=factor * share)
+    return stft_loss(*terms, w_distance=factor * share, w_sc=w_sc * share)
 
 
 def _terms(settings: _Settings, clips: Clips, resolution: Any) -> tuple[Any, ...]:
     w_sc, _, w_lin, _ = settings.weights
     terms, factor = _totals(settings, clips, resolution, w_sc, 1.0, 0.0)
-    ratio = _resolution_loss(terms[1], *terms[1:], eps=1.0) if w_sc else 0.0
+    ratio = stft_loss(terms[1], *terms[1:], w_distance=0.0, w_sc=1.0) if w_sc else 0.0
     linear = _totals(settings, clips, resolution, 0.0, 0.0, 1.0)[0][0] * factor if w_lin else 0.0
     return ratio, terms[0] * factor, linear, 0.0
 
@@ -162,7 +168,7 @@ def _whole_terms(settings: _Settings, s: Spectra, weight: Tensor) -> tuple[Tenso
     if w_sc:
         audible = by_clip((loudness.amax(2, keepdim=True) > s.floor).to(y.dtype)).sum()
         squares = [in_batch_unit(s, by_clip(v)).sum() for v in (_squared_gap(x, y), y * y)]
-        ratio = _resolution_loss(zero, *squares, audible, eps=1.0)
+        ratio = stft_loss(zero, *squares, audible, w_distance=0.0, w_sc=1.0)
     if w_phs:
         a, b = _phase(s.x, tapers_x, s.floor), _phase(s.y, tapers_y, s.floor)
         phase = by_clip(_squared_gap(a, _beside(s, a.detach(), b))).sum() / count(a)
@@ -175,7 +181,7 @@ def _squared_gap(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _phase(z: Tensor, tapers: Tensor | None, floor: Tensor) -> Tensor:
-    eps = None if tapers is None else torch.where(tapers, floor, resolve_eps("angle", None, z))
+    eps = None if tapers is None else torch.where(tapers, floor, default_eps(z.dtype))
     return angle(z + 0, eps=eps)  # adding 0 clears the signs of zeros, which differ between FFTs
 
 
@@ -191,8 +197,8 @@ def _beside(s: Spectra, a: Tensor, b: Tensor) -> Tensor:
     return torch.addcmul(b, wraps, a.sign(), value=math.tau)
 
 
-class _ResolutionLoss(Pointwise):
-    """p·distance + eps·‖|X| − |Y|‖/‖Y‖, as one op, since on a GPU each scalar step is a launch.
+class _StftLoss(Pointwise):
+    """w_distance·distance + w_sc·‖|X| − |Y|‖/‖Y‖, as one op: on a GPU each step is a launch.
 
     The ratio is 0 for a silent target: as a product, so that a NaN shows.
     """
@@ -201,10 +207,16 @@ class _ResolutionLoss(Pointwise):
 
     @staticmethod
     def value(
-        distance: Tensor, gap: Tensor, energy: Tensor, audible: Tensor, eps: Tensor, p: float
+        distance: Tensor,
+        gap: Tensor,
+        energy: Tensor,
+        audible: Tensor,
+        w_distance: float,
+        w_sc: float,
     ) -> Tensor:
         heard = audible.clamp(max=1)
-        return p * distance + stock.sqrt(gap) / stock.sqrt(energy + (1 - heard)) * (heard * eps)
+        ratio = stock.sqrt(gap) / stock.sqrt(energy + (1 - heard))
+        return w_distance * distance + ratio * (heard * w_sc)
 
     @staticmethod
     def pullback(
@@ -213,17 +225,17 @@ class _ResolutionLoss(Pointwise):
         gap: Tensor,
         energy: Tensor,
         audible: Tensor,
-        eps: Tensor,
-        p: float,
+        w_distance: float,
+        w_sc: float,
     ) -> tuple[Value, ...]:
         heard = audible.detach().clamp(max=1)
         total, root = energy + (1 - heard), square_root(gap)
-        half = grad * (heard * eps) / (2 * stock.sqrt(total))
-        by_gap = abs_pow_gradient(half, root, torch.zeros_like(eps))
-        return grad * p, by_gap, -half * root / total, torch.zeros_like(grad)
+        half = grad * (heard * w_sc) / (2 * stock.sqrt(total))
+        by_gap = abs_pow_gradient(half, root, gap.new_zeros(()))
+        return grad * w_distance, by_gap, -half * root / total, torch.zeros_like(grad)
 
 
-_resolution_loss = _ResolutionLoss("resolution_loss")
+stft_loss = _StftLoss("stft_loss")
 
 
 def check_modes(op: str, mag_distance: str, reduction: str, output: str, resolutions: int) -> None:

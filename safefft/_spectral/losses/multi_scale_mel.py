@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from ..._core.arguments import ArgumentError
+from ..._core.errors import ArgumentError
 from ..._core.options import positive
 from .checks import Lengths, check_counts, some_weights
 from .clips import Clips
@@ -41,7 +41,8 @@ def multi_scale_mel_loss(
     """
     op = "multi_scale_mel_loss"
     clips = Clips(op, input, target, lengths, floor, None)
-    options = (*mel_weights(op, power, w_log, w_mag, log_base), 0.0 if taper else 1.0)
+    w_log, w_lin = mel_weights(op, power, w_log, w_mag, log_base)
+    options = mels.options(w_log=w_log, w_lin=w_lin, untapered=0 if taper else 1)
     check_counts(op, "scale", filters=filters, windows=windows)
     sizes = [w.numel() if isinstance(w, Tensor) else w for w in windows]
     hops = [size // 4 for size in sizes] if hop_lengths is None else hop_lengths

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from ..._core import arguments
-from ..._core.arguments import REAL, ArgumentError, ArgumentTypeError
-from ..._core.eps import resolve_eps
+from ..._core.arguments import REAL
+from ..._core.eps import default_eps
+from ..._core.errors import ArgumentError, ArgumentTypeError
 from ..._core.options import positive
 from ..._core.shards import is_sharded, on_shards
 from ..._pointwise import magnitude
@@ -53,8 +54,9 @@ def compressed_spectral_loss(
     tensor(0.)
     """
     op = "compressed_spectral_loss"
-    weights = checked_weights(op, w_mag=w_mag, w_complex=w_complex)
-    options, resolution = (checked_power(op, p), *weights), (n_fft, hop_length, window)
+    w_mag, w_complex = checked_weights(op, w_mag=w_mag, w_complex=w_complex)
+    options = compressed.options(p=checked_power(op, p), w_mag=w_mag, w_complex=w_complex)
+    resolution = n_fft, hop_length, window
     return _mean(op, compressed, options, resolution, input, target, lengths, floor, rel_floor)
 
 
@@ -110,7 +112,7 @@ def _mean(
     x, y = arguments.tensor(op, "input", input), arguments.tensor(op, "target", target)
     are_spectra = x.is_complex() or y.is_complex()
     share = _OF_PEAK_BIN if are_spectra else _OF_PEAK_SAMPLE
-    own = OwnFloors(share, resolve_eps(op, None, x), resolve_eps(op, None, y))
+    own = OwnFloors(share, default_eps(x.dtype), default_eps(y.dtype))
     args = x, y, lengths, own if floor is None else floor, rel_floor
     if are_spectra:
         return _mean_of_spectra(op, loss, options, *args)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from ..._core.arguments import ArgumentError
+from ..._core.errors import ArgumentError
 from ..._core.options import choice, positive
 from ..._spectral.framing import frame_sizes
 from ..._spectral.losses.checks import (
@@ -83,8 +83,6 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
         "logstft": "mag_distance",
         "linstft": "mag_distance",
     }
-    # For pickles that are older than these.
-    w_phs, perceptual_weighting, scale_invariance, taper = 0.0, False, False, True
 
     def __init__(
         self,

@@ -6,7 +6,7 @@ from typing import ClassVar
 from torch import Tensor
 
 from ..._core.options import count, positive
-from ..._spectral.framing import centering
+from ..._spectral.framing import check_padding
 from ..._spectral.losses.checks import Lengths, check_counts
 from ..._spectral.losses.multi_scale_mel import mel_weights, multi_scale_mel_loss
 from ..._spectral.mel import band_count, bin_frequencies, mel_filters
@@ -84,7 +84,7 @@ class MultiScaleMelLoss(LayerWithConstants):
 
         scales = zip(self.window_lengths, self.hop_lengths, self.n_mels, strict=True)
         for i, (size, hop, bands) in enumerate(scales):
-            centering(op, True, padding, size, hop)
+            check_padding(op, padding, size, hop)
             hertz = bin_frequencies(size, sample_rate)
             filters = mel_filters(op, hertz, f_min, self.f_max, bands, norm, mel_scale)
             self._register_constant(f"window_{i}", make_window(op, "hann", size))

@@ -1,0 +1,46 @@
+// The kernels that take one struct, which a `KernelCall` in Python has packed and checked.
+#pragma once
+
+#include <cstring>
+
+#include "chop.h"
+#include "cosine.h"
+#include "kernels.h"
+#include "norms.h"
+#include "sweep.h"
+
+namespace safefft::cpu {
+
+struct StructKernel {
+  std::string_view name;
+  size_t size;  // of the struct, in either precision
+  void (*in_float)(const char* packed);
+  void (*in_double)(const char* packed);
+};
+
+template <class Struct, void (*Kernel)(const Struct&)>
+void unpack(const char* packed) {
+  Struct parameters;
+  std::memcpy(static_cast<void*>(&parameters), packed, sizeof parameters);
+  Kernel(parameters);
+}
+
+#define SAFEFFT_STRUCT_KERNEL(name, Struct, function) \
+  {name, sizeof(Struct<float>), unpack<Struct<float>, function>, unpack<Struct<double>, function>}
+
+inline const StructKernel kStructKernels[] = {
+    SAFEFFT_STRUCT_KERNEL("Frame", FrameBlock, frame),
+    SAFEFFT_STRUCT_KERNEL("OverlapAdd", FrameBlock, overlap_add),
+    SAFEFFT_STRUCT_KERNEL("Cosines", Cosines, cosines),
+    SAFEFFT_STRUCT_KERNEL("Chop", Chop, chop),
+    SAFEFFT_STRUCT_KERNEL("Vectors", Vectors, norms),
+    SAFEFFT_STRUCT_KERNEL("Analysis", AnalysisSweep, sweep),
+    SAFEFFT_STRUCT_KERNEL("Synthesis", SynthesisSweep, sweep),
+    SAFEFFT_STRUCT_KERNEL("Spectrogram", SpectrogramSweep, sweep),
+    SAFEFFT_STRUCT_KERNEL("Magnitudes", MagnitudesSweep, sweep),
+    SAFEFFT_STRUCT_KERNEL("Mels", MelsSweep, sweep),
+    SAFEFFT_STRUCT_KERNEL("Compressed", CompressedSweep, sweep),
+    SAFEFFT_STRUCT_KERNEL("Phases", PhasesSweep, sweep),
+};
+
+}  // namespace safefft::cpu

@@ -1,0 +1,154 @@
+"""What a device's kernels offer: pointwise formulas, and kernels that take one struct."""
+
+import functools
+import importlib
+import os
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._core.context import check_storage
+
+CHOICE = os.environ.get("SAFEFFT_BACKEND", "")
+if CHOICE not in ("", "native", "torch"):
+    raise ValueError(f"SAFEFFT_BACKEND must be 'native' or 'torch', got {CHOICE!r}")
+
+# In the order of `DType` in csrc/cpu/kernels.h, each with its C++ type.
+DTYPES = {
+    torch.float16: "Half",
+    torch.bfloat16: "BFloat16",
+    torch.float32: "float",
+    torch.float64: "double",
+    torch.complex32: "Complex<Half>",
+    torch.complex64: "Complex<float>",
+    torch.complex128: "Complex<double>",
+}
+
+
+class Unavailable(RuntimeError):
+    """Why a device cannot have its native kernels, or one of them."""
+
+
+@functools.cache
+def extension() -> Any:
+    """The compiled module. It checks the tensors of every kernel, a GPU's too."""
+    try:
+        module = importlib.import_module("._cpu", __package__)
+    except ModuleNotFoundError:
+        raise Unavailable(
+            "the kernels were not built; reinstall with a C++17 compiler (GCC or Clang)"
+        ) from None
+    except ImportError as error:
+        raise Unavailable(f"the kernels do not load: {error}") from None
+    module.introduce(Tensor, torch.nn.Parameter, torch.is_grad_enabled, tuple(DTYPES))
+    return module
+
+
+class Twins(NamedTuple):
+    """A pointwise op's formulas in csrc/formulas. csrc/cpu/pointwise_call.h reads this in order."""
+
+    # A kernel's name; or a call of torch that is as good, for inputs of one full precision.
+    real: str | Callable[..., Tensor] | None  # for inputs that are all real
+    complex: str | Callable[..., Tensor] | None
+    gives: tuple[str, ...]  # for each result: "real", "complex", "same" or "gradient"
+    inputs: int
+    needs_double: bool  # and so has no kernel for float64
+    in_torch: Callable[..., Any]  # the whole op, for a trial
+
+
+class Array(NamedTuple):
+    """A pointer in a kernel's struct, and the tensor that it must be given."""
+
+    dtype: torch.dtype
+    shape: tuple[int, ...]  # a contiguous tensor need only have as many elements
+    is_strided: bool = False  # a C++ `Strided`, which has the strides after the address
+    is_used: bool = True  # or else null
+
+
+Run = Callable[..., None]  # of a `KernelCall` and its tensors by name
+# From a `Run` and an empty tensor, what a kernel makes of a small input, and what plain torch does.
+Trial = Callable[[Run, Tensor], tuple[Sequence[Tensor], Sequence[Tensor]]]
+
+
+class KernelCall:
+    """The struct that a kernel takes: some numbers, and then the addresses of its arrays."""
+
+    def __init__(
+        self,
+        name: str,
+        dtype: torch.dtype,
+        numbers: Sequence[Any],
+        arrays: dict[str, Array],
+        *,
+        threads: int = 0,
+        trial: Trial | None = None,
+    ) -> None:
+        """`numbers` are NamedTuples of ints, bools and floats, in the order of the struct's fields.
+        A kernel that a GPU has too says how many `threads` it has a use for, and has a `trial`."""
+        if dtype not in (torch.float32, torch.float64):
+            raise TypeError(f"the kernel {name} cannot take {dtype}")
+        self.name, self.dtype, self.numbers, self.arrays = name, dtype, numbers, arrays
+        self.threads, self.trial = threads, trial
+        self._packed = b"".join([_packer(group.__class__)(*group) for group in numbers])
+
+    def pack(self, device: torch.device | None, tensors: dict[str, Tensor | None]) -> bytes:
+        """Raise unless the tensors are as declared, and on `device`; None is the CPU."""
+        packed = extension().pack(device, self._packed, self.arrays, tensors)
+        if isinstance(packed, bytes):
+            return packed
+        if (x := tensors.get(packed)) is not None:
+            check_storage(x)
+        given = x if x is None else f"{x.dtype} {tuple(x.shape)} on {x.device}"
+        raise ValueError(f"{self.name} needs {packed}={self.arrays[packed]}, got {given}")
+
+    def layout_checks(self, struct: str) -> str:
+        """C++ that compiles only if `struct` has these very fields, at these offsets."""
+        fields = [
+            (name, 8, f"kIsSame<decltype(S::{name}), {'double' if kind is float else 'Index'}>")
+            for group in self.numbers
+            for name, kind in type(group).__annotations__.items()
+        ]
+        for name, (dtype, shape, is_strided, _) in self.arrays.items():
+            pointer = f"S().{name}.data" if is_strided else f"S().{name}"
+            size = 8 + 8 * len(shape) * is_strided
+            fields.append((name, size, f"sizeof(*{pointer}) == {dtype.itemsize}"))
+        lines, offset = [f"using S = {struct};"], 0
+        for name, size, is_of_type in fields:
+            lines.append(
+                f'static_assert(SAFEFFT_OFFSET(S, {name}) == {offset} && {is_of_type}, "{name}");'
+            )
+            offset += size
+        return "\n".join([*lines, f'static_assert(sizeof(S) == {offset}, "size");\n'])
+
+
+@functools.cache
+def _packer(group: Any) -> Callable[..., bytes]:
+    return struct.Struct("".join("qd"[x is float] for x in group.__annotations__.values())).pack
+
+
+class Kernels:
+    """A device that has none. Whatever is declined here, the caller does in plain torch."""
+
+    are_native = False
+
+    def __init__(self, description: str) -> None:
+        self.description = description
+
+    def pointwise(self, twins: Twins, args: tuple[Any, ...], record: Any) -> Any:
+        """The results of an op on (*inputs, local_eps, eps, *numbers); or None, if it has no kernel
+        for these tensors.
+
+        A call that needs a gradient gives `record((results, options), *inputs)`, where the results
+        are None if a function of torch must still make them. If `record` is False such a call is
+        declined, and if it is None gradients are ignored.
+        """
+
+    def has(self, call: KernelCall) -> bool:
+        return False
+
+    def launch(self, call: KernelCall, **tensors: Tensor | None) -> None:
+        """Run a kernel that this device `has`."""
+        raise NotImplementedError

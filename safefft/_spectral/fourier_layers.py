@@ -1,0 +1,184 @@
+"""Work on a spectrum, and the way back to the signal: the functions of `nn`'s Fourier layers."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from .. import fft
+from .._core import arguments
+from .._core.arguments import like_input, precision, widened, working_dtype
+from .._core.errors import ArgumentError, ArgumentTypeError
+from .._core.matmul import matmul
+from .._core.shards import is_sharded, on_shards
+from .._pointwise.polar import polar, to_polar
+
+PolarFunction = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+def polar_block(
+    input: Tensor,
+    fn: PolarFunction | None = None,
+    dim: int | Sequence[int] = (-2, -1),
+    *,
+    norm: str | None = None,
+    eps: float | None = None,
+    chop: bool = False,
+) -> Tensor:
+    """`PolarBlock` as a function, which keeps the shape of `input`. The other arguments are those
+    of `PolarBlock`.
+
+    >>> polar_block(torch.rand(3, 8, 9), lambda size, phase: (size, -phase)).shape
+    torch.Size([3, 8, 9])
+    """
+    x = arguments.tensor("polar_block", "input", input)
+    dims = arguments.dimensions("polar_block", dim, x.ndim)
+    sizes = [x.shape[d] for d in dims]
+    forward, inverse = (fft.fftn, fft.ifftn) if x.is_complex() else (fft.rfftn, fft.irfftn)
+    pair: tuple[Tensor, Tensor] = to_polar(forward(x, None, dims, norm, chop=chop), eps=eps)
+    if fn is not None:
+        pair = fn(*[part.to(_dtype_for(fn, part)) for part in pair])
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise ArgumentTypeError(
+                f"polar_block: fn must return (magnitude, phase), got {type(pair).__name__}"
+            )
+    return like_input(inverse(polar(*pair), sizes, dims, norm), x)
+
+
+def fourier_unit(
+    input: Tensor, fn: Callable[[Tensor], Tensor], *, norm: str | None = "ortho"
+) -> Tensor:
+    """`rfft2`, `fn`, and `irfft2` at the input's size.
+
+    Args:
+        input: `(batch, channels, height, width)`.
+        fn: It gets, and returns, twice the channels: each one's real part, then its imaginary part.
+        norm: The transforms'.
+
+    >>> fourier_unit(torch.rand(2, 3, 8, 9), torch.relu).shape
+    torch.Size([2, 3, 8, 9])
+    """
+    x = arguments.tensor("fourier_unit", "input", input, real=True)
+    if x.ndim != 4:
+        raise ArgumentError(
+            "fourier_unit: input must be (batch, channels, height, width), "
+            f"got shape {tuple(x.shape)}"
+        )
+    # With the channels last, complex numbers and their parts are the same memory.
+    spectrum = fft.rfft2(x, norm=norm).permute(0, 2, 3, 1).contiguous()
+    parts = torch.view_as_real(spectrum).flatten(3).permute(0, 3, 1, 2)
+    parts = widened(fn(parts.to(_dtype_for(fn, parts)))).permute(0, 2, 3, 1).contiguous()
+    pairs = parts.unflatten(3, (parts.shape[3] // 2, 2))
+    spectrum = torch.view_as_complex(pairs).permute(0, 3, 1, 2)
+    return like_input(fft.irfft2(spectrum, x.shape[-2:], norm=norm), x)
+
+
+def spectral_conv(
+    input: Tensor, weight: Tensor, bias: Tensor | None = None, *, complex_data: bool = False
+) -> Tensor:
+    """Mix the channels at each low frequency, and drop the other frequencies.
+
+    Args:
+        input: `(batch, in_channels, *sizes)`.
+        weight: `(in_channels, out_channels, 2·m₁, …, mₙ, 2)`, with real and imaginary parts last.
+            Its frequencies are 0 … m − 1 along the last dimension, and 0 … m − 1, −m … −1 along the
+            others. Those that a small input lacks go unused.
+        bias: `(out_channels,)`.
+        complex_data: Whether the input may be complex, the result is, and the last dimension has
+            negative frequencies like the others.
+
+    >>> spectral_conv(torch.rand(2, 3, 16, 16), torch.rand(3, 5, 8, 4, 2)).shape
+    torch.Size([2, 5, 16, 16])
+    """
+    op = "spectral_conv"
+    x = arguments.tensor(op, "input", input)
+    if x.is_complex() and not complex_data:
+        raise ArgumentTypeError(
+            f"{op}: input must be real, got {x.dtype}; or pass complex_data=True"
+        )
+    weight = arguments.tensor(op, "weight", weight, real=True)
+    two_sided = weight.shape[2 : -1 if complex_data else -2]
+    if weight.ndim < 4 or weight.shape[-1] != 2 or any(n % 2 for n in two_sided):
+        last = "2·mₙ" if complex_data else "mₙ"
+        raise ArgumentError(
+            f"{op}: weight must be (in_channels, out_channels, 2·m₁, …, {last}, 2), "
+            f"got shape {tuple(weight.shape)}"
+        )
+    if x.ndim != weight.ndim - 1 or x.shape[1] != weight.shape[0]:
+        raise ArgumentError(
+            f"{op}: input must be (batch, {weight.shape[0]} channels, {weight.ndim - 3} more "
+            f"dimensions), got shape {tuple(x.shape)}"
+        )
+    if bias is not None and arguments.tensor(op, "bias", bias).shape != weight.shape[1:2]:
+        raise ArgumentError(
+            f"{op}: bias must have shape ({weight.shape[1]},), got {tuple(bias.shape)}"
+        )
+    if is_sharded(x, weight, bias):
+        return on_shards(_spectral_conv, (x, weight, bias, complex_data), ({0: 0}, {}, {}, {}))
+    return _spectral_conv(x, weight, bias, complex_data)
+
+
+def _spectral_conv(input: Tensor, weight: Tensor, bias: Tensor | None, is_complex: bool) -> Tensor:
+    # One dimension at a time, so that each transform skips what the one before has dropped.
+    dtype = working_dtype(precision(input, weight), complex=False)
+    sizes, last = input.shape, input.ndim - 1
+    if is_complex:
+        signal = input.to(working_dtype(dtype, complex=True)).resolve_conj()
+        weight, pairs = weight.to(dtype), torch.view_as_real(signal)
+    else:
+        modes = min(weight.shape[last], sizes[last] // 2 + 1)
+        weight = weight.to(dtype).narrow(last, 0, modes)
+        pairs = torch.view_as_real(fft.rfft(input.to(dtype))).narrow(last, 0, modes)
+    kept = {}
+    for d in range(2, last + 1 if is_complex else last):
+        modes = weight.shape[d] // 2
+        kept[d] = min(modes, (sizes[d] + 1) // 2), min(modes, sizes[d] // 2)
+        pairs = _both_ends(_along(fft.fft, pairs, d), d, *kept[d])
+        weight = _both_ends(weight, d, *kept[d])
+
+    pairs = _mix(pairs, weight)
+
+    for d, (low, high) in kept.items():
+        front, back = pairs.split([low, high], d)
+        padding = [0, 0] * (pairs.ndim - 1 - d) + [0, sizes[d] - low - high]
+        pairs = _along(fft.ifft, torch.cat([torch.constant_pad_nd(front, padding), back], d), d)
+    output = torch.view_as_complex(pairs)
+    output = output if is_complex else fft.irfft(output, sizes[last])
+    if bias is not None:
+        output = output + bias.reshape(-1, *[1] * (last - 1))
+    return like_input(output, input)
+
+
+def _along(transform: Callable[..., Tensor], pairs: Tensor, dim: int) -> Tensor:
+    return torch.view_as_real(transform(torch.view_as_complex(pairs.contiguous()), dim=dim))
+
+
+def _both_ends(x: Tensor, dim: int, low: int, high: int) -> Tensor:
+    spare = x.shape[dim] - low - high
+    if spare == 0:
+        return x
+    front, _, back = x.split([low, spare, high], dim)
+    return torch.cat([front, back], dim)
+
+
+def _mix(pairs: Tensor, weight: Tensor) -> Tensor:
+    """A complex matrix product at each frequency, as one real one of twice the size."""
+    batch, channels, *frequencies, _ = pairs.shape
+    size, outputs = math.prod(frequencies), weight.shape[1]
+    left = pairs.reshape(batch, channels, size, 2).permute(2, 3, 0, 1)
+    right = weight.reshape(channels, outputs, size, 2).permute(2, 0, 3, 1)
+    products = matmul(
+        left.reshape(size, 2 * batch, channels), right.reshape(size, channels, 2 * outputs)
+    )
+    by_re, by_im = products.reshape(size, 2, batch, 2, outputs).unbind(1)
+    (rr, ri), (ir, ii) = by_re.unbind(2), by_im.unbind(2)
+    mixed = torch.stack([(rr - ii).permute(1, 2, 0), (ri + ir).permute(1, 2, 0)], -1)
+    return mixed.reshape(batch, outputs, *frequencies, 2).contiguous()
+
+
+def _dtype_for(fn: object, x: Tensor) -> torch.dtype:
+    """The dtype of the module behind `fn`, if it has one: spectra are never in half precision."""
+    module = getattr(fn, "__self__", fn)
+    weights = module.parameters() if isinstance(module, torch.nn.Module) else ()
+    return next((w.dtype for w in weights if w.is_floating_point()), x.dtype)
