@@ -64,7 +64,7 @@ ALL = WORK | COMPLEX | REAL | UNFUSED
 TARGETS = {
     20: {"abs": 7, "angle": 9, ROUND_TRIP: 9, ABS_POW: 4.5} | dict.fromkeys(REAL, 0.9),
     10: dict.fromkeys(WORK | COMPLEX, 1.1),
-    4: {"angle": 1, "polar": 1, ABS_POW: 1, "abs": 0.85, "hypot": 0.75, "sqrt": 0.75},
+    4: {"angle": 1.2, "polar": 1.1, ABS_POW: 1, "abs": 0.9, "hypot": 0.75, "sqrt": 0.75},
 }
 PLAIN_TARGETS = {"abs": 0.8, "angle": 0.6, ROUND_TRIP: 0.7, ABS_POW: 0.6, "sqrt": 0.2}
 
