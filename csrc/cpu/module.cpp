@@ -73,7 +73,7 @@ void require_target() {
 PyObject* pointwise(PyObject* device, PyObject* prepare, PyObject* twins, PyObject* args,
                     PyObject* record) {
   PointwiseCall call(twins, args);
-  if (!call.check(device)) Py_RETURN_NONE;
+  if (!call.check(device, record == Py_None)) Py_RETURN_NONE;
   bool is_recorded = record != Py_None && call.needs_gradient();
   if (is_recorded && !call.can_go_to(record)) Py_RETURN_NONE;
   if (PyObject* function = call.function())

@@ -31,8 +31,12 @@ class PointwiseCall {
   PointwiseCall(PyObject* twins, PyObject* args) : twins_(twins), args_(args) {}
 
   // Whether there is a kernel for these tensors, and they are plain, on `device`, and broadcast.
-  bool check(PyObject* device) {
+  // A subclass will do only once the dispatcher has let it act.
+  bool check(PyObject* device, bool is_dispatched) {
     int inputs = twins_.inputs;
+    for (int i = 0; !is_dispatched && i <= inputs; ++i) {
+      if (item(args_, i) != Py_None && is_subclass(item(args_, i))) return false;
+    }
     results_ = PyTuple_Size(twins_.gives);
     if (results_ < 1 || inputs < 1 || inputs + results_ >= kMaxOperands) fail("a bad kernel");
     for (int i = 0; i < inputs; ++i) {

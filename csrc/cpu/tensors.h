@@ -66,10 +66,14 @@ inline struct {
   PyObject *dtypes[kDTypes], *as_keyword[kDTypes];  // the second is {"dtype": …}
 } torch;
 
-// A DType; or −1 if `x` is not just a tensor, or has another dtype.
-inline Index dtype_of(PyObject* x) {
+inline bool is_subclass(PyObject* x) {
   PyObject* type = reinterpret_cast<PyObject*>(Py_TYPE(x));
-  if (type != torch.tensor && type != torch.parameter) return -1;
+  return type != torch.tensor && type != torch.parameter;
+}
+
+// A DType; or −1 if `x` is no tensor, or has another dtype.
+inline Index dtype_of(PyObject* x) {
+  if (!PyObject_TypeCheck(x, reinterpret_cast<PyTypeObject*>(torch.tensor))) return -1;
   Object dtype = attribute(x, SAFEFFT_NAME("dtype"));
   for (Index i = 0; i < kDTypes; ++i) {
     if (dtype == torch.dtypes[i]) return i;

@@ -35,7 +35,7 @@ def define(
     fake: Callable[..., Any],
     vmap: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
-    """Register `safefft::name`. The dispatcher hands `compute` plain, resolved tensors."""
+    """Register `safefft::name`. The dispatcher resolves conjugate and negative views for it."""
     LIBRARY.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
     LIBRARY.impl(name, lambda *args: compute(*_with_tuples(args)), "CompositeExplicitAutograd")
     op = getattr(torch.ops.safefft, name).default

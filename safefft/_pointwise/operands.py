@@ -34,7 +34,7 @@ def operands(
     tensors = [value for value in given.values() if isinstance(value, Tensor)]
     if not tensors:
         raise ArgumentTypeError(f"{op}: one of {', '.join(given)} must be a tensor")
-    precision = _result_precision(tensors)
+    precision = result_precision(tensors)
     device = ([t for t in tensors if t.ndim or not t.is_cpu] or tensors)[0].device
 
     results = []
@@ -56,7 +56,7 @@ def operands(
     return results, precision
 
 
-def _result_precision(given: Sequence[Any]) -> torch.dtype:
+def result_precision(given: Sequence[Any]) -> torch.dtype:
     """The real dtype to which torch promotes the tensors among a call's arguments."""
     floats = [x for x in given if isinstance(x, Tensor) and x.dtype in REAL]
     ranked = [x for x in floats if x.ndim] or floats

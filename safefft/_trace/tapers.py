@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from .._core import stock
-from .._core.arguments import is_integral, widened, working_dtype
+from .._core.arguments import REAL, widened, working_dtype
 from .._core.context import is_plain
 from .._core.eps import default_eps
+from .._pointwise.operands import result_precision
 from .._spectral.spectrogram import spectrogram
 from .calls import Call
 from .entries import Advice
@@ -30,14 +31,18 @@ class _Taper(NamedTuple):
 
 
 def _radius(*parts: Tensor) -> Tensor:
-    return functools.reduce(stock.hypot, [stock.abs(widened(x)) for x in parts])
+    return functools.reduce(stock.hypot, [stock.abs(widened(x.detach())) for x in parts])
+
+
+def _precision(*values: Any) -> torch.dtype:
+    return result_precision([x for x in values if isinstance(x, Tensor)])
 
 
 def _of_size(z: Any, power: float = 0.0, factor: Any = 1.0) -> _Taper | None:
-    """For a derivative of size |factor|·|z|^(power − 1)."""
-    if not isinstance(z, Tensor) or is_integral(z) or power >= 1:
+    """For a derivative by z of size |factor|·|z|^(power − 1)."""
+    if not (isinstance(z, Tensor) and z.requires_grad and power < 1):
         return None
-    return _Taper(_radius(z), default_eps(z.dtype, power, factor))
+    return _Taper(_radius(z), default_eps(z.dtype, power, factor * 1.0))
 
 
 def _of_pole(z: Any, power: float = 0.0, factor: Any = 1.0) -> _Taper | None:
@@ -46,13 +51,13 @@ def _of_pole(z: Any, power: float = 0.0, factor: Any = 1.0) -> _Taper | None:
     return taper if taper is None or z.is_complex() else taper._replace(default=0.0)
 
 
-def _of_root(x: Any) -> _Taper | None:
-    taper = _of_size(x, factor=0.5)
-    return taper and taper._replace(sizes=stock.sqrt(taper.sizes))
+def _of_root(x: Any, *others: Any) -> _Taper | None:
+    taper = _of_size(x)
+    return taper and _Taper(stock.sqrt(taper.sizes), default_eps(_precision(x, *others), 0, 0.5))
 
 
 def _of_power(input: Any, exponent: Any, **_: Any) -> _Taper | None:
-    if isinstance(exponent, Tensor) and (taper := _of_root(input)):
+    if isinstance(exponent, Tensor) and (taper := _of_root(input, exponent)):
         is_root = (exponent.real > 0) & (exponent.real < 1)
         return taper._replace(sizes=torch.where(is_root, taper.sizes, 0))
     if isinstance(exponent, complex | Tensor) or not (exponent < 0 or 0 < exponent < 1):
@@ -61,8 +66,10 @@ def _of_power(input: Any, exponent: Any, **_: Any) -> _Taper | None:
     return taper if taper is None or exponent > 0 else taper._replace(default=0.0)
 
 
-def _of_norm(x: Tensor, order: Any) -> _Taper | None:
-    return _of_size(x) if isinstance(order, float) and 0 < order < 1 else None
+def _of_norm(x: Tensor, order: Any, dtype: torch.dtype | None) -> _Taper | None:
+    taper = _of_size(x) if isinstance(order, float) and 0 < order < 1 else None
+    real = REAL[dtype or x.dtype]  # in float16 the default is a tiny share of the norm
+    return taper and taper._replace(default=0.0 if real == torch.float16 else default_eps(real))
 
 
 def _of_phase(input: Tensor, **_: Any) -> _Taper | None:
@@ -70,22 +77,22 @@ def _of_phase(input: Tensor, **_: Any) -> _Taper | None:
 
 
 def _of_atan2(input: Tensor, other: Tensor, **_: Any) -> _Taper:
-    y, x = input * 1.0, other * 1.0  # either may hold integers
-    return _Taper(_radius(y, x), default_eps(torch.result_type(y, x)))
+    return _Taper(_radius(input * 1.0, other * 1.0), default_eps(_precision(input, other)))
 
 
 def _of_quotient(input: Any, other: Any, rounding_mode: Any, **_: Any) -> _Taper | None:
-    factor = input if isinstance(input, Tensor) else abs(input)
-    return None if rounding_mode else _of_pole(other, -1, factor)
+    taper = _of_pole(other, -1, input if isinstance(input, Tensor) else abs(input))
+    return None if rounding_mode else taper
 
 
 def _of_spectrogram(
     waveform: Tensor, power: Any, eps: Any, filters: Any, **rest: Any
 ) -> _Taper | None:
-    if power is None or power >= 1 or is_integral(waveform):
+    given = [x for x in (waveform, rest["window"]) if x is not None]
+    if power is None or power >= 1 or not any(x.requires_grad for x in given):
         return None
-    default = default_eps(working_dtype(waveform.dtype, complex=False))
-    if _radius(waveform).amax() > 1e3 * (default if eps is None else eps):
+    default = default_eps(working_dtype(_precision(*given), complex=False))
+    if _radius(waveform * 1.0).amax() > 1e3 * (default if eps is None else eps):
         return None  # which spares most calls a second transform
     return _Taper(_radius(spectrogram(waveform, power=None, **rest)), default)
 
@@ -104,8 +111,8 @@ _RULES: dict[str, Callable[..., _Taper | None]] = {
     "rsqrt": lambda input, **_: _of_pole(input, -0.5, 0.5),
     "reciprocal": lambda input, **_: _of_pole(input, -1),
     "div": _of_quotient,
-    "vector_norm": lambda x, ord, **_: _of_norm(x, ord),
-    "norm": lambda input, p=None, ord=None, **_: _of_norm(input, p or ord),
+    "vector_norm": lambda x, ord, dtype, **_: _of_norm(x, ord, dtype),
+    "norm": lambda input, dtype, p=None, ord=None, **_: _of_norm(input, p or ord, dtype),
     "spectrogram": _of_spectrogram,
 }
 
@@ -119,14 +126,14 @@ def may_taper(call: Call) -> bool:
     return is_readable and not is_captured and any(given.requires_grad for given in call.inputs)
 
 
-def taper_warning(call: Call) -> str | None:
+def taper_warning(call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
     """What to tell the user if most non-zero inputs of such a call lie under its eps."""
-    bound = inspect.signature(call.func).bind_partial(
-        *call.args, **{k: x for k, x in call.kwargs.items() if k not in ("axis", "keepdims")}
-    )
+    named = {name: x for name, x in kwargs.items() if name not in ("axis", "keepdims")}
+    bound = inspect.signature(call.func).bind_partial(*args, **named)
     bound.apply_defaults()
-    if (taper := _RULES[call.op.name](**bound.arguments)) is None:
-        return None
+    with torch.no_grad():
+        if (taper := _RULES[call.op.name](**bound.arguments)) is None:
+            return None
     op = "nn.Spectrogram" if call.op.name == "spectrogram" else call.op.name
     keyword = "floor" if op == "log_abs" else "eps"
     eps = taper.default if bound.arguments[keyword] is None else bound.arguments[keyword]

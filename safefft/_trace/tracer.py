@@ -206,7 +206,7 @@ class Tracer(Watcher):
                 self._origins.follow(call, outputs, scope, overwritten)
             if not in_backward():
                 history.note_call(call, inputs, outputs)
-                self._check_taper(call)
+                self._check_taper(call, args, kwargs)
         return result
 
     def backward(
@@ -257,9 +257,10 @@ class Tracer(Watcher):
         with torch_internals.DisableTorchFunction():
             self._writes.record_step(optimizer, self.hooks.site())
 
-    def _check_taper(self, call: Call) -> None:
+    def _check_taper(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         key = "taper", call.site.line, call.op.name
-        if may_taper(call) and key not in self._warned and (message := taper_warning(call)):
+        is_due = may_taper(call) and key not in self._warned
+        if is_due and (message := taper_warning(call, args, kwargs)):
             self._warn(key, message, call.site)
 
     def report_loose(self, options: _Options) -> None:

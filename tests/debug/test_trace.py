@@ -14,6 +14,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import safefft
+from safefft.nn.functional import spectrogram
 
 from .lines import blamed, fault_of, line, message_of
 
@@ -446,6 +447,35 @@ def test_the_taper_of_a_spectrogram_is_no_secret():
     x = (torch.randn(2, 200) * 1e-22).requires_grad_()
     with pytest.warns(RuntimeWarning, match="nn.Spectrogram: 100% of the"), safefft.trace():
         safefft.nn.Spectrogram(16, power=0.3)(x).sum().backward()
+
+
+def test_the_taper_beside_integers_is_that_of_the_floats():
+    x = torch.full((3,), 1e-5, dtype=torch.float16, requires_grad=True)
+    with pytest.warns(RuntimeWarning, match="safefft.atan2: 100%"), safefft.trace():
+        safefft.atan2(x, torch.tensor([0, 0, 0]))
+
+
+TINY = torch.full((32,), 1e-25j)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: safefft.div(x > 0, x.half()),
+        lambda x: safefft.with_magnitude(x.half(), x > 0),
+        lambda x: safefft.div(x, TINY),
+        lambda x: safefft.with_magnitude(TINY, x),
+        lambda x: safefft.linalg.vector_norm((x * 1e-5).half(), 0.5),
+        lambda x: safefft.linalg.vector_norm(x * 1e-25, 0.5, dtype=torch.float64),
+        lambda x: safefft.pow(x * 1e-40, x.double() / 2),
+        lambda x: spectrogram(x * 1e-25, 0, torch.ones(8).double(), 8, 2, 8, 0.5, False),
+        lambda x: spectrogram(TINY.imag, 0, None, 8, 2, 8, 0.5, False, filters=x[:5, None]),
+    ],
+)
+def test_no_taper_warning_for_another_operand_or_precision(call):
+    with safefft.trace():
+        call(torch.ones(32, requires_grad=True))
 
 
 @pytest.mark.filterwarnings("error")
