@@ -1,4 +1,4 @@
-"""The norms of `torch.linalg`."""
+"""The norms of `torch.linalg`, and functions of a matrix that keep their gradient at ties."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -10,9 +10,10 @@ from ._core import stock
 from ._core.eps import Eps
 from ._core.missing import hook_for
 from ._core.public import public
+from ._matrices.functions import map_eigenvalues, map_singular_values, principal_eigh
 from ._norms.functions import floating, is_of_vectors, vector_norm
 
-__all__ = ["norm", "vector_norm"]
+__all__ = ["map_eigenvalues", "map_singular_values", "norm", "principal_eigh", "vector_norm"]
 
 
 @public

@@ -100,6 +100,41 @@ def unwrapped(library, x):
     return safefft.signal.unwrap(safefft.wrap_phase(ramp)) if library is safefft else ramp
 
 
+def of_matrices(name, call, rows, columns, is_complex):
+    def unpack(library, x):
+        return call(library, torch.complex(x[..., 0], x[..., 1]) if is_complex else x)
+
+    shape = (rows, columns, 2) if is_complex else (rows, columns)
+    return general(f"{name} {'c' if is_complex else 'r'}", unpack, *shape)
+
+
+def adjoint(a):
+    """vmap cannot take every derivative of a conjugate view."""
+    return torch.complex(a.real, -a.imag).mT if a.is_complex() else a.mT
+
+
+def mapped_eigenvalues(library, a):
+    if library is safefft:
+        return safefft.linalg.map_eigenvalues(a, torch.sin)
+    w, u = torch.linalg.eigh((a + adjoint(a)) / 2)
+    return u * w.sin()[..., None, :] @ adjoint(u)
+
+
+def mapped_singular_values(library, a):
+    if library is safefft:
+        return safefft.linalg.map_singular_values(a, torch.sin)
+    u, s, vh = torch.linalg.svd(a, full_matrices=False)
+    return u * s.sin()[..., None, :] @ vh
+
+
+def principal_part(library, a):
+    if library is safefft:
+        w, u = safefft.linalg.principal_eigh(a, 2)
+    else:
+        w, u = (x[..., -2:] for x in torch.linalg.eigh((a + adjoint(a)) / 2))
+    return u * w[..., None, :] @ adjoint(u)
+
+
 # Rows that differ only in a number go the same way through every transform.
 DISTINCT = {
     (op.name.split()[0], op.inputs, op.name.startswith("to_polar m")): op for op in OPS[::-1]
@@ -129,6 +164,11 @@ FUNCTIONS = [
     general("vector_norm", lambda library, x: library.linalg.vector_norm(x, dim=-1), 3),
     general("vector_norm 3", lambda library, x: library.linalg.vector_norm(x, 3, -1), 3),
     general("normalize", lambda library, x: library.nn.functional.normalize(x, dim=-1), 3),
+    of_matrices("map_eigenvalues", mapped_eigenvalues, 3, 3, False),
+    of_matrices("map_eigenvalues", mapped_eigenvalues, 2, 2, True),
+    of_matrices("map_singular_values", mapped_singular_values, 3, 3, False),
+    of_matrices("map_singular_values", mapped_singular_values, 2, 3, True),
+    of_matrices("principal_eigh", principal_part, 3, 3, True),
 ]
 
 each_function = pytest.mark.parametrize("f", FUNCTIONS, ids=lambda f: f.name)

@@ -17,7 +17,7 @@ LAYERS = [
     ["_core"],
     ["_native"],
     ["_pointwise"],
-    ["_norms", "_fft"],
+    ["_norms", "_matrices", "_fft"],
     ["linalg", "fft"],
     ["_spectral"],
     ["legacy", "signal"],

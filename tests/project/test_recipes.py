@@ -143,6 +143,48 @@ def test_the_rotation(recipes, size):
     assert_near(ours, with_gradients(by_matrix, vector * size), 1e-9)
 
 
+def test_singular_value_thresholding(recipes):
+    def by_svd(a, threshold):
+        u, s, vh = torch.linalg.svd(a, full_matrices=False)
+        return u * (s - threshold).relu() @ vh
+
+    inputs = torch.randn(4, 6, dtype=torch.complex128), torch.tensor(2.0).double()
+    ours = recipes.threshold_singular_values
+    assert_near(with_gradients(ours, *inputs), with_gradients(by_svd, *inputs), 1e-10)
+    tied = torch.eye(4, 6).double().requires_grad_()
+    assert torch.autograd.gradcheck(lambda a: ours(a, 0.5), tied)
+
+
+def test_whitening(recipes):
+    x = torch.randn(3, 3, dtype=torch.complex128) @ torch.randn(3, 50, dtype=torch.complex128)
+    assert_near(recipes.whiten(x + 1, 0).cov(correction=0), torch.eye(3), 1e-10)
+    white = recipes.whiten(x[:, :6], 0)
+    for tied in white, white * torch.tensor([[1], [0], [0]]):
+        assert torch.autograd.gradcheck(lambda x: recipes.whiten(x, 0.1), tied.requires_grad_())
+
+
+def test_the_steering_vector(recipes):
+    psd = torchaudio.functional.psd(torch.randn(2, 4, 5, 20, dtype=torch.complex128))
+    assert_near(recipes.steering_vector(psd), torchaudio.functional.rtf_evd(psd), 1e-12)
+
+
+@pytest.mark.parametrize("kind", ["dead", "duplicated", "silent"])
+def test_the_beamformer_has_finite_gradients(recipes, kind):
+    z = torch.randn(4, 5, 20, dtype=torch.complex128)
+    dead = z * torch.tensor([1, 0, 1, 0])[:, None, None]
+    z = {"dead": dead, "duplicated": z[[0, 0, 1, 1]], "silent": z * 0}[kind]
+    noise = torch.eye(4, dtype=z.dtype).expand(5, 4, 4)
+
+    def enhance(z):
+        vector = recipes.steering_vector(torchaudio.functional.psd(z))
+        weights = torchaudio.functional.mvdr_weights_rtf(vector, noise.to(z.dtype), 0)
+        return torchaudio.functional.apply_beamforming(weights, z)
+
+    assert with_gradients(enhance, z.cfloat())[1].isfinite().all()
+    if kind != "silent":  # where no direction is the principal one
+        assert torch.autograd.gradcheck(enhance, z.requires_grad_(), fast_mode=True)
+
+
 def test_neuraloperators_weights(recipes):
     weight, bias = torch.randn(2, 3, 16, 9, dtype=torch.complex64), torch.randn(3, 1, 1)
     layer, x = nn.SpectralConv(2, 3, (8, 9), bias=True), torch.randn(4, 2, 32, 32)

@@ -47,6 +47,16 @@ def norms(z, x):
     ]
 
 
+def matrices(z, x):
+    return [
+        linalg.map_eigenvalues(z[..., :5], torch.tanh),
+        linalg.map_singular_values(z, torch.tanh),
+        linalg.map_singular_values(x.view(2, 8, 5), torch.tanh),
+        linalg.principal_eigh(z[..., :5], 2)[0],
+        linalg.principal_eigh(z[..., :5])[1].abs(),  # its sign depends on the LAPACK
+    ]
+
+
 def transforms(z, x):
     z, x = z[0, :3, :4], x[:, :6]
     return [
@@ -106,7 +116,7 @@ def loss_functions(x, y, image, other):
 
 
 ALL = [
-    *(magnitudes_and_phases, arithmetic, under_the_default_eps, norms),
+    *(magnitudes_and_phases, arithmetic, under_the_default_eps, norms, matrices),
     *(transforms, short_time_transforms, features, loss_functions),
 ]
 
