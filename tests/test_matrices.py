@@ -8,6 +8,7 @@ import scipy.linalg
 import torch
 from torch.autograd import gradcheck, gradgradcheck
 from torch.func import jvp, vmap
+from torch.utils.flop_counter import FlopCounterMode
 
 from safefft.linalg import map_eigenvalues, map_singular_values, principal_eigh
 
@@ -293,6 +294,14 @@ def test_views_are_read_rightly_and_left_alone(function):
 
 
 @each_function
+def test_complex_values_under_a_dispatch_mode(function):
+    a = torch.randn(2, 3, 3, dtype=torch.complex128)
+    with FlopCounterMode(display=False):
+        got = evaluate(function, [a])
+    torch.testing.assert_close(got, evaluate(function, [a]))
+
+
+@each_function
 @pytest.mark.filterwarnings("ignore:Anomaly")
 def test_no_nan_arises_on_the_way(function):
     with torch.autograd.detect_anomaly():
@@ -334,7 +343,9 @@ def test_vmap_over_a_parameter():
         f = functools.partial(shrink, by=threshold)
         return torch.func.grad(lambda a: map_singular_values(a, f).sin().sum())(a)
 
-    torch.testing.assert_close(vmap(gradient)(thresholds), torch.stack([*map(gradient, thresholds)]))
+    torch.testing.assert_close(
+        vmap(gradient)(thresholds), torch.stack([*map(gradient, thresholds)])
+    )
 
 
 @pytest.mark.parametrize(

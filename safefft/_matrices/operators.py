@@ -40,6 +40,11 @@ def _over(x: Tensor, gap: Tensor, values: Tensor) -> Tensor:
     return x / gap.masked_fill(gap.abs() <= limit, math.inf)
 
 
+def _adjoint(x: Tensor) -> Tensor:
+    """xᴴ, as no conjugate view: under a dispatch mode, an op's own calls would misread one."""
+    return x.mH if x.is_conj() else x.conj_physical().mT
+
+
 def _gaps(values: Tensor) -> Tensor:
     return values[..., None, :] - values[..., None]
 
@@ -97,7 +102,7 @@ class _Eigh(_Decomposition):
 
     def factors(self, a: Tensor) -> Parts:
         half = a * 0.5
-        return tuple(torch.linalg.eigh(half + half.mH))
+        return tuple(torch.linalg.eigh(half + _adjoint(half)))
 
     def fake(self, a: Tensor) -> Parts:
         return a.real.new_empty(a.shape[:-1]), a.new_empty(a.shape), a.real.new_empty(a.shape)
@@ -123,7 +128,7 @@ class _Svd(_Decomposition):
 
     def factors(self, a: Tensor) -> Parts:
         u, s, vh = torch.linalg.svd(a, full_matrices=False)
-        return s, u, vh.mH
+        return s, u, _adjoint(vh)
 
     def fake(self, a: Tensor) -> Parts:
         *batch, _, n = a.shape
@@ -195,7 +200,7 @@ class _Compose(_OfMatrices):
                 f"linalg.map_singular_values: f(0) must be 0, got {wrong[0].item():g}; "
                 "a singular value of 0 has no definite vectors"
             )
-        return product(u * values[..., None, :], (u if v is None else v).mH).contiguous()
+        return product(u * values[..., None, :], _adjoint(u if v is None else v)).contiguous()
 
     def fake(self, values: Tensor, *args: Any) -> Tensor:
         *_, u, _, _ = args

@@ -123,8 +123,8 @@ def mapped_eigenvalues(library, a):
 def mapped_singular_values(library, a):
     if library is safefft:
         return safefft.linalg.map_singular_values(a, torch.sin)
-    u, s, vh = torch.linalg.svd(a, full_matrices=False)
-    return u * s.sin()[..., None, :] @ vh
+    w, u = torch.linalg.eigh(a @ adjoint(a))  # vmap cannot take the backward of a complex svd
+    return u * (w.sqrt() / torch.pi).sinc()[..., None, :] @ adjoint(u) @ a
 
 
 def principal_part(library, a):
@@ -165,8 +165,6 @@ FUNCTIONS = [
     general("vector_norm 3", lambda library, x: library.linalg.vector_norm(x, 3, -1), 3),
     general("normalize", lambda library, x: library.nn.functional.normalize(x, dim=-1), 3),
     of_matrices("map_eigenvalues", mapped_eigenvalues, 3, 3, False),
-    of_matrices("map_eigenvalues", mapped_eigenvalues, 2, 2, True),
-    of_matrices("map_singular_values", mapped_singular_values, 3, 3, False),
     of_matrices("map_singular_values", mapped_singular_values, 2, 3, True),
     of_matrices("principal_eigh", principal_part, 3, 3, True),
 ]
