@@ -22,16 +22,27 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     return a @ b if a.is_complex() else matmul(a, b)  # autocast leaves complex tensors alone
 
 
+def _halves(x: Tensor) -> tuple[Tensor, Tensor]:
+    half = x * 0.5
+    if not x.is_complex():
+        return half, half.mT
+    return half.real + half.imag, (half.real - half.imag).mT
+
+
 def packed(x: Tensor, sign: int) -> Tensor:
     """(x + sign·xᴴ)/2 as the sum of its real and imaginary parts, which `unpacked` tells apart:
     one is symmetric, and the other antisymmetric."""
-    plus, minus = (x.real + x.imag, x.real - x.imag) if x.is_complex() else (x, x)
-    return plus.add(minus.mT, alpha=sign) * 0.5
+    first, second = _halves(x)
+    return first.add(second, alpha=sign)
+
+
+def _joined(first: Tensor, second: Tensor, like: Tensor) -> Tensor:
+    real = (first + second.mT) * 0.5
+    return torch.complex(real, first - real) if like.is_complex() else real
 
 
 def unpacked(x: Tensor, sign: int, like: Tensor) -> Tensor:
-    real = x.add(x.mT, alpha=sign) * 0.5
-    return torch.complex(real, x - real) if like.is_complex() else real
+    return _joined(x, x if sign > 0 else -x, like)
 
 
 def stacked(x: Tensor) -> Tensor:
@@ -51,20 +62,20 @@ def is_square(x: Tensor) -> bool:
 def into_bases(change: Tensor, u: Tensor, v: Tensor | None) -> Parts:
     right = product(change, u if v is None else v)
     inner = product(u.mH, right)
-    hermitian = packed(inner, 1)
     if v is None:
-        return (hermitian,)
+        return (packed(inner, 1),)
+    first, second = _halves(inner)
+    parts = first + second, first - second
     if is_square(u):
-        return hermitian, packed(inner, -1), torch.zeros_like(hermitian[..., :0, :])
-    return hermitian, packed(inner, -1), stacked(right - product(u, inner))
+        return *parts, torch.zeros_like(first[..., :0, :])
+    return *parts, stacked(right - product(u, inner))
 
 
 def out_of_bases(parts: Parts, u: Tensor, v: Tensor | None) -> Tensor:
     """The inverse of `into_bases`, and its adjoint."""
-    inner = unpacked(parts[0], 1, u)
     if v is None:
-        return product(product(u, inner), u.mH)
-    inner = inner + unpacked(parts[1], -1, u)
+        return product(product(u, unpacked(parts[0], 1, u)), u.mH)
+    inner = _joined(parts[0] + parts[1], parts[0] - parts[1], u)
     if is_square(u):
         return product(product(u, inner), v.mH)
     outside = unstacked(parts[2], u)

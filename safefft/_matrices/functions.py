@@ -85,20 +85,16 @@ def map_singular_values(A: Tensor, f: Elementwise) -> Tensor:
     is_zero, tiny, norm = s == 0, torch.finfo(s.dtype).tiny, largest(s)
     mapped = f(s.masked_fill(is_zero, 0))
     slope, tangent, at = between_pairs(f, s, mapped, norm)
-    hermitian = along(f, hermitian, slope, tangent | is_zero.diag_embed(), at.clamp(min=tiny))
+    hermitian = along(f, hermitian, slope, is_zero.diag_embed() | tangent, at.clamp(min=tiny))
 
     # The other parts have the slopes (f(a) + f(b))/(a + b) and f(a)/a.
     is_small = is_tangent_from_zero(f, s, mapped, norm)
     row, f_row = s[..., None, :], mapped[..., None, :]
-
-    def from_zero(change: Tensor, rise: Tensor, run: Tensor, tangent: Tensor, at: Tensor) -> Tensor:
-        slope = rise / run.masked_fill(tangent, 1)
-        return along(f, change, slope, tangent, torch.where(tangent, at, row).clamp(min=tiny))
-
-    middle = torch.maximum(row, row.mT) * 0.5
-    skew = from_zero(skew, f_row + f_row.mT, row + row.mT, is_small & is_small.mT, middle)
+    at = torch.where(is_small, row * 0.5, row).clamp(min=tiny)
+    are_small, run = is_small & is_small.mT, row.masked_fill(row == 0, tiny)
+    skew = along(f, skew, (f_row + f_row.mT) / (run + run.mT), are_small, at.maximum(at.mT))
     if not is_square(a):
-        outside = from_zero(outside, f_row, row, is_small, row * 0.5)
+        outside = along(f, outside, f_row / run, is_small, at)
     at_zero = f(torch.zeros_like(s)).detach()
     result = compose.apply(mapped, hermitian, skew, outside, u, v, at_zero)
     return converted(result.mT.contiguous() if is_wide else result, a.dtype)

@@ -85,16 +85,14 @@ class _Decomposition(_OfMatrices):
 
     def compute(self, a: Tensor) -> Parts:
         check_storages((a,))
-        results = self.fake(a)
-        # torch raises for a whole batch if one matrix is not finite.
-        is_bad = (a * 0).sum((-2, -1), keepdim=True).isnan()
-        factors = self.factors(a.masked_fill(is_bad, 0))
-        for result, factor in zip(results, factors, strict=False):
-            mask = is_bad if factor.ndim == a.ndim else is_bad[..., 0]
-            result.copy_(factor).masked_fill_(mask, math.nan)
-        for part in results[len(factors) :]:
-            part.zero_()
-        return results
+        if a.sum().isfinite():
+            factors = [x.contiguous() for x in self.factors(a)]
+        else:  # torch raises for a whole batch if one matrix is not finite
+            is_bad = ~a.isfinite().all((-2, -1), keepdim=True)
+            values, *vectors = self.factors(a.masked_fill(is_bad, 0))
+            factors = [values.masked_fill(is_bad[..., 0], math.nan)]
+            factors += [x.masked_fill(is_bad, math.nan).contiguous() for x in vectors]
+        return *factors, *[part.zero_() for part in self.fake(a)[len(factors) :]]
 
 
 class _Eigh(_Decomposition):
