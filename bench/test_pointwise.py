@@ -113,6 +113,25 @@ def test_normalize(compare, length):
     compare(f"normalize, 2^20 in vectors of {length}", *steps, at_least=1)
 
 
+WHOLE = {
+    "map_magnitude with tanh": (
+        Work(lambda z: safefft.map_magnitude(z, torch.tanh), lambda z: z.sgn() * z.abs().tanh()),
+        3,
+    ),
+    "acos": (Work(safefft.acos, lambda x: x.clamp(-1 + 1e-7, 1 - 1e-7).acos(), "u"), 1.2),
+    "asin": (Work(safefft.asin, lambda x: x.clamp(-1 + 1e-7, 1 - 1e-7).asin(), "u"), 1.2),
+    "complex exprel": (Work(safefft.special.exprel, lambda z: z.expm1() / z), 2),
+    "polar(1.0, x)": (Work(lambda x: safefft.polar(1.0, x), lambda x: (1j * x).exp(), "r"), None),
+}
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_against_what_people_write(compare, name):
+    work, target = WHOLE[name]
+    inputs = [torch.randn(2**20).sin()] if work.inputs == "u" else work.data(2**20)
+    run(compare, f"{name}, 2^20", work, inputs, target)
+
+
 def test_root_sum_of_squares(compare):
     z = torch.randn(16, 2**16, dtype=torch.complex64)
     ours = training_step(lambda z: safefft.linalg.vector_norm(z, dim=0), z)

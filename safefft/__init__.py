@@ -6,16 +6,20 @@ Replace `torch` with `safefft`: `safefft.angle`, `safefft.fft.rfft`, `safefft.st
 import importlib as _importlib
 from typing import TYPE_CHECKING
 
-from . import _stored, fft, legacy, linalg, nn, signal  # noqa: F401 (the first registers old ops)
+from . import _stored, fft, legacy, linalg, nn, signal, special  # noqa: F401 (the first registers old ops)
 from ._core.missing import missing as _missing
 from ._native import backend
+from ._norms.angles import vector_angle
 from ._norms.functions import norm
+from ._pointwise.arcs import acos, asin
 from ._pointwise.arithmetic import div, sqrt
+from ._pointwise.exponential import sigmoid
 from ._pointwise.logarithm import log, log2, log10
 from ._pointwise.magnitude import abs, abs_pow, compress, hypot, log_abs
 from ._pointwise.phase import angle, atan2, sgn, wrap_phase
 from ._pointwise.polar import modulate, polar, to_polar, with_magnitude
 from ._pointwise.power import pow, reciprocal, rsqrt
+from ._pointwise.radial import map_magnitude
 from ._pointwise.sinc import sinc
 from ._spectral.stft import istft, stft
 
@@ -49,6 +53,7 @@ def __dir__() -> list[str]:
 
 
 absolute, arctan2, divide, true_divide = abs, atan2, div, div
+arccos, arcsin = acos, asin
 
 __version__ = "0.2.0"
 
@@ -57,8 +62,12 @@ __all__ = [
     "abs",
     "abs_pow",
     "absolute",
+    "acos",
     "angle",
+    "arccos",
+    "arcsin",
     "arctan2",
+    "asin",
     "atan2",
     "backend",
     "compress",
@@ -73,6 +82,7 @@ __all__ = [
     "log2",
     "log10",
     "log_abs",
+    "map_magnitude",
     "modulate",
     "nn",
     "norm",
@@ -82,14 +92,17 @@ __all__ = [
     "reciprocal",
     "rsqrt",
     "sgn",
+    "sigmoid",
     "signal",
     "sinc",
+    "special",
     "sqrt",
     "stft",
     "testing",
     "to_polar",
     "trace",
     "true_divide",
+    "vector_angle",
     "why_no_grad",
     "with_magnitude",
     "wrap_phase",

@@ -19,7 +19,7 @@ class Op:
     name: str  # the export, then what is special about the row
     call: Callable  # takes the inputs, and eps= if there is a pole
     stock: Callable  # the same in torch
-    inputs: str  # a letter each: complex, real or positive
+    inputs: str  # a letter each: complex, real, positive, or within the unit interval
     value: Callable
     slopes: Callable
     pole: tuple = ()  # the inputs that are the point whose size is compared with eps
@@ -28,6 +28,9 @@ class Op:
     ulps: float = 4
     logarithm: bool = False  # measured against max(|result|, 1)
     whole_range: bool = True  # or else it has torch's accuracy, and only at ordinary sizes
+    torchs_value: bool = (
+        True  # if not `whole_range`, it is held to torch's error, and else to `ulps`
+    )
     kernels: bool = True  # or else it is plain torch on every backend
 
     def has_kernels(self, dtype):
@@ -42,6 +45,7 @@ class Op:
             size = 0.5 + torch.rand(shape, dtype=dtype)
             if kind == "c":
                 return torch.polar(size, 5.6 * torch.rand(shape, dtype=dtype) - 2.8)
+            size = size / 2 if kind == "u" else size
             return size if kind == "p" else size * torch.randn(shape, dtype=dtype).sign()
 
         return [one(kind) for kind in self.inputs]
@@ -113,6 +117,12 @@ def power(p, kind):
     )
 
 
+def softened(z):
+    """The slopes of asinh(|z|)·sgn(z)."""
+    along, across = 1 / mp.hypot(1, abs(z)), mp.asinh(abs(z)) / abs(z)
+    return [((along + across) / 2, (along - across) / 2 * unit(z) ** 2)]
+
+
 def wrapped(x):
     return mp.atan2(mp.sin(x), mp.cos(x))
 
@@ -164,6 +174,17 @@ OPS = [
     *[holomorphic("sinc", safefft.sinc, torch.sinc, kind, mp.sincpi,
                   lambda x: [(mp.cospi(x) - mp.sincpi(x)) / x], whole_range=False)
       for kind in "rc"],
+    holomorphic("asin", safefft.asin, torch.asin, "u", mp.asin, lambda x: [1 / mp.sqrt(1 - x * x)]),
+    holomorphic("acos", safefft.acos, torch.acos, "u", mp.acos,
+                lambda x: [-1 / mp.sqrt(1 - x * x)]),
+    holomorphic("sigmoid", safefft.sigmoid, torch.sigmoid, "c", mp.sigmoid,
+                lambda z: [mp.sigmoid(z) * mp.sigmoid(-z)], whole_range=False),
+    *[holomorphic("exprel", safefft.special.exprel, lambda z: z.expm1() / z, kind,
+                  lambda z: mp.expm1(z) / z, lambda z: [(mp.exp(z) - mp.expm1(z) / z) / z],
+                  whole_range=False, torchs_value=False) for kind in "rc"],
+    Op("map_magnitude", lambda z: safefft.map_magnitude(z, torch.asinh),
+       lambda z: z.sgn() * z.abs().asinh(), "c", lambda z: mp.asinh(abs(z)) * unit(z), softened,
+       whole_range=False, torchs_value=False),
     *[holomorphic("div", safefft.div, torch.div, kinds, lambda a, b: a / b,
                   lambda a, b: [1 / b, -a / b**2], pole=(1,), default_eps=kinds != "rr")
       for kinds in ("rr", "cr", "cc")],

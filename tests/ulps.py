@@ -32,6 +32,9 @@ def draw(rng, kind, dtype, spread):
         return rng.choice((-1, 1)) * math.ldexp(rng.uniform(1, 1.999), exponent)
 
     exponent = rng.randint(low - 20, high + 20) if spread else rng.randint(-3, 3)
+    if kind == "u":  # next to 0, or next to ±1
+        x = real(rng.randint(low, -2) if spread else rng.randint(-4, -2))
+        return x if rng.random() < 0.5 else math.copysign(1 - max(abs(x) ** 0.2, info.eps), x)
     if kind != "c":
         return abs(real(exponent)) if kind == "p" else real(exponent)
     other = (

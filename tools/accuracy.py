@@ -12,7 +12,7 @@ from tests.ulps import worst
 
 POINTS = 3000
 HEADING = "## Measured\n"
-KINDS = {"c": "complex", "r": "real", "p": "positive"}
+KINDS = {"c": "complex", "r": "real", "p": "positive", "u": "within ±1"}
 
 
 def cell(op: Op, dtype: torch.dtype, stock: bool = False) -> str:

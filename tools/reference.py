@@ -15,6 +15,7 @@ MODULES = [
     ".fft",
     ".signal",
     ".linalg",
+    ".special",
     ".legacy",
     ".nn",
     ".nn.functional",

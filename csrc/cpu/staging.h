@@ -78,6 +78,8 @@ struct Sizes {
 
   SAFEFFT_INLINE void limit(T x, T most) { signs |= bits(most) - bits(abs(x)); }
 
+  SAFEFFT_INLINE void limit(const Complex<T>& z, T most) { limit(z.im, most); }  // its angle
+
   SAFEFFT_INLINE void expect_moderate(T x) {
     Bits<T> size = bits(abs(x));
     signs |= (size - bits(Format<T>::least_moderate)) & (0 - size);

@@ -4,6 +4,7 @@
 #include "arithmetic.h"
 #include "losses.h"
 #include "pointwise.h"
+#include "special.h"
 
 // X(formula, scales): whether it scales its inputs, and so is quicker on moderate ones.
 #define SAFEFFT_POINTWISE_KERNELS(X) \
@@ -57,6 +58,10 @@
   X(real_div_backward, true) \
   X(div_numerator_backward, true) \
   X(real_div_numerator_backward, false) \
+  X(asin_backward, false) \
+  X(acos_backward, false) \
+  X(exprel_forward, false) \
+  X(exprel_backward, false) \
   X(clamped_log10_backward, false) \
   X(clip_unit, false) \
   X(stft_loss_forward, false) \

@@ -43,6 +43,13 @@ SAFEFFT_INLINE T minus_quarter_turns(T x, T quarters) {
   return fma(-quarters, Format<T>::half_pi_3, x);
 }
 
+// The z of exp(z), whose imaginary part is an angle.
+template <class T>
+struct Exponent {
+  T re;
+  Angle<T> im;
+};
+
 // exp(i·angle)
 template <class T>
 SAFEFFT_INLINE Complex<T> phasor(Angle<T> angle) {
@@ -92,6 +99,20 @@ SAFEFFT_INLINE T log(Wide<T> x, T tail = 0) {
   Logarithm<T> l = log2(x, tail);
   return (l.whole + l.fraction) * T(0.69314718055994531);
 }
+
+// exp(x) = (1 + excess)·2^whole, for an x that is not far outside the format's range.
+template <class T>
+struct Exponential {
+  T whole, excess;
+
+  SAFEFFT_INLINE explicit Exponential(T x) {
+    constexpr double log2_e = 1.4426950408889634, rest_of_it = 2.0355273740931033e-17;
+    constexpr T high = T(log2_e), low = T((log2_e - high) + rest_of_it);
+    whole = nearest_integer(x * high);
+    T rest = fma(x, low, fma(x, high, -whole));
+    excess = rest * exp2_polynomial(rest);
+  }
+};
 
 // A power, as high + low: its rounding error would be multiplied by log(x), up to 745.
 template <class T>

@@ -81,6 +81,14 @@ struct Slot<Angle<T>> : Slot<T> {
 };
 
 template <class T>
+struct Slot<Exponent<T>> : Slot<Complex<T>> {
+  static constexpr bool is_angle = true;
+  static SAFEFFT_INLINE Exponent<T> pass(const Complex<T>& value, bool may_be_huge) {
+    return {value.re, {value.im, may_be_huge}};
+  }
+};
+
+template <class T>
 struct Slot<Eps<T>> : Slot<T> {
   static constexpr bool is_eps = true;
   static SAFEFFT_INLINE Eps<T> pass(const T& value, bool) { return {value}; }

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .errors import ArgumentError
-from .torch_internals import in_forward_mode, is_eager, is_wrapper
+from .torch_internals import in_forward_mode, is_eager, is_jit_tracing, is_wrapper
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
@@ -38,6 +38,12 @@ def is_differentiating() -> bool:
 def may_need_derivative(x: Tensor) -> bool:
     # A compiled graph enters forward mode without telling `forward_ad`.
     return x.requires_grad or not (is_eager() and is_plain(x))
+
+
+def is_moved(x: Tensor) -> bool:
+    """Whether derivatives by x may be taken, now or from a recorded graph."""
+    is_traced = torch.compiler.is_compiling() or is_jit_tracing()
+    return is_traced or (is_differentiating() and may_need_derivative(x))
 
 
 def is_autocast(x: Tensor) -> bool:

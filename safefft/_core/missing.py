@@ -7,7 +7,17 @@ from typing import NoReturn
 
 import torch
 
-_PLACES = ("", ".fft", ".signal", ".linalg", ".nn", ".nn.functional", ".nn.utils", ".legacy")
+_PLACES = (
+    "",
+    ".fft",
+    ".signal",
+    ".linalg",
+    ".special",
+    ".nn",
+    ".nn.functional",
+    ".nn.utils",
+    ".legacy",
+)
 
 
 def hook_for(module: str) -> Callable[[str], NoReturn]:

@@ -3,7 +3,9 @@
 import torch
 
 abs = torch.abs
+acos = torch.acos
 angle = torch.angle
+asin = torch.asin
 atan2 = torch.atan2
 div = torch.div
 hypot = torch.hypot
@@ -13,6 +15,7 @@ log10 = torch.log10
 norm = torch.norm
 pow = torch.pow
 sgn = torch.sgn
+sigmoid = torch.sigmoid
 sqrt = torch.sqrt
 linalg_norm = torch.linalg.norm
 vector_norm = torch.linalg.vector_norm

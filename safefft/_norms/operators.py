@@ -55,7 +55,7 @@ def _norm_backward(grad: Tensor, x: Tensor, eps: Tensor, ord: float, dims: Dims)
     grad, eps = grad.to(REAL[x.dtype]), eps.to(REAL[x.dtype])
     if ord == 2:
         is_watched = is_differentiating() and may_need_derivative(x)
-        return _unit_vectors(_moved_out(x, eps, dims) if is_watched else x, dims) * grad
+        return unit_vectors(_moved_out(x, eps, dims) if is_watched else x, dims) * grad
     scaled, exponent = rescaled(x, ord, dims)
     if math.isinf(ord):  # ties share the gradient, as in torch
         sizes = stock.abs(scaled)
@@ -74,7 +74,7 @@ def _norm_backward(grad: Tensor, x: Tensor, eps: Tensor, ord: float, dims: Dims)
     return tensor_of(times(gradient, grad))
 
 
-def _unit_vectors(x: Tensor, dims: Dims) -> Tensor:
+def unit_vectors(x: Tensor, dims: Dims) -> Tensor:
     scaled = rescaled(x, 2, dims)[0]
     norm = norm_op(scaled, 0.0, 2.0, dims)
     return over(scaled, norm.masked_fill(norm == 0, math.inf))
@@ -85,7 +85,7 @@ def _moved_out(x: Tensor, eps: Tensor, dims: Dims) -> Tensor:
     the norm's second derivative tapers."""
     fixed = x.detach()
     norm = norm_op(fixed, 0.0, 2.0, dims)
-    moved = _unit_vectors(fixed, dims) * eps + (x - fixed) * taper_ratio(norm, eps)
+    moved = unit_vectors(fixed, dims) * eps + (x - fixed) * taper_ratio(norm, eps)
     return torch.where(norm < eps, moved, x)
 
 

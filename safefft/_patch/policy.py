@@ -13,7 +13,9 @@ from .._core.context import check_storage, may_need_derivative
 from .._core.eps import Eps
 from .._core.torch_internals import in_forward_mode, is_transforming
 from .._norms.functions import is_of_vectors, normalize
+from .._pointwise.arcs import acos, asin
 from .._pointwise.arithmetic import div, sqrt
+from .._pointwise.exponential import sigmoid
 from .._pointwise.logarithm import log, log2, log10
 from .._pointwise.magnitude import abs, hypot
 from .._pointwise.operands import operands
@@ -74,7 +76,7 @@ def _hypot(input: Tensor, other: Tensor, *, eps: Eps) -> Tensor:
 
 
 def _polar(abs: Tensor, angle: Tensor) -> Tensor:
-    """torch saves only the result, as it does for the next two."""
+    """torch saves only the result, as it does for the next three."""
     return polar(copy_to_keep(abs, angle), copy_to_keep(angle, abs))
 
 
@@ -84,6 +86,14 @@ def _rsqrt(input: Tensor, *, eps: Eps) -> Tensor:
 
 def _reciprocal(input: Tensor, *, eps: Eps) -> Tensor:
     return reciprocal(copy_to_keep(input), eps=eps)
+
+
+def _sigmoid(input: Tensor) -> Tensor:
+    return sigmoid(copy_to_keep(input))
+
+
+def _takes_arc(input: Any) -> bool:
+    return if_differentiated(input) and not if_complex(input)
 
 
 def _takes_div(input: Any, other: Any, *, rounding_mode: str | None = None) -> bool:
@@ -132,6 +142,9 @@ POLICIES = [
     Policy(hypot, ("hypot",), patched=_hypot),
     Policy(polar, ("polar",), patched=_polar),
     Policy(sqrt, ("sqrt",), when=if_differentiated),
+    Policy(asin, ("asin", "arcsin"), when=_takes_arc),
+    Policy(acos, ("acos", "arccos"), when=_takes_arc),
+    Policy(sigmoid, ("sigmoid", "special.expit"), when=if_complex, patched=_sigmoid),
     Policy(sinc, ("sinc", "special.sinc"), when=if_differentiated),
     *[Policy(f, (f.__name__,), if_differentiated, if_complex) for f in (log, log2, log10)],
     Policy(pow, ("pow", "__pow__"), when=_takes_pow, patched=_pow),

@@ -20,13 +20,6 @@ _CUSTOM = Advice("guard {function} against this input.")
 _LARGER_EPS = Advice(
     "the true gradient is too large for the dtype: pass a larger eps= {where} to taper it."
 )
-_ARC = Advice(
-    "the derivative is infinite at ±1, and a clamp just inside gives a wrong gradient near them. "
-    "For the angle between unit vectors u and v, write "
-    "2 * safefft.atan2(safefft.norm(u - v, dim=-1), safefft.norm(u + v, dim=-1)), which is acos "
-    "of their cosine and pi / 2 minus its asin. Otherwise write safefft.atan2({sides}) with "
-    "s = safefft.sqrt(((1 - x) * (1 + x)).clamp(min=0)), whose gradient is 0 at ±1."
-)
 _ATANH = Advice(
     "atanh is finite only between -1 and 1. If the input is a tanh that has rounded to ±1, use the "
     "value from before the tanh. Otherwise mask before the op: "
@@ -44,16 +37,24 @@ _COMPLEX_EXP = Advice(
 )
 _EQUAL_VALUES = Advice(
     "the gradient of the vectors divides by the gaps between the {values}, and two of those are "
-    "equal{or_zero}. Noise that parts them gives a wrong gradient. Write the whole function "
-    "without the vectors: by torch.linalg.{alone} if the values are enough; by "
-    "torch.linalg.matrix_exp or solve; or by repeated matrix products, as in power iteration for "
-    "a leading vector, and Newton-Schulz iteration for a root or an orthogonal factor."
+    "equal{or_zero}. Noise that parts them gives a wrong gradient. Write the whole function: "
+    "{whole}; or torch.linalg.{alone}, if the values are enough."
 )
 _OF_EIGENVALUES = {"values": "eigenvalues", "or_zero": ""}
-_OF_SVD = {"values": "singular values", "or_zero": ", or one is 0", "alone": "svdvals"}
+_OF_EIGH = (
+    "safefft.linalg.map_eigenvalues(A, f) for U f(w) U.mH; "
+    "safefft.linalg.principal_eigh(A, k) for the leading vectors"
+)
+_OF_SVD = {
+    "values": "singular values",
+    "or_zero": ", or one is 0",
+    "whole": "safefft.linalg.map_singular_values(A, f) for U f(S) Vh",
+    "alone": "svdvals",
+}
 _DECOMPOSITIONS = {
-    "linalg_eigh": _OF_EIGENVALUES | {"alone": "eigvalsh"},
-    "linalg_eig": _OF_EIGENVALUES | {"alone": "eigvals"},
+    "linalg_eigh": _OF_EIGENVALUES | {"whole": _OF_EIGH, "alone": "eigvalsh"},
+    "linalg_eig": _OF_EIGENVALUES
+    | {"whole": "torch.linalg.matrix_exp or solve", "alone": "eigvals"},
     **dict.fromkeys(("linalg_svd", "svd_lowrank", "pca_lowrank"), _OF_SVD),
 }
 _VARIANCES = {"std", "var", "std_mean", "var_mean", "cov"}
@@ -82,8 +83,8 @@ _OTHERS = {
 }
 _KEEP_THE_LIMIT = Advice(
     "But where a function f of the magnitude r scales the direction, as in the mask "
-    "tanh(r) * z / r, that gives a wrong gradient at 0. There, write z * (f(r) / r) with "
-    "r = safefft.abs(z).clamp(min=1e-12)."
+    "tanh(r) * z / r, that gives a wrong gradient at 0. There, write "
+    "safefft.map_magnitude(z, f)."
 )
 _FLOAT16 = Advice(
     "float16 ends at 65504: run this op in float32 or bfloat16, or scale its input down."
@@ -147,8 +148,6 @@ def _for_torch_op(call: Call, bad: Tensor, backward: bool) -> str | None:
         return _COMPLEX_EXP.format(limit=f"{math.log(limit):.3g}")
     if name == "exp":
         return _EXP_GRADIENT if backward else _EXP_RESULT
-    if name in ("acos", "asin") and not bad.is_complex():
-        return _ARC.format(sides="s, x" if name == "acos" else "x, s")
     if name == "atanh" and not bad.is_complex():
         return _ATANH
     if name in _DECOMPOSITIONS and backward:

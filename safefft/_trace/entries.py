@@ -8,7 +8,7 @@ from torch import Tensor
 from .. import linalg
 from .._norms.functions import is_of_vectors, norm, normalize
 from .._patch.policy import POLICIES, Condition, always, if_complex, is_steep, takes_eps
-from .._pointwise import arithmetic, logarithm, magnitude, phase, polar, power
+from .._pointwise import arcs, arithmetic, exponential, logarithm, magnitude, phase, polar, power
 from .._pointwise.sinc import sinc
 
 
@@ -57,6 +57,7 @@ _BY_NORM = Advice(
     "(1 - cos(t)) / t ** 2."
 )
 _BY_ABS = Advice("write safefft.sgn(z) for z / abs(z); it is 0 at 0.")
+_OF_EXPM1 = Advice("write safefft.special.exprel(x) for expm1(x) / x; it is 1 at 0.")
 _BY_ZERO = Advice(
     "the divisor is 0. Write safefft.compress(z, p) for z / abs(z) ** (1 - p); otherwise clamp "
     "the divisor, or write torch.where(b != 0, safefft.div(a, b), 0)."
@@ -69,6 +70,8 @@ def _div_advice(failure: Failure) -> str | None:
         return _MASKED_QUOTIENT
     if failure.value != 0:
         return None
+    if failure.makers[0] == "expm1":
+        return _OF_EXPM1
     by_maker = {"norm": _BY_NORM, "vector_norm": _BY_NORM, "abs": _BY_ABS}
     return by_maker.get(failure.makers[-1] or "", _BY_ZERO)
 
@@ -123,6 +126,20 @@ def _inverse_advice(failure: Failure) -> str | None:
     return text and text.format(call=f"{failure.name}(x)")
 
 
+_ARC = Advice(
+    "the derivative is infinite at ±1, and a clamp just inside gives a wrong gradient near them. "
+    "For the angle between vectors u and v, write {angle}safefft.vector_angle(u, v). Otherwise "
+    "write safefft.{name}(x.clamp(-1, 1)), whose gradient is 0 at ±1."
+)
+
+
+def _arc_advice(failure: Failure) -> str | None:
+    angle = "pi / 2 - " if failure.name == "asin" else ""
+    return (
+        None if isinstance(failure.value, complex) else _ARC.format(name=failure.name, angle=angle)
+    )
+
+
 class Entry(NamedTuple):
     function: Callable[..., Any]
     # What to say where torch's op fails; or a function that chooses, and is asked about ours too.
@@ -151,6 +168,7 @@ def _in_range(call: str) -> Advice:
 _NORM = Advice(
     "write safefft.norm for torch.norm, or safefft.linalg.norm: their squares stay in range."
 )
+_SIGMOID = Advice("write safefft.sigmoid(z), which is finite where the real part is very negative.")
 _SINC = Advice("write safefft.sinc(x), whose first and second derivatives are right at 0.")
 
 _ENTRIES = [
@@ -173,6 +191,9 @@ _ENTRIES = [
     Entry(power.pow, _pow_advice, lambda input, exponent, **_: is_steep(exponent)),
     *[Entry(f, _inverse_advice) for f in (power.rsqrt, power.reciprocal)],
     Entry(sinc, _SINC),
+    *[Entry(f, _arc_advice) for f in (arcs.asin, arcs.acos)],
+    Entry(exponential.sigmoid, _SIGMOID),
+    Entry(exponential.exprel),
     Entry(linalg.vector_norm, _in_range("linalg.vector_norm(x)"), always, pointwise=False),
     Entry(norm, _NORM, always, pointwise=False),
     Entry(normalize, _in_range("nn.functional.normalize(x)"), pointwise=False),

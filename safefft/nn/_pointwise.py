@@ -86,22 +86,26 @@ class Compress(_Guarded):
         return magnitude.compress(input, self.p, eps=self.eps)
 
 
-def mod_relu(input: Tensor, bias: Tensor, *, eps: float | None = None) -> Tensor:
+def mod_relu(input: Tensor, bias: Tensor | float, *, eps: float | None = None) -> Tensor:
     """`relu(abs(input) + bias) * sgn(input)`, for `(batch, features, ...)` and `(features,)`.
 
-    `eps` is that of `sgn`. Where the bias is 0 this is the identity, with its gradient at 0 too.
+    With a number for `bias`, the input may have any shape. `eps` is that of `sgn`. Where the bias
+    is 0 this is the identity, with its gradient at 0 too.
 
     >>> mod_relu(torch.tensor([[3 + 4j, 1j]]), torch.tensor([5.0, -2.0]))
     tensor([[6.+8.j, 0.+0.j]])
     """
     z = widened(arguments.tensor("mod_relu", "input", input))
-    bias = arguments.tensor("mod_relu", "bias", bias, real=True)
-    if bias.ndim != 1 or z.ndim < 2 or z.shape[1] != bias.shape[0]:
+    if not isinstance(bias, Tensor):
+        bias = z.real.new_full((), arguments.number("mod_relu", "bias", bias))
+    elif bias.ndim and (bias.ndim != 1 or z.ndim < 2 or z.shape[1] != bias.shape[0]):
         raise ArgumentError(
             "mod_relu: input must be (batch, features, ...) and bias (features,), "
             f"got shapes {tuple(z.shape)} and {tuple(bias.shape)}"
         )
-    bias = arguments.on_device("mod_relu", "bias", bias, z.device).reshape(-1, *[1] * (z.ndim - 2))
+    bias = arguments.tensor("mod_relu", "bias", bias, real=True)
+    bias = arguments.on_device("mod_relu", "bias", bias, z.device)
+    bias = bias.reshape(-1, *[1] * (z.ndim - 2)) if bias.ndim else bias
     is_off = magnitude.abs(z.detach()) + bias.detach() < 0
     return like_input(torch.where(is_off, 0, z + bias * phase.sgn(z, eps=eps)), input)
 

@@ -41,8 +41,6 @@ class Root(torch.autograd.Function):
 NAMES["Root"] = Root
 ROTATE = "u = torch.tensor([1.0, 2, 3]); t = x.norm(); cross = torch.linalg.cross; "
 UNIT = "u = torch.cat([x.cos(), x.sin()]); v = torch.tensor([1.0, 0]); "
-ANGLE = "2 * safefft.atan2(safefft.norm(u - v, dim=-1), safefft.norm(u + v, dim=-1))"
-SINE = "s = safefft.sqrt(((1 - x) * (1 + x)).clamp(min=0)); "
 EYE, EIGH = [[1.0, 0], [0, 1]], "w, U = torch.linalg.eigh((x + x.T) / 2); "
 TONE = [math.cos(2 * math.pi * 7 * i / 61) for i in range(61)]
 POLAR_MASKS = [
@@ -121,33 +119,40 @@ CASES = [
     ([0.0, 100], "x.exp().sum().log()", "torch.logsumexp", "x.logsumexp(0)", [0, 1]),
     ([0.0, 100], "x.exp().clamp(max=100)", "clamp before exp", "x.clamp(max=math.log(100)).exp()",
      [1, 0]),
-    ([1e-4], UNIT + "(u @ v).acos()", "between unit vectors", UNIT + ANGLE, [1]),
-    ([1e-4], UNIT + "(u @ v).arcsin()", "pi / 2 minus its asin", UNIT + "pi / 2 - " + ANGLE, [-1]),
-    ([0.6, 1 - 2**-20, 1], "x.arccos()", "safefft.atan2(s, x)", SINE + "safefft.atan2(s, x)",
-     [-1.25, -(2**9.5), 0]),
-    ([0.6, -1, 1 + 2**-20], "x.asin()", "safefft.atan2(x, s)", SINE + "safefft.atan2(x, s)",
-     [1.25, 0, 0]),
+    ([1e-4], UNIT + "(u @ v).acos()", "write safefft.vector_angle(u, v)",
+     UNIT + "safefft.vector_angle(u, v)", [1]),
+    ([1e-4], UNIT + "(u @ v).arcsin()", "pi / 2 - safefft.vector_angle(u, v)",
+     UNIT + "pi / 2 - safefft.vector_angle(u, v)", [-1]),
+    ([0.6, 1 - 2**-20, 1], "x.arccos()", "safefft.acos(x.clamp(-1, 1))",
+     "safefft.acos(x.clamp(-1, 1))", [-1.25, -(2**9.5), 0]),
+    ([0.6, -1, 1 + 2**-20], "x.asin()", "safefft.asin(x.clamp(-1, 1))",
+     "safefft.asin(x.clamp(-1, 1))", [1.25, 0, 0]),
+    ([0j, -100 + 1j], "x.sigmoid().real", "safefft.sigmoid(z)", "safefft.sigmoid(x).real",
+     [0.25, 0]),
+    ([0.0, 1], "x.expm1() / x", "safefft.special.exprel(x)", "safefft.special.exprel(x)", [0.5, 1]),
     ([1.0, 20], "x.tanh().arctanh()", "from before the tanh", "1 * x", [1, 1]),
     ([0.5, 1], "x.atanh()", "torch.where(x.abs() < 1, x, 0).atanh()",
      "torch.where(x.abs() < 1, x, 0).atanh()", [4 / 3, 0]),
     # At the identity, f(A) has the derivative f'(1) in every symmetric direction.
     (EYE, EIGH + "(U * w @ U.T).square()[0].sum() + (U * w @ U.T).square()[1]", "eigvalsh",
      "torch.linalg.eigvalsh((x + x.T) / 2).square()", [[2, 0], [0, 2]]),
-    (EYE, EIGH + "(U * w.exp() @ U.T)[0, 1]", "torch.linalg.matrix_exp",
-     "torch.linalg.matrix_exp((x + x.T) / 2)[0, 1]", [[0, math.e / 2], [math.e / 2, 0]]),
+    (EYE, EIGH + "(U * w.exp() @ U.T)[0, 1]", "map_eigenvalues(A, f)",
+     "safefft.linalg.map_eigenvalues((x + x.T) / 2, torch.exp)[0, 1]",
+     [[0, math.e / 2], [math.e / 2, 0]]),
     (EYE, "w, U = torch.linalg.eig(x); (U / w @ U.inverse())[0, 1].real", "or solve",
      "torch.linalg.solve(x, torch.eye(2))[0, 1]", [[0, -1], [0, 0]]),
-    ([[2.0, 0, 0], [0, 1, 0], [0, 0, 1]], EIGH + "U[0, -1] * U[1, -1]", "power iteration",
-     "v = torch.ones(3); A = (x + x.T) / 2; " + "v = F.normalize(A @ v, dim=0); " * 200
-     + "v[0] * v[1]", [[0, 0.5, 0], [0.5, 0, 0], [0, 0, 0]]),
-    (EYE, "U, S, Vh = torch.linalg.svd(x); (U @ Vh)[0, 1]", "Newton-Schulz",
-     "Q = x / x.norm(); " + "Q = 1.5 * Q - 0.5 * Q @ Q.T @ Q; " * 9 + "Q[0, 1]",
-     [[0, 0.5], [-0.5, 0]]),
+    ([[2.0, 0, 0], [0, 1, 0], [0, 0, 1]], EIGH + "U[0, -1] * U[1, -1]", "principal_eigh(A, k)",
+     "v = safefft.linalg.principal_eigh((x + x.T) / 2)[1]; v[0] * v[1]",
+     [[0, 0.5, 0], [0.5, 0, 0], [0, 0, 0]]),
+    (EYE, "U, S, Vh = torch.linalg.svd(x); (U * (S - 0.5).relu() @ Vh)[0, 1]",
+     "map_singular_values(A, f)",
+     "safefft.linalg.map_singular_values(x, lambda s: (s - 0.5).relu())[0, 1]",
+     [[0, 0.75], [0.25, 0]]),
     (EYE, "U, S, V = x.svd(); (U * S @ V.T).square()", "svdvals",
      "torch.linalg.svdvals(x).square()", [[2, 0], [0, 2]]),
     # Near 0 the mask is z itself; along the real axis it is tanh.
-    *[([0j, 1], mask, "z * (f(r) / r) with r = safefft.abs(z).clamp(min=1e-12)",
-       "r = safefft.abs(x).clamp(min=1e-12); (x * (r.tanh() / r)).real", [1, math.cosh(1) ** -2])
+    *[([0j, 1], mask, "safefft.map_magnitude(z, f)",
+       "safefft.map_magnitude(x, torch.tanh).real", [1, math.cosh(1) ** -2])
       for mask in POLAR_MASKS],
     ([[3.0, 4]], "x - x.std(0)", "only one sample. Pass correction=0", "x - x.std(0, correction=0)",
      [[1, 1]]),

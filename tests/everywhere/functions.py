@@ -95,6 +95,13 @@ def convolution(library, x):
     return pad(x, (0, 1)) * x[..., :1].sin() + pad(x, (1, 0)) * x[..., 1:2].sin()
 
 
+def vector_angle(library, x):
+    if library is safefft:
+        return safefft.vector_angle(*x.unbind(1))
+    a, b = (v / v.square().sum(-1, keepdim=True).sqrt() for v in x.unbind(1))
+    return (a * b).sum(-1).acos()
+
+
 def unwrapped(library, x):
     ramp = 0.2 * x.tanh() + 2 * torch.arange(6, device=x.device)
     return safefft.signal.unwrap(safefft.wrap_phase(ramp)) if library is safefft else ramp
@@ -163,6 +170,7 @@ FUNCTIONS = [
     general("legacy", old_rfft, 5),
     general("vector_norm", lambda library, x: library.linalg.vector_norm(x, dim=-1), 3),
     general("vector_norm 3", lambda library, x: library.linalg.vector_norm(x, 3, -1), 3),
+    general("vector_angle", vector_angle, 2, 3),
     general("normalize", lambda library, x: library.nn.functional.normalize(x, dim=-1), 3),
     of_matrices("map_eigenvalues", mapped_eigenvalues, 3, 3, False),
     of_matrices("map_singular_values", mapped_singular_values, 2, 3, True),

@@ -24,6 +24,7 @@ def test_every_export_has_a_row():
         for name in safefft.__all__
         if getattr(getattr(safefft, name), "__module__", "").startswith("safefft._pointwise")
     }
+    exported |= set(safefft.special.__all__)
     assert exported == {op.name.split()[0] for op in OPS}
 
 
@@ -36,7 +37,8 @@ def test_within_the_budget(op, dtype, backend):
         value_budget, gradient_budget = [PLAIN_ULPS] * 2 if plain else (op.ulps, GRADIENT_ULPS)
         if not op.whole_range:  # the promise is torch's own accuracy
             (stock_value, _), (stock_gradient, _) = worst(op, dtype, 0, 300, op.stock)
-            value_budget, gradient_budget = stock_value, stock_gradient + GRADIENT_ULPS
+            value_budget = stock_value if op.torchs_value else value_budget
+            gradient_budget = stock_gradient + GRADIENT_ULPS
         assert value <= value_budget, f"{value:.3g} ulps at inputs, grad = {value_at}"
         assert gradient <= gradient_budget, f"{gradient:.3g} ulps at inputs, grad = {gradient_at}"
 

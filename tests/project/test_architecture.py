@@ -18,7 +18,7 @@ LAYERS = [
     ["_native"],
     ["_pointwise"],
     ["_norms", "_matrices", "_fft"],
-    ["linalg", "fft"],
+    ["linalg", "fft", "special"],
     ["_spectral"],
     ["legacy", "signal"],
     ["nn"],

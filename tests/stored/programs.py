@@ -34,6 +34,16 @@ def arithmetic(z, size, x):
     ]
 
 
+def whole_functions(z, x):
+    z, x = z[0, :2, :4], x[:, :4]
+    return [
+        *[function(x.tanh()) for function in (safefft.asin, safefft.acos)],
+        *[function(t) for function in (safefft.sigmoid, safefft.special.exprel) for t in (z, x)],
+        safefft.map_magnitude(z, torch.tanh),
+        safefft.vector_angle(x, x.flip(0)),
+    ]
+
+
 def under_the_default_eps(tiny):
     return [safefft.angle(tiny), safefft.log_abs(tiny), safefft.div(tiny.real, tiny.imag)]
 
@@ -116,7 +126,7 @@ def loss_functions(x, y, image, other):
 
 
 ALL = [
-    *(magnitudes_and_phases, arithmetic, under_the_default_eps, norms, matrices),
+    *(magnitudes_and_phases, arithmetic, whole_functions, under_the_default_eps, norms, matrices),
     *(transforms, short_time_transforms, features, loss_functions),
 ]
 

@@ -131,7 +131,8 @@ def sample(like: Tensor, seed: int) -> Tensor:
 def _agree(ours: Tensor, plain: Tensor) -> bool:
     tolerance = 16 * torch.finfo(ours.dtype).eps
     a, b = (torch.view_as_real(x.to(torch.complex128)) for x in (ours, plain))
-    return torch.allclose(a, b, rtol=tolerance, atol=tolerance * b.abs().amax().item())
+    largest = b.nan_to_num(0).abs().amax().item()  # a sample may lie outside an op's domain
+    return torch.allclose(a, b, rtol=tolerance, atol=tolerance * largest, equal_nan=True)
 
 
 def _body(call: KernelCall) -> str:

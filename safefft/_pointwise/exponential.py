@@ -1,0 +1,98 @@
+"""Quotients of exponentials: the sigmoid, and (eᶻ − 1)/z."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from .._core import stock
+from .._core.public import public
+from .base import Pointwise
+from .building_blocks import times
+from .pair import Value, conj, mapped, tensor_of
+
+# Beside e to this power, 1 is lost even in float64.
+_LARGE = 40
+
+
+class _Sigmoid(Pointwise):
+    gives = ("complex",)
+    native = ()
+
+    @staticmethod
+    def value(z: Tensor) -> Tensor:
+        return torch.where(z.real < -_LARGE, z.exp(), stock.sigmoid(z))
+
+    @staticmethod
+    def pullback(grad: Tensor, z: Tensor) -> Value:
+        # The slope is even, so take the side on which the exponential is small.
+        small = torch.where(z.real < 0, z, -z).exp()
+        return times(grad, conj(stock.div(small, (1 + small).square())))
+
+
+_sigmoid = _Sigmoid("sigmoid")
+
+
+@public
+def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`torch.sigmoid`, which in torch is NaN for a complex input with a real part under −88.
+
+    Args:
+        input: Complex, of any shape, which the result keeps. Real input goes to torch's own.
+
+    >>> safefft.sigmoid(torch.tensor([-200 + 0j, 0j]))
+    tensor([0.0000+0.j, 0.5000+0.j])
+    """
+    if isinstance(input, Tensor) and not input.is_complex():
+        return stock.sigmoid(input, out=out)
+    return _sigmoid.call("sigmoid", {"input": input}, out=out)
+
+
+# The slope of exprel is Σ cₖ·zᵏ. Under |z| = 1, twenty terms reach float64's precision.
+_SLOPE_SERIES = [(k + 1) / math.factorial(k + 2) for k in range(20)]
+
+
+def _exp_over(z: Tensor) -> Tensor:
+    """eᶻ/z, which is finite a little further than eᶻ is."""
+    most = torch.finfo(z.dtype).max
+    z = tensor_of(mapped(z, lambda part: part.clamp(-most, most)))
+    excess = (z.real - 1.4 * math.log(most)).clamp(min=0)  # past that, it only overflows
+    root = ((z - excess) * 0.25).exp()
+    return tensor_of(times(times(stock.div(root, z) * root, root * root), excess.exp()))
+
+
+class _Exprel(Pointwise):
+    gives = ("same",)
+
+    @staticmethod
+    def value(z: Tensor) -> Tensor:
+        value = torch.where(z.real > _LARGE, _exp_over(z), stock.div(z.expm1(), z))
+        return torch.where(stock.abs(z) < 1e-9, 1 + z / 2, value)
+
+    @staticmethod
+    def pullback(grad: Tensor, z: Tensor) -> Value:
+        is_near = stock.abs(z) < 1
+        small, large = torch.where(is_near, z, 0), torch.where(is_near, 1, z)
+        series = torch.zeros_like(z)
+        for coefficient in _SLOPE_SERIES[::-1]:
+            series = series * small + coefficient
+        inverse = stock.div(torch.ones_like(z), large)
+        far = tensor_of(times(_exp_over(large), 1 - inverse)) + inverse * inverse
+        return times(grad, conj(torch.where(is_near, series, far)))
+
+
+_exprel = _Exprel("exprel")
+
+
+@public
+def exprel(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """(eᶻ − 1)/z, as in `scipy.special`. Its derivatives are accurate near 0, and at 0.
+
+    Args:
+        input: Real or complex, of any shape, which the result keeps.
+
+    >>> x = torch.tensor([-1e-5, 0.0], requires_grad=True)
+    >>> torch.autograd.grad(safefft.special.exprel(x).sum(), x)[0]
+    tensor([0.5000, 0.5000])
+    """
+    return _exprel.call("exprel", {"input": input}, out=out)
