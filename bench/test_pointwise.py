@@ -132,6 +132,14 @@ def test_against_what_people_write(compare, name):
     run(compare, f"{name}, 2^20", work, inputs, target)
 
 
+@pytest.mark.parametrize(("label", "scale"), [("quiet", 1e-6), ("silent", 0)])
+def test_map_magnitude_near_zero(compare, label, scale):
+    work, _ = WHOLE["map_magnitude with tanh"]
+    (z,) = work.data(2**20)
+    z[::10] *= scale
+    run(compare, f"map_magnitude with tanh, 2^20, a tenth {label}", work, [z], None)
+
+
 def test_root_sum_of_squares(compare):
     z = torch.randn(16, 2**16, dtype=torch.complex64)
     ours = training_step(lambda z: safefft.linalg.vector_norm(z, dim=0), z)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._core import arguments
+from .._core import arguments, onnx
 from .._core.eps import Eps, checked_eps, default_eps
 from .._core.errors import ArgumentError
 from .._core.public import public
@@ -39,7 +39,8 @@ def vector_angle(a: Tensor, b: Tensor, dim: int = -1, *, eps: Eps = None) -> Ten
         raise ArgumentError(f"{op}: the vectors along dim={dim} are empty")
     # The gap between two directions has the error of each. The native backend's devices all have
     # float64, in which that is far too small to show.
-    real = torch.float64 if _native.backend(a.device) == "native" else precision
+    has_float64 = _native.backend(a.device) == "native" and not onnx.is_exporting()
+    real = torch.float64 if has_float64 else precision
     dtype = arguments.working_dtype(real, complex=a.is_complex() or b.is_complex())
 
     def length(x: Tensor) -> Tensor:

@@ -56,7 +56,8 @@ def asin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 
 @public
 def acos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`torch.acos`, guarded like `asin`. For the angle between two vectors, use `vector_angle`.
+    """`torch.acos`. The guard and the arguments are those of `asin`. For the angle between two
+    vectors, use `vector_angle`.
 
     >>> safefft.acos(torch.tensor([-1.0, 1.0]))
     tensor([3.1416, 0.0000])

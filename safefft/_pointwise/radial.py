@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from .._core import arguments
+from .._core import arguments, onnx
 from .._core.context import is_moved, is_readable
 from .._core.derivatives import elementwise_slope
 from .._core.eps import default_eps
@@ -54,12 +54,16 @@ def map_magnitude(z: Tensor, f: Callable[[Tensor], Tensor]) -> Tensor:
 def _mapped(z: Tensor, f: Callable[[Tensor], Tensor], taper: float) -> Tensor:
     radius, eps = magnitude.abs(z), default_eps(z.dtype)
     size = radius.detach()
+    quiet = torch.finfo(size.dtype).eps ** 0.5  # above it, a quotient keeps half its digits
+    least = size.amin() if is_readable(size) and size.numel() else 0
+    if least >= max(quiet, taper):
+        return _with_size(z, f(radius))
     probe = torch.full_like(size, eps)
-    if not is_moved(z):
+    if onnx.is_exporting() or not is_moved(z):
         return _with_size(z, f(torch.where(size == 0, probe, radius)) * size.sign())
     start = f(probe).detach()
-    if is_readable(size) and size.numel() and size.amin() >= taper and start.abs().amin() > 0:
-        return _with_size(z, f(radius))  # as for most calls: z is not small, and f does not cancel
+    if least >= taper and start.abs().amin() > 0:  # f does not cancel
+        return _with_size(z, f(radius))
 
     slope = elementwise_slope(f, probe)
     is_steep = start.abs() > 1.001 * eps * slope.abs()  # f(r)/r grows without bound
@@ -74,15 +78,17 @@ def _mapped(z: Tensor, f: Callable[[Tensor], Tensor], taper: float) -> Tensor:
     at = torch.where(is_small, torch.where(size == 0, probe, size), radius)
     y = f(at)
     result = _with_size(outer, y * size.sign())
-    cancels = (start == 0) & (slope != 0)
-    if not is_readable(cancels) or cancels.any():
+    if not (is_readable(start) and start.all()):
+        cancels = (start == 0) & (slope != 0) & (size < quiet)
         lost = _with_size(outer, _lost_digits(f, at.detach(), y.detach(), slope.detach(), cancels))
         result = result + (lost - lost.detach())
 
     # Under eps the function is linear in a step, which is 0 but carries the derivative.
     inner = torch.where(is_small, z, 0)
-    step, direction = inner - inner.detach(), phase.sgn(inner.detach())
-    ratio = torch.where(is_small, size / eps, 0)
+    step = inner - inner.detach()
+    if is_readable(is_steep) and not is_steep.any():
+        return torch.addcmul(result, step, slope)
+    direction, ratio = phase.sgn(inner.detach()), torch.where(is_small, size / eps, 0)
     across = torch.where(is_steep, start * ratio / eps, slope)
     excess = torch.where(is_steep, slope.detach() * ratio - across.detach(), 0)  # along z
     return result + step * across + direction * ((direction.conj() * step).real * excess)

@@ -22,7 +22,8 @@ STEPS = """
 {p} ** torch.tensor(0.3); {p} ** 0.5 | {x} ** torch.arange({x}.shape[-1])
 ({x} ** 4).sum({d}, keepdim=True) ** 0.25; ({x} ** 4).sum({d}) ** 0.5
 {p}.log() | {p}.log2() | torch.log10({p}) | {z}.log(); {z} | {z}.log10(); {z}
-(0.5 + {x}.sin()).sinc()
+(0.5 + {x}.sin()).sinc() | (0.9 * {x}.sin()).acos() | torch.arcsin(0.9 * {x}.sin())
+{z}.sgn().sigmoid(); {z}
 {a}.abs() | abs({z}) | {z}.angle(); {z} | {z}.sgn(); {z} | {x}.sgn() * {y} | {x}.hypot({y})
 torch.atan2({x}, {y}); {x}.hypot({y}) | torch.polar({p}, {x}.tanh()) | torch.complex({x}, {y})
 {a}.norm(dim={d}, keepdim=True) | {a}.norm(3, ({d}, {e}), True) | {a} * {b}.norm()

@@ -43,7 +43,7 @@ FAULTS = [
     (lambda x: x.softmax(0).log(), [0.0, -200.0], "log", "forward", 0, "log_softmax"),
     (lambda z: (z / z.abs()).real, [1j, 0], "div", "forward", 0, "write safefft.sgn"),
     (lambda x: x.exp() / x.exp().sum(), [1.0, 100.0], "exp", "forward", 100, "logsumexp"),
-    (lambda x: x.acos(), [0.0, 1.0], "acos", "backward", 1, "safefft.atan2(s, x)"),
+    (lambda x: x.acos(), [0.0, 1.0], "acos", "backward", 1, "safefft.acos(x.clamp(-1, 1))"),
     (lambda x: x.clone().log_(), [1.0, 0.0], "log", "forward", 0, "safefft.log_abs"),
     (lambda x: x.half() * 300, [1.0, 300.0], "mul", "forward", 300, "65504"),
     (lambda x: x.lgamma(), [1.0, -2.0], "lgamma", "forward", -2, "pole of lgamma"),

@@ -98,14 +98,16 @@ def real(y):
 
 def test_pointwise_ops_and_norms():
     complex_only_in_torch = ("sqrt c", "log c", "div cc", "pow ", "log10", "rsqrt", "rec", "sinc")
+    complex_only_in_torch += "sigmoid", "exprel"
 
     def function(x):
-        inputs = {"c": torch.complex(x[0], x[1]), "r": x[2], "p": x[3].abs()}
+        inputs = {"c": torch.complex(x[0], x[1]), "r": x[2], "p": x[3].abs(), "u": x[2].sin()}
         ops = [
             op for op in OPS if not (op.name.startswith(complex_only_in_torch) and "c" in op.inputs)
         ]
         results = [real(op.call(*[inputs[kind] for kind in op.inputs])) for op in ops]
         norms = [safefft.linalg.vector_norm(x, dim=1), safefft.nn.functional.normalize(x)]
+        norms.append(safefft.vector_angle(x[2], x[0]))
         return results + norms
 
     axes = torch.tensor([[-1, -1, 0, 0.0], [0, -0.0, 0, -2], [1, 2, 3, 4], [1, 2, 3, 4]])
