@@ -203,3 +203,21 @@ def test_lamas_weights(recipes):
     assert_near(
         layer(x), torch.fft.irfft2(torch.complex(*mixed.unbind(2)), (8, 9), norm="ortho"), 1e-5
     )
+
+
+def test_soft_threshold_and_clip(recipes):
+    z = torch.tensor([0j, 0.3j, 3 + 4j], dtype=torch.complex128, requires_grad=True)
+    level = torch.tensor(1.0, dtype=torch.float64, requires_grad=True)
+    assert recipes.soft_threshold(z, level).tolist() == pytest.approx([0, 0, 2.4 + 3.2j])
+    assert recipes.clip_magnitude(z, level).tolist() == pytest.approx([0, 0.3j, 0.6 + 0.8j])
+    for recipe in recipes.soft_threshold, recipes.clip_magnitude:
+        assert torch.autograd.gradcheck(recipe, (z, level))
+    assert torch.autograd.gradcheck(lambda z: recipes.soft_threshold(z, 0.0), z)
+
+
+def test_a_polar_mask_learns_from_zero(recipes):
+    spectrum = torch.randn(2, 5, dtype=torch.complex128)
+    mask = (torch.randn_like(spectrum) * torch.tensor([[0], [1]])).requires_grad_()
+    usual = torch.polar(spectrum.abs() * mask.abs().tanh(), spectrum.angle() + mask.angle())
+    torch.testing.assert_close(recipes.apply_polar_mask(spectrum, mask), usual)
+    assert torch.autograd.gradcheck(lambda mask: recipes.apply_polar_mask(spectrum, mask), mask)
