@@ -91,7 +91,7 @@ class KernelCall:
         if dtype not in (torch.float32, torch.float64):
             raise TypeError(f"the kernel {name} cannot take {dtype}")
         self.name, self.dtype, self.numbers, self.arrays = name, dtype, numbers, arrays
-        self.threads, self.trial = threads, trial
+        self.threads, self.trial, self.cpp_type = threads, trial, f"{name}<{DTYPES[dtype]}>"
         self._packed = b"".join([_packer(group.__class__)(*group) for group in numbers])
 
     def pack(self, device: torch.device | None, tensors: dict[str, Tensor | None]) -> bytes:

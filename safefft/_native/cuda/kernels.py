@@ -74,16 +74,14 @@ class CudaKernels(Kernels):
         return self._module.pointwise(self._device, prepare, twins, args, record)
 
     def has(self, call: KernelCall) -> bool:
-        def trial(launcher: Launcher) -> _Outcome:
-            like = torch.empty(0, dtype=call.dtype, device=self._device)
-            return call.trial(functools.partial(self._send, launcher), like)  # type: ignore[misc]
-
-        if (body := _body(call)) not in self.tried and call.trial:
-            self._try(body, call.layout_checks(f"{body}::Parameters"), trial)
+        if (body := call.cpp_type) not in self.tried and call.trial:
+            like, trial = torch.empty(0, dtype=call.dtype, device=self._device), call.trial
+            checks = call.layout_checks(f"{body}::Parameters")
+            self._try(body, checks, lambda run: trial(functools.partial(self._send, run), like))
         return self.tried.get(body) is not None
 
     def launch(self, call: KernelCall, **tensors: Tensor | None) -> None:
-        self._send(self.tried[_body(call)], call, **tensors)  # type: ignore[arg-type]
+        self._send(self.tried[call.cpp_type], call, **tensors)  # type: ignore[arg-type]
 
     def _send(self, launcher: Launcher, call: KernelCall, **tensors: Tensor | None) -> None:
         # These kernels stride over their work, so any number of blocks would be right.
@@ -133,10 +131,6 @@ def _agree(ours: Tensor, plain: Tensor) -> bool:
     a, b = (torch.view_as_real(x.to(torch.complex128)) for x in (ours, plain))
     largest = b.nan_to_num(0).abs().amax().item()  # a sample may lie outside an op's domain
     return torch.allclose(a, b, rtol=tolerance, atol=tolerance * largest, equal_nan=True)
-
-
-def _body(call: KernelCall) -> str:
-    return f"{call.name}<{DTYPES[call.dtype]}>"
 
 
 @functools.cache
