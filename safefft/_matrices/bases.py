@@ -23,10 +23,10 @@ def product(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _halves(x: Tensor) -> tuple[Tensor, Tensor]:
-    half = x * 0.5
+    real = x.real * 0.5
     if not x.is_complex():
-        return half, half.mT
-    return half.real + half.imag, (half.real - half.imag).mT
+        return real, real.mT
+    return real.add(x.imag, alpha=0.5), real.sub(x.imag, alpha=0.5).mT
 
 
 def packed(x: Tensor, sign: int) -> Tensor:

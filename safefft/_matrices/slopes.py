@@ -38,6 +38,11 @@ def _as_row(values: Tensor) -> Tensor:
     return values.movedim(-1, 0).contiguous().movedim(0, -1)[..., None, :]
 
 
+def _contiguous(x: Tensor) -> Tensor:
+    """Back from that layout. torch transposes two dimensions much faster than three."""
+    return x.flatten(-2).contiguous().view_as(x)
+
+
 def is_tangent(f: Elementwise, chords: Chords, norm: Tensor, share: Tensor) -> Tensor:
     """Where f′ is a better slope than the quotient: the rise has lost half its digits, and at
     `share` of the run, f is on the chord to round-off. So a kink or a pole keeps the quotient."""
@@ -75,7 +80,7 @@ def between_pairs(
     tangent = is_tangent(f, chords, norm, share)
     tangent = tangent & tangent.mT & (index[:, None] != index)
     at = a.detach().addcmul(tangent.to(a.dtype), chords.run.detach(), value=0.5)
-    return chords.slope.contiguous(), tangent.contiguous(), at.contiguous()
+    return _contiguous(chords.slope), _contiguous(tangent), _contiguous(at)
 
 
 def is_tangent_from_zero(f: Elementwise, values: Tensor, mapped: Tensor, norm: Tensor) -> Tensor:
