@@ -33,7 +33,11 @@ _OLD_BEHAVIOUR: dict[type, dict[str, Any]] = {
         "perceptual_weighting": False,
         "scale_invariance": False,
         "taper": True,
+        "w_complex": 0.0,
     },
+    nn.MultiScaleMelLoss: {"reduction": "mean"},
+    nn.CompressedSpectralLoss: {"reduction": "mean"},
+    nn.PhaseLoss: {"reduction": "mean"},
 }
 for layer, attributes in _OLD_BEHAVIOUR.items():
     for attribute, value in attributes.items():

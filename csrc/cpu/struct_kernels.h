@@ -38,6 +38,7 @@ inline const StructKernel kStructKernels[] = {
     SAFEFFT_STRUCT_KERNEL("Synthesis", SynthesisSweep, sweep),
     SAFEFFT_STRUCT_KERNEL("Spectrogram", SpectrogramSweep, sweep),
     SAFEFFT_STRUCT_KERNEL("Magnitudes", MagnitudesSweep, sweep),
+    SAFEFFT_STRUCT_KERNEL("Differences", DifferencesSweep, sweep),
     SAFEFFT_STRUCT_KERNEL("Mels", MelsSweep, sweep),
     SAFEFFT_STRUCT_KERNEL("Compressed", CompressedSweep, sweep),
     SAFEFFT_STRUCT_KERNEL("Phases", PhasesSweep, sweep),

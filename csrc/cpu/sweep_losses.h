@@ -86,6 +86,38 @@ struct Magnitudes : Banded<T> {
 };
 
 template <class T>
+struct Differences {
+  static constexpr Index context = 0;
+  const DifferencesSweep<T>& job;
+
+  explicit Differences(const DifferencesSweep<T>& job) : job(job) {}
+
+  static SAFEFFT_INLINE void run(Differences& self, Group<T> group) {
+    for (Index bin = 0; bin < group.bins; ++bin) {
+      SAFEFFT_EACH_LANE(lane)  // hot
+        group.x[bin].set(lane, group.x[bin][lane] - group.y[bin][lane]);
+    }
+    const auto& job = self.job;
+    T factor = T(job.w_complex) * (job.units.data ? job.units(group.row) : 1);
+    bool quick = are_moderate<T>(group.x, group.bins);
+    quick ? measure<kModerate>(factor, group) : measure<kAny>(factor, group);
+  }
+
+  template <Range R>
+  static SAFEFFT_INLINE void measure(T factor, Group<T> group) {
+    Reals<T> weight = *group.weight, sum{};
+    for (Index bin = 0; bin < group.bins; ++bin) {
+      SAFEFFT_EACH_LANE(lane) {  // hot
+        Split<T> gap(R, group.x[bin][lane]);
+        sum[lane] += gap.magnitude * (weight[lane] * factor);
+        group.x[bin].set(lane, gap.direction * (weight[lane] * factor));
+      }
+    }
+    group.output[0] = sum;
+  }
+};
+
+template <class T>
 struct Mels : Banded<T> {
   const MelsSweep<T>& job;
   std::vector<T> widths;  // how many bins each band covers

@@ -13,6 +13,9 @@ namespace safefft {
 struct MagnitudesOptions {
   double w_log, w_lin, p, convergence, untapered;
 };
+struct DifferencesOptions {
+  double w_complex;
+};
 struct MelsOptions {
   double w_log, w_lin, untapered;
 };

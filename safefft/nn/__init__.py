@@ -11,6 +11,7 @@ from ._griffin_lim import GriffinLim
 from ._losses.image import FocalFrequencyLoss
 from ._losses.multi_resolution import MultiResolutionSTFTLoss, STFTLoss, SumAndDifferenceSTFTLoss
 from ._losses.multi_scale_mel import MultiScaleMelLoss
+from ._losses.snr import SISDRLoss, SNRLoss
 from ._losses.speech import CompressedSpectralLoss, PhaseLoss
 from ._pointwise import Abs, Angle, Compress, ModReLU, Polar, ToPolar
 from ._spectrogram import InverseSpectrogram, MelSpectrogram, Spectrogram
@@ -41,6 +42,8 @@ __all__ = [
     "PhaseLoss",
     "Polar",
     "PolarBlock",
+    "SISDRLoss",
+    "SNRLoss",
     "STFTLoss",
     "SpectralConv",
     "Spectrogram",

@@ -10,6 +10,7 @@ from .._spectral.griffin_lim import griffinlim
 from .._spectral.losses.image import focal_frequency_loss
 from .._spectral.losses.multi_resolution import multi_resolution_stft_loss
 from .._spectral.losses.multi_scale_mel import multi_scale_mel_loss
+from .._spectral.losses.snr import si_sdr_loss, snr_loss
 from .._spectral.losses.speech import compressed_spectral_loss, phase_loss
 from .._spectral.mel import melscale_fbanks
 from .._spectral.padded import padded_istft, padded_stft
@@ -33,6 +34,8 @@ __all__ = [
     "padded_stft",
     "phase_loss",
     "polar_block",
+    "si_sdr_loss",
+    "snr_loss",
     "spectral_conv",
     "spectrogram",
 ]

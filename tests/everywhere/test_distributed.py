@@ -118,8 +118,9 @@ def dtensor_layers(mesh):
     stft = safefft.nn.STFT(64)
     for layer in (lambda x: stft.inverse(stft(x), 600), safefft.nn.MelSpectrogram(n_mels=8)):
         assert_sharded(layer, layer, [x], [Shard(0)], Shard(0), mesh)
-    for name in ("MultiResolutionSTFTLoss", "CompressedSpectralLoss", "PhaseLoss"):
-        loss = getattr(safefft.nn, name)()
+    names = "MultiResolutionSTFTLoss", "CompressedSpectralLoss", "PhaseLoss", "SISDRLoss"
+    losses = [getattr(safefft.nn, n)(reduction=r) for n in names for r in ("mean", "clip")]
+    for loss in losses:
         got = evaluate(loss, [distribute_tensor(v, mesh, [Shard(0)]) for v in (x, target)])
         torch.testing.assert_close(
             [y.full_tensor() for y in got], list(evaluate(loss, [x, target]))

@@ -144,6 +144,14 @@ LOSSES = {
     "CompressedSpectralLoss, spectra": Case(nn.CompressedSpectralLoss, spectrum, loss=True),
     "PhaseLoss, spectra": Case(lambda: nn.PhaseLoss(rel_floor=1e-7), spectrum, loss=True),
     "FocalFrequencyLoss": Case(nn.FocalFrequencyLoss, image, loss=True),
+    "MultiResolutionSTFTLoss, complex": Case(
+        lambda: nn.MultiResolutionSTFTLoss([32], [8], [21], w_complex=0.5),
+        loss=True,
+        overflows=True,
+    ),
+    "SISDRLoss": Case(nn.SISDRLoss, loss=True),
+    "SNRLoss": Case(nn.SNRLoss, loss=True),
+    "SISDRLoss, eps": Case(lambda: nn.SISDRLoss(False, 1e-8, "sum"), loss=True),
 }
 
 CASES = LAYERS | LOSSES

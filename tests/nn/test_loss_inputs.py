@@ -29,7 +29,7 @@ APART = {
         )
         for name, sizes, options in [
             ("MultiResolutionSTFTLoss", RESOLUTIONS, {"w_lin_mag": 1, "mag_distance": "L2"}),
-            ("SumAndDifferenceSTFTLoss", ([16], [4], [13]), {}),
+            ("SumAndDifferenceSTFTLoss", ([16], [4], [13]), {"w_complex": 1}),
             ("STFTLoss", (32, 8, 21), {**MEL, "n_bins": 4, "perceptual_weighting": True}),
             ("STFTLoss", (32, 8, 21), {"w_phs": 1, "scale_invariance": True, "rel_floor": 0.01}),
             ("STFTLoss", (32, 8, 21), {"reduction": "none", "w_lin_mag": 1}),
@@ -152,13 +152,16 @@ BUILT_WITH = {
     nn.CompressedSpectralLoss: {"n_fft": 32, "hop_length": 8, "win_length": 24},
     nn.PhaseLoss: {"n_fft": 32, "hop_length": 8, "win_length": 24},
     nn.FocalFrequencyLoss: {},
+    nn.SISDRLoss: {},
+    nn.SNRLoss: {},
 }
 # For each argument that may be set later, a value that is not the one above, nor its default.
 NEW_VALUES = {
     **dict.fromkeys(["scale_invariance", "ave_spectrum", "log_matrix", "batch_matrix"], True),
     **{"hop_sizes": [5], "hop_lengths": [5], "n_fft": 48, "hop_length": 5},
-    **{"window": torch.hamming_window(24), "reduction": "sum", "mag_distance": "L2"},
+    **{"window": torch.hamming_window(24), "reduction": "clip", "mag_distance": "L2"},
     **{"output": "full", "padding": "same", "taper": False, "log_base": 2, "patch_factor": 2},
+    "zero_mean": False,
 }
 
 
@@ -177,7 +180,7 @@ def test_an_attribute_that_is_set_is_followed_or_refused(kind):
     def outcome(loss):
         result = loss(x.requires_grad_(), y)
         value = result[0] if isinstance(result, tuple) else result
-        return type(result), value.item(), torch.autograd.grad(value, x)[0].tolist()
+        return type(result), value.tolist(), torch.autograd.grad(value.sum(), x)[0].tolist()
 
     for name in sorted(names - {"kwargs", "training", "device"}):  # constants follow the input
         loss, value = kind(**BUILT_WITH[kind]), NEW_VALUES.get(name, 0.25)

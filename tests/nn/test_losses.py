@@ -136,7 +136,7 @@ def test_focal_frequency_loss_matches_its_package(options):
     assert_near(ours(x, y, matrix), peer(x, y, matrix), 1e-12)
 
 
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", [n for n in LOSSES if not n.startswith(("SISDR", "SNR"))])
 def test_equal_signals_give_zero_and_no_gradient(name, backend):
     case, (x, _) = LOSSES[name], signals()
     module = case.build()

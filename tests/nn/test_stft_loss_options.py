@@ -5,7 +5,7 @@ import torch
 
 from safefft import nn
 
-from .catalog import assert_near, with_gradients
+from .catalog import RESOLUTIONS, assert_near, with_gradients
 from .test_losses import MEL, auraloss, doubles
 
 # An odd window is not symmetric about a sample, so the first frame's phases are off the cut.
@@ -142,3 +142,51 @@ def test_spectra_give_what_their_waveforms_do(kind, rel_floor, backend):
     expected = (9 * loss(a[0], b[0]) + 4 * loss(a[1, :, :4], b[1, :, :4])) / 13
     a[1, :, 4:] = torch.nan
     assert_near(loss(a, b, [9, 4]), expected, 1e-12)
+
+
+def mean_difference(x, y):
+    """The mean over the resolutions of mean|X − Y|."""
+    means = []
+    for n_fft, hop, width in zip(*RESOLUTIONS, strict=True):
+        window = torch.hann_window(width).double()
+        a, b = (torch.stft(s, n_fft, hop, width, window, return_complex=True) for s in (x, y))
+        means.append((a - b).abs().mean())
+    return sum(means) / len(means)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"w_phs": 0.1}, {"reduction": "sum"}, {"scale": "mel", "n_bins": 4, "sample_rate": 8000}],
+)
+def test_w_complex_adds_the_mean_difference(options, backend):
+    loss, without = (
+        nn.MultiResolutionSTFTLoss(*RESOLUTIONS, w_complex=w, **options) for w in (0.5, 0)
+    )
+    x, y = doubles(2, 150)
+    expected = with_gradients(lambda x, y: without(x, y) + 0.5 * mean_difference(x, y), x, y)
+    assert_near(with_gradients(loss, x, y), expected, 1e-12)
+    assert_near(with_gradients(lambda x: loss(x, y), x), expected[:2], 1e-12)
+    loss.output = "full"
+    value, *_, differences = loss(x, y)
+    assert_near([value, sum(differences) / 2], [expected[0], mean_difference(x, y)], 1e-12)
+
+
+@pytest.mark.parametrize("level", [1e-30, 1, 1e30])
+def test_w_complex_alone_at_any_scale_and_where_the_signals_agree(level, backend):
+    loss = nn.MultiResolutionSTFTLoss(*RESOLUTIONS, w_sc=0, w_log_mag=0, w_complex=1)
+    x, y = torch.randn(2, 2, 300) * level
+    x[0, :150], x[1] = y[0, :150], 0
+    got = with_gradients(lambda x: loss(x, y), x)
+    assert_near(got, with_gradients(lambda x: mean_difference(x, y.double()), x.double()), 2e-3)
+    assert not got[1][0, :80].any()
+
+
+def test_each_resolution_may_have_its_own_bands():
+    mel, bands, (x, y) = {"scale": "mel", "sample_rate": 8000}, [8, 3], doubles(2, 1, 150)
+    loss = nn.MultiResolutionSTFTLoss(*RESOLUTIONS, n_bins=bands, **mel)
+    peers = [
+        auraloss().STFTLoss(*r, **mel, n_bins=n) for *r, n in zip(*RESOLUTIONS, bands, strict=True)
+    ]
+    assert_near(loss(x, y), sum(peer(x.float(), y.float()) for peer in peers) / 2, 1e-5)
+    with pytest.raises(ValueError, match=r"one entry in each list.*'n_bins': 3"):
+        nn.MultiResolutionSTFTLoss(*RESOLUTIONS, n_bins=[8, 3, 2], **mel)

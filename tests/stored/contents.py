@@ -80,6 +80,14 @@ LOSSES = {
     "MultiScaleMelLoss": (lambda: nn.MultiScaleMelLoss(8000, (3, 4), (16, 22), w_mag=1), "x y"),
     "CompressedSpectralLoss, spectra": (nn.CompressedSpectralLoss, "z w"),
     "PhaseLoss, spectra": (lambda: nn.PhaseLoss(rel_floor=0.1), "z w"),
+    "MultiResolutionSTFTLoss, complex": (
+        lambda: nn.MultiResolutionSTFTLoss(
+            [32, 16], [8, 4], [24, 16], w_complex=0.5, reduction="clip", **MEL | {"n_bins": [4, 3]}
+        ),
+        "x y lengths",
+    ),
+    "SISDRLoss": (nn.SISDRLoss, "uneven y lengths"),
+    "SNRLoss": (lambda: nn.SNRLoss(False, 1e-8, "clip"), "x y"),
     # On inputs where a default decides the result.
     "STFTLoss, scattered": (lambda: nn.STFTLoss(32, 8, 32, floor=0.7), "x y"),
     "STFTLoss, silent": (lambda: nn.STFTLoss(16, 4, 16), "silence y"),

@@ -122,6 +122,8 @@ def loss_functions(x, y, image, other):
         functional.compressed_spectral_loss(x, y, 0.5, 16, 4),
         functional.phase_loss(x, y, 16, 4, 11),
         functional.focal_frequency_loss(image, other),
+        functional.si_sdr_loss(x, y),
+        functional.snr_loss(x, y),
     ]
 
 

@@ -10,7 +10,7 @@ from ..._core import arguments
 from ..._core.arguments import precision, working_dtype
 from ..._core.autograd import Operator, batch_first
 from ..._core.errors import ArgumentError, ArgumentTypeError
-from ..._core.options import non_negative, positive
+from ..._core.options import choice, non_negative, positive
 from ..._core.shards import all_but, is_sharded, on_shards
 from ..._core.torch_internals import assert_async
 
@@ -32,6 +32,18 @@ def matching(op: str, input: Tensor, target: Tensor, *, real: bool) -> tuple[Ten
         )
     dtype = working_dtype(precision(x, y), complex=x.is_complex() or y.is_complex())
     return arguments.converted(x, dtype), arguments.converted(y, dtype)
+
+
+def waveforms(op: str, input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """`matching`, for real signals `(..., time)`."""
+    x, y = matching(op, input, target, real=True)
+    if x.ndim == 0 or x.shape[-1] == 0:
+        raise ArgumentError(f"{op}: input must have samples, got shape {tuple(x.shape)}")
+    return x, y
+
+
+def is_by_clip(op: str, reduction: str) -> bool:
+    return choice(op, "reduction", reduction, ("mean", "clip")) == "clip"
 
 
 def checked_floor(op: str, floor: float, dtype: torch.dtype | None = None) -> float:

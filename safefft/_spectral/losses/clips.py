@@ -30,7 +30,7 @@ from .checks import (
     checked_floor,
     checked_lengths,
     checked_rel_floor,
-    matching,
+    waveforms,
     without_padding,
 )
 from .engine import loss_terms, spectral_peak
@@ -71,7 +71,10 @@ class _Rows(NamedTuple):
 
 
 class Clips:
-    """An input and its target, `(..., time)`, of which each clip may end early."""
+    """An input and its target, `(..., time)`, of which each clip may end early.
+
+    If they are kept `apart`, nothing is summed over the batch, and results have its shape.
+    """
 
     def __init__(
         self,
@@ -81,11 +84,10 @@ class Clips:
         lengths: Lengths,
         floor: float | OwnFloors,
         rel_floor: float | None,
+        apart: bool = False,
     ) -> None:
-        x, y = matching(op, input, target, real=True)
-        if x.ndim == 0 or x.shape[-1] == 0:
-            raise ArgumentError(f"{op}: input must have samples, got shape {tuple(x.shape)}")
-        self.op, self.x, self.y = op, x, y
+        x, y = waveforms(op, input, target)
+        self.op, self.x, self.y, self.apart = op, x, y, apart
         self.unit: Tensor | None = None  # (..., 1)
         self.batch_unit: Tensor | None = None
         self._rows: _Rows | None = None  # which all resolutions share
@@ -127,7 +129,8 @@ class Clips:
             found = unit(*args)
             largest = found.max()
         if not (is_readable(largest) and largest == 1):
-            self.x, self.y, self.unit, self.batch_unit = x / found, y / found, found, largest
+            self.x, self.y, self.unit = x / found, y / found, found
+            self.batch_unit = None if self.apart else largest
 
     def totals(
         self,
@@ -139,7 +142,7 @@ class Clips:
         filters: Tensor | None = None,
         padding: str | None = None,
     ) -> tuple[Tensor, Tensor | int]:
-        """The loss's terms, summed over the batch; and the number of bins, or 1 if none.
+        """The loss's terms, along the first dimension; and the number of bins, or 1 if none.
 
         `window` is a tensor, or the width of a Hann window.
         """
@@ -157,9 +160,10 @@ class Clips:
             return sums.reshape(*x.shape[:-1], sums.shape[1])
 
         if is_sharded(*args):
-            totals = on_shards(
-                _batch_sum, [on_shards(by_clip, args, self._free_dimensions())], [{}]
-            )
+            sums = on_shards(by_clip, args, self._free_dimensions())
+            totals = sums.movedim(-1, 0) if self.apart else on_shards(_batch_sum, [sums], [{}])
+        elif self.apart:
+            totals = by_clip(*args).movedim(-1, 0)
         elif self.lengths is None and not torch.compiler.is_compiling():
             sums, weight = by_row(*args)
             return sums.sum(0), max(weight.numel() * bins, 1)
@@ -176,12 +180,14 @@ class Clips:
         filters: Tensor | None,
     ) -> tuple[Tensor, ...]:
         """`function` of the whole batch's spectra and its frames' weights: for a loss that is not
-        a sum over frames, and so cannot go block by block."""
+        a sum over frames, and so cannot go block by block. For clips apart, it gives a number for
+        each row."""
         resolution = self._resolution(n_fft, hop_length, window, filters, None)
 
-        def run(*args: Any) -> tuple[Tensor, ...]:
-            call = self._call(resolution, "", (), *args)
-            return function(call.whole_spectra(), call.weight)
+        def run(x: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+            call = self._call(resolution, "", (), x, *rest)
+            found = function(call.whole_spectra(), call.weight)
+            return tuple([t.reshape(x.shape[:-1]) for t in found]) if self.apart else found
 
         args = (self.x, self.y, self.lengths, self.unit, self.batch_unit)
         return on_shards(run, args, [{}] * 5) if is_sharded(*args) else run(*args)
@@ -280,8 +286,9 @@ def _rows_of(
         lengths = (
             lengths[(..., *[None] * (len(batch) - lengths.ndim))].expand(batch).reshape(rows, 1)
         )
-    if unit is not None and batch_unit is not None:
-        unit, batch_unit = unit.reshape(rows), batch_unit.expand(rows)
+    if unit is not None:
+        unit = unit.reshape(rows)
+        batch_unit = unit if batch_unit is None else batch_unit.expand(rows)
     if isinstance(floor, OwnFloors):
         least, target_floor = floor.of(x, y, _peak)
     else:

@@ -163,6 +163,12 @@ def magnitudes(
     return [total, *squares, (loudness.amax(-1, keepdim=True) > s.floor).to(y.dtype)]
 
 
+@spectral_loss("Differences", has_twin=lambda options: True)
+def differences(s: Spectra, w_complex: float) -> list[Tensor]:
+    """The distance between complex bins. It has no floor."""
+    return [magnitude.abs(s.x - s.y).sum(-1, keepdim=True) * (w_complex * s.unit)]
+
+
 @spectral_loss("Mels", has_twin=lambda options: True)
 def mels(s: Spectra, w_log: float, w_lin: float, untapered: float) -> list[Tensor]:
     """The distance between filtered magnitudes, and between their logarithms over the floor."""

@@ -25,7 +25,7 @@ from ..mel import empty_filters
 from .call import Spectra
 from .checks import Lengths, check_counts, some_weights
 from .clips import Clips
-from .formulas import floored_magnitudes, in_batch_unit, is_over, magnitudes
+from .formulas import differences, floored_magnitudes, in_batch_unit, is_over, magnitudes
 
 _POWERS = {"L1": 1.0, "L2": 2.0}
 FLOOR = 1e-4
@@ -52,6 +52,7 @@ def multi_resolution_stft_loss(
     w_log_mag: float = 1.0,
     w_lin_mag: float = 0.0,
     w_phs: float = 0.0,
+    w_complex: float = 0.0,
     filters: Sequence[Tensor] | None = None,
     taps: Tensor | None = None,
     scale_invariance: bool = False,
@@ -75,8 +76,10 @@ def multi_resolution_stft_loss(
     tensor(0.)
     """
     op = "multi_resolution_stft_loss"
-    clips = Clips(op, input, target, lengths, floor, rel_floor)
-    weights = some_weights(op, w_sc=w_sc, w_log_mag=w_log_mag, w_lin_mag=w_lin_mag, w_phs=w_phs)
+    clips = Clips(op, input, target, lengths, floor, rel_floor, apart=reduction == "clip")
+    weights = some_weights(
+        op, w_sc=w_sc, w_log_mag=w_log_mag, w_lin_mag=w_lin_mag, w_phs=w_phs, w_complex=w_complex
+    )
     banks = [None] * len(fft_sizes) if filters is None else filters
     check_counts(
         op, "resolution", fft_sizes=fft_sizes, hop_sizes=hop_sizes, windows=windows, filters=banks
@@ -90,17 +93,23 @@ def multi_resolution_stft_loss(
         clips.apply_filter(taps)
     clips.bring_into_range()
 
-    settings = _Settings(weights, _POWERS[mag_distance], reduction, scale_invariance, taper)
+    settings = _Settings(weights[:4], _POWERS[mag_distance], reduction, scale_invariance, taper)
+    share = 1 / len(resolutions)
     if w_phs or scale_invariance or reduction == "none":
         measure = functools.partial(_whole_terms, settings)
         found = [clips.whole(measure, *resolution) for resolution in resolutions]
     elif output == "full":
         found = [_terms(settings, clips, resolution) for resolution in resolutions]
     else:
-        losses = [_share(settings, clips, r, 1 / len(resolutions)) for r in resolutions]
+        losses = [_share(settings, clips, r, share) for r in resolutions if any(settings.weights)]
+        losses += [_difference(clips, r, weights[4] * share) for r in resolutions if w_complex]
         return sum(losses[1:], losses[0])
 
-    columns = list(zip(*found, strict=True))
+    columns: list[Sequence[Any]] = list(zip(*found, strict=True))
+    if w_complex:
+        columns.append([_difference(clips, resolution, 1.0) for resolution in resolutions])
+    else:
+        weights = weights[:4]  # the full output is then auraloss's
     parts = [w * sum(column) for w, column in zip(weights, columns, strict=True) if w]
     loss = sum(parts[1:], parts[0]) / len(resolutions)
     lists = [[t if w else 0.0 for t in column] for w, column in zip(weights, columns, strict=True)]
@@ -119,7 +128,7 @@ def _totals(
         untapered=0 if settings.taper else 1,
     )
     totals, bins = clips.totals(magnitudes, options, *resolution)
-    terms, bins = list(totals.unbind()), bins if settings.reduction == "mean" else 1
+    terms, bins = list(totals.unbind()), 1 if settings.reduction == "sum" else bins
     return ([terms[0] / bins, *terms[1:]], 1.0) if isinstance(bins, Tensor) else (terms, 1 / bins)
 
 
@@ -130,6 +139,12 @@ def _share(settings: _Settings, clips: Clips, resolution: Any, share: float) -> 
     if not w_sc:
         return terms[0] * (factor * share)
     return stft_loss(*terms, w_distance=factor * share, w_sc=w_sc * share)
+
+
+def _difference(clips: Clips, resolution: Any, weight: float) -> Tensor:
+    """weight·mean|X − Y|, of the bins themselves and not of their bands."""
+    totals, bins = clips.totals(differences, differences.options(w_complex=weight), *resolution[:3])
+    return totals[0] / bins
 
 
 def _terms(settings: _Settings, clips: Clips, resolution: Any) -> tuple[Any, ...]:
@@ -143,21 +158,25 @@ def _terms(settings: _Settings, clips: Clips, resolution: Any) -> tuple[Any, ...
 def _whole_terms(settings: _Settings, s: Spectra, weight: Tensor) -> tuple[Tensor, ...]:
     """As `_terms`, from whole spectra."""
     (x, log_x, _, tapers_x), (y, log_y, loudness, tapers_y) = floored_magnitudes(s, settings.taper)
-    weight, zero = weight[..., None], weight.new_zeros(())
+    weight, apart = weight[..., None], settings.reduction == "clip"
+    zero = weight.new_zeros(weight.shape[:1] if apart else ())
+
+    def total(values: Tensor) -> Tensor:
+        return values.sum((1, 2)) if apart else values.sum()
 
     def by_clip(values: Tensor) -> Tensor:
         return (values.sum(2, keepdim=True) * weight).sum(1, keepdim=True)
 
     def count(values: Tensor) -> Tensor:
-        return (weight.sum() * values.shape[2]).clamp(min=1)
+        return (total(weight) * values.shape[2]).clamp(min=1)
 
     def distance(gap: Tensor) -> Tensor:
         errors = gap * gap if settings.p == 2 else gap.abs()
         if settings.reduction == "none":
             return (errors * weight).mT
         sums = by_clip(errors)
-        total = (sums * (1 + nan_of(sums.detach()))).sum()  # torch's abs drops a NaN's gradient
-        return total / count(errors) if settings.reduction == "mean" else total
+        sums = total(sums * (1 + nan_of(sums.detach())))  # torch's abs drops a NaN's gradient
+        return sums if settings.reduction == "sum" else sums / count(errors)
 
     if settings.scale_invariance:  # the target, scaled to fit the input
         is_empty = weight.sum(1, keepdim=True) == 0
@@ -166,12 +185,12 @@ def _whole_terms(settings: _Settings, s: Spectra, weight: Tensor) -> tuple[Tenso
     w_sc, w_log, w_lin, w_phs = settings.weights
     ratio, phase = zero, zero
     if w_sc:
-        audible = by_clip((loudness.amax(2, keepdim=True) > s.floor).to(y.dtype)).sum()
-        squares = [in_batch_unit(s, by_clip(v)).sum() for v in (_squared_gap(x, y), y * y)]
+        audible = total(by_clip((loudness.amax(2, keepdim=True) > s.floor).to(y.dtype)))
+        squares = [total(in_batch_unit(s, by_clip(v))) for v in (_squared_gap(x, y), y * y)]
         ratio = stft_loss(zero, *squares, audible, w_distance=0.0, w_sc=1.0)
     if w_phs:
         a, b = _phase(s.x, tapers_x, s.floor), _phase(s.y, tapers_y, s.floor)
-        phase = by_clip(_squared_gap(a, _beside(s, a.detach(), b))).sum() / count(a)
+        phase = total(by_clip(_squared_gap(a, _beside(s, a.detach(), b)))) / count(a)
     logarithmic = distance(log_x - log_y) if w_log else zero
     return ratio, logarithmic, distance((x - y) * s.unit) if w_lin else zero, phase
 
@@ -241,7 +260,8 @@ stft_loss = _StftLoss("stft_loss")
 def check_modes(op: str, mag_distance: str, reduction: str, output: str, resolutions: int) -> None:
     choice(op, "mag_distance", mag_distance, _POWERS)
     choice(op, "output", output, ("loss", "full"))
-    if choice(op, "reduction", reduction, ("mean", "sum", "none")) == "none" and resolutions > 1:
+    choice(op, "reduction", reduction, ("mean", "sum", "clip", "none"))
+    if reduction == "none" and resolutions > 1:
         raise ArgumentError(
             f"{op}: reduction='none' needs a single resolution, since their shapes differ; "
             f"got {resolutions}"

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..._core.errors import ArgumentError
 from ..._core.options import positive
-from .checks import Lengths, check_counts, some_weights
+from .checks import Lengths, check_counts, is_by_clip, some_weights
 from .clips import Clips
 from .formulas import mels
 
@@ -27,6 +27,7 @@ def multi_scale_mel_loss(
     log_base: float = 10,
     padding: str | None = None,
     taper: bool = True,
+    reduction: str = "mean",
 ) -> Tensor:
     """`MultiScaleMelLoss` as a function of two waveforms `(..., time)`. The other arguments are
     those of `MultiScaleMelLoss` and its call.
@@ -40,7 +41,7 @@ def multi_scale_mel_loss(
     tensor(0.)
     """
     op = "multi_scale_mel_loss"
-    clips = Clips(op, input, target, lengths, floor, None)
+    clips = Clips(op, input, target, lengths, floor, None, is_by_clip(op, reduction))
     w_log, w_lin = mel_weights(op, power, w_log, w_mag, log_base)
     options = mels.options(w_log=w_log, w_lin=w_lin, untapered=0 if taper else 1)
     check_counts(op, "scale", filters=filters, windows=windows)

@@ -21,6 +21,7 @@ from .checks import (
     checked_lengths,
     checked_rel_floor,
     checked_weights,
+    is_by_clip,
     matching,
     without_padding,
 )
@@ -45,6 +46,7 @@ def compressed_spectral_loss(
     w_complex: float = 0.3,
     floor: float | None = None,
     rel_floor: float | None = None,
+    reduction: str = "mean",
 ) -> Tensor:
     """`CompressedSpectralLoss` as a function of two waveforms `(..., time)` or spectra. The
     arguments are those of `CompressedSpectralLoss` and its call. `window` is a tensor, or a Hann
@@ -56,8 +58,8 @@ def compressed_spectral_loss(
     op = "compressed_spectral_loss"
     w_mag, w_complex = checked_weights(op, w_mag=w_mag, w_complex=w_complex)
     options = compressed.options(p=checked_power(op, p), w_mag=w_mag, w_complex=w_complex)
-    resolution = n_fft, hop_length, window
-    return _mean(op, compressed, options, resolution, input, target, lengths, floor, rel_floor)
+    resolution, floors = (n_fft, hop_length, window), (floor, rel_floor)
+    return _mean(op, compressed, options, resolution, input, target, lengths, *floors, reduction)
 
 
 def phase_loss(
@@ -73,6 +75,7 @@ def phase_loss(
     w_frequency: float = 1.0,
     floor: float | None = None,
     rel_floor: float | None = None,
+    reduction: str = "mean",
 ) -> Tensor:
     """`PhaseLoss` as a function of two waveforms `(..., time)` or spectra. The arguments are those
     of `PhaseLoss` and its call. `window` is a tensor, or a Hann window's width.
@@ -84,8 +87,8 @@ def phase_loss(
     weights = checked_weights(
         op, w_phase=w_phase, w_group_delay=w_group_delay, w_frequency=w_frequency
     )
-    resolution = n_fft, hop_length, window
-    return _mean(op, phases, weights, resolution, input, target, lengths, floor, rel_floor)
+    resolution, floors = (n_fft, hop_length, window), (floor, rel_floor)
+    return _mean(op, phases, weights, resolution, input, target, lengths, *floors, reduction)
 
 
 def checked_power(op: str, p: float) -> float:
@@ -107,13 +110,14 @@ def _mean(
     lengths: Lengths,
     floor: float | None,
     rel_floor: float | None,
+    reduction: str,
 ) -> Tensor:
     """Of waveforms or spectra."""
     x, y = arguments.tensor(op, "input", input), arguments.tensor(op, "target", target)
     are_spectra = x.is_complex() or y.is_complex()
     share = _OF_PEAK_BIN if are_spectra else _OF_PEAK_SAMPLE
     own = OwnFloors(share, default_eps(x.dtype), default_eps(y.dtype))
-    args = x, y, lengths, own if floor is None else floor, rel_floor
+    args = x, y, lengths, own if floor is None else floor, rel_floor, is_by_clip(op, reduction)
     if are_spectra:
         return _mean_of_spectra(op, loss, options, *args)
     _refuse_real_pairs(op, x.shape)
@@ -148,6 +152,7 @@ def _mean_of_spectra(
     lengths: Lengths,
     floor: float | OwnFloors,
     rel_floor: float | None,
+    apart: bool,
 ) -> Tensor:
     x, y = matching(op, input, target, real=False)
     if not (input.is_complex() and target.is_complex()):
@@ -163,8 +168,9 @@ def _mean_of_spectra(
     rel_floor = checked_rel_floor(op, rel_floor)
 
     def run(x: Tensor, y: Tensor, lengths: Tensor | None) -> Tensor:
-        rows, (bins, frames) = math.prod(x.shape[:-2]), x.shape[-2:]
-        ones = x.new_ones(*x.shape[:-2], frames, dtype=REAL[x.dtype])
+        batch, (bins, frames) = x.shape[:-2], x.shape[-2:]
+        rows = math.prod(batch)
+        ones = x.new_ones(*batch, frames, dtype=REAL[x.dtype])
         weight = without_padding(ones, lengths).reshape(rows, frames)
         x, y = (without_padding(z, lengths).reshape(rows, bins, frames).mT for z in (x, y))
         unit = weight.new_ones(rows, 1, 1)
@@ -174,6 +180,8 @@ def _mean_of_spectra(
             least = _peak(y.detach()) * rel_floor
             floors = torch.maximum(floors[0], least), torch.maximum(floors[1], least)
         sums = loss.sums(Spectra(x, y, *floors, unit, unit, None), options, weight)
+        if apart:
+            return (sums.sum(1) / (weight.sum(1) * bins).clamp(min=1)).reshape(batch)
         return sums.sum() / (weight.sum() * bins).clamp(min=1)
 
     args = x, y, checked_lengths(op, lengths, x.shape[:-2], x, "frames")

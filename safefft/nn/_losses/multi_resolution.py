@@ -37,7 +37,7 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
     With A = max(|X|, floor) and B = max(|Y|, floor), it is the mean over the resolutions of
 
         w_sc·‖A − B‖/‖B‖ + w_log_mag·mean|log A − log B| + w_lin_mag·mean|A − B|
-                         + w_phs·mean(angle X − angle Y)².
+                         + w_phs·mean(angle X − angle Y)² + w_complex·mean|X − Y|.
 
     The first term, spectral convergence, is 0 for a silent target.
 
@@ -45,12 +45,13 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
         fft_sizes, hop_sizes, win_lengths: One entry for each resolution.
         window: A name, or a function of the width.
         scale, n_bins, sample_rate: `scale="mel"` sends A and B through librosa's mel filters.
+            `n_bins` is one number, or a list with one for each resolution.
         perceptual_weighting: Whether to A-weight both waveforms first. It needs `sample_rate`.
         scale_invariance: Whether to scale each clip's B to fit its A.
         eps: auraloss's name for `floor`².
-        output: "full" adds lists of the four terms at each resolution.
+        output: "full" adds lists of the terms at each resolution: four, or with `w_complex` five.
         reduction: Of the two magnitude terms: "mean", "sum", or with one resolution "none", which
-            gives `(clips, bins, frames)`.
+            gives `(clips, bins, frames)`. "clip" gives each clip's own loss, with all its terms.
         mag_distance: "L1" or "L2".
         rel_floor: Raises each clip's floor to this share of its target's peak magnitude.
         taper: Whether a frame that is stuck under the floor gets a gradient there, so that a
@@ -64,7 +65,7 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
     _shown: ClassVar[tuple[str, ...]] = (
         *("fft_sizes", "hop_sizes", "win_lengths", "w_sc", "w_log_mag", "w_lin_mag", "w_phs"),
         *("sample_rate", "scale", "n_bins", "perceptual_weighting", "scale_invariance"),
-        *("mag_distance", "reduction", "floor", "rel_floor", "taper"),
+        *("w_complex", "mag_distance", "reduction", "floor", "rel_floor", "taper"),
     )
     _fixed: ClassVar[tuple[str, ...]] = (
         *("fft_sizes", "win_lengths", "sample_rate"),
@@ -96,7 +97,7 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
         w_phs: float = 0.0,
         sample_rate: float | None = None,
         scale: str | None = None,
-        n_bins: int | None = None,
+        n_bins: int | Sequence[int] | None = None,
         perceptual_weighting: bool = False,
         scale_invariance: bool = False,
         *,
@@ -105,6 +106,7 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
         reduction: str = "mean",
         mag_distance: str = "L1",
         device: torch.device | str | None = None,
+        w_complex: float = 0.0,
         floor: float = FLOOR,
         rel_floor: float | None = None,
         taper: bool = True,
@@ -116,8 +118,13 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
                 raise ArgumentError(f"{op}: eps is floor², so give only one of them")
             floor = math.sqrt(positive(op, "eps", eps))
         self.floor, self.rel_floor = checked_floor(op, floor), checked_rel_floor(op, rel_floor)
-        self.w_sc, self.w_log_mag, self.w_lin_mag, self.w_phs = some_weights(
-            op, w_sc=w_sc, w_log_mag=w_log_mag, w_lin_mag=w_lin_mag, w_phs=w_phs
+        self.w_sc, self.w_log_mag, self.w_lin_mag, self.w_phs, self.w_complex = some_weights(
+            op,
+            w_sc=w_sc,
+            w_log_mag=w_log_mag,
+            w_lin_mag=w_lin_mag,
+            w_phs=w_phs,
+            w_complex=w_complex,
         )
         check_counts(
             op, "resolution", fft_sizes=fft_sizes, hop_sizes=hop_sizes, win_lengths=win_lengths
@@ -125,7 +132,10 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
         check_modes(op, mag_distance, reduction, output, len(fft_sizes))
         self.mag_distance, self.reduction, self.output = mag_distance, reduction, output
         self.scale = choice(op, "scale", scale, (None, "mel"))
-        self.sample_rate, self.n_bins = sample_rate, n_bins
+        bands = n_bins if isinstance(n_bins, Sequence) else [n_bins] * len(fft_sizes)
+        check_counts(op, "resolution", fft_sizes=fft_sizes, n_bins=bands)
+        self.sample_rate = sample_rate
+        self.n_bins = tuple(n_bins) if isinstance(n_bins, Sequence) else n_bins
         self.scale_invariance, self.taper = scale_invariance, taper
         self.perceptual_weighting = perceptual_weighting
         if perceptual_weighting:
@@ -139,7 +149,7 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
         for i, (n_fft, _, width) in enumerate(sizes):
             self._register_constant(f"window_{i}", make_window(op, window, width))
             if scale is not None:
-                self._register_constant(f"filters_{i}", _mel_bank(op, n_fft, sample_rate, n_bins))
+                self._register_constant(f"filters_{i}", _mel_bank(op, n_fft, sample_rate, bands[i]))
         self.to(device)
 
     def forward(self, input: Tensor, target: Tensor, lengths: Lengths = None) -> Any:
@@ -157,6 +167,7 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
             w_log_mag=self.w_log_mag,
             w_lin_mag=self.w_lin_mag,
             w_phs=self.w_phs,
+            w_complex=self.w_complex,
             taps=self._constant("taps", input) if self.perceptual_weighting else None,
             scale_invariance=self.scale_invariance,
             taper=self.taper,
@@ -183,7 +194,7 @@ class STFTLoss(MultiResolutionSTFTLoss):
     """auraloss's `STFTLoss`. The arguments are those of `MultiResolutionSTFTLoss`, for one
     resolution.
 
-    With `output="full"` the four terms follow the loss, each alone and not in a list.
+    With `output="full"` the terms follow the loss, each alone and not in a list.
 
     >>> STFTLoss(512, 128, 512, reduction="none")(*torch.randn(2, 3, 1, 4000)).shape
     torch.Size([3, 257, 32])
@@ -209,7 +220,7 @@ class STFTLoss(MultiResolutionSTFTLoss):
         w_phs: float = 0.0,
         sample_rate: float | None = None,
         scale: str | None = None,
-        n_bins: int | None = None,
+        n_bins: int | Sequence[int] | None = None,
         perceptual_weighting: bool = False,
         scale_invariance: bool = False,
         eps: float = 1e-8,
@@ -218,6 +229,7 @@ class STFTLoss(MultiResolutionSTFTLoss):
         mag_distance: str = "L1",
         device: torch.device | str | None = None,
         *,
+        w_complex: float = 0.0,
         floor: float = FLOOR,
         rel_floor: float | None = None,
         taper: bool = True,
@@ -230,6 +242,7 @@ class STFTLoss(MultiResolutionSTFTLoss):
             reduction=reduction,
             mag_distance=mag_distance,
             device=device,
+            w_complex=w_complex,
             floor=floor,
             rel_floor=rel_floor,
             taper=taper,
@@ -248,7 +261,8 @@ class SumAndDifferenceSTFTLoss(Layer):
     """auraloss's loss of this name, between two stereo waveforms `(..., 2, time)`.
 
     It is (w_sum·L(left + right) + w_diff·L(left − right))/2, and `output="full"` adds the two
-    values of L. The other arguments are those of `MultiResolutionSTFTLoss`, which is L.
+    values of L. The other arguments are those of `MultiResolutionSTFTLoss`, which is L. With
+    `reduction="clip"`, a clip is a pair of channels.
 
     >>> loss = SumAndDifferenceSTFTLoss([512], [128], [512])
     >>> loss(torch.zeros(3, 2, 4000), torch.zeros(3, 2, 4000))

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..._core.options import count, positive
 from ..._spectral.framing import check_padding
-from ..._spectral.losses.checks import Lengths, check_counts
+from ..._spectral.losses.checks import Lengths, check_counts, is_by_clip
 from ..._spectral.losses.multi_scale_mel import mel_weights, multi_scale_mel_loss
 from ..._spectral.mel import band_count, bin_frequencies, mel_filters
 from .._common import make_window
@@ -31,6 +31,7 @@ class MultiScaleMelLoss(LayerWithConstants):
         padding: None centres the frames; "same" pads as HiFi-GAN does.
         taper: Whether a frame that is stuck under the floor gets a gradient there, so that a
             silent output learns. In all other frames the gradient is the formula's.
+        reduction: "mean", or "clip" for each clip's own loss.
 
     >>> loss = MultiScaleMelLoss(16000)
     >>> loss(torch.zeros(2, 1, 8000), torch.zeros(2, 1, 8000), lengths=[8000, 5000])
@@ -40,6 +41,7 @@ class MultiScaleMelLoss(LayerWithConstants):
     _shown = (
         *("sample_rate", "n_mels", "window_lengths", "hop_lengths", "floor", "power", "w_log"),
         *("w_mag", "log_base", "f_min", "f_max", "mel_scale", "norm", "padding", "taper"),
+        "reduction",
     )
     _fixed = ("sample_rate", "n_mels", "window_lengths", "f_min", "f_max", "mel_scale", "norm")
     _renamed: ClassVar[Mapping[str, str]] = {
@@ -66,6 +68,7 @@ class MultiScaleMelLoss(LayerWithConstants):
         norm: str | None = "slaney",
         padding: str | None = None,
         taper: bool = True,
+        reduction: str = "mean",
     ) -> None:
         super().__init__()
         op = "MultiScaleMelLoss"
@@ -78,6 +81,8 @@ class MultiScaleMelLoss(LayerWithConstants):
         mel_weights(op, power, w_log, w_mag, log_base)
         self.power, self.w_log, self.w_mag, self.log_base = power, w_log, w_mag, log_base
         self.floor, self.padding, self.taper = positive(op, "floor", floor), padding, taper
+        is_by_clip(op, reduction)
+        self.reduction = reduction
         nyquist = positive(op, "sample_rate", sample_rate) / 2
         self.sample_rate, self.mel_scale, self.norm = sample_rate, mel_scale, norm
         self.f_min, self.f_max = f_min, nyquist if f_max is None else f_max
@@ -105,4 +110,5 @@ class MultiScaleMelLoss(LayerWithConstants):
             log_base=self.log_base,
             padding=self.padding,
             taper=self.taper,
+            reduction=self.reduction,
         )

@@ -6,7 +6,13 @@ from typing import ClassVar
 from torch import Tensor
 
 from ..._spectral.framing import frame_sizes
-from ..._spectral.losses.checks import Lengths, checked_floor, checked_rel_floor, checked_weights
+from ..._spectral.losses.checks import (
+    Lengths,
+    checked_floor,
+    checked_rel_floor,
+    checked_weights,
+    is_by_clip,
+)
 from ..._spectral.losses.speech import (
     checked_power,
     compressed_spectral_loss,
@@ -17,7 +23,14 @@ from .._constants import LayerWithConstants
 
 
 class _SingleResolution(LayerWithConstants):
-    _shown: ClassVar[tuple[str, ...]] = ("n_fft", "hop_length", "win_length", "floor", "rel_floor")
+    _shown: ClassVar[tuple[str, ...]] = (
+        "n_fft",
+        "hop_length",
+        "win_length",
+        "floor",
+        "rel_floor",
+        "reduction",
+    )
     _fixed = ("win_length",)
     _renamed: ClassVar[Mapping[str, str]] = {
         "fft_size": "n_fft",
@@ -33,6 +46,7 @@ class _SingleResolution(LayerWithConstants):
         window: Window,
         floor: float | None,
         rel_floor: float | None,
+        reduction: str,
     ) -> None:
         super().__init__()
         op = type(self).__name__
@@ -43,6 +57,8 @@ class _SingleResolution(LayerWithConstants):
         )
         self.floor = None if floor is None else checked_floor(op, floor)
         self.rel_floor = checked_rel_floor(op, rel_floor)
+        is_by_clip(op, reduction)
+        self.reduction = reduction
         self._register_constant("window", make_window(op, window, self.win_length))
 
 
@@ -59,6 +75,7 @@ class CompressedSpectralLoss(_SingleResolution):
         floor: The gradient tapers where |X| is under this. It never changes the value. By
             default it is 1e-4 of each clip's own peak sample, or 2e-6 of a spectrum's peak bin.
         rel_floor: Raises each clip's floor to this share of its target's peak magnitude.
+        reduction: "mean", or "clip" for each clip's own loss.
 
     >>> CompressedSpectralLoss()(torch.ones(2, 900), torch.ones(2, 900))
     tensor(0.)
@@ -78,10 +95,11 @@ class CompressedSpectralLoss(_SingleResolution):
         w_complex: float = 0.3,
         floor: float | None = None,
         rel_floor: float | None = None,
+        reduction: str = "mean",
     ) -> None:
         op = "CompressedSpectralLoss"
         p = checked_power(op, p)
-        super().__init__(n_fft, hop_length, win_length, window, floor, rel_floor)
+        super().__init__(n_fft, hop_length, win_length, window, floor, rel_floor, reduction)
         self.p = p
         self.w_mag, self.w_complex = checked_weights(op, w_mag=w_mag, w_complex=w_complex)
 
@@ -98,6 +116,7 @@ class CompressedSpectralLoss(_SingleResolution):
             w_complex=self.w_complex,
             floor=self.floor,
             rel_floor=self.rel_floor,
+            reduction=self.reduction,
         )
 
 
@@ -118,6 +137,7 @@ class PhaseLoss(_SingleResolution):
         floor: The gradient tapers where |X| is under this. It never changes the value. By
             default it is 1e-4 of each clip's own peak sample, or 2e-6 of a spectrum's peak bin.
         rel_floor: Raises each clip's floor to this share of its target's peak magnitude.
+        reduction: "mean", or "clip" for each clip's own loss.
 
     >>> PhaseLoss()(torch.ones(2, 900), torch.ones(2, 900))
     tensor(0.)
@@ -137,8 +157,9 @@ class PhaseLoss(_SingleResolution):
         w_frequency: float = 1.0,
         floor: float | None = None,
         rel_floor: float | None = None,
+        reduction: str = "mean",
     ) -> None:
-        super().__init__(n_fft, hop_length, win_length, window, floor, rel_floor)
+        super().__init__(n_fft, hop_length, win_length, window, floor, rel_floor, reduction)
         self.w_phase, self.w_group_delay, self.w_frequency = checked_weights(
             "PhaseLoss", w_phase=w_phase, w_group_delay=w_group_delay, w_frequency=w_frequency
         )
@@ -156,4 +177,5 @@ class PhaseLoss(_SingleResolution):
             w_frequency=self.w_frequency,
             floor=self.floor,
             rel_floor=self.rel_floor,
+            reduction=self.reduction,
         )

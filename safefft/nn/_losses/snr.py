@@ -1,0 +1,57 @@
+"""The losses that are ratios of energies, with auraloss's arguments."""
+
+from torch import Tensor
+
+from ..._spectral.losses.checks import Lengths
+from ..._spectral.losses.snr import checked_options, si_sdr_loss, snr_loss
+from .._common import Layer
+
+
+class _RatioLoss(Layer):
+    _shown = ("zero_mean", "eps", "reduction")
+
+    def __init__(
+        self, zero_mean: bool = True, eps: float | None = None, reduction: str = "mean"
+    ) -> None:
+        super().__init__()
+        self.zero_mean = zero_mean
+        self.eps, self.reduction = checked_options(type(self).__name__, eps, reduction)
+
+
+class SNRLoss(_RatioLoss):
+    """Minus the signal-to-noise ratio of waveforms x and y `(..., time)`: 20·log10(‖x − y‖/‖y‖).
+
+    It is the same at any scale of the pair, and is clamped to ±120 dB. A clip with a silent target
+    adds 0.
+
+    Args:
+        zero_mean: Whether to subtract each clip's mean first.
+        eps: 1e-8 gives auraloss's value instead, for silence too, and with no clamp.
+        reduction: "mean" or "sum" over the clips; or "clip" or "none" for each clip's own loss.
+
+    >>> y = torch.randn(2, 8000)
+    >>> SNRLoss()(1.1 * y, y, lengths=[8000, 5000]).round()
+    tensor(-20.)
+    """
+
+    def forward(self, input: Tensor, target: Tensor, lengths: Lengths = None) -> Tensor:
+        return snr_loss(input, target, self.zero_mean, self.eps, self.reduction, lengths=lengths)
+
+
+class SISDRLoss(_RatioLoss):
+    """Minus the scale-invariant signal-to-distortion ratio of waveforms x and y `(..., time)`:
+    20·log10(‖x − a·y‖/‖a·y‖), where a = ⟨x, y⟩/‖y‖².
+
+    It is the same at any scale of either, and is clamped to ±120 dB. A clip with a silent target
+    adds 0. A silent output scores 120, and is pushed towards the target.
+
+    Args:
+        zero_mean, eps, reduction: As in `SNRLoss`.
+
+    >>> y = torch.randn(2, 8000)
+    >>> SISDRLoss(reduction="clip")(y * torch.tensor([[1e-20], [0]]), y)
+    tensor([-120.,  120.])
+    """
+
+    def forward(self, input: Tensor, target: Tensor, lengths: Lengths = None) -> Tensor:
+        return si_sdr_loss(input, target, self.zero_mean, self.eps, self.reduction, lengths=lengths)
