@@ -33,13 +33,14 @@ def test_against_auraloss(kind, zero_mean, reduction, eps, same):
 
 
 @each
-@pytest.mark.parametrize("level", [1e-30, 1e-6, 1, 1e20])
+@pytest.mark.parametrize("level", [1e-30, 1e-6, 1, 1e20, 1e30])
 def test_an_eps_gives_auralosss_value_on_silence_too(kind, level):
     x, y = (s * level for s in signals())
     for pair in (x, y), (x * 0, y), (x, y * 0), (x * 0, y * 0):
         value, *grads = with_gradients(kind(eps=1e-8), *pair)
-        assert_near(value, peer(kind)(*[s.double() for s in pair]), 1e-5)
+        assert abs(value - peer(kind)(*[s.double() for s in pair])) < 1e-4  # dB
         assert all(grad.isfinite().all() for grad in grads)
+    assert all(t.isfinite().all() for t in with_gradients(kind(eps=1e-8), y, y))
 
 
 @each
@@ -81,7 +82,7 @@ def test_a_silent_target_adds_zero(kind, constant):
     y[1:], x[2] = constant, 0
     for lengths in None, [1001, 777, 0]:
         value, *grads = with_gradients(lambda x, y, n=lengths: kind()(x, y, n), x, y)
-        assert_near(value, peer(kind)(x[0], y[0]) / 3, 1e-5)
+        assert_near(value, peer(kind, eps=0.0)(x[0].double(), y[0].double()) / 3, 1e-5)
         assert not any(grad[1:].any() for grad in grads)
 
 

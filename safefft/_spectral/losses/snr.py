@@ -9,6 +9,7 @@ from ..._core import stock
 from ..._core.options import choice, non_negative
 from ..._core.shards import all_but, is_sharded, on_shards
 from ..._norms.functions import vector_norm
+from ..._pointwise.arithmetic import div
 from ..._pointwise.magnitude import hypot
 from ..framing import check_time_is_last
 from .checks import Lengths, checked_lengths, waveforms, without_padding
@@ -112,8 +113,8 @@ def _by_clip(
     noise = vector_norm(torch.addcmul(x, y, -gain), dim=-1, keepdim=True)
 
     if root_eps:  # −10·log10(signal²/(noise² + eps) + eps)
-        total = _beside_eps(noise, root_eps / unit_x)
-        loss = 20 * (stock.log10(total) - stock.log10(hypot(signal, total * root_eps)))
+        ratio = div(signal, _beside_eps(noise, root_eps / unit_x))
+        loss = -20 * stock.log10(hypot(ratio, ratio.new_full((), root_eps)))
     else:
         loss = _clamped_decibels(noise, signal) * (size != 0)  # a product, so that a NaN shows
     if fits:  # a silent output keeps its value, and takes the slope of −20·log10(gain) at 1
