@@ -110,11 +110,12 @@ def _by_clip(
     else:
         gain = unit_y / unit_x
     signal = stock.abs(gain) * size
-    noise = vector_norm(torch.addcmul(x, y, -gain), dim=-1, keepdim=True)
+    noise = vector_norm((y * -gain).add_(x), dim=-1, keepdim=True)
 
     if root_eps:  # −10·log10(signal²/(noise² + eps) + eps)
         ratio = div(signal, _beside_eps(noise, root_eps / unit_x))
         loss = -20 * stock.log10(hypot(ratio, ratio.new_full((), root_eps)))
+        loss = without_padding(loss, ends)  # a clip of no samples adds 0
     else:
         loss = _clamped_decibels(noise, signal) * (size != 0)  # a product, so that a NaN shows
     if fits:  # a silent output keeps its value, and takes the slope of −20·log10(gain) at 1
@@ -138,7 +139,7 @@ def _unit(peak: Tensor, least: float) -> Tensor:
 
 
 def _centred(x: Tensor, ends: Tensor | None) -> Tensor:
-    """Less its mean. A second pass takes out the first's round-off, so a constant becomes 0."""
+    """Less its mean, in place. A second pass takes out the round-off, so a constant becomes 0."""
     if ends is None:
         count = x.new_full((), x.shape[-1])
     else:
@@ -148,7 +149,7 @@ def _centred(x: Tensor, ends: Tensor | None) -> Tensor:
 
     def less_mean(x: Tensor, of: Tensor) -> Tensor:
         shift = of.sum(-1, keepdim=True) / -count
-        return x + (shift if ends is None else shift * inside)
+        return x.add_(shift if ends is None else shift * inside)
 
     x = less_mean(x, x.detach())
     return less_mean(x, x)
