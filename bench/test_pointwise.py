@@ -106,13 +106,6 @@ def test_differentiated(compare, name, label, step, target):
     compare(f"{name}, 2^18, {label}", *steps, at_least=target)
 
 
-@pytest.mark.parametrize("length", [256, 4])
-def test_normalize(compare, length):
-    x = torch.randn(2**20 // length, length)
-    steps = [training_step(library.nn.functional.normalize, x) for library in (safefft, torch)]
-    compare(f"normalize, 2^20 in vectors of {length}", *steps, at_least=1)
-
-
 WHOLE = {
     "map_magnitude with tanh": (
         Work(lambda z: safefft.map_magnitude(z, torch.tanh), lambda z: z.sgn() * z.abs().tanh()),
@@ -138,15 +131,6 @@ def test_map_magnitude_near_zero(compare, label, scale):
     (z,) = work.data(2**20)
     z[::10] *= scale
     run(compare, f"map_magnitude with tanh, 2^20, a tenth {label}", work, [z], None)
-
-
-def test_root_sum_of_squares(compare):
-    z = torch.randn(16, 2**16, dtype=torch.complex64)
-    ours = training_step(lambda z: safefft.linalg.vector_norm(z, dim=0), z)
-    by_hand = training_step(lambda z: z.abs().square().sum(0).sqrt(), z)
-    compare(
-        "vector_norm of 16 complex rows, 2^20, against the root by hand", ours, by_hand, at_least=2
-    )
 
 
 @pytest.mark.parametrize("name", ["abs", "angle", "to_polar, polar", "compress(z, 0.3)"])

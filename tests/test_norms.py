@@ -9,12 +9,13 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 
 import safefft
+from safefft._norms.operators import _Reduction
 from safefft.linalg import vector_norm
 from safefft.nn.functional import normalize
 
 from .table import evaluate
 
-each_order = pytest.mark.parametrize("ord", [2, 1, 3, 1.5, 0.5, -1, math.inf, -math.inf])
+each_order = pytest.mark.parametrize("ord", [2, 1, 3, 1.5, 0.5, -1, 0.3, 7, math.inf, -math.inf])
 real_and_complex = pytest.mark.parametrize("dtype", [torch.float32, torch.complex64], ids=str)
 ULP = 2.0**-23
 
@@ -188,10 +189,52 @@ def test_the_kernel_over_any_dimensions(view, shape, dim, dtype):
 
 
 @pytest.mark.usefixtures("native")
-@pytest.mark.parametrize("dim", [0, 1])
-def test_the_thread_count_changes_nothing(dim):
-    x, results = torch.randn(700, 900), []
+@each_order
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex128], ids=str)
+@pytest.mark.parametrize(("shape", "dim"), [((70, 37), 0), ((70, 37), 1), ((3, 40001), 1)], ids=str)
+def test_every_order_has_a_kernel(shape, dim, dtype, ord, monkeypatch):
+    monkeypatch.setattr(_Reduction, "portable", None)
+    x = torch.randn(shape, dtype=dtype)
+    stock = torch.linalg.vector_norm, torch.nn.functional.normalize
+    for ours, theirs in zip((vector_norm, normalize), stock, strict=True):
+        grad = torch.randn_like(theirs(x, ord, dim))
+        got = evaluate(lambda x, f=ours: f(x, ord, dim), [x], grad)
+        exact = evaluate(lambda x, f=theirs: f(x, ord, dim), [double(x)], double(grad))
+        unit = ULP if dtype == torch.float32 else 1e-13  # torch's own sums lose that much
+        for a, b, ulps in zip(got, exact, (4, 8), strict=True):
+            assert (a - b).abs().max() <= ulps * unit * b.abs().max()
+
+
+@each_order
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.complex64], ids=str)
+def test_ties_infinities_and_nan(ord, dtype, backend):
+    x = torch.tensor([[2, -2, 1, 1], [math.inf, 3, 4, 5], [math.nan, 0, 1, math.inf]], dtype=dtype)
+    value, gradient = evaluate(lambda x: vector_norm(x, ord, 1), [x])
+    exact = evaluate(lambda x: torch.linalg.vector_norm(x, ord, 1), [x[:2]])
+    torch.testing.assert_close((value[:2], gradient[0]), (exact[0], exact[1][0]))
+    assert value[2].isnan()
+    assert gradient[2, 0].isnan()
+
+
+@pytest.mark.usefixtures("native")
+@pytest.mark.parametrize("ord", [1e-2, -1e-2, 50, -50, 1e6, 1e300])
+def test_extreme_orders_in_float64(ord):
+    x = torch.tensor([3e-200, -4e100, 4.1e100], dtype=torch.float64)
+    value, gradient = evaluate(lambda x: vector_norm(x, ord, eps=0), [x])
+    with mp.workprec(1200):
+        p, points = mp.mpf(ord), [mp.mpf(v) for v in x.tolist()]
+        exact = mp.fsum(abs(v) ** p for v in points) ** (1 / p)
+        slopes = [float(mp.sign(v) * (abs(v) / exact) ** (p - 1)) for v in points]
+    assert value.item() == pytest.approx(float(exact), rel=1e-13, abs=0)
+    assert gradient.tolist() == pytest.approx(slopes, rel=1e-13, abs=0)
+
+
+@pytest.mark.usefixtures("native")
+@pytest.mark.parametrize("ord", [2, 3])
+@pytest.mark.parametrize("dim", [0, 1, (0, 1)], ids=str)
+def test_the_thread_count_changes_nothing(dim, ord):
+    x, results = torch.randn(700, 900, dtype=torch.float64), []
     for threads in (3, 1):
         torch.set_num_threads(threads)
-        results.append(evaluate(lambda x: normalize(x, dim=dim) * x, [x]))
+        results.append(evaluate(lambda x: normalize(x, ord, dim) * x, [x]))
     assert all(map(torch.equal, *results))

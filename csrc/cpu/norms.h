@@ -1,4 +1,4 @@
-// The 2-norm and normalisation, forward and backward, each in one pass over memory.
+// Norms of any order and normalisation, forward and backward, each in one pass over memory.
 #pragma once
 
 #include "../formulas/config.h"
@@ -14,7 +14,8 @@ template <class T>
 struct Vectors {
   Index task, outer, length, inner, parts;
   double taper;  // under this norm, the gradient of normalising tapers; for floats only
-  double eps;    // the least divisor in normalising
+  double eps;    // the least divisor in normalising; or the size under which a norm's slope tapers
+  double ord;    // not 0
   const T *x, *grad;
   T* out;
 };

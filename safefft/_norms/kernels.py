@@ -1,4 +1,4 @@
-"""The kernels of the 2-norm and of normalisation: csrc/cpu/norms.cpp and csrc/cuda/norms.cuh."""
+"""The kernels of norms and of normalisation: csrc/cpu/norms.cpp and csrc/cuda/norms.cuh."""
 
 import enum
 import math
@@ -34,6 +34,7 @@ class _Vectors(NamedTuple):
 
 class _OnCpu(NamedTuple):
     eps: float
+    ord: float
 
 
 class _OnGpu(NamedTuple):
@@ -48,12 +49,15 @@ def fill(
     grad: Tensor | None,
     x: Tensor,
     eps: Tensor,
+    ord: float,
     dims: Dims,
     taper: float,
 ) -> bool:
     """Compute `result` by a kernel. Returns whether there is one."""
     kernels, real = _native.kernels[x.device], working_dtype(x.dtype, complex=False)
-    is_fit = x.is_cpu or (real == eps.dtype == torch.float32 and eps.device == x.device)
+    is_fit = x.is_cpu or (
+        ord == 2 and real == eps.dtype == torch.float32 and eps.device == x.device
+    )
     if not (kernels.are_native and is_fit and eps.ndim == 0 and x.numel()):
         return False
     order, (outer, length, inner) = _arrangement(x, dims)
@@ -67,7 +71,8 @@ def fill(
     }
     vectors = _Vectors(task, outer, length, inner, 1 + x.is_complex(), taper)
     if x.is_cpu:
-        call = KernelCall("Vectors", real, (vectors, _OnCpu(eps.item())), _arrays(vectors, real))
+        numbers = vectors, _OnCpu(eps.item(), ord)
+        call = KernelCall("Vectors", real, numbers, _arrays(vectors, real))
         kernels.launch(call, **_as_reals(tensors))
     elif kernels.has(_gpu_call(vectors, _Stage.whole, 1, 0)):
         _launch_on_gpu(kernels.launch, vectors, eps, tensors)

@@ -1,4 +1,4 @@
-"""The norm, normalisation and their backwards as ops: a kernel for ord = 2, or plain torch."""
+"""The norm, normalisation and their backwards as ops: a kernel, or plain torch."""
 
 import functools
 import math
@@ -149,9 +149,7 @@ class _Reduction(Operator):
     def compute(self, *args: Any) -> Tensor:
         *grads, x, eps, ord, dims = args
         result = self.fake(*args)
-        if ord == 2 and fill(
-            result, self.task, grads[0] if grads else None, x, eps, dims, self.taper
-        ):
+        if fill(result, self.task, grads[0] if grads else None, x, eps, ord, dims, self.taper):
             return result
         check_storages(args)
         return laid_out_like(result, self.portable(*args))

@@ -19,11 +19,11 @@ each_source = pytest.mark.parametrize("source", sorted(p.name for p in ROOT.glob
 
 def hot_lines(source):
     """Those in a source file and in the headers that only it includes."""
-    paths = [ROOT / "csrc/cpu" / source]
-    if source == "sweep.cpp":
-        paths += [
-            ROOT / "csrc/cpu" / name for name in ("lanes.h", "sweep_tasks.h", "sweep_losses.h")
-        ]
+    headers = {
+        "sweep.cpp": ["lanes.h", "sweep_tasks.h", "sweep_losses.h"],
+        "norms.cpp": ["tiles.h"],
+    }
+    paths = [ROOT / "csrc/cpu" / name for name in (source, *headers.get(source, ()))]
     return {
         (path.name, number)
         for path in paths
