@@ -16,6 +16,7 @@ from ._spectral.losses.call import Call, Loss
 from ._spectral.losses.engine import TERMS
 from ._spectral.losses.multi_resolution import stft_loss
 from ._spectral.operators import analysis, synthesis
+from ._spectral.portable import analyse, synthesise
 from .nn._constants import LayerWithConstants
 from .nn._fft import _Transform
 
@@ -69,8 +70,8 @@ def _framed(op: Any) -> Callable[..., Tensor]:
         ones = torch.ones(framing.bins, dtype=each.dtype.to_complex(), device=x.device)
         factors = weigh_edges(ones, framing.size, edge)
         if op is synthesis:
-            return op.portable(x * factors, each, None, geometry, 1.0, scale)
-        return op.portable(x, each, None, geometry, 1.0, scale) * factors
+            return synthesise(x * factors, each * scale, None, framing, by_dft=True)
+        return analyse(x, each * scale, framing, by_dft=True) * factors
 
     return run
 

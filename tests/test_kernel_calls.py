@@ -37,6 +37,11 @@ def launches():
             for n_fft in 16, 17:
                 evaluate(safefft.nn.STFT(n_fft, 4), [x])
             safefft.fft.fft(safefft.nn.functional.normalize(safefft.fft.dct(x)), chop=True)
+    with kernels(Recorder(), CPU):  # a default device is a mode, which these two decline
+        for dtype in torch.float32, torch.float64:
+            stft = safefft.nn.STFT(16, 4, center=False).to(CPU, dtype)
+            x, state = torch.ones(2, 2, 12, dtype=dtype, device=CPU)
+            stft.inverse_step(stft.step(x, state)[0], state)
     assert {name for name, _ in found} == set(extension().struct_kernel_names())
     return found
 

@@ -7,6 +7,7 @@
 #include "cosine.h"
 #include "kernels.h"
 #include "norms.h"
+#include "stream.h"
 #include "sweep.h"
 
 namespace safefft::cpu {
@@ -34,6 +35,8 @@ inline const StructKernel kStructKernels[] = {
     SAFEFFT_STRUCT_KERNEL("Cosines", Cosines, cosines),
     SAFEFFT_STRUCT_KERNEL("Chop", Chop, chop),
     SAFEFFT_STRUCT_KERNEL("Vectors", Vectors, norms),
+    SAFEFFT_STRUCT_KERNEL("Step", Step, step),
+    SAFEFFT_STRUCT_KERNEL("InverseStep", InverseStep, inverse_step),
     SAFEFFT_STRUCT_KERNEL("Analysis", AnalysisSweep, sweep),
     SAFEFFT_STRUCT_KERNEL("Synthesis", SynthesisSweep, sweep),
     SAFEFFT_STRUCT_KERNEL("Spectrogram", SpectrogramSweep, sweep),

@@ -76,6 +76,7 @@ class Operator:
         if onnx.is_exporting():
             with onnx.Portable():
                 return self.portable(*args)
+        onnx.refuse_old_exporter(self.name)
         check_storages(args)
         return self._function.apply(*args)
 

@@ -10,15 +10,24 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from . import stock
+from .torch_internals import is_jit_tracing
 
 
 def is_exporting() -> bool:
-    return (
-        torch.compiler.is_exporting()
-        and not torch.compiler.is_dynamo_compiling()
-        and "torch.onnx" in sys.modules
-        and torch.onnx.is_in_onnx_export()
-    )
+    is_traced = torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling()
+    return is_traced and _is_in_exporter()
+
+
+def refuse_old_exporter(name: str) -> None:
+    """It traces with TorchScript, and has no complex numbers."""
+    if is_jit_tracing() and _is_in_exporter():
+        raise RuntimeError(
+            f"torch.onnx.export(dynamo=False) cannot export safefft's {name}; pass dynamo=True"
+        )
+
+
+def _is_in_exporter() -> bool:
+    return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
 
 
 def _is_negative(x: Tensor) -> Tensor:

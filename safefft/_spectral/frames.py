@@ -136,7 +136,7 @@ def _run_in_torch(
         return
     summed = overlap_add(buffer * values, framing.hop)[:, : high - low]
     summed = summed if factors is None else summed.mul_(factors)
-    index, inside = _sources(framing, frames, signal.device)
+    index, inside = _sources(framing, low, high, signal.device)
     (signal.zero_() if clears else signal).index_add_(1, index, summed.masked_fill_(~inside, 0))
 
 
@@ -163,9 +163,14 @@ def bare_frames(
     signal: Tensor, framing: Framing, frames: slice, factors: Tensor | None = None
 ) -> Tensor:
     """Padded frames with no window."""
-    index, inside = _sources(framing, frames, signal.device)
-    padded = torch.where(inside, signal.index_select(1, index), 0)
+    padded = samples_at(signal, framing, *_span(framing, frames))
     return (padded if factors is None else padded * factors).unfold(1, framing.size, framing.hop)
+
+
+def samples_at(signal: Tensor, framing: Framing, low: int, high: int) -> Tensor:
+    """What shows at the positions from `low` up to `high`, which may lie in the padding."""
+    index, inside = _sources(framing, low, high, signal.device)
+    return torch.where(inside, signal.index_select(1, index), 0)
 
 
 def overlap_add(frames: Tensor, hop: int) -> Tensor:
@@ -191,9 +196,9 @@ def _span(framing: Framing, frames: slice) -> tuple[int, int]:
     return low, low + (frames.stop - 1 - frames.start) * framing.hop + framing.size
 
 
-def _sources(framing: Framing, frames: slice, device: torch.device) -> tuple[Tensor, Tensor]:
-    """For each position under the frames: the sample that shows there, and whether one does."""
-    index = torch.arange(*_span(framing, frames), device=device)
+def _sources(framing: Framing, low: int, high: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """For each position: the sample that shows there, and whether one does."""
+    index = torch.arange(low, high, device=device)
     mode, period = PAD_MODES[framing.padding], framing.period
     if mode == "reflect":
         cycle = torch.sym_max(2 * period - 2, 1)

@@ -28,8 +28,9 @@ from .._fft.fourier import transform_1d
 from .._native.cpu import has_fft
 from .._native.interface import KernelCall
 from .envelope import for_each_sample
-from .frames import Window, add_waves, bare_frames, blocks, is_one_block, overlap_add, spectra
+from .frames import Window, add_waves, bare_frames, blocks, is_one_block, spectra
 from .framing import Framing
+from .portable import analyse, synthesise
 from .sweep import sweep_call
 
 
@@ -133,10 +134,7 @@ class _Analysis(_Bilinear):
         self, x: Tensor, window: Tensor, gains: None, geometry: Args, edge: float, scale: float
     ) -> Tensor:
         """For a forward pass, in which `edge` is 1."""
-        framing = Framing(*geometry)
-        frames = bare_frames(_as_rows(x, 1), framing, slice(0, framing.frames)) * (window * scale)
-        frames = frames.reshape(*x.shape[:-1], *frames.shape[1:])
-        return transform_1d("rfft", frames, None, -1, None, None)
+        return analyse(x, window * scale, Framing(*geometry))
 
     def backward(self, grads: Any, needed: Sequence[bool], *kept: Any) -> Gradients:
         x, window, gains, geometry, edge, scale = kept
@@ -185,15 +183,10 @@ class _Synthesis(_Bilinear):
         return out
 
     def portable(
-        self, x: Tensor, window: Tensor, gains: None, geometry: Args, edge: float, scale: float
+        self, x: Tensor, window: Tensor, gains: Any, geometry: Args, edge: float, scale: float
     ) -> Tensor:
         """For a forward pass, in which `edge` is 1 and the padding constant."""
-        framing = Framing(*geometry)
-        frames = transform_1d("irfft", x, framing.size, -1, "forward", None) * (window * scale)
-        signal = overlap_add(_as_rows(frames, 2), framing.hop)
-        index = torch.arange(framing.samples, device=x.device) + framing.left
-        signal = torch.constant_pad_nd(signal, (0, 1))[:, index.clamp(max=signal.shape[1])]
-        return signal.reshape(*x.shape[:-2], framing.samples)
+        return synthesise(x, window * scale, gains, Framing(*geometry))
 
     def backward(self, grads: Any, needed: Sequence[bool], x: Tensor, *rest: Any) -> Gradients:
         window, gains, geometry, edge, scale = rest

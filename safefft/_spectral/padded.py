@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from .._core import arguments
+from .._core.errors import ArgumentError
 from .._core.options import count
 from .framing import check_length, check_padding, check_time_is_last, frame_sizes
 from .stft import istft, stft
@@ -79,6 +80,8 @@ def padded_istft(
         length = count("padded_istft", "length", length, least=0)
 
     check_padding("padded_istft", padding, n_fft, hop)
+    if length is None and not padding and spectrum.ndim > 1:
+        _check_frames(spectrum.shape[-1], n_fft, hop, center)
     skip = 0
     if not (center or padding) and spectrum.ndim:
         overlap = max(n_fft - hop, 0)
@@ -93,6 +96,16 @@ def padded_istft(
     options = center, normalized, onesided, length, return_complex
     signal = istft(spectrum, n_fft, hop, width, window, *options, padding=padding)
     return signal[..., skip:] if skip else signal
+
+
+def _check_frames(frames: int, n_fft: int, hop: int, center: bool) -> None:
+    """Frames that cover only padding would give a signal of no samples."""
+    fewest = 2 - n_fft % 2 if center else max(n_fft // hop, 1)
+    if isinstance(frames, int) and frames < fewest:  # an exported size is not limited
+        advice = "" if center else "; to invert a frame at a time, use inverse_step"
+        raise ArgumentError(
+            f"padded_istft: the first sample needs {fewest} frames, but input has {frames}{advice}"
+        )
 
 
 def _sizes(op: str, window: Tensor, n_fft: int, hop: int | None) -> tuple[int, int, int]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._core import arguments
+from .._core import arguments, onnx
 from .._core.arguments import REAL, converted, working_dtype
 from .._core.context import may_need_derivative
 from .._core.errors import ArgumentError, ArgumentTypeError, warn
@@ -85,7 +85,7 @@ def stft(
         pad_end,
         align_to_window,
     )
-    signal, window = _with_window("stft", signal, window, n_fft, width)
+    signal, window = with_window("stft", signal, window, n_fft, width)
     is_complex = signal.is_complex() or window.is_complex()
     onesided = not is_complex if onesided is None else onesided
     if onesided and is_complex:
@@ -96,7 +96,7 @@ def stft(
         if onesided:
             spectrum = analysis.apply(signal, window, None, geometry, 1.0, scale)
         else:
-            spectrum = _by_parts(
+            spectrum = by_parts(
                 lambda x, w: _two_sided(analysis(x, w, geometry, scale=scale), n_fft),
                 parts_of(signal),
                 window,
@@ -174,7 +174,7 @@ def istft(
     plan = _plan_istft(*sizes, center, padding, length, strict, onesided, return_complex)
     framing, width, samples, needed, covered = plan
     given, n_fft = window, framing.size
-    spectrum, window = _with_window("istft", spectrum, window, n_fft, width)
+    spectrum, window = with_window("istft", spectrum, window, n_fft, width)
     if window.is_complex() and not return_complex:
         raise ArgumentTypeError("istft: a complex window needs return_complex=True")
     if not torch.compiler.is_compiling() and samples > max(covered, needed):  # as in torch
@@ -183,14 +183,15 @@ def istft(
 
     def run(spectrum: Tensor, window: Tensor, given: Tensor | None) -> Tensor:
         scaled, gains = inverse_window(window, given, width, framing, samples, needed)
-        is_fused = not (may_need_derivative(window) or return_complex)  # the gains, into the op
+        is_learned = may_need_derivative(window) and not onnx.is_exporting()
+        is_fused = not (is_learned or return_complex)  # the gains, into the op
 
         def inverse(z: Tensor, window: Tensor) -> Tensor:
             return synthesis(z, window, framing, scale=scale, gains=gains if is_fused else None)
 
         z = spectrum.mT
         if return_complex:
-            signal = _by_parts(inverse, _one_sided(z), scaled)
+            signal = by_parts(inverse, one_sided(z), scaled)
         else:
             signal = inverse(z if z.shape[-1] == framing.bins else z[..., : framing.bins], scaled)
         signal = signal if is_fused else signal * for_each_sample(gains, framing)
@@ -230,15 +231,7 @@ def _plan_istft(
     n_fft, hop, width = frame_sizes("istft", n_fft, hop_length, win_length)
     check_padding("istft", padding, n_fft, hop)
     bins, frames = shape[-2:]
-    onesided = bins != n_fft if onesided is None else onesided
-    expected = n_fft // 2 + 1 if onesided else n_fft
-    if bins != expected:
-        raise ArgumentError(
-            f"istft: n_fft={n_fft} with onesided={onesided} needs {expected} bins, but input has "
-            f"{bins}; its shape must be (..., bins, frames)"
-        )
-    if return_complex and onesided:
-        raise ArgumentError("istft: Cannot have onesided input if return_complex is True")
+    check_bins("istft", bins, n_fft, onesided, return_complex)
 
     if hop > 2**31 and frames == 1:
         hop = n_fft
@@ -256,7 +249,19 @@ def _plan_istft(
     return _Inverse(framing, width, samples, needed, covered)
 
 
-def _with_window(
+def check_bins(op: str, bins: int, n_fft: int, onesided: bool | None, return_complex: bool) -> None:
+    onesided = bins != n_fft if onesided is None else onesided
+    expected = n_fft // 2 + 1 if onesided else n_fft
+    if bins != expected:
+        raise ArgumentError(
+            f"{op}: n_fft={n_fft} with onesided={onesided} needs {expected} bins, but input has "
+            f"{bins}; its shape must be (..., bins, frames)"
+        )
+    if return_complex and onesided:
+        raise ArgumentError(f"{op}: Cannot have onesided input if return_complex is True")
+
+
+def with_window(
     op: str, x: Tensor, window: Tensor | None, n_fft: int, width: int
 ) -> tuple[Tensor, Tensor]:
     """x and the centred window, in one precision."""
@@ -280,7 +285,7 @@ def _with_window(
 # Complex signals and windows go through the real ops, a part at a time.
 
 
-def _by_parts(
+def by_parts(
     op: Callable[[Tensor, Tensor], Tensor], parts: tuple[Tensor, ...], window: Tensor
 ) -> Tensor:
     terms = [
@@ -296,7 +301,7 @@ def _two_sided(half: Tensor, n_fft: int) -> Tensor:
     return torch.cat([half, half[..., mirrored(n_fft)].flip(-1).conj()], -1)
 
 
-def _one_sided(spectrum: Tensor) -> tuple[Tensor, Tensor]:
+def one_sided(spectrum: Tensor) -> tuple[Tensor, Tensor]:
     """The one-sided spectra of a signal's real and imaginary parts."""
     bins = spectrum.shape[-1] // 2 + 1
     half, mirror = spectrum[..., :bins], spectrum.flip(-1).roll(1, -1)[..., :bins].conj()

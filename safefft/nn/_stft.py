@@ -4,9 +4,11 @@ from typing import ClassVar
 
 from torch import Tensor
 
+from .._core.errors import ArgumentError
 from .._core.options import choice
 from .._spectral.framing import PAD_MODES, check_padding, frame_sizes
 from .._spectral.padded import padded_istft, padded_stft
+from .._spectral.streaming import Settings, by_kernel, inverse_step, step
 from ._common import Window, make_window
 from ._constants import LayerWithConstants
 
@@ -42,6 +44,34 @@ class _Framed(LayerWithConstants):
         self.padding = padding
         self._register_constant("window", make_window(op, window, self.win_length))
 
+    def inverse_step(
+        self, spectrum: Tensor, state: Tensor | None = None, *, return_complex: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """A hop of audio for each frame of `spectrum`, and the next state. It needs `center=False`.
+
+        The audio is that of the whole spectrum, n_fft − hop_length samples late. Frames of zeros
+        flush the end.
+
+        Args:
+            spectrum: `(..., bins, frames)`.
+            state: `(..., n_fft − hop_length)`: what earlier frames add to the coming samples. At
+                the start it is zeros, or None.
+            return_complex: Whether the signal is complex.
+        """
+        settings = self._for_stream("inverse_step")
+        if not return_complex and (done := by_kernel(True, spectrum, state, self.window, settings)):
+            return done
+        window = self._constant("window", spectrum)
+        return inverse_step(spectrum, state, window, settings, return_complex)
+
+    def _for_stream(self, op: str) -> Settings:
+        if self.center or self.padding:
+            raise ArgumentError(
+                f"{op}: a stream needs causal frames; make the {type(self).__name__} with "
+                "center=False and no padding"
+            )
+        return self.n_fft, self.hop_length, self.normalized, self.onesided
+
     def _inverse(self, spectrum: Tensor, length: int | None, return_complex: bool) -> Tensor:
         return padded_istft(
             spectrum,
@@ -70,7 +100,7 @@ class STFT(_Framed):
         window: "hann", "hamming", "blackman", "bartlett" or "kaiser"; a function of the width; or a
             tensor. A `Parameter` is learned.
         center: Whether frame t is centred on sample t·hop_length. If not, it ends with sample (t +
-            1)·hop_length − 1, and so is causal.
+            1)·hop_length − 1, and so is causal, and the layer can stream with `step`.
         pad_mode, normalized, onesided, chop: As in `safefft.stft`.
         padding: "same" overrides `center`, and pads by (n_fft − hop_length)//2, as HiFi-GAN and
             Vocos do. The inverse then gives frames × hop_length samples.
@@ -128,6 +158,25 @@ class STFT(_Framed):
     ) -> Tensor:
         """The signal, cut to `length` samples."""
         return self._inverse(spectrum, length, return_complex)
+
+    def step(self, chunk: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """A frame for each hop of `chunk`, and the next state. It needs `center=False`.
+
+        However a signal is cut, the frames are those of the whole. Hops of zeros flush the end.
+
+        Args:
+            chunk: `(..., samples)`, of any whole number of hops.
+            state: `(..., n_fft − hop_length)`: the last samples before the chunk. At the start it
+                is zeros, or None.
+
+        >>> spectrum, state = STFT(512, 128, center=False).step(torch.randn(2, 256))
+        >>> spectrum.shape, state.shape
+        (torch.Size([2, 257, 2]), torch.Size([2, 384]))
+        """
+        settings = self._for_stream("step")
+        if not self.chop and (done := by_kernel(False, chunk, state, self.window, settings)):
+            return done
+        return step(chunk, state, self._constant("window", chunk), settings, self.chop)
 
 
 class ISTFT(_Framed):

@@ -29,6 +29,10 @@ def assert_exports(model, example, *others, dynamic=(), opset=17):
     return program.model_proto
 
 
+def operators(model):
+    return {node.op_type for node in model.graph.node}
+
+
 class Lambda(nn.Module):
     def __init__(self, function):
         super().__init__()
@@ -55,7 +59,67 @@ class Enhancer(nn.Module):
 def test_a_speech_model(n_fft, hop, center):
     others = [torch.randn(shape) for shape in ((1, 4001), (5, 1280), (2, 100))]
     others[1][:, 500:] = 0
-    assert_exports(Enhancer(n_fft, hop, center), torch.randn(2, 3000), *others, dynamic=(0, 1))
+    enhancer = Enhancer(n_fft, hop, center)
+    model = assert_exports(enhancer, torch.randn(2, 3000), *others, dynamic=(0, 1))
+    assert "DFT" not in operators(model)
+
+
+def test_long_frames_take_the_dft():
+    stft = safefft.nn.STFT(2048, 512)
+    model = Lambda(lambda x: stft.inverse(stft(x), x.shape[-1]))
+    exported = assert_exports(model, torch.randn(2, 3000), torch.randn(2, 5001), dynamic=(1,))
+    assert "Conv" not in operators(exported)
+
+
+def test_every_framing_is_a_convolution():
+    def function(x):
+        stft, istft, hann = safefft.stft, safefft.istft, torch.hann_window
+        modes = "constant", "reflect", "replicate", "circular"
+        spectra = [stft(x, 15, 4, window=hann(15), pad_mode=mode) for mode in modes]
+        spectra += [
+            stft(x[None], 8, 11, window=hann(8), center=False),
+            stft(x[0], 12, 3, 7, hann(7), False, normalized=True, align_to_window=True),
+        ]
+        signals = [
+            istft(spectra[0], 15, 4, window=hann(15), length=90),
+            istft(spectra[1][..., :2], 15, 4, window=hann(15)),
+        ]
+        return [real(y) for y in spectra + signals]
+
+    assert "DFT" not in operators(assert_exports(Lambda(function), torch.randn(2, 61)))
+
+
+class LiveEnhancer(Enhancer):
+    def forward(self, chunk, past, tail):
+        spectrum, past = self.stft.step(chunk, past)
+        audio, tail = self.istft.inverse_step(spectrum * safefft.abs(spectrum).sigmoid(), tail)
+        return audio, past, tail
+
+
+@pytest.mark.parametrize("hops", [[1] * 12, [2, 1, 5, 1, 3]], ids=["fixed", "dynamic"])
+def test_a_stream_carries_its_state(hops):
+    model, x = LiveEnhancer(64, 16, center=False).eval(), torch.randn(1, 12 * 16)
+    chunks, states = x.split([16 * n for n in hops], 1), [torch.zeros(1, 48) for _ in range(2)]
+    sizes = [{1: 16 * Dim("hops")} if len(set(hops)) > 1 else None, None, None]
+    program = torch.onnx.export(model, (chunks[0], *states), dynamic_shapes=sizes, verbose=False)
+    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
+    (past, tail), pieces = (state.numpy() for state in states), []
+    for chunk in chunks:
+        audio, past, tail = session.run(None, {"chunk": chunk.numpy(), "past": past, "tail": tail})
+        pieces.append(torch.tensor(audio))
+    spectrum = model.stft(x)
+    whole = model.istft(spectrum * spectrum.abs().sigmoid())
+    torch.testing.assert_close(torch.cat(pieces, 1)[:, 48:], whole[:, :-48])
+    assert "DFT" not in operators(program.model_proto)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [safefft.sqrt, safefft.nn.STFT(8), safefft.nn.Spectrogram(8), safefft.nn.functional.normalize],
+)
+def test_the_old_exporter_is_told_of_the_new(function, tmp_path):
+    with pytest.raises(RuntimeError, match="pass dynamo=True"):
+        torch.onnx.export(Lambda(function), (torch.ones(2, 32),), tmp_path / "a", dynamo=False)
 
 
 @pytest.mark.parametrize("layer", [lambda: safefft.nn.FourierUnit(3, 4), safefft.nn.PolarBlock])
@@ -90,6 +154,7 @@ def test_a_spectrogram_has_no_float64(power):
     types |= {a.i for node in model.graph.node for a in node.attribute if a.name == "to"}
     assert onnx.TensorProto.FLOAT in types
     assert onnx.TensorProto.DOUBLE not in types
+    assert "DFT" not in operators(model)
 
 
 def real(y):

@@ -1,0 +1,182 @@
+"""The causal STFT and its inverse, a few hops at a time. The caller carries a state of n_fft − hop
+samples from each step to the next.
+
+A live signal on a CPU takes one kernel for each step. All else, and any gradient, takes the ops.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.overrides import has_torch_function
+
+from .. import _native
+from .._core import arguments, plans
+from .._core.arguments import contiguous
+from .._core.context import is_eager
+from .._core.errors import ArgumentError
+from .._core.shards import all_but, is_sharded, on_shards
+from .._native.cpu import has_fft
+from .._native.interface import Array, KernelCall
+from .envelope import inverse_window
+from .framing import Framing, centred, frame_sizes
+from .operators import synthesis
+from .stft import by_parts, check_bins, one_sided, stft, with_window
+
+_CPU = torch.device("cpu")
+_MOST = 2**15  # samples in all frames of the kernel's step; with more, the sweep is quicker
+
+Settings = tuple[int, int, bool, bool | None]  # n_fft, hop_length, normalized, onesided
+Stepped = tuple[Tensor, Tensor]  # the result, and the next state
+
+
+def step(
+    chunk: Tensor, state: Tensor | None, window: Tensor, settings: Settings, chop: bool
+) -> Stepped:
+    """`STFT.step`."""
+    n_fft, hop, normalized, onesided = settings
+    chunk = arguments.widened(arguments.tensor("step", "chunk", chunk))
+    if not chunk.ndim or chunk.shape[-1] % hop:
+        raise ArgumentError(
+            f"step: chunk must end in a dimension of whole hops of {hop} samples, got shape "
+            f"{tuple(chunk.shape)}; keep the rest for the next step, or pad the last with zeros"
+        )
+    samples, overlap = chunk.shape[-1], max(n_fft - hop, 0)
+    if state is None:
+        signal = torch.constant_pad_nd(chunk, (overlap, 0))
+    else:
+        signal = torch.cat([_checked("step", state, chunk, chunk.shape[:-1], overlap), chunk], -1)
+    framed = signal if samples else torch.constant_pad_nd(signal, (0, hop))  # stft needs a frame
+    options = {"center": False, "normalized": normalized, "onesided": onesided, "chop": chop}
+    spectrum = stft(framed, n_fft, hop, window.numel(), window, **options)  # type: ignore[arg-type]
+    return (spectrum if samples else spectrum[..., :0]).contiguous(), signal[..., samples:]
+
+
+def inverse_step(
+    spectrum: Tensor, state: Tensor | None, window: Tensor, settings: Settings, return_complex: bool
+) -> Stepped:
+    """`STFT.inverse_step`."""
+    op, (n_fft, hop, normalized, onesided) = "inverse_step", settings
+    spectrum = arguments.widened(arguments.tensor(op, "spectrum", spectrum))
+    if not spectrum.is_complex():
+        spectrum = arguments.from_real_pairs(op, spectrum)
+    if spectrum.ndim < 2:
+        raise ArgumentError(
+            f"{op}: spectrum must be (..., bins, frames), got shape {tuple(spectrum.shape)}"
+        )
+    check_bins(op, spectrum.shape[-2], n_fft, onesided, return_complex)
+    dual = _dual(window, n_fft, hop)
+    spectrum, dual = with_window(op, spectrum, dual, n_fft, n_fft)
+    samples, overlap = spectrum.shape[-1] * hop, n_fft - hop
+    if state is not None:
+        state = arguments.tensor(op, "state", state, real=not return_complex)
+        state = _checked(op, state, spectrum, spectrum.shape[:-2], overlap)
+    if not samples:  # the op needs a frame
+        spectrum = torch.constant_pad_nd(spectrum, (0, 1))
+    length = (spectrum.shape[-1] - 1) * hop + n_fft
+    framing = Framing(n_fft, hop, spectrum.shape[-1], 0, length, length, 0)
+    add = functools.partial(synthesis, geometry=framing, scale=_scale(True, n_fft, normalized))
+
+    def run(z: Tensor, dual: Tensor) -> Tensor:
+        if return_complex:
+            return by_parts(add, one_sided(z.mT), dual)
+        return add((z if z.shape[-2] == framing.bins else z[..., : framing.bins, :]).mT, dual)
+
+    if is_sharded(spectrum, dual):
+        batch = all_but(spectrum, [spectrum.ndim - 2, spectrum.ndim - 1])
+        signal = on_shards(run, (spectrum, dual), (batch, {}))
+    else:
+        signal = run(spectrum, dual)
+    if state is not None:
+        signal = torch.cat([signal[..., :overlap] + state, signal[..., overlap:]], -1)
+    return signal[..., :samples], signal[..., samples : samples + overlap]
+
+
+def _checked(op: str, state: Tensor, like: Tensor, batch: Sequence[int], overlap: int) -> Tensor:
+    state = arguments.widened(arguments.tensor(op, "state", state))
+    if state.shape != (*batch, overlap):
+        raise ArgumentError(
+            f"{op}: state must have the shape (..., n_fft − hop_length), here {(*batch, overlap)}, "
+            f"got {tuple(state.shape)}; pass what the last {op} returned, or None to start"
+        )
+    return arguments.on_device(op, "state", state, like.device)
+
+
+def _scale(is_inverse: bool, n_fft: int, normalized: bool) -> float:
+    return n_fft**-0.5 if normalized else 1 / n_fft if is_inverse else 1.0
+
+
+def _dual(window: Tensor, n_fft: int, hop: int) -> Tensor:
+    """The window over its envelope. That is periodic, since a stream has no ends."""
+    op, given = "inverse_step", window
+    _, hop, width = frame_sizes(op, n_fft, hop, window.numel())
+    if hop > n_fft:
+        raise ArgumentError(f"{op}: hop_length={hop} leaves samples uncovered; n_fft is {n_fft}")
+    window, pieces = centred(arguments.widened(window), n_fft), -(-n_fft // hop)
+    middle = Framing(n_fft, hop, 2 * pieces + 1, pieces * hop, hop, hop, 0)  # a hop far from both
+    scaled, gains = inverse_window(window, given, width, middle, hop, hop)
+    return scaled * gains[pieces - 1].repeat(pieces)[:n_fft]
+
+
+def _kept_dual(window: Tensor, settings: Settings) -> Tensor:
+    key = _dual, window.dtype, settings
+    if (kept := plans.find(key)) is None or not torch.equal(kept[0], window):
+        kept = plans.keep(key, (window.detach().clone(), _dual(window.detach(), *settings[:2])))
+    return kept[1]
+
+
+class _Hops(NamedTuple):
+    rows: int
+    frames: int
+    size: int
+    hop: int
+    width: int
+    scale: float
+
+
+def by_kernel(
+    is_inverse: bool, x: Any, state: Any, window: Tensor, settings: Settings
+) -> Stepped | None:
+    """Either step for a live signal; or None if the kernel cannot take these arguments, as when
+    they are wrong."""
+    if not (type(x) is Tensor is type(state) and is_eager()) or has_torch_function((x, window)):
+        return None
+    if (x.requires_grad or state.requires_grad or window.requires_grad) and torch.is_grad_enabled():
+        return None
+    kernels = _native.kernels[_CPU]
+    try:  # the launch checks each tensor's dtype, device and storage
+        plan = _plan((is_inverse, x.shape, state.shape, window.numel(), window.dtype, settings))
+        if not (plan and x.is_cpu and kernels.has(plan[0])):
+            return None
+        window = _kept_dual(window, settings) if is_inverse else window
+        x, state = contiguous(x), contiguous(state)
+        output, after = torch.empty_like(plan[1]), torch.empty_like(state)
+        kernels.launch(plan[0], input=x, state=state, window=window, output=output, next=after)
+    except (ValueError, RuntimeError):
+        return None
+    return output, after
+
+
+@plans.planned
+def _plan(key: tuple[Any, ...]) -> tuple[KernelCall, Tensor] | tuple[()]:
+    """The call and a tensor like its output, which is the quickest way to make one; or nothing."""
+    is_inverse, shape, state, width, real, (n_fft, hop, normalized, onesided) = key
+    if real not in (torch.float32, torch.float64) or onesided not in (None, True) or not shape:
+        return ()
+    if not (has_fft(n_fft) and 0 < hop < n_fft and 0 < width <= n_fft):
+        return ()
+    batch, frames = state[:-1], shape[-1] if is_inverse else shape[-1] // hop
+    audio, carried = Array(real, (*batch, frames * hop)), Array(real, (*batch, n_fft - hop))
+    spectrum = Array(real.to_complex(), (*batch, n_fft // 2 + 1, frames))
+    input, output = (spectrum, audio) if is_inverse else (audio, spectrum)
+    rows, width = math.prod(batch), n_fft if is_inverse else width
+    if (shape, state) != (input.shape, carried.shape) or not 0 < rows * frames * n_fft <= _MOST:
+        return ()
+    numbers = _Hops(rows, frames, n_fft, hop, width, _scale(is_inverse, n_fft, normalized))
+    arrays = {"input": input, "state": carried, "window": Array(real, (width,))}
+    arrays |= {"output": output, "next": carried}
+    call = KernelCall("InverseStep" if is_inverse else "Step", real, [numbers], arrays)
+    return call, torch.empty(output.shape, dtype=output.dtype, device=_CPU)
