@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import math
 import os
 import runpy
@@ -35,15 +36,16 @@ def add_commands(subparsers: argparse._SubParsersAction[Any]) -> None:
 
 
 def _add_script(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("script", type=_script, help="a Python file")
+    parser.add_argument("-m", dest="is_module", action="store_true", help="as in `python -m`")
+    parser.add_argument("script", help="a Python file, or with -m the name of a module")
     arguments = parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to it")
     arguments.required = False
+    parser.set_defaults(fail=parser.error)
 
 
-def _script(path: str) -> str:
-    if not os.path.isfile(path):
-        raise argparse.ArgumentTypeError(f"no such file: {path}")
-    return path
+def _check_file(args: argparse.Namespace) -> None:
+    if not (args.is_module or os.path.isfile(args.script)):
+        args.fail(f"no such file: {args.script}; for a module, pass -m")
 
 
 def _eps(text: str) -> float:
@@ -56,6 +58,7 @@ def _eps(text: str) -> float:
 
 
 def _trace(args: argparse.Namespace) -> int:
+    _check_file(args)
     try:
         _execute(args, trace("warn" if args.warn else "raise", replay_dir=args.replay_dir))
     except NonFiniteError as error:  # its text has the line; a traceback would bury it
@@ -65,17 +68,37 @@ def _trace(args: argparse.Namespace) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
+    _check_file(args)
     _execute(args, patch(args.eps, legacy=args.legacy, chop=args.chop))
     return 0
 
 
 def _execute(args: argparse.Namespace, context: AbstractContextManager[None]) -> None:
-    """Run the script as `python script.py` would, inside `context`."""
-    path = [os.path.dirname(os.path.realpath(args.script)), *sys.path]
+    """Run the script as `python script.py` or `python -m script` would, inside `context`."""
+    folder = os.getcwd() if args.is_module else os.path.dirname(os.path.realpath(args.script))
     argv = [args.script, *args.arguments]
-    with swapped(sys, "argv", argv), swapped(sys, "path", path), context:
+    with swapped(sys, "argv", argv), swapped(sys, "path", [folder, *sys.path]), context:
+        if args.is_module and (missing := _missing_module(args.script)):
+            args.fail(f"no such module: {missing}")
         try:
-            runpy.run_path(args.script, run_name="__main__")
+            if args.is_module:
+                runpy.run_module(args.script, run_name="__main__", alter_sys=True)
+            else:
+                runpy.run_path(args.script, run_name="__main__")
         except SystemExit as stop:
             if stop.code:  # a clean exit still ends the block, which may have a fault to report
                 raise
+
+
+def _missing_module(name: str) -> str | None:
+    """The module that `python -m name` would not find. Looking imports the packages above it."""
+    parts = name.split(".")
+    if not all(parts):
+        return repr(name)
+    for depth, _ in enumerate(parts, 1):
+        spec = importlib.util.find_spec(".".join(parts[:depth]))
+        if spec is None or (spec.submodule_search_locations is None and depth < len(parts)):
+            return name
+        if spec.submodule_search_locations is None:
+            return None
+    return _missing_module(f"{name}.__main__")

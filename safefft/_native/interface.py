@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from .._core.context import check_storage
+from .unbuilt import why_unbuilt
 
 CHOICE = os.environ.get("SAFEFFT_BACKEND", "")
 if CHOICE not in ("", "native", "torch"):
@@ -38,9 +39,7 @@ def extension() -> Any:
     try:
         module = importlib.import_module("._cpu", __package__)
     except ModuleNotFoundError:
-        raise Unavailable(
-            "the kernels were not built; reinstall with a C++17 compiler (GCC or Clang)"
-        ) from None
+        raise Unavailable(why_unbuilt()) from None
     except ImportError as error:
         raise Unavailable(f"the kernels do not load: {error}") from None
     module.introduce(Tensor, torch.nn.Parameter, torch.is_grad_enabled, tuple(DTYPES))

@@ -1,12 +1,15 @@
 """`python -m safefft trace` and `run`."""
 
 import argparse
+import os
+import shutil
 import subprocess
 import sys
 
 import pytest
 import torch
 
+import safefft
 from safefft._commands import add_commands
 
 SCRIPT = """\
@@ -65,6 +68,45 @@ def test_run_patches_and_passes_arguments_on(script, capsys):
     assert (sys.argv, sys.path, torch.sqrt) == before
 
 
+@pytest.fixture
+def package(script, monkeypatch):
+    folder = script.with_name("trainer")
+    folder.mkdir()
+    (folder / "__init__.py").write_text("from torch import sqrt as root\n")
+    for name in "__main__.py", "train.py":
+        (folder / name).write_text(SCRIPT.replace("from sibling", "from ."))
+    monkeypatch.chdir(script.parent)
+    yield folder
+    sys.modules.pop("trainer", None)
+
+
+@pytest.mark.parametrize("module", ["trainer", "trainer.train"])
+def test_run_takes_a_module(module, package, capsys):
+    before = list(sys.argv), list(sys.path), sys.modules["__main__"]
+    assert main("run", "--eps", "0", "-m", module, "-m", "3") == 0
+    assert capsys.readouterr().out == "0.0 ['-m', '3']\n"
+    assert (sys.argv, sys.path, sys.modules["__main__"]) == before
+
+
+def test_trace_takes_a_module(package, capsys):
+    assert main("trace", "--replay-dir", package, "-m", "trainer") == 1
+    assert f"{os.path.join('trainer', '__main__.py')}:7" in capsys.readouterr().err
+
+
+def test_an_unbuilt_clone_says_that_it_hides_the_installed_package(tmp_path):
+    clone, site = tmp_path / "clone", tmp_path / "site"
+    binaries = shutil.ignore_patterns("*.so", "*.pyd")
+    shutil.copytree(safefft.__path__[0], clone / "safefft", ignore=binaries)
+    (clone / "csrc" / "cpu").mkdir(parents=True)
+    (site / "safefft").mkdir(parents=True)
+    (site / "safefft" / "__init__.py").touch()
+    variables = os.environ | {"PYTHONPATH": str(site), "SAFEFFT_BACKEND": ""}
+    command = [sys.executable, "-m", "safefft"]
+    done = subprocess.run(command, cwd=clone, env=variables, capture_output=True, text=True)
+    assert f"hides the installed package in {site / 'safefft'}; run from another" in done.stdout
+    assert "reinstall" not in done.stdout + done.stderr
+
+
 def test_the_options_of_run(script, capsys):
     script.write_text(
         "import torch\n"
@@ -87,6 +129,10 @@ def test_the_scripts_exit_status_is_kept(command, script):
     ("argv", "words"),
     [
         (["run", "absent.py"], "no such file: absent.py"),
+        (["run", "-m", "absent.train"], "no such module: absent.train"),
+        (["trace", "-m", "json.tool.py"], "no such module: json.tool.py"),
+        (["run", "-m", "email"], "no such module: email.__main__"),
+        (["run", "-m", ".train"], "no such module: '.train'"),
         (["run", "--eps", "-1", "x"], "at least 0"),
     ],
 )
