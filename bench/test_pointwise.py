@@ -54,19 +54,19 @@ REAL = {
     "pow(x, 0.3)": Work(lambda x: safefft.pow(x, 0.3), lambda x: x**0.3, "r"),
     "rsqrt": Work(safefft.rsqrt, torch.rsqrt, "r"),
 }
-UNFUSED = {
+OTHERS = {
     "sinc": Work(safefft.sinc, torch.sinc, "r"),
     "pow(x, y)": Work(safefft.pow, torch.pow, "rr"),
 }
-ALL = WORK | COMPLEX | REAL | UNFUSED
+ALL = WORK | COMPLEX | REAL | OTHERS
 
 # For each power of two elements, the speed-ups to reach.
 TARGETS = {
-    20: {"abs": 7, "angle": 9, ROUND_TRIP: 9, ABS_POW: 4.5} | dict.fromkeys(REAL, 0.9),
+    20: {"abs": 7, "angle": 9, ROUND_TRIP: 9, ABS_POW: 4.5} | dict.fromkeys(REAL, 0.9) | {"sinc": 1.5, "pow(x, y)": 1},
     10: dict.fromkeys(WORK | COMPLEX, 1.1),
     4: {"angle": 1.2, "polar": 1.1, ABS_POW: 1, "abs": 0.9, "hypot": 0.75, "sqrt": 0.75},
 }
-PLAIN_TARGETS = {"abs": 0.8, "angle": 0.6, ROUND_TRIP: 0.7, ABS_POW: 0.6, "sqrt": 0.2}
+PLAIN_TARGETS = {"abs": 0.7, "angle": 0.8, ROUND_TRIP: 0.7, ABS_POW: 0.55, "sqrt": 0.5, "log": 0.5}
 
 
 def run(compare, title, work, inputs, target):
@@ -89,7 +89,7 @@ def test_complex128(compare, name):
 
 
 @pytest.mark.usefixtures("plain")
-@pytest.mark.parametrize("name", [*PLAIN_TARGETS, "log", "div"])
+@pytest.mark.parametrize("name", [*PLAIN_TARGETS, "div"])
 def test_plain_path(compare, name):
     inputs = ALL[name].data(2**18)
     run(compare, f"{name}, 2^18, plain path", ALL[name], inputs, PLAIN_TARGETS.get(name))

@@ -62,6 +62,9 @@
   X(acos_backward, false) \
   X(exprel_forward, false) \
   X(exprel_backward, false) \
+  X(real_sinc_forward, false) \
+  X(real_sinc_backward, false) \
+  X(real_tensor_pow_backward, true) \
   X(clamped_log10_backward, false) \
   X(clip_unit, false) \
   X(stft_loss_forward, false) \

@@ -50,14 +50,10 @@ struct Exponent {
   Angle<T> im;
 };
 
-// exp(i·angle)
+// exp(i·a), for |a| ≤ π/4, turned by the number of quarters in the low bits of `nearest`.
 template <class T>
-SAFEFFT_INLINE Complex<T> phasor(Angle<T> angle) {
-  T x = angle.radians;
-  if (angle.is_huge()) return {libm_cos(x), libm_sin(x)};
-  T nearest = fma(x, 1 / Format<T>::half_pi, kRounder<T>);
-  T a = minus_quarter_turns(x, nearest - kRounder<T>), square = a * a;
-  T sine = x == 0 ? x : fma(a * square, sin_polynomial(square), a);  // keeps −0
+SAFEFFT_INLINE Complex<T> turned_phasor(T a, T nearest) {
+  T square = a * a, sine = fma(a * square, sin_polynomial(square), a);
   T cosine = fma(square, cos_polynomial(square), T(1));
 
   // The two low bits count quarter turns: the first swaps the parts, the second flips signs.
@@ -65,6 +61,32 @@ SAFEFFT_INLINE Complex<T> phasor(Angle<T> angle) {
   Bits<T> quarters = bits(nearest), swap = (bits(sine) ^ bits(cosine)) & (0 - (quarters & 1));
   return {bit_cast<T>(bits(cosine) ^ swap ^ (((quarters + 1) & 2) << to_sign)),
           bit_cast<T>(bits(sine) ^ swap ^ ((quarters & 2) << to_sign))};
+}
+
+// exp(i·angle)
+template <class T>
+SAFEFFT_INLINE Complex<T> phasor(Angle<T> angle) {
+  T x = angle.radians;
+  if (angle.is_huge()) return {libm_cos(x), libm_sin(x)};
+  T nearest = fma(x, 1 / Format<T>::half_pi, kRounder<T>);
+  Complex<T> z = turned_phasor(minus_quarter_turns(x, nearest - kRounder<T>), nearest);
+  return {z.re, x == 0 ? x : z.im};  // keeps −0
+}
+
+// x less an even number, in [−1, 1], and exact. An infinity counts as even.
+template <class T>
+SAFEFFT_INLINE T modulo_two(T x) {
+  constexpr T whole = T(kExponentUnit<T>);  // from here on, every number is
+  T half = abs(x) / 2;
+  return half >= whole ? T(0) : x - copysign(2 * ((half + whole) - whole), x);
+}
+
+// exp(iπx). Rounding πx would lose digits.
+template <class T>
+SAFEFFT_INLINE Complex<T> half_turns(T x) {
+  T quarters = 2 * modulo_two(x), nearest = quarters + kRounder<T>;
+  T rest = quarters - (nearest - kRounder<T>) + (x - x);  // NaN at an infinity
+  return turned_phasor(fma(rest, Format<T>::half_pi, rest * Format<T>::half_pi_2), nearest);
 }
 
 // The same angle in [−π, π].

@@ -1,4 +1,4 @@
-// Inverse sines and (eᶻ − 1)/z, in the manner of pointwise.h.
+// Inverse sines, (eᶻ − 1)/z, sinc, and powers with any exponent, in the manner of pointwise.h.
 #pragma once
 
 #include "pointwise.h"
@@ -46,6 +46,51 @@ struct Exprel {
   }
 };
 
+// Under |x| = 1/2, the series of sinc in x², or with a `Shift` of 1 that of its slope over x: from
+// term K on, over that term.
+template <int Shift, int K = 0, class T>
+SAFEFFT_INLINE T sinc_series(T square) {
+  constexpr T ratio = T(-9.869604401089358 / ((2 * K + 2) * (2 * K + 3 + 2 * Shift)));  // −π²/…
+  if constexpr (K == (sizeof(T) == sizeof(float) ? 6 : 10)) return 1;
+  else return fma(square * ratio, sinc_series<Shift, K + 1>(square), T(1));
+}
+
+// (atanh(a)/a − 1)/a² = 1/3 + a²/5 + …, from term K on, for the a of `log2`.
+template <int K = 1, class T>
+SAFEFFT_INLINE T atanh_series(T square) {
+  if constexpr (K == (sizeof(T) == sizeof(float) ? 5 : 11)) return T(1.0 / (2 * K + 1));
+  else return fma(square, atanh_series<K + 1>(square), T(1.0 / (2 * K + 1)));
+}
+
+// log2(x) = whole + fraction + error, for x ≥ 0: with digits enough for a power of any size.
+template <class T>
+struct LongLogarithm {
+  T mantissa, whole, fraction, error;
+
+  SAFEFFT_INLINE explicit LongLogarithm(Wide<T> x) : mantissa(x.mantissa), whole(log2(x).whole) {
+    constexpr double factor = 2.8853900817779268, rest_of_it = 4.0710547481862066e-17;  // 2/ln 2
+    constexpr T high = T(factor), low = T((factor - high) + rest_of_it);
+    T m = x.mantissa * two_to(x.exponent - whole), a = (m - 1) / (m + 1), square = a * a;
+    T a_error = fma(-a, m - 1, m - 1 - 2 * a) * (1 - a) / 2;
+    fraction = high * a;
+    error = fma(high, a, -fraction) + fma(low, a, high * a_error * (1 + square));
+    error = fma(fraction * square, atanh_series(square), error);
+  }
+
+  SAFEFFT_INLINE T sum() const { return whole + (fraction + error); }
+
+  // x^(y + shift), for a small whole shift. It is 0 at 0.
+  SAFEFFT_INLINE Wide<T> power(T y, T shift) const {
+    constexpr T far = T(0x1p20);  // as an exponent, past all range
+    y = clamp(y, T(-0x1p90), T(0x1p90));
+    T p = y + shift, lost = abs(y) > abs(shift) ? (y - p) + shift : (shift - p) + y;
+    T exponent = nearest_integer(clamp(p * sum(), -far, +far));
+    T rest = fma(p, error, fma(p, fraction, fma(p, whole, -exponent)));
+    rest = abs(exponent) == far ? T(0) : fma(lost, sum(), rest);
+    return {mantissa > 0 ? fma(rest, exp2_polynomial(rest), T(1)) : mantissa, exponent};
+  }
+};
+
 namespace formulas {
 
 // Outside [−1, 1] the slope is NaN, and may be masked.
@@ -68,6 +113,35 @@ SAFEFFT_FORMULA exprel_backward(Complex<T> grad, Exponent<T> z, Complex<T>& grad
   bool is_near = dot(point, point) < 1;
   Complex<T> slope = select(is_near, exprel_series<0>(point) * T(0.5), far.mantissa);
   grad_z = rounded(WideComplex<T>{conj(slope), is_near ? T(0) : far.exponent} * wide(kAny, grad));
+}
+
+SAFEFFT_FORMULA real_sinc_forward(T x, T& out) {
+  T far = half_turns(x).im * T(0.3183098861837907) / x;
+  out = abs(x) < T(0.5) ? sinc_series<0>(x * x) : far;
+}
+
+// (cos(πx) − sinc(x))/x, which cancels near 0.
+SAFEFFT_FORMULA real_sinc_backward(T grad, T x, T& grad_x) {
+  Complex<T> turn = half_turns(x);
+  T inverse = 1 / x, far = fma(turn.im * T(-0.3183098861837907), inverse, turn.re) * inverse;
+  grad_x = grad * (abs(x) < T(0.5) ? x * T(-3.289868133696453) * sinc_series<1>(x * x) : far);
+}
+
+// y·x^(y−1), tapered, and x^y·log(x). A negative x has a power if y is whole. What it lacks is NaN,
+// and may be masked.
+SAFEFFT_FORMULA real_tensor_pow_backward(T grad, T x, T y, Eps<T> eps, T& grad_x, T& grad_y) {
+  T nan = infinity<T>() * 0, parity = abs(modulo_two(y));
+  Wide<T> g = wide(R, grad), one{1, 0};
+  Wide<T> factor = select((R == kAny) & is_infinite(y), {sign(y), 4096}, wide(R, y));
+  Taper<T> taper(R, x, eps);
+  Wide<T> ratio = select((x == 0) & (y == 1) & (eps.value == 0), one, taper.ratio);
+  T by_x = rounded(g * factor * LongLogarithm<T>(taper.clamped).power(y, -1) * ratio);
+  T left = parity * (parity - 1) == 0 ? 2 * parity - 1 : nan;
+  grad_x = ((x < 0) & (grad != 0)) ? by_x * left : by_x;
+
+  LongLogarithm<T> logarithm(wide_abs(R, x));
+  T by_y = rounded(g * logarithm.power(y, 0) * (logarithm.sum() * T(0.69314718055994531)));
+  grad_y = ((x < 0) & (grad != 0)) ? nan : by_y;
 }
 
 }  // namespace formulas

@@ -82,7 +82,8 @@ class _TensorPow(Pointwise):
 
     takes = ("tensor or number", "tensor or number")
     gives = ("same",)
-    native = ()
+    native = ("real backward",)
+    value_is_torchs = True
 
     @staticmethod
     def value(x: Tensor, y: Tensor) -> Tensor:
@@ -154,13 +155,13 @@ def pow(
 
     (x, y), precision = operands("pow", {"input": input, "exponent": exponent}, _TensorPow.takes)
     given = None if eps is None else checked_eps("pow", eps, x, y)
-    real = arguments.widened(y.detach()).real
-    zero = real.new_zeros((), dtype=arguments.working_dtype(x.dtype, complex=False))
-    under_root = _under_root(precision, given, real, y)
-    limits = torch.where(real < 0, zero + (0.0 if given is None else given), zero + under_root)
+    real = y.detach().real.to(arguments.working_dtype(precision, complex=False))
+    is_root = (real * (1 - real)).sign().relu()  # masks take ten times as long
+    limits = (is_root * _under_root(precision, given, real, y)).nan_to_num(0)
+    limits = limits if given is None else limits + (-real).sign().relu() * given
     if arguments.is_autocast_to_float32(x):
         x, precision = arguments.widened(x), arguments.working_dtype(precision, complex=False)
-    result = _tensor_pow(x, y, eps=limits.masked_fill((real >= 1) | (real == 0), 0))
+    result = _tensor_pow(x, y, eps=limits)
     return arguments.into_out("pow", rounded(result, precision), out)
 
 

@@ -36,7 +36,7 @@ def _half_turns(x: Tensor) -> tuple[Tensor, Tensor]:
 
 class _Sinc(Pointwise):
     gives = ("same",)
-    native = ()
+    native = ("real forward", "real backward")
 
     @staticmethod
     def value(x: Tensor) -> Tensor:

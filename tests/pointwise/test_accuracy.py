@@ -153,3 +153,42 @@ def test_sinc_near_zero_and_far_from_it(dtype, backend):
 def test_logarithms_are_exact_at_powers_of_their_base():
     assert safefft.log10(torch.tensor([1000.0, 1e7])).tolist() == [3, 7]
     assert safefft.log2(torch.tensor([8.0, 2.0**-140])).tolist() == [3, -140]
+
+
+@both_precisions
+def test_a_tensor_exponent_of_any_size(dtype, native):
+    """The bases are such that the powers stay in range."""
+    reach = math.log2(torch.finfo(dtype).max) * 0.7
+    y = torch.logspace(-1, 6, 300, dtype=dtype) * torch.randn(300).sign()
+    x = torch.exp2(reach * (2 * torch.rand_like(y) - 1) / y.abs().clamp(min=3))
+    _, *gradients = evaluate(lambda x, y: safefft.pow(x, y, eps=0), [x, y])
+    with mp.workprec(160):
+        for a, b, *got in zip(*(t.tolist() for t in (x, y, *gradients)), strict=True):
+            power = mp.mpf(a) ** b
+            for slope, exact in zip(got, (b * power / a, power * mp.log(a)), strict=True):
+                assert ulps(slope, exact, abs(exact), dtype) <= GRADIENT_ULPS, (a, b)
+
+
+@both_precisions
+def test_a_tensor_exponent_at_special_points(dtype, backend):
+    rows = [  # x, y, and the slopes by each
+        (0, 0, 0, 0),
+        (0, 0.5, 0, 0),
+        (0, 1, 1, 0),
+        (0, 2, 0, 0),
+        (0, -1, 0, 0),
+        (-2, 3, 12, NAN),
+        (-2, 2, -4, NAN),
+        (-2, 0, 0, NAN),
+        (-2, 0.5, NAN, NAN),
+        (INF, 1, 1, INF),
+        (INF, 2, INF, INF),
+        (INF, 0.75, 0, INF),
+        (INF, -1, 0, 0),
+        (2, 1e30, INF, INF),
+        (0.5, 1e30, 0, 0),
+        (0.5, INF, 0, 0),
+        (1, 1e30, 1e30, 0),
+    ]
+    x, y, *slopes = torch.tensor(rows, dtype=dtype).unbind(1)
+    torch.testing.assert_close(list(evaluate(safefft.pow, [x, y])[1:]), slopes, equal_nan=True)
