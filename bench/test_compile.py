@@ -1,4 +1,4 @@
-"""Compiled steps, with the same step in eager mode for the peer."""
+"""Compiled steps, against the same step in eager mode and against compiled torch."""
 
 import pytest
 import torch
@@ -35,3 +35,64 @@ def test_compiled(compare, function, shape, dtype):
     compiled = training_step(torch.compile(function, fullgraph=True), x)
     title = f"compiled {function.__name__}, against eager"
     compare(title, compiled, training_step(function, x), at_least=1)
+
+
+def root_log_l1(ops, tiny):
+    return lambda x, y: ops.abs(ops.log(ops.sqrt(x * x + y * y + tiny) + 1) - y).mean()
+
+
+def layer_norm(ops, tiny):
+    def function(x, y):
+        centred = x - x.mean(-1, keepdim=True)
+        return ops.div(centred, ops.sqrt(centred.square().mean(-1, keepdim=True) + tiny)) + y
+
+    return function
+
+
+def rms_norm(ops, tiny):
+    return lambda x, y: x * ops.rsqrt(x.square().mean(-1, keepdim=True) + tiny) + y
+
+
+def normalize(ops, tiny):
+    return lambda x, y: ops.nn.functional.normalize(x, dim=-1) + y
+
+
+def norm(ops, tiny):
+    return lambda x, y: ops.linalg.vector_norm(x - y, dim=-1)
+
+
+def hypot(ops, tiny):
+    return lambda x, y: ops.hypot(x + tiny, y) * 2
+
+
+def magnitude_chain(ops, tiny):
+    return lambda z, y: (ops.log(ops.abs(z + tiny) + 1) - y).abs().mean()
+
+
+def polar_chain(ops, tiny):
+    return lambda z, y: ops.polar(ops.abs(z + tiny) * y.sigmoid(), ops.angle(z + tiny) + y)
+
+
+CHAINS = {
+    root_log_l1: 0.85,
+    layer_norm: 0.85,
+    rms_norm: None,
+    normalize: 0.75,
+    norm: None,
+    hypot: None,
+}
+COMPLEX_CHAINS = {magnitude_chain: 7, polar_chain: 10}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("chain", CHAINS | COMPLEX_CHAINS)
+def test_against_compiled_torch(compare, chain):
+    """The peer adds an epsilon, as its users do."""
+    x, y = torch.randn(2, 1024, 1024)
+    x = torch.complex(x, y.flip(0)) if chain in COMPLEX_CHAINS else x
+    steps = [
+        training_step(torch.compile(chain(ops, tiny), fullgraph=True), x, y)
+        for ops, tiny in ((safefft, 0), (torch, 1e-8))
+    ]
+    title = f"compiled {chain.__name__.replace('_', ' ')}, 2^20"
+    compare(title, *steps, at_least=(CHAINS | COMPLEX_CHAINS)[chain])

@@ -62,7 +62,9 @@ ALL = WORK | COMPLEX | REAL | OTHERS
 
 # For each power of two elements, the speed-ups to reach.
 TARGETS = {
-    20: {"abs": 7, "angle": 9, ROUND_TRIP: 9, ABS_POW: 4.5} | dict.fromkeys(REAL, 0.9) | {"sinc": 1.5, "pow(x, y)": 1},
+    20: {"abs": 7, "angle": 9, ROUND_TRIP: 9, ABS_POW: 4.5}
+    | dict.fromkeys(REAL, 0.9)
+    | {"sinc": 1.5, "pow(x, y)": 1},
     10: dict.fromkeys(WORK | COMPLEX, 1.1),
     4: {"angle": 1.2, "polar": 1.1, ABS_POW: 1, "abs": 0.9, "hypot": 0.75, "sqrt": 0.75},
 }

@@ -20,7 +20,7 @@ from torch.compiler import is_dynamo_compiling
 
 from . import onnx, torch_internals
 from .context import check_storages, is_plain
-from .derivatives import Gradients, pull_back, push_forward
+from .derivatives import Gradients, one_or_several, pull_back, push_forward, several
 from .torch_internals import is_eager
 
 Args = tuple[Any, ...]
@@ -96,6 +96,14 @@ class Operator:
         """The result in plain torch: by calls that ONNX has, with no loop over a dynamic size."""
         return self.compute(*args)
 
+    def is_cheap(self, *args: Any) -> bool:
+        """Whether the compiler does better to fuse `in_plain_torch` than to call the kernel."""
+        return False
+
+    def in_plain_torch(self, *args: Any) -> Any:
+        """As `portable`, but never differentiated."""
+        return self.portable(*args)
+
     def keep(self, result: Any, *args: Any, **_: Any) -> tuple[Args, Args]:
         """What `backward` and `jvp` get as `kept`: tensors or None, and then other values."""
         return args[: self._tensor_count], args[self._tensor_count :]
@@ -142,6 +150,9 @@ class Operator:
             raise RuntimeError(
                 f"torch.jit.trace cannot record safefft's {self.name}; use torch.export"
             )
+        if torch_internals.is_fusing() and self.is_cheap(*args):
+            pairs = zip(several(self.fake(*args)), several(self.in_plain_torch(*args)), strict=True)
+            return one_or_several([empty.copy_(y) for empty, y in pairs])
         return torch_internals.below_autograd(self._op, *args)
 
 

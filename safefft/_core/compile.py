@@ -1,10 +1,13 @@
 """The way into torch.compile. Importing this module imports Dynamo."""
 
+import hashlib
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from .autograd import Operator
+from .torch_internals import allow_caching
 
 
 # Dynamo refuses a Function with its own jvp, and the bare op would make compile(jvp(f)) silently
@@ -12,3 +15,8 @@ from .autograd import Operator
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def apply_in_graph(name: str, *args: Any) -> Any:
     return Operator.named[name].apply(*args)
+
+
+# A cached graph holds the rules and formulas that were traced, so any change to them must miss.
+_sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+allow_caching(apply_in_graph, hashlib.sha256(b"".join(map(Path.read_bytes, _sources))).hexdigest())

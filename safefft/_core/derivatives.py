@@ -16,6 +16,10 @@ def several(results: Any) -> tuple[Any, ...]:
     return results if isinstance(results, tuple) else (results,)
 
 
+def one_or_several(results: Sequence[Tensor]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results)
+
+
 def pull_back(
     function: Callable[..., Any], grads: Gradients, args: Sequence[Any], needed: Sequence[bool]
 ) -> Gradients:

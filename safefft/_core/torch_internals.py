@@ -55,6 +55,20 @@ def is_eager() -> bool:
     )
 
 
+_compile_context = _find("torch._guards:CompileContext.try_get", lambda: None)
+
+
+def is_fusing() -> bool:
+    """Whether this thread is tracing for `torch.compile`, and not for a program to be saved."""
+    return _compile_context() is not None and not torch.compiler.is_exporting()
+
+
+def allow_caching(function: Callable[..., Any], key: str) -> None:
+    """Let the compiler keep graphs that call `function` on disk, for as long as `key` holds."""
+    marked = _find("torch._inductor.config:unsafe_marked_cacheable_functions", {})
+    marked[f"{function.__module__}.{function.__name__}"] = key
+
+
 def apply_without_transforms(function: Any) -> Callable[..., Any]:
     """A Function's `apply`, less the Python in which it prepares for torch.func on each call."""
     return getattr(super(torch.autograd.Function, function), "apply", function.apply)

@@ -142,6 +142,10 @@ class _Reduction(Operator):
     def dtype(self, x: Tensor) -> torch.dtype:
         return x.dtype
 
+    def is_cheap(self, *args: Any) -> bool:
+        *_, x, _eps, ord, _dims = args
+        return ord == 2 and not x.is_complex()
+
     def portable(self, *args: Any) -> Tensor:
         *_, x, _eps, _ord, _dims = args
         return self.function(*args).to(self.dtype(x))

@@ -1,7 +1,7 @@
 """Square roots and quotients. They serve far beyond spectra, so they guard less."""
 
-import math
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 import torch
@@ -9,14 +9,15 @@ from torch import Tensor
 
 from .._core import stock
 from .._core.autograd import Args, Gradients
-from .._core.context import is_differentiating, may_need_derivative
+from .._core.context import may_need_derivative
 from .._core.eps import Eps, default_eps
 from .._core.public import public
 from .base import Pointwise
 from .building_blocks import abs_pow_gradient, direction, radius_of, taper_ratio, times
 from .formula import Formula
 from .pair import Pair, Value, conj, mapped, tensor_of
-from .split import Split, nan_as, nan_of
+from .real import tapered, times_quotient, unless_zero
+from .split import Split
 
 
 class _Sqrt(Pointwise):
@@ -34,6 +35,10 @@ class _Sqrt(Pointwise):
         # The root of a negative number is NaN, and may be masked afterwards.
         root = torch.where(grad.bool(), root, tensor_of(mapped(root, lambda x: x.nan_to_num(1))))
         return abs_pow_gradient(grad, root * (2 * taper_ratio(radius_of(root), eps)), 2 * eps)
+
+    @staticmethod
+    def real_pullback(grad: Tensor, root: Tensor, eps: float | Tensor) -> Tensor:
+        return unless_zero(grad, grad / tapered(root, eps, 2).mul_(2))
 
     def default_eps(self, precision: torch.dtype, x: Tensor) -> float:
         return default_eps(precision, factor=0.5)
@@ -78,10 +83,6 @@ class _Div(Pointwise):
 
     @staticmethod
     def pullback(grad: Tensor, a: Tensor, b: Tensor, eps: Tensor) -> tuple[Value, Value]:
-        if not (is_differentiating() or grad.is_complex()):  # the same, in a third of the time
-            boost = (eps / b.abs()).clamp_(min=1)
-            root = nan_as(b.abs() * boost * stock.sqrt(boost), math.inf) + nan_of(b)
-            return _by_numerator(grad, b), times(grad, -a / root / root)
         # conj(−a/b²) is conj(a)·sgn(b) times the gradient of 1/|b|. A subnormal b is lifted.
         info, clamped = torch.finfo(eps.dtype), torch.maximum(radius_of(b), eps)
         lift = torch.ones_like(clamped).masked_fill(
@@ -90,6 +91,14 @@ class _Div(Pointwise):
         top, bottom = mapped(conj(a), (lift * lift).mul), mapped(b, lift.mul)
         by_b = times(abs_pow_gradient(top, bottom, eps * lift, -1.0), direction(b))
         return _by_numerator(grad, b), times(grad, by_b)
+
+    @staticmethod
+    def real_pullback(
+        grad: Tensor, a: Tensor, b: Tensor, eps: float | Tensor
+    ) -> tuple[Tensor, Tensor]:
+        size, info = tapered(b.abs(), eps, Fraction(1, 2)), torch.finfo(a.dtype)
+        lift = torch.where(a.abs() < info.tiny, 1 / info.eps, 1).to(a.dtype)  # for a/b's digits
+        return _real_by_numerator(grad, b), times_quotient(grad, -a * lift / size, size * lift)
 
     def default_eps(self, precision: torch.dtype, a: Tensor, b: Tensor) -> float | Tensor:
         return default_eps(b.dtype, power=-1, factor=a)
@@ -120,6 +129,10 @@ def _by_numerator(grad: Tensor, b: Tensor) -> Value:
     return quotient.inline(grad, tensor_of(conj(b)))
 
 
+def _real_by_numerator(grad: Tensor, b: Tensor) -> Tensor:
+    return unless_zero(grad.abs() + b.abs(), grad / b)
+
+
 quotient = _Div("div")
 _numerator_backward = Formula(
     "div_numerator_backward",
@@ -127,6 +140,7 @@ _numerator_backward = Formula(
     gives=("same",),
     real="real_div_numerator_backward",
     complex="div_numerator_backward",
+    on_reals=_real_by_numerator,
 )
 
 

@@ -12,12 +12,12 @@ from .._core import arguments
 from .._core.arguments import broadcast_shape, working_dtype
 from .._core.autograd import Args, function_for
 from .._core.context import is_differentiating, is_plain
-from .._core.derivatives import Gradients, several
+from .._core.derivatives import Gradients, one_or_several, several
 from .._core.eps import Eps, checked_eps, default_eps
 from .._core.shards import is_sharded, on_shards
 from .._core.torch_internals import apply_without_transforms, is_eager
 from .._native.interface import Twins
-from .formula import Formula, cast, one_or_several
+from .formula import Formula, cast
 from .operands import Operand, operands, rounded
 from .pair import Pair, Value, parts_of, tensor_of
 
@@ -32,6 +32,9 @@ class Pointwise(Formula):
 
     value: Callable[..., Any]
     pullback: Callable[..., Any]
+    # A cheap op also has its first derivative for real inputs, made of real.py. The plain path uses
+    # that, and the compiler fuses it and `value` with their neighbours.
+    real_pullback: Callable[..., Any] | None = None
     takes: ClassVar[tuple[Operand, ...]] = ("tensor",)
     gives: ClassVar[tuple[Literal["real", "complex", "same"], ...]]  # "same" as its inputs
     # Its twins in csrc/formulas, such as `<name>_backward`. An entry may be for one kind of input:
@@ -58,7 +61,13 @@ class Pointwise(Formula):
         by_torch = self.by_torch if cls.value_is_torchs else None
         real, complex = twins("forward")
         super().__init__(
-            name, self.value, self.gives, real or by_torch, complex or by_torch, cls.choose_forward
+            name,
+            self.value,
+            self.gives,
+            real or by_torch,
+            complex or by_torch,
+            cls.choose_forward,
+            on_reals=self.value if self.real_pullback else None,
         )
         self.backward_op = Formula(
             f"{name}_backward",
@@ -66,6 +75,7 @@ class Pointwise(Formula):
             ("gradient",) * self.arity,
             *twins("backward"),
             cls.choose_backward,
+            on_reals=self.real_pullback,
         )
         self.record = apply_without_transforms(_function_for_kernels(self))
         # The default eps of each dtype that every input may have, and that autocast leaves alone.

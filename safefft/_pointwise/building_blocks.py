@@ -15,7 +15,7 @@ from .split import MODERATE, Split, abs_power, moderate_square, nan_as, nan_of, 
 
 def times(a: Value, b: Value) -> Value:
     """a·b, where 0·∞ is 0, and ∞ − ∞ is ∞. It is NaN only where a factor is."""
-    return _times.inline(a, b)
+    return times_op.inline(a, b)
 
 
 def abs_pow_gradient(c: Value, z: Value, eps: Tensor, p: float = 0.0) -> Value:
@@ -157,7 +157,7 @@ class _ComplexSgn(Pointwise):
         return across(direction(z), abs_pow_gradient(conj(grad), z, eps))
 
 
-_times, _slope, magnitude, complex_sgn = (
+times_op, _slope, magnitude, complex_sgn = (
     _Times("times"),
     _Slope("slope"),
     _Magnitude("abs"),

@@ -12,7 +12,7 @@ from .. import _native
 from .._core.arguments import precision, working_dtype
 from .._core.autograd import Args, Operator, broadcast_batches
 from .._core.context import check_storages
-from .._core.derivatives import several
+from .._core.derivatives import one_or_several, several
 from .._core.torch_internals import is_eager
 from .._native.interface import Twins
 from .pair import Pair
@@ -39,11 +39,16 @@ class Formula(Operator):
         real: Any = None,
         complex: Any = None,
         choose: Callable[..., Twins] | None = None,
+        on_reals: Callable[..., Any] | None = None,
     ) -> None:
         """`gives`, `real` and `complex` are as in `Twins`. If the kernel depends on more than the
-        dtypes, `choose` takes (twins, local_eps, eps, *numbers) to the one for a call."""
+        dtypes, `choose` takes (twins, local_eps, eps, *numbers) to the one for a call.
+
+        `on_reals` is `function` for real inputs, in arithmetic that is cheap enough to fuse. Its
+        eps may be a number.
+        """
         parameters = inspect.signature(function).parameters
-        self.function, self.takes_eps = function, "eps" in parameters
+        self.function, self.on_reals, self.takes_eps = function, on_reals, "eps" in parameters
         self.numbers = [name for name, x in parameters.items() if x.annotation is float]
         self.arity = len(parameters) - self.takes_eps - len(self.numbers)
         self.twins = Twins(real, complex, gives, self.arity, False, self.portable)
@@ -71,21 +76,31 @@ class Formula(Operator):
         if (results := self.launch(args)) is not None:
             return results
         check_storages(args)
-        pairs = zip(several(self.portable(*args)), several(self.fake(*args)), strict=True)
+        pairs = zip(several(self.in_plain_torch(*args)), several(self.fake(*args)), strict=True)
         return one_or_several(
             [y if _will_do(y, empty, args) else empty.copy_(y) for y, empty in pairs]
         )
 
+    def is_cheap(self, *args: Any) -> bool:
+        if self.on_reals is None or any(x.is_complex() for x in args[: self.arity]):
+            return False
+        return self.numbers != ["p"] or args[-1] % 1 == 0 or args[-1] == -0.5
+
+    def in_plain_torch(self, *args: Any) -> Any:
+        return self._evaluate(self.on_reals, args) if self.is_cheap(*args) else self.portable(*args)
+
     def portable(self, *args: Any) -> Any:
+        return self._evaluate(self.function, args, eps_as_tensor=True)
+
+    def _evaluate(self, function: Any, args: Args, eps_as_tensor: bool = False) -> Any:
         inputs, (local_eps, eps, *numbers) = args[: self.arity], args[self.arity :]
         real = working_dtype(precision(*inputs), complex=False)
         given: list[Any] = [cast(x, working_dtype(real, complex=x.is_complex())) for x in inputs]
         if self.takes_eps:
-            device = inputs[0].device
-            given.append(
-                torch.full((), eps, dtype=real, device=device) if local_eps is None else local_eps
-            )
-        values = several(self.function(*given, *numbers[: len(self.numbers)]))
+            if local_eps is None and eps_as_tensor:
+                eps = torch.full((), eps, dtype=real, device=inputs[0].device)
+            given.append(eps if local_eps is None else local_eps)
+        values = several(function(*given, *numbers[: len(self.numbers)]))
         return one_or_several(list(map(cast, values, self.result_dtypes(inputs))))
 
     def fake(self, *args: Any) -> Any:
@@ -132,10 +147,6 @@ def cast(value: Tensor | Pair, dtype: torch.dtype) -> Tensor:
     elif value.is_complex() and not dtype.is_complex:
         value = value.real
     return value if value.dtype == dtype else value.to(dtype)
-
-
-def one_or_several(results: list[Tensor]) -> Any:
-    return results[0] if len(results) == 1 else tuple(results)
 
 
 def _will_do(y: Tensor, empty: Tensor, args: Args) -> bool:

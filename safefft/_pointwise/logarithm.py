@@ -12,6 +12,7 @@ from .._native.interface import Twins
 from .base import Pointwise
 from .building_blocks import abs_pow_gradient
 from .pair import Pair, Value, scaled
+from .real import tapered
 from .split import parts
 
 
@@ -37,6 +38,10 @@ class _Log(Pointwise):
         return abs_pow_gradient(grad, z, eps)
 
     @staticmethod
+    def real_pullback(grad: Tensor, x: Tensor, eps: float | Tensor) -> Tensor:
+        return grad / tapered(x.abs(), eps, 1).copysign_(x)
+
+    @staticmethod
     def choose_backward(twins: Twins, local_eps: Tensor | None, eps: float, _: float) -> Twins:
         is_tapered = local_eps is not None or eps != 0
         return twins._replace(real="tapered_log_backward") if is_tapered else twins
@@ -59,6 +64,10 @@ class _LogToBase(Pointwise):
     @staticmethod
     def pullback(grad: Tensor, z: Tensor, eps: Tensor, scale: float) -> Value:
         return scaled(abs_pow_gradient(grad, z, eps), scale)
+
+    @staticmethod
+    def real_pullback(grad: Tensor, x: Tensor, eps: float | Tensor, scale: float) -> Tensor:
+        return _Log.real_pullback(grad, x, eps).mul_(scale)
 
     def default_eps(self, precision: torch.dtype, z: Tensor, *, scale: float) -> float:
         return default_eps(precision, factor=scale)

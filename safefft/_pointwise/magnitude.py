@@ -12,8 +12,8 @@ from .._core.errors import ArgumentError
 from .._core.public import public
 from .._native.interface import Twins
 from .base import Pointwise
-from .building_blocks import abs_pow_gradient, direction, magnitude, sign, times
-from .pair import Pair, Value, conj
+from .building_blocks import abs_pow_gradient, complex_sgn, direction, magnitude, sign, times
+from .pair import Pair, Value, conj, parts_of
 from .split import Split, abs_power, parts
 
 
@@ -29,6 +29,8 @@ class _RealAbs(Pointwise):
     @staticmethod
     def pullback(grad: Tensor, x: Tensor) -> Tensor:
         return grad * sign(x)
+
+    real_pullback = pullback
 
 
 _real_abs = _RealAbs("real_abs")
@@ -65,6 +67,12 @@ class _Hypot(Pointwise):
     def pullback(grad: Tensor, x: Tensor, y: Tensor, eps: Tensor) -> tuple[Tensor, Tensor]:
         u = Pair.of(direction(Pair(x, y), eps))
         return u.re * grad, u.im * grad
+
+    @staticmethod
+    def real_pullback(
+        grad: Tensor, x: Tensor, y: Tensor, eps: float | Tensor
+    ) -> tuple[Tensor, ...]:
+        return parts_of(complex_sgn.value(Pair(x, y)) * grad)
 
 
 _hypot = _Hypot("hypot")

@@ -1,6 +1,7 @@
 """`pow`, with a number or a tensor for the exponent, and its special cases."""
 
 import math
+from fractions import Fraction
 from numbers import Integral
 from typing import Any
 
@@ -13,10 +14,11 @@ from .._core.public import public
 from .._native.interface import Twins
 from .arithmetic import quotient, square_root
 from .base import Pointwise
-from .building_blocks import abs_pow_gradient, heading, radius_of, taper_ratio, times
+from .building_blocks import abs_pow_gradient, heading, radius_of, taper_ratio, times, times_op
 from .logarithm import log
 from .operands import operands, rounded
 from .pair import Value, conj, scaled, tensor_of
+from .real import tapered, times_quotient
 from .split import power
 
 
@@ -40,6 +42,15 @@ class _Pow(Pointwise):
             return times(grad, (x if p == 2 else tensor_of(_pow.inline(x, p=p - 1))) * p)
         left = (-1.0) ** p if p == round(p) else math.nan  # x^p/|x|^p for a negative x
         return abs_pow_gradient(grad, x, eps, p) * torch.ones_like(x).masked_fill(x < 0, left)
+
+    @staticmethod
+    def real_pullback(grad: Tensor, x: Tensor, eps: float | Tensor, p: float) -> Value:
+        """For a whole p, or −1/2."""
+        if p > 1:
+            return times_op.value(grad, (x if p == 2 else power(x, p - 1)) * p)
+        size = tapered(x.abs(), eps, 1 / (1 - Fraction(p)))
+        base = torch.where(x < 0, -size, size)
+        return times_quotient(grad, _Pow.value(base, p), base) * p
 
     @staticmethod
     def choose_forward(twins: Twins, local_eps: Tensor | None, eps: float, p: float) -> Twins:
