@@ -19,7 +19,7 @@ test: $(VENV)/has-dev $(BUILT)
 	$(RUN) -m pytest -q -n auto --maxprocesses 8 --dist loadfile
 
 # glibc is told to keep freed memory: page faults would move the times by 40%.
-bench: $(VENV)/has-dev $(BUILT)
+bench: $(VENV)/has-bench $(BUILT)
 	MALLOC_TRIM_THRESHOLD_=4000000000 MALLOC_MMAP_THRESHOLD_=1000000000 \
 	$(RUN) -m pytest -q bench --benchmark-quiet
 

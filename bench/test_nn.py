@@ -138,8 +138,12 @@ def module_steps(x, module, *functions):
     return [lambda f=f: torch.autograd.grad(f(x), leaves, grad) for f in (module, *functions)]
 
 
-def test_spectral_conv(compare):
-    layer, m = nn.SpectralConv(32, 32, (12, 12)), 12
+@pytest.mark.parametrize(
+    ("batch", "size", "m", "target"),
+    [(32, 64, 12, 1.6), (32, 64, 32, 1), (32, 85, 12, 2.5), (4, 256, 72, 1)],
+)
+def test_spectral_conv(compare, batch, size, m, target):
+    layer = nn.SpectralConv(32, 32, (m, m))
 
     def stock(x):
         spectrum, weight = torch.fft.rfft2(x), torch.view_as_complex(layer.weight)
@@ -149,8 +153,8 @@ def test_spectral_conv(compare):
             mixed[:, :, rows, :m] = torch.einsum("bixy,ioxy->boxy", corner, weight[:, :, rows])
         return torch.fft.irfft2(mixed, x.shape[-2:])
 
-    steps = module_steps(torch.randn(8, 32, 64, 64), layer, stock)
-    compare("SpectralConv, 12×12 modes, 8×32×64×64", *steps, at_least=1.2)
+    steps = module_steps(torch.randn(batch, 32, size, size), layer, stock)
+    compare(f"SpectralConv, {m}×{m} modes, {batch}×32×{size}×{size}", *steps, at_least=target)
 
 
 def test_fourier_unit(compare):

@@ -22,14 +22,14 @@ def test_dctn(compare, dim, peer):
     )
 
 
-@pytest.mark.parametrize("rows", [1, 16])
-def test_fftconvolve(compare, rows):
+@pytest.mark.parametrize(("rows", "taps", "target"), [(1, 8001, 1.2), (16, 8001, 1.2), (1, 129, 3)])
+def test_fftconvolve(compare, rows, taps, target):
     inputs, owners = (
-        (torch.randn(16, 48000), torch.randn(rows, 8001)),
+        (torch.randn(16, 48000), torch.randn(rows, taps)),
         (safefft.signal, torchaudio.functional),
     )
     steps = [training_step(m.fftconvolve, *inputs) for m in owners]
-    compare(f"fftconvolve, 16×48000 with {rows}×8001", *steps, at_least=1.2)
+    compare(f"fftconvolve, 16×48000 with {rows}×{taps}", *steps, at_least=target)
 
 
 def test_centred_fft(compare):
@@ -40,4 +40,4 @@ def test_centred_fft(compare):
     steps = [
         training_step(f, z) for f in (functools.partial(safefft.fft.fft2, centered=True), stock)
     ]
-    compare("fft2(centered=True), 8×15×320×320", *steps, at_least=1.2)
+    compare("fft2(centered=True), 8×15×320×320", *steps, at_least=1.5)

@@ -11,11 +11,13 @@ from torch import Tensor
 from . import fft
 from ._core import arguments
 from ._core.arguments import is_integral, widened, working_dtype
+from ._core.context import is_static
 from ._core.errors import ArgumentError
 from ._core.missing import hook_for
 from ._core.options import choice, count, non_negative, positive
 from ._core.public import public
 from ._core.shards import all_but, is_sharded, on_shards
+from ._spectral.convolution import convolve_in_blocks, has_blocks
 
 __all__ = ["fftconvolve", "hilbert", "unwrap"]
 
@@ -85,6 +87,9 @@ def fftconvolve(x: Tensor, y: Tensor, mode: str = "full", dim: int | Sequence[in
         )
 
     kept = [_kept(mode, n, m) for n, m in pairs]
+    for signal, taps in ((x, y), (y, x)) if len(dims) == 1 else ():
+        if has_blocks(signal, taps, dims[0]):
+            return convolve_in_blocks(signal, taps, dims[0], *kept[0])
     # What wraps around may land on the samples before the first that is kept.
     sizes = [
         _fast_length(n + m - 1 - start) for (n, m), (start, _) in zip(pairs, kept, strict=True)
@@ -117,11 +122,8 @@ def _kept(mode: str, n: int, m: int) -> tuple[int, int]:
 
 def _fast_length(least: int) -> int:
     """The first length from `least` on that has only small factors."""
-    if torch.compiler.is_compiling():
-        from torch.fx.experimental.symbolic_shapes import has_static_value  # imports sympy
-
-        if not has_static_value(least):  # a search would fix the size
-            return (least + 63) // 64 * 64
+    if not is_static(least):
+        return (least + 63) // 64 * 64
     odd = 1, 3, 5, 7, 9, 15, 21, 25, 27, 35, 45, 63, 75, 225
     return min([f << max(((least - 1) // f).bit_length(), 1) for f in odd])
 

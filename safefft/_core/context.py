@@ -1,4 +1,4 @@
-"""Three questions about what is going on around a tensor; and the check of its storage.
+"""Questions about what is going on around a tensor; and the check of its storage.
 
 `is_eager()` asks about the thread, `is_plain(x)` about a tensor, and `is_readable(x)` whether
 Python may look at its values.
@@ -44,6 +44,15 @@ def is_moved(x: Tensor) -> bool:
     """Whether derivatives by x may be taken, now or from a recorded graph."""
     is_traced = torch.compiler.is_compiling() or is_jit_tracing()
     return is_traced or (is_differentiating() and may_need_derivative(x))
+
+
+def is_static(size: int) -> bool:
+    """Whether a choice by this size is free. If it is being traced, that would limit its range."""
+    if not torch.compiler.is_compiling():
+        return True
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # imports sympy
+
+    return has_static_value(size)
 
 
 def is_autocast(x: Tensor) -> bool:

@@ -1,4 +1,4 @@
-"""A matrix product that autocast does not round, in its value or in any derivative.
+"""A matrix product that neither autocast nor TF32 rounds, in its value or in any derivative.
 
 Turning autocast off around `@` is not enough: its backward runs under the autocast of the call to
 `backward()`, or in a compiled graph under that of the forward pass.
@@ -16,6 +16,11 @@ from .autograd import Args, Gradients, Operator, broadcast_batches
 from .context import check_storages, is_autocast, may_need_derivative
 
 
+def _rounds_float32(x: Tensor) -> bool:
+    backend = torch.backends.cuda if x.is_cuda else torch.backends.mkldnn
+    return (x.is_cuda or x.is_cpu) and backend.matmul.fp32_precision in ("tf32", "bf16")
+
+
 class _Matmul(Operator):
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
         """`a @ b`, for real tensors of one dtype with at least two dimensions."""
@@ -23,6 +28,8 @@ class _Matmul(Operator):
 
     def compute(self, a: Tensor, b: Tensor) -> Tensor:
         check_storages((a, b))
+        if a.dtype == torch.float32 and _rounds_float32(a):  # a setting that all threads share
+            return self.compute(a.double(), b.double()).float()
         if not is_autocast(a):
             return (a @ b).contiguous()
         with torch.autocast(a.device.type, enabled=False):

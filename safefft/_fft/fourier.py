@@ -14,7 +14,7 @@ from .._core.errors import ArgumentError, ArgumentTypeError, DimensionError
 from .._core.plans import planned
 from .._core.shards import all_but, is_sharded, on_shards
 from .._pointwise.pair import Pair
-from .centring import about_centre, shift
+from .centring import about_centre, centred
 from .edges import mirrored, weighed
 from .round_off import chopped
 
@@ -233,7 +233,7 @@ def _run_centred(
 ) -> Tensor:
     for d, size in zip(dims, sizes, strict=True):
         x = about_centre(x, d, size)
-    return shift.apply(_run(kind, shift.apply(x, dims, True), dims, sizes, norm), dims, False)
+    return centred(lambda x: _run(kind, x, dims, sizes, norm), x, dims)
 
 
 def _run(

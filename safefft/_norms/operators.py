@@ -25,8 +25,11 @@ from .._core.shards import all_but, is_sharded, on_shards
 from .._pointwise.building_blocks import abs_pow_gradient, direction, taper_ratio, times
 from .._pointwise.pair import tensor_of
 from .._pointwise.split import power
+from . import euclidean
 from .kernels import Task, fill
 from .scaling import Dims, exponent_of, extreme, inner, ldexp, over, rescaled, two_to
+
+Function = Callable[..., Tensor]
 
 
 def _precise(x: Tensor, ord: float) -> Tensor:
@@ -121,7 +124,9 @@ def _normalize_jacobian(
 class _Reduction(Operator):
     """An op on the vectors along `dims`, with the arguments ([grad,] x, eps, ord, dims)."""
 
-    def __init__(self, name: str, function: Callable[..., Tensor], taper: float = 0.0) -> None:
+    def __init__(self, name: str, function: Function, cheap: Function, taper: float = 0.0) -> None:
+        """`cheap` is `function` for the order 2 and real vectors."""
+        self.cheap = cheap
         self.function, self.task, self.taper = function, Task[name.removeprefix("float16_")], taper
         grad = "Tensor grad, " if name.endswith("_backward") else ""
         super().__init__(name, f"({grad}Tensor x, Tensor eps, float ord, int[] dims) -> Tensor")
@@ -146,6 +151,12 @@ class _Reduction(Operator):
         *_, x, _eps, ord, _dims = args
         return ord == 2 and not x.is_complex()
 
+    def in_plain_torch(self, *args: Any) -> Tensor:
+        if not self.is_cheap(*args):
+            return self.portable(*args)
+        *tensors, eps, _ord, dims = args
+        return self.cheap(*map(widened, tensors), eps, dims).to(self.dtype(tensors[-1]))
+
     def portable(self, *args: Any) -> Tensor:
         *_, x, _eps, _ord, _dims = args
         return self.function(*args).to(self.dtype(x))
@@ -156,7 +167,7 @@ class _Reduction(Operator):
         if fill(result, self.task, grads[0] if grads else None, x, eps, ord, dims, self.taper):
             return result
         check_storages(args)
-        return laid_out_like(result, self.portable(*args))
+        return laid_out_like(result, self.in_plain_torch(*args))
 
     def vmap(self, size: int, batch_dims: Sequence[Any], *args: Any) -> Tensor:
         *tensors, eps, ord, dims = args
@@ -184,9 +195,10 @@ class _Norm(_Reduction):
 
 class _Normalize(_Reduction):
     def __init__(self, name: str, taper: float) -> None:
-        super().__init__(name, lambda *args: _normalized(*args)[0], taper)
+        super().__init__(name, lambda *args: _normalized(*args)[0], euclidean.normalize, taper)
         self._jacobian = functools.partial(_normalize_jacobian, taper=taper)
-        self._backward = _Reduction(f"{name}_backward", self._jacobian, taper)
+        cheap = functools.partial(euclidean.normalize_backward, taper=taper)
+        self._backward = _Reduction(f"{name}_backward", self._jacobian, cheap, taper)
 
     def dtype(self, x: Tensor) -> torch.dtype:
         return torch.complex64 if x.dtype == torch.complex32 else x.dtype
@@ -198,7 +210,7 @@ class _Normalize(_Reduction):
         return self._jacobian(tangents[0], x, *rest, transposed=False).to(self.dtype(x))
 
 
-norm_op = _Norm("vector_norm", _norm)
+norm_op = _Norm("vector_norm", _norm, euclidean.norm)
 normalize_op = _Normalize("normalize", taper=0.0)
 float16_normalize_op = _Normalize("float16_normalize", taper=default_eps(torch.float16))
-_norm_backward_op = _Reduction("vector_norm_backward", _norm_backward)
+_norm_backward_op = _Reduction("vector_norm_backward", _norm_backward, euclidean.norm_backward)

@@ -1,6 +1,5 @@
 """Work on a spectrum, and the way back to the signal: the functions of `nn`'s Fourier layers."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -13,6 +12,7 @@ from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.matmul import matmul
 from .._core.shards import is_sharded, on_shards
 from .._pointwise.polar import polar, to_polar
+from .bands import Band, complex_product
 
 PolarFunction = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
@@ -120,61 +120,35 @@ def spectral_conv(
 
 
 def _spectral_conv(input: Tensor, weight: Tensor, bias: Tensor | None, is_complex: bool) -> Tensor:
-    # One dimension at a time, so that each transform skips what the one before has dropped.
     dtype = working_dtype(precision(input, weight), complex=False)
-    sizes, last = input.shape, input.ndim - 1
+    sizes, weight, bands = input.shape[2:], weight.to(dtype), []
+    for d, size in enumerate(sizes, 2):
+        one_sided = d == input.ndim - 1 and not is_complex
+        bands.append(band := Band.of(size, weight.shape[d], one_sided))
+        weight = band.kept(weight, d)
+
     if is_complex:
-        signal = input.to(working_dtype(dtype, complex=True)).resolve_conj()
-        weight, pairs = weight.to(dtype), torch.view_as_real(signal)
+        x = torch.view_as_real(input.to(working_dtype(dtype, complex=True)).resolve_conj())
+        x = x.movedim(-1, 0).unsqueeze(0)
     else:
-        modes = min(weight.shape[last], sizes[last] // 2 + 1)
-        weight = weight.to(dtype).narrow(last, 0, modes)
-        pairs = torch.view_as_real(fft.rfft(input.to(dtype))).narrow(last, 0, modes)
-    kept = {}
-    for d in range(2, last + 1 if is_complex else last):
-        modes = weight.shape[d] // 2
-        kept[d] = min(modes, (sizes[d] + 1) // 2), min(modes, sizes[d] // 2)
-        pairs = _both_ends(_along(fft.fft, pairs, d), d, *kept[d])
-        weight = _both_ends(weight, d, *kept[d])
-
-    pairs = _mix(pairs, weight)
-
-    for d, (low, high) in kept.items():
-        front, back = pairs.split([low, high], d)
-        padding = [0, 0] * (pairs.ndim - 1 - d) + [0, sizes[d] - low - high]
-        pairs = _along(fft.ifft, torch.cat([torch.constant_pad_nd(front, padding), back], d), d)
-    output = torch.view_as_complex(pairs)
-    output = output if is_complex else fft.irfft(output, sizes[last])
+        x = input.to(dtype)[None, None]
+    for band in reversed(bands):
+        x = band.analyse(x)
+    x = _mix(x, weight.flatten(2, -2))
+    for band in bands:
+        x = band.synthesise(x)
+    output = torch.complex(*x.squeeze(0).unbind()) if is_complex else x.squeeze((0, 1))
     if bias is not None:
-        output = output + bias.reshape(-1, *[1] * (last - 1))
+        output = output + bias.reshape(-1, *[1] * len(sizes))
     return like_input(output, input)
 
 
-def _along(transform: Callable[..., Tensor], pairs: Tensor, dim: int) -> Tensor:
-    return torch.view_as_real(transform(torch.view_as_complex(pairs.contiguous()), dim=dim))
-
-
-def _both_ends(x: Tensor, dim: int, low: int, high: int) -> Tensor:
-    spare = x.shape[dim] - low - high
-    if spare == 0:
-        return x
-    front, _, back = x.split([low, spare, high], dim)
-    return torch.cat([front, back], dim)
-
-
-def _mix(pairs: Tensor, weight: Tensor) -> Tensor:
-    """A complex matrix product at each frequency, as one real one of twice the size."""
-    batch, channels, *frequencies, _ = pairs.shape
-    size, outputs = math.prod(frequencies), weight.shape[1]
-    left = pairs.reshape(batch, channels, size, 2).permute(2, 3, 0, 1)
-    right = weight.reshape(channels, outputs, size, 2).permute(2, 0, 3, 1)
-    products = matmul(
-        left.reshape(size, 2 * batch, channels), right.reshape(size, channels, 2 * outputs)
-    )
-    by_re, by_im = products.reshape(size, 2, batch, 2, outputs).unbind(1)
-    (rr, ri), (ir, ii) = by_re.unbind(2), by_im.unbind(2)
-    mixed = torch.stack([(rr - ii).permute(1, 2, 0), (ri + ir).permute(1, 2, 0)], -1)
-    return mixed.reshape(batch, outputs, *frequencies, 2).contiguous()
+def _mix(x: Tensor, weight: Tensor) -> Tensor:
+    """A complex matrix product at each frequency, as a real one of twice the size."""
+    (count, _, batch, channels), outputs = x.shape, weight.shape[1]
+    weight = weight.permute(2, 0, 3, 1).reshape(count, channels, 2 * outputs)
+    products = matmul(x.reshape(count, 2 * batch, channels), weight)
+    return complex_product(products.view(count, 2, batch, 2, outputs), 1, 3, into=1)
 
 
 def _dtype_for(fn: object, x: Tensor) -> torch.dtype:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .._core import arguments
+from .._core.context import is_static
 from .._core.errors import ArgumentError, LimitError
 from .._core.options import choice
 
@@ -91,11 +92,8 @@ def check_time_is_last(op: str, shape: Sequence[int], fewest: int) -> None:
     samples; we take short clips, and so must tell the two apart."""
     if len(shape) < 2:
         return
-    if torch.compiler.is_exporting():
-        from torch.fx.experimental.symbolic_shapes import has_static_value  # imports sympy
-
-        if not (has_static_value(shape[-1]) and has_static_value(shape[-2])):
-            return  # a comparison would limit the size
+    if torch.compiler.is_exporting() and not (is_static(shape[-1]) and is_static(shape[-2])):
+        return
     if 0 < shape[-1] < min(fewest, _MOST_CHANNELS + 1) and shape[-1] < shape[-2]:
         raise ArgumentError(
             f"{op}: time must be the last dimension, but an input of shape {tuple(shape)} looks "

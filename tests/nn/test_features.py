@@ -103,15 +103,16 @@ def test_mod_relu(dtype, backend):
     assert not nn.functional.mod_relu(z * 0, bias).any()
 
 
-@pytest.mark.parametrize("sizes", [(12, 9), (3, 4)])
-def test_spectral_conv_of_complex_data(sizes):
-    layer = nn.SpectralConv(2, 3, (2, 3), complex_data=True).double()
+@pytest.mark.parametrize("sizes", [(12, 9), (3, 4), (4, 71)])
+@pytest.mark.parametrize("modes", [(2, 3), (2, 33)])
+def test_spectral_conv_of_complex_data(modes, sizes):
+    layer = nn.SpectralConv(2, 3, modes, complex_data=True).double()
 
     def formula(z):
         weight, mixed = torch.view_as_complex(layer.weight), z.new_zeros(4, 3, *sizes)
         rows, columns = (
             torch.arange(-min(m, n // 2), min(m, (n + 1) // 2))
-            for m, n in zip((2, 3), sizes, strict=True)
+            for m, n in zip(modes, sizes, strict=True)
         )
         index = ..., rows[:, None], columns
         mixed[index] = torch.einsum("bixy,ioxy->boxy", torch.fft.fft2(z)[index], weight[index])

@@ -233,6 +233,9 @@ def dense_spectral_conv(x, weight, modes):
         ((3, 4), (6, 7)),
         ((4, 4), (5, 4)),
         ((2, 3, 2), (6, 5, 7)),
+        ((70,), (150,)),  # by FFTs
+        ((33, 2), (70, 5)),
+        ((2, 65), (5, 8)),
     ],
 )
 def test_spectral_conv(modes, sizes):
@@ -326,3 +329,26 @@ def test_a_gradient_penalty_under_saved_tensor_hooks():
         return torch.stft(x, 16, 8, window=layer.window.double(), return_complex=True).abs() ** 2
 
     torch.testing.assert_close(penalty(layer), penalty(stock))
+
+
+@pytest.mark.parametrize("precision", ["high", "medium"])
+def test_a_matrix_product_keeps_float32_where_torchs_would_not(precision, monkeypatch):
+    """No processor here rounds, so torch's product is made to, as a GPU's does."""
+
+    def rounding_product(a, b):
+        if a.dtype == torch.float32:
+            a, b = a.bfloat16().float(), b.bfloat16().float()
+        return torch.matmul(a, b)
+
+    layer, x = nn.SpectralConv(2, 3, (3, 4)), torch.randn(2, 2, 9, 10)
+    expected = with_gradients(
+        lambda x: dense_spectral_conv(x, layer.weight.double(), (3, 4)), x.double()
+    )
+    monkeypatch.setattr(torch.Tensor, "__matmul__", rounding_product)
+    torch.set_float32_matmul_precision(precision)
+    try:
+        with torch.autocast(DEVICE.type, torch.bfloat16):
+            got = with_gradients(layer, x)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert_near(got, expected, 2e-6)

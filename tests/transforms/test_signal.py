@@ -58,7 +58,7 @@ def test_cosine_transforms_over_several_dimensions(type, s, dim):
 
 
 @pytest.mark.parametrize("name", ["fft", "ifft", "fft2", "ifft2", "fftn", "ifftn"])
-@pytest.mark.parametrize("shape", [(2, 4, 6), (3, 5, 7), (1, 6, 1)])
+@pytest.mark.parametrize("shape", [(2, 4, 6), (3, 5, 7), (1, 6, 1), (6, 10, 3)])
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
 def test_centred_transforms(name, shape, dtype):
     dims, x = {"t": -1, "2": (-2, -1), "n": None}[name[-1]], torch.randn(shape, dtype=dtype)
@@ -69,6 +69,11 @@ def test_centred_transforms(name, shape, dtype):
 
     ours = functools.partial(getattr(fft, name), norm="ortho", centered=True)
     assert_near(with_gradients(ours, x), with_gradients(stock, x), 1e-14)
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (4, 6), (6, 5)])
+def test_a_centred_transform_of_silence_has_the_phase_zero(shape):
+    assert not fft.fft2(torch.zeros(shape, dtype=torch.complex64), centered=True).angle().any()
 
 
 @pytest.mark.parametrize(("size", "n"), [(5, 8), (6, 9), (8, 5), (7, 4)])
@@ -92,6 +97,10 @@ def test_hilbert(N, dim):
         ((3, 101), (3, 10), -1),
         ((3, 6), (1, 23), 1),
         ((1,), (1,), 0),
+        ((2, 1500), (1, 6), -1),  # in blocks, like the next three
+        ((3, 1), (1, 1024), 1),
+        ((4100, 2), (65, 2), 0),
+        ((34,), (2100,), 0),
         ((9, 2, 11), (4, 2, 11), (2, 0)),
         ((2, 4, 3), (1, 7, 8), (-2, -1)),
     ],
@@ -104,12 +113,14 @@ def test_fftconvolve(mode, dtypes, a, b, dim):
 
 
 @pytest.mark.parametrize("mode", ["full", "same", "valid"])
-def test_fftconvolve_broadcasts_as_torchaudios_does(mode):
+@pytest.mark.parametrize("samples", [50, 1300])
+@pytest.mark.parametrize("order", [1, -1])
+def test_fftconvolve_broadcasts_as_torchaudios_does(order, samples, mode, backend):
     from ..nn.test_peers import torchaudio
 
-    x, y = torch.randn(3, 1, 50), torch.randn(4, 8)
+    x, y = [torch.randn(3, 1, samples), torch.randn(1, 4, 8)][::order]
     ours = with_gradients(functools.partial(signal.fftconvolve, mode=mode), x, y)
-    peer = with_gradients(lambda x, y: torchaudio.functional.fftconvolve(x, y[None], mode), x, y)
+    peer = with_gradients(functools.partial(torchaudio.functional.fftconvolve, mode=mode), x, y)
     assert_near(ours, peer, 1e-5)
 
 

@@ -1,0 +1,104 @@
+"""Transforms that keep only the lowest frequencies of a dimension, for `spectral_conv`.
+
+They work on real tensors of the shape (frequencies, parts, *others), with one part or two. Analysis
+takes the last dimension, and puts its frequencies in front of those that are there. Synthesis does
+the reverse. A matrix product moves a dimension for nothing, so the signal is never copied.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .. import fft
+from .._core.context import is_eager
+from .._core.matmul import matmul
+from .._core.plans import planned
+
+_MOST_BY_MATRIX = 64  # frequencies; for more, an FFT is quicker
+
+
+class Band(NamedTuple):
+    size: int  # of the signal
+    low: int  # the frequencies 0 … low − 1 are kept
+    high: int  # and −high … −1
+    one_sided: bool  # the signal is real, and its negative frequencies are implied
+    by_matrix: bool
+
+    @staticmethod
+    def of(size: int, most: int, one_sided: bool) -> "Band":
+        """As many of the `most` lowest frequencies as a signal of this size has."""
+        if one_sided:
+            low, high = min(most, size // 2 + 1), 0
+        else:
+            low, high = min(most // 2, (size + 1) // 2), min(most // 2, size // 2)
+        return Band(size, low, high, one_sided, most <= _MOST_BY_MATRIX)
+
+    def kept(self, x: Tensor, dim: int) -> Tensor:
+        """The band's frequencies, from both ends of a dimension."""
+        spare = x.shape[dim] - self.low - self.high
+        if spare == 0:
+            return x
+        front, _, back = x.split([self.low, spare, self.high], dim)
+        return torch.cat([front, back], dim)
+
+    def analyse(self, x: Tensor) -> Tensor:
+        (before, parts, *others, _), count = x.shape, self.low + self.high
+        if self.by_matrix:
+            y = matmul(self._waves(x, inverse=False), x.flatten(0, -2).T)
+            y = y.view(count, 2, before, parts, math.prod(others))
+            y = y if self.one_sided else complex_product(y, 1, 3, into=2)
+        else:
+            z = fft.rfft(x.squeeze(1)) if self.one_sided else fft.fft(torch.complex(*x.unbind(1)))
+            y = self.kept(torch.view_as_real(z), -2).movedim((-2, -1), (0, 2))
+        return y.reshape(count * before, 2, *others)
+
+    def synthesise(self, x: Tensor) -> Tensor:
+        (total, _, *others), count = x.shape, self.low + self.high
+        before, parts = total // count, 1 if self.one_sided else 2
+        x = x.reshape(count, before, 2, math.prod(others))
+        if self.by_matrix:
+            if not self.one_sided:  # x times a wave's real part, less i·x times its imaginary part
+                re, im = x.unbind(2)
+                x = torch.stack([x, torch.stack([im, -re], 2)], 1)
+            x = x.reshape(2 * count, before * parts * math.prod(others))
+            y = matmul(x.T, self._waves(x, inverse=True))
+        else:
+            front, back = x.movedim((0, 2), (-2, -1)).split([self.low, self.high], -2)
+            spare = (self.size // 2 + 1 if self.one_sided else self.size) - count
+            z = torch.cat([torch.constant_pad_nd(front, (0, 0, 0, spare)), back], -2)
+            z = torch.view_as_complex(z.contiguous())
+            y = fft.irfft(z, self.size) if self.one_sided else torch.view_as_real(fft.ifft(z))
+            y = y if self.one_sided else y.movedim(-1, 1)
+        return y.reshape(before, parts, *others, self.size)
+
+    def _waves(self, like: Tensor, inverse: bool) -> Tensor:
+        make = _kept_waves if is_eager() else _waves
+        return make(self, inverse, like.dtype, like.device)
+
+
+def _waves(band: Band, inverse: bool, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Rows of the real and the imaginary part of exp(−2πi·k·n/size), for each frequency k."""
+    size, k = band.size, torch.arange(band.low + band.high, device=device)
+    k = torch.where(k < band.low, k, k - (band.low + band.high))[:, None]
+    steps = (k * torch.arange(size, device=device) + size // 2) % size - size // 2
+    angle = steps.to(dtype) / size * -math.tau  # within ±π, where it has the most digits
+    waves = torch.stack([angle.cos(), angle.sin().masked_fill(2 * steps == -size, 0)], 1)
+    if inverse:
+        has_mirror = band.one_sided & (k > 0) & (2 * k < size)
+        waves = waves * (1 + has_mirror[:, None]) / size
+    return waves.flatten(0, 1)
+
+
+@planned
+def _kept_waves(band: Band, inverse: bool, dtype: torch.dtype, device: torch.device) -> Tensor:
+    with torch.inference_mode(False):  # a later call may save it for backward
+        return _waves(band, inverse, dtype, device)
+
+
+def complex_product(products: Tensor, first: int, second: int, into: int) -> Tensor:
+    """The parts of a·b along `into`, given the products of a's parts, which lie along the dimension
+    `first`, with b's, along a later one."""
+    (rr, ri), (ir, ii) = [part.unbind(second - 1) for part in products.unbind(first)]
+    return torch.stack([rr - ii, ri + ir], into)
