@@ -74,12 +74,13 @@ def _hard_input(name: str, like: Tensor, dtype: torch.dtype) -> Tensor:
 def assert_safe(fn: Callable[..., Any], *example_inputs: Any, skip: Iterable[str] = ()) -> None:
     """Raise an `AssertionError` that lists each way in which `fn`'s gradients are unsafe.
 
-    At the examples, in double precision, which should be points where `fn` is smooth:
+    The examples should be points where `fn` is smooth. There it checks, in double precision and
+    along random directions, so that large examples are fine:
 
-    - `"gradcheck"`: the gradient against finite differences
-    - `"forward mode"`: forward-mode derivatives against the gradient
-    - `"gradgradcheck"`: second derivatives against finite differences
-    - `"float32"`: values and gradients in single precision against double
+    - `"gradcheck"`: the gradient against finite differences, to 1e-4
+    - `"forward mode"`: forward-mode derivatives against the gradient, to 1e-7
+    - `"gradgradcheck"`: second derivatives against finite differences, to 1e-4
+    - `"float32"`: values and gradients in single precision against double, to 1e-3 of the largest
 
     Then at each of `hard_inputs`, in the examples' own dtypes, for all inputs at once and for each
     alone. There a NaN fails, and so does an infinity unless the true result is one or is too large

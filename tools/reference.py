@@ -63,6 +63,13 @@ def entry(name: str, item: Any) -> Iterator[str]:
         lines += [signature(f"{name}.{method}", getattr(item, method)) for method in methods]
     if lines:
         yield "```text\n{}\n```\n".format("\n".join(lines))
+    yield from description(item)
+    for method in "step", "inverse_step":
+        if hasattr(item, method):
+            yield from entry(f"{name}.{method}", getattr(item, method))
+
+
+def description(item: Any) -> Iterator[str]:
     for text in inspect.getdoc(item).split("\n\n"):
         if text.startswith(">>>"):
             yield f"```pycon\n{text}\n```\n"
