@@ -43,7 +43,7 @@ template <class T, bool Adjoint>
 SAFEFFT_INLINE void reorder(const RealTransform<T>& fft, Index size, Reals<T>* column,
                             Complexes<T>* points) {
   for (Index n = 0; n < size; ++n) {
-    Complexes<T>& point = points[fft.place(n / 2)];
+    Complexes<T>& point = points[fft.places()[n / 2]];
     Reals<T>&part = n % 2 ? point.im : point.re, &x = column[min(2 * n, 2 * (size - n) - 1)];
     (Adjoint ? x : part) = Adjoint ? part : x;
   }

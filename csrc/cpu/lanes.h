@@ -44,32 +44,60 @@ struct alignas(64) Complexes {
   SAFEFFT_INLINE void set(int lane, Complex<T> z) { re[lane] = z.re, im[lane] = z.im; }
 };
 
-// Copies a square of kLanes × kLanes numbers, transposed. The strides are those of its rows.
+// kLanes × kLanes numbers, in registers.
 template <class T>
-SAFEFFT_INLINE void transpose(const T* from, Index from_stride, T* to, Index to_stride) {
-  constexpr int n = kLanes<T>;
-  typedef T Vector __attribute__((vector_size(32)));
-  Vector rows[n], next[n];
-  SAFEFFT_UNROLLED for (int i = 0; i < n; ++i) std::memcpy(rows + i, from + i * from_stride, 32);
-  // Interleaving the first half of the rows with the second, log2(n) times over.
-  SAFEFFT_UNROLLED for (int round = 1; round < n; round *= 2) {
-    SAFEFFT_UNROLLED for (int i = 0; i < n / 2; ++i) {
-      const Vector &a = rows[i], &b = rows[i + n / 2];
+struct Square {
+  static constexpr int n = kLanes<T>, half = n / 2;
+  typedef T Row __attribute__((vector_size(32)));
+  Row rows[n];
+
+  static SAFEFFT_INLINE void load(Row& row, const T* from) { std::memcpy(&row, from, 32); }
+  static SAFEFFT_INLINE void store(const Row& row, T* to) { std::memcpy(to, &row, 32); }
+
+  // Each quarter is transposed by interleaving its rows, and then two of them swap places. Only
+  // that last step crosses the middle of a vector, which is slow.
+  SAFEFFT_INLINE void transpose() {
+    Row next[n];
+    SAFEFFT_UNROLLED for (int round = 0; round < half / 2; ++round) {
+      SAFEFFT_UNROLLED for (int i = 0; i < n; i += 2) {
+        int first = i / half * half + i % half / 2;
+        const Row &a = rows[first], &b = rows[first + half / 2];
+        if constexpr (n == 8) {
+          next[i] = SAFEFFT_SHUFFLE(a, b, 0, 8, 1, 9, 4, 12, 5, 13);
+          next[i + 1] = SAFEFFT_SHUFFLE(a, b, 2, 10, 3, 11, 6, 14, 7, 15);
+        } else {
+          next[i] = SAFEFFT_SHUFFLE(a, b, 0, 4, 2, 6);
+          next[i + 1] = SAFEFFT_SHUFFLE(a, b, 1, 5, 3, 7);
+        }
+      }
+      SAFEFFT_UNROLLED for (int i = 0; i < n; ++i) rows[i] = next[i];
+    }
+    SAFEFFT_UNROLLED for (int i = 0; i < half; ++i) {
+      const Row &a = next[i], &b = next[i + half];
       if constexpr (n == 8) {
-        next[2 * i] = SAFEFFT_SHUFFLE(a, b, 0, 8, 1, 9, 2, 10, 3, 11);
-        next[2 * i + 1] = SAFEFFT_SHUFFLE(a, b, 4, 12, 5, 13, 6, 14, 7, 15);
+        rows[i] = SAFEFFT_SHUFFLE(a, b, 0, 1, 2, 3, 8, 9, 10, 11);
+        rows[i + half] = SAFEFFT_SHUFFLE(a, b, 4, 5, 6, 7, 12, 13, 14, 15);
       } else {
-        next[2 * i] = SAFEFFT_SHUFFLE(a, b, 0, 4, 1, 5);
-        next[2 * i + 1] = SAFEFFT_SHUFFLE(a, b, 2, 6, 3, 7);
+        rows[i] = SAFEFFT_SHUFFLE(a, b, 0, 1, 4, 5);
+        rows[i + half] = SAFEFFT_SHUFFLE(a, b, 2, 3, 6, 7);
       }
     }
-    SAFEFFT_UNROLLED for (int i = 0; i < n; ++i) rows[i] = next[i];
   }
-  SAFEFFT_UNROLLED for (int i = 0; i < n; ++i) std::memcpy(to + i * to_stride, rows + i, 32);
+};
+
+// Copies a square, transposed. The strides are those of its rows.
+template <class T>
+SAFEFFT_INLINE void transpose(const T* from, Index from_stride, T* to, Index to_stride) {
+  Square<T> square;
+  SAFEFFT_UNROLLED for (int i = 0; i < square.n; ++i)
+    square.load(square.rows[i], from + i * from_stride);
+  square.transpose();
+  SAFEFFT_UNROLLED for (int i = 0; i < square.n; ++i)
+    square.store(square.rows[i], to + i * to_stride);
 }
 
 // The transform of `size` = 2·half samples, by a complex one of their `half` pairs, in place.
-// Samples 2i and 2i + 1 are the parts of point `place(i)`; the spectrum fills half + 1 points.
+// Samples 2i and 2i + 1 are the parts of point `places()[i]`; the spectrum fills half + 1 points.
 template <class T>
 class RealTransform {
  public:
@@ -90,11 +118,11 @@ class RealTransform {
     }
   }
 
-  SAFEFFT_INLINE Index place(Index pair) const { return places_[pair]; }
+  SAFEFFT_INLINE const Index* places() const { return places_.data(); }
 
   // Samples to twice their spectrum.
   void forward(Complexes<T>* data) const {
-    for (const Pass& pass : passes_) run<false>(pass, data);
+    run_passes<false>(data, half_, passes_.size());
     data[half_] = data[0];
     run_vectorised<untangle<false>>(data, roots_.data(), half_);
   }
@@ -103,7 +131,7 @@ class RealTransform {
   void adjoint(Complexes<T>* data) const {
     run_vectorised<untangle<true>>(data, roots_.data(), half_);
     SAFEFFT_EACH_LANE(lane) data[0].set(lane, data[0][lane] + data[half_][lane]);
-    for (auto pass = passes_.rbegin(); pass != passes_.rend(); ++pass) run<true>(*pass, data);
+    run_passes<true>(data, half_, passes_.size());
   }
 
  private:
@@ -112,16 +140,35 @@ class RealTransform {
     Index radix, span;
   };
 
+  // The first `count` passes over some points: a part at a time, until one fits the L1 cache.
   template <bool Adjoint>
-  void run(Pass pass, Complexes<T>* data) const {
+  void run_passes(Complexes<T>* data, Index points, Index count) const {
+    if (count == 0) return;
+    Pass last = passes_[count - 1];
+    Index part = points * sizeof(*data) > 20000 ? last.span : points;
+    if (Adjoint) run<true>(last, data, points);
+    for (Index at = 0; at < points; at += part) run_passes<Adjoint>(data + at, part, count - 1);
+    if (!Adjoint) run<false>(last, data, points);
+  }
+
+  template <bool Adjoint>
+  void run(Pass pass, Complexes<T>* data, Index points) const {
+    Index step = 2 * half_ / (pass.radix * pass.span);
     const Complex<T>* roots = roots_.data();
     switch (pass.radix) {
-      case 2: return run_vectorised<join<2, Adjoint>>(data, roots, half_, pass.span);
-      case 3: return run_vectorised<join<3, Adjoint>>(data, roots, half_, pass.span);
-      case 4: return run_vectorised<join<4, Adjoint>>(data, roots, half_, pass.span);
-      case 5: return run_vectorised<join<5, Adjoint>>(data, roots, half_, pass.span);
-      default: return run_vectorised<join<7, Adjoint>>(data, roots, half_, pass.span);
+      case 2: return run_vectorised<join<2, Adjoint>>(data, roots, points, pass.span, step);
+      case 3: return run_vectorised<join<3, Adjoint>>(data, roots, points, pass.span, step);
+      case 4: return run_vectorised<join<4, Adjoint>>(data, roots, points, pass.span, step);
+      case 5: return run_vectorised<join<5, Adjoint>>(data, roots, points, pass.span, step);
+      default: return run_vectorised<join<7, Adjoint>>(data, roots, points, pass.span, step);
     }
+  }
+
+  // z·root, or z·conj(root). Written out, so that no sign is flipped in a register of its own.
+  template <bool Back>
+  static SAFEFFT_INLINE Complex<T> turned(Complex<T> z, Complex<T> root) {
+    T a = root.im * z.im, b = root.im * z.re;
+    return {fma(root.re, z.re, Back ? a : -a), fma(root.re, z.im, Back ? -b : b)};
   }
 
   // A transform of a few points, given their roots of unity.
@@ -160,12 +207,12 @@ class RealTransform {
   }
 
   template <int Radix, bool Adjoint>
-  static SAFEFFT_INLINE void join(Complexes<T>* data, const Complex<T>* roots, Index half,
-                                  Index span) {
-    Index part = 2 * half / Radix, step = part / span;
+  static SAFEFFT_INLINE void join(Complexes<T>* data, const Complex<T>* roots, Index count,
+                                  Index span, Index step) {
+    Index part = step * span;
     Complex<T> turns[Radix];
     for (int q = 0; q < Radix; ++q) turns[q] = {roots[q * part].re, roots[q * part].im};
-    for (Complexes<T>* points = data; points < data + half; points += span * Radix) {
+    for (Complexes<T>* points = data; points < data + count; points += span * Radix) {
       join_points<Radix, Adjoint, false>(points, span, roots, 0, turns);
       for (Index j = 1; j < span; ++j)
         join_points<Radix, Adjoint, true>(points + j, span, roots, j * step, turns);
@@ -182,11 +229,11 @@ class RealTransform {
       Complex<T> z[Radix];
       SAFEFFT_UNROLLED for (int q = 0; q < Radix; ++q) {
         z[q] = points[q * span][lane];
-        if (Turned && !Adjoint && q > 0) z[q] = twiddles[q] * z[q];
+        if (Turned && !Adjoint && q > 0) z[q] = turned<false>(z[q], twiddles[q]);
       }
       butterfly<Radix, Adjoint>(z, turns);
       SAFEFFT_UNROLLED for (int q = 0; q < Radix; ++q) {
-        if (Turned && Adjoint && q > 0) z[q] = conj(twiddles[q]) * z[q];
+        if (Turned && Adjoint && q > 0) z[q] = turned<true>(z[q], twiddles[q]);
         points[q * span].set(lane, z[q]);
       }
     }

@@ -72,7 +72,7 @@ void step(const Step<T>& job) {
     for (int lane = 0; lane < lanes; ++lane) {
       const T* x = signal.frame(first + lane);
       for (Index j = 0; j < job.size; j += 2)
-        points[transform->place(j / 2)].set(lane, {x[j] * window[j], x[j + 1] * window[j + 1]});
+        points[transform->places()[j / 2]].set(lane, {x[j] * window[j], x[j + 1] * window[j + 1]});
     }
     transform->forward(points.data());
     for (int lane = 0; lane < lanes; ++lane) {
@@ -102,7 +102,7 @@ void inverse_step(const InverseStep<T>& job) {
     for (int lane = 0; lane < lanes; ++lane) {
       T* x = signal.frame(first + lane);
       for (Index j = 0; j < job.size; j += 2) {
-        Complex<T> pair = points[transform->place(j / 2)][lane];
+        Complex<T> pair = points[transform->places()[j / 2]][lane];
         x[j] += pair.re * window[j], x[j + 1] += pair.im * window[j + 1];
       }
     }

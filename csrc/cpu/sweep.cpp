@@ -10,12 +10,12 @@
 namespace safefft::cpu {
 namespace {
 
-constexpr Index kGroups = 6;  // in a stretch, at least
+constexpr Index kGroups = 8;  // in a stretch, at least
 
 Index divided_up(Index a, Index b) { return (a + b - 1) / b; }
 
-// A stretch of a signal is held as a table, with sample f·hop + j at [j][f]. One sample of
-// consecutive frames then lies side by side, and framing needs no shuffles either.
+// The samples under a stretch of frames are held as a strip, padding included. Frames that do not
+// overlap lie end to end there.
 template <class T>
 struct Plan {
   Plan(const Sweep<T>& job, Index context)
@@ -24,59 +24,66 @@ struct Plan {
         step(kLanes<T> - context),
         later_hops((job.size - 1) / job.hop),
         // A stretch must not reach the next but one, which another thread may be adding to.
-        frames(step * min(max(kGroups, divided_up(later_hops + context, step)),
-                          divided_up(job.frames, step))),
-        height(min(job.hop, job.size)),
-        pitch(divided_up(height, kLanes<T>) * kLanes<T>),
-        width(divided_up(context + frames + later_hops, kLanes<T>) * kLanes<T>),
-        offsets(job.size),
+        groups(min(max(kGroups, divided_up(later_hops + context, step)),
+                   divided_up(job.frames, step))),
+        frames(groups * step),
+        pitch(min(job.hop, job.size)),
+        hops(context + frames + later_hops),
         window(job.size) {
-    for (Index j = 0, hops = 0; j < job.size; ++j) {
-      hops += j == (hops + 1) * job.hop;
-      offsets[j] = (j - hops * job.hop) * width + hops;
+    for (Index j = 0; j < job.size; ++j)
       window[j] = job.window[j] * T(job.scale / 2);  // the transform doubles
-    }
   }
 
   std::shared_ptr<const RealTransform<T>> owned;
   const RealTransform<T>& transform;
-  Index step;    // the frames that a group adds
-  Index later_hops;   // the later hops that a frame covers
-  Index frames;  // in a stretch
-  Index height, pitch, width;  // the last two are whole vectors
-  std::vector<Index> offsets;  // of a frame's samples in a table
+  Index step;            // the frames that a group adds
+  Index later_hops;      // the later hops that a frame covers
+  Index groups, frames;  // in a stretch
+  Index pitch, hops;     // of a strip
   std::vector<T> window;
 };
 
 // Framing fetches a line from `soon` for each pair of samples: in all, as much as a group's
 // spectra take. So those arrive while there is arithmetic to do.
-SAFEFFT_INLINE void fetch(std::uintptr_t soon, size_t pair) {
+SAFEFFT_INLINE void fetch(std::uintptr_t soon, Index pair) {
   if (soon) __builtin_prefetch(reinterpret_cast<const void*>(soon + 64 * pair), 0, 2);
 }
 
-template <class T>
-SAFEFFT_INLINE void read_frames(const Plan<T>& plan, const T* table, Complexes<T>* points,
-                                std::uintptr_t soon) {
-  for (size_t j = 0; j < plan.window.size(); j += 2) {
-    fetch(soon, j / 2);
-    const T *even = table + plan.offsets[j], *odd = table + plan.offsets[j + 1];
-    Complex<T> window{plan.window[j], plan.window[j + 1]};
-    Complexes<T>& point = points[plan.transform.place(j / 2)];
-    SAFEFFT_EACH_LANE(lane)  // hot
-      point.set(lane, {even[lane] * window.re, odd[lane] * window.im});
+// Puts a windowed frame into each lane of the points; or, as the adjoint, adds them to the strip.
+template <class T, bool Adjoint>
+SAFEFFT_INLINE void exchange_frames(const Plan<T>& plan, T* strip, Complexes<T>* points,
+                                    std::uintptr_t soon) {
+  const Index size = plan.window.size(), pitch = plan.pitch, *places = plan.transform.places();
+  const T* window = plan.window.data();
+  auto sample = [=](Index j, int i) SAFEFFT_LAMBDA -> Reals<T>& {
+    Complexes<T>& point = points[places[j / 2 + i / 2]];
+    return i % 2 ? point.im : point.re;
+  };
+  Index j = 0;
+  for (; j + kLanes<T> <= size; j += kLanes<T>) {
+    Square<T> square;
+    typename Square<T>::Row factors, sum;
+    square.load(factors, window + j);
+    SAFEFFT_UNROLLED for (int i = 0; i < square.n; ++i) {
+      square.load(square.rows[i], Adjoint ? sample(j, i).lanes : strip + i * pitch + j);
+      if (!Adjoint) square.rows[i] *= factors;
+      if (i % 2) fetch(soon, j / 2 + i / 2);
+    }
+    square.transpose();
+    SAFEFFT_UNROLLED for (int i = 0; i < square.n; ++i) {
+      if constexpr (Adjoint) {
+        square.load(sum, strip + i * pitch + j);
+        square.store(sum += square.rows[i] * factors, strip + i * pitch + j);
+      } else {
+        square.store(square.rows[i], sample(j, i).lanes);
+      }
+    }
   }
-}
-
-template <class T>
-SAFEFFT_INLINE void add_frames(const Plan<T>& plan, T* table, const Complexes<T>* points,
-                               std::uintptr_t soon) {
-  for (size_t j = 0; j < plan.window.size(); j += 2) {
-    fetch(soon, j / 2);
-    T *even = table + plan.offsets[j], *odd = table + plan.offsets[j + 1];
-    Complex<T> window{plan.window[j], plan.window[j + 1]};
-    const Complexes<T>& point = points[plan.transform.place(j / 2)];
-    SAFEFFT_EACH_LANE(lane) even[lane] = fma(point.re[lane], window.re, even[lane]);  // hot
-    SAFEFFT_EACH_LANE(lane) odd[lane] = fma(point.im[lane], window.im, odd[lane]);    // hot
+  for (; j < size; ++j) {
+    for (int lane = 0; lane < kLanes<T>; ++lane) {
+      T &part = sample(j, j % 2)[lane], &x = strip[lane * pitch + j];
+      Adjoint ? x += part * window[j] : part = x * window[j];
+    }
   }
 }
 
@@ -121,20 +128,21 @@ class Worker {
         plan_(plan),
         margins_(margins),
         task_(job),
-        signals_{table(job.x), table(job.y)},
-        gradients_{table(job.gradient), table(job.second_gradient)},
-        hops_(kLanes<T> * plan.pitch),
+        signals_{strip(job.x), strip(job.y)},
+        gradients_{strip(job.gradient), strip(job.second_gradient)},
         spectra_{Spectra(job.bins() + 1), Spectra(job.y ? job.bins() + 1 : 0)},
-        grad_(job.grads + 1),
-        output_(job.outputs + 1) {}
+        grad_(plan.groups * (job.grads + 1)),
+        output_(plan.groups * (job.outputs + 1)) {}
 
   void run(Index row, Index stretch) {
     Index begin = stretch * plan_.frames, count = min(plan_.frames, job_.frames - begin);
     Index first = begin - Task::context, end = begin + count;
     for (Index i = 0; i < job_.inputs(); ++i)
       run_vectorised<exchange<false>>(*this, i, row, first, end);
-    for (auto& table : gradients_) std::fill(table.begin(), table.end(), 0);
-    for (Index offset = 0; offset < count; offset += plan_.step) run_group(row, first, offset);
+    run_vectorised<exchange_columns<false>>(*this, row, begin, count);
+    for (auto& strip : gradients_) std::fill(strip.begin(), strip.end(), 0);
+    for (Index group = 0; group * plan_.step < count; ++group) run_group(row, first, group);
+    run_vectorised<exchange_columns<true>>(*this, row, begin, count);
     for (Index i = 0; i < job_.slopes(); ++i)
       run_vectorised<exchange<true>>(*this, i, row, first, end);
   }
@@ -142,22 +150,19 @@ class Worker {
  private:
   using Spectra = std::vector<Complexes<T>>;
 
-  std::vector<T> table(bool is_used) const { return std::vector<T>(is_used * plan_.pitch * plan_.width); }
+  std::vector<T> strip(bool is_used) const {
+    return std::vector<T>(is_used * plan_.hops * plan_.pitch);
+  }
 
-  // Fills table i from the samples under frames [first, end), with zeros for all others; or, as the
+  // Fills strip i from the samples under frames [first, end), with zeros for all others; or, as the
   // adjoint, adds it to their gradients.
   template <bool Adjoint>
   static SAFEFFT_INLINE void exchange(Worker& self, Index i, Index row, Index first, Index end) {
     const Plan<T>& plan = self.plan_;
-    T *table = (Adjoint ? self.gradients_ : self.signals_)[i].data(), *hops = self.hops_.data();
-    for (Index column = 0; column < plan.width; column += kLanes<T>) {
-      for (Index j = 0; Adjoint && j < plan.pitch; j += kLanes<T>)
-        transpose(table + j * plan.width + column, plan.width, hops + j, plan.pitch);
-      for (Index lane = 0; lane < kLanes<T>; ++lane)
-        self.exchange_hop<Adjoint>(i, row, first + column + lane, end, hops + lane * plan.pitch);
-      for (Index j = 0; !Adjoint && j < plan.pitch; j += kLanes<T>)
-        transpose(hops + j, plan.pitch, table + j * plan.width + column, plan.width);
-    }
+    T* strip = (Adjoint ? self.gradients_ : self.signals_)[i].data();
+    Index hops = Task::context + divided_up(end - first - Task::context, plan.step) * plan.step;
+    for (Index hop = 0; hop < hops + plan.later_hops; ++hop)
+      self.exchange_hop<Adjoint>(i, row, first + hop, end, strip + hop * plan.pitch);
   }
 
   // The same for the hop at which `frame` starts.
@@ -165,7 +170,7 @@ class Worker {
   SAFEFFT_INLINE void exchange_hop(Index i, Index row, Index frame, Index end, T* __restrict hop) {
     bool is_used = frame >= 0 && frame < end + plan_.later_hops;
     Index start = is_used ? job_.start(frame) : 0, limit = job_.start(end - 1) + job_.size;
-    Index count = is_used ? clamp<Index>(limit - start, 0, plan_.height) : 0;
+    Index count = is_used ? clamp<Index>(limit - start, 0, plan_.pitch) : 0;
     Index low = clamp<Index>(-start, 0, count), high = clamp(job_.samples - start, low, count);
     auto padding = [&](Index j) SAFEFFT_LAMBDA {
       if constexpr (Adjoint) {
@@ -177,7 +182,7 @@ class Worker {
     };
     for (Index j = 0; j < low; ++j) padding(j);
     for (Index j = high; j < count; ++j) padding(j);
-    for (Index j = count; !Adjoint && j < plan_.height; ++j) hop[j] = 0;
+    for (Index j = count; !Adjoint && j < plan_.pitch; ++j) hop[j] = 0;
 
     Index origin = row * job_.samples + start;
     const T *gains = job_.gains, *signal = job_.signal(i);
@@ -189,9 +194,37 @@ class Worker {
     for (Index j = low; Adjoint && j < high; ++j) gradient[origin + j] += hop[j];
   }
 
-  void run_group(Index row, Index table_first, Index offset) {
-    Index first = table_first + offset, low = Task::context;
-    Index count = min<Index>(kLanes<T>, job_.frames - first) - low;
+  // Fills each group's column with what its frames take; or `Writes` what they give. Memory has
+  // the frames side by side, so a whole stretch is moved at once.
+  template <bool Writes>
+  static SAFEFFT_INLINE void exchange_columns(Worker& self, Index row, Index begin, Index count) {
+    constexpr Index step = kLanes<T> - Task::context;
+    const Index frames = self.job_.frames, height = Writes ? self.job_.outputs : self.job_.grads;
+    Reals<T>* columns = (Writes ? self.output_ : self.grad_).data();
+    T* array = Writes ? self.job_.output : const_cast<T*>(self.job_.grad);
+    for (Index i = 0; i < height; ++i) {
+      T* line = array + (row * height + i) * frames + begin;
+      auto later = std::uintptr_t(line) + 4 * frames * sizeof(T);  // too far to be foreseen
+      for (Index at = 0; at < count; at += 64 / sizeof(T))
+        __builtin_prefetch(reinterpret_cast<void*>(later + at * sizeof(T)));
+      for (Index at = 0, group = 0; at < count; at += step, ++group) {
+        Reals<T>& cell = columns[group * (height + 1) + i];
+        T* to = Writes ? line + at : &cell[Task::context];
+        const T* from = Writes ? &cell[Task::context] : line + at;
+        if (at + step <= count) {
+          SAFEFFT_LIBM(memcpy)(to, from, sizeof(T[step]));
+        } else {
+          if (!Writes) cell = {};
+          for (Index k = 0; k < step; ++k)  // of a known length, so that it needs no call
+            if (at + k < count) to[k] = from[k];
+        }
+      }
+    }
+  }
+
+  void run_group(Index row, Index strip_first, Index group) {
+    Index first = strip_first + group * plan_.step, offset = group * plan_.step * plan_.pitch;
+    Index low = Task::context, count = min<Index>(kLanes<T>, job_.frames - first) - low;
     std::uintptr_t soon = 0;  // the spectra that this group writes, or that the next reads
     if (job_.analysed) {
       soon = std::uintptr_t(job_.analysed + (row * job_.frames + first) * job_.bins());
@@ -200,13 +233,9 @@ class Worker {
       soon = std::uintptr_t(job_.spectrum.data) + at * sizeof(Complex<T>);
     }
     for (Index i = 0; i < job_.inputs(); ++i) {
-      run_vectorised<read_frames<T>>(plan_, signals_[i].data() + offset, spectra_[i].data(), soon);
+      T* strip = signals_[i].data() + offset;
+      run_vectorised<exchange_frames<T, false>>(plan_, strip, spectra_[i].data(), soon);
       plan_.transform.forward(spectra_[i].data());
-    }
-    for (Index i = 0; i < job_.grads; ++i) {
-      const T* from = job_.grad + (row * job_.grads + i) * job_.frames + (first + low);
-      grad_[i] = {};
-      copy(from, count, &grad_[i][low], from);
     }
     Reals<T> weight{};
     for (Index lane = low; job_.weights.data && lane < low + count; ++lane)
@@ -214,22 +243,13 @@ class Worker {
     T floor = job_.floors.data ? job_.floors(row) : 0;
     run_vectorised<Task::run>(task_, Group<T>{job_.bins(), row, first, low + count, floor,
                                               spectra_[0].data(), spectra_[1].data(), &weight,
-                                              grad_.data(), output_.data()});
-    for (Index i = 0; i < job_.outputs; ++i) {
-      T* to = job_.output + (row * job_.outputs + i) * job_.frames + (first + low);
-      copy(&output_[i][low], count, to, to);
-    }
+                                              &grad_[group * (job_.grads + 1)],
+                                              &output_[group * (job_.outputs + 1)]});
     for (Index i = 0; i < job_.slopes(); ++i) {
       plan_.transform.adjoint(spectra_[i].data());
-      run_vectorised<add_frames<T>>(plan_, gradients_[i].data() + offset, spectra_[i].data(), soon);
+      T* strip = gradients_[i].data() + offset;
+      run_vectorised<exchange_frames<T, true>>(plan_, strip, spectra_[i].data(), soon);
     }
-  }
-
-  // A copy of a known size needs no call. The processor cannot foresee a stream for each bin.
-  static void copy(const T* from, Index count, T* to, const T* stream) {
-    __builtin_prefetch(reinterpret_cast<const void*>(std::uintptr_t(stream) + 96));
-    if (count == kLanes<T>) SAFEFFT_LIBM(memcpy)(to, from, sizeof(Reals<T>));
-    else std::copy_n(from, count, to);
   }
 
   const Sweep<T>& job_;
@@ -237,7 +257,6 @@ class Worker {
   Margins<T>& margins_;
   Task task_;
   std::vector<T> signals_[2], gradients_[2];
-  std::vector<T> hops_;  // some hops of a signal, on their way to or from a table
   Spectra spectra_[2];
   Column<T> grad_, output_;
 };
