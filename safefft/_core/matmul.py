@@ -30,6 +30,7 @@ class _Matmul(Operator):
         check_storages((a, b))
         if a.dtype == torch.float32 and _rounds_float32(a):  # a setting that all threads share
             return self.compute(a.double(), b.double()).float()
+        a, b = a.detach(), b.detach()  # or torch copies one, for the sake of its own backward
         if not is_autocast(a):
             return (a @ b).contiguous()
         with torch.autocast(a.device.type, enabled=False):
@@ -40,13 +41,23 @@ class _Matmul(Operator):
         return a.new_empty(*batch, a.shape[-2], b.shape[-1])
 
     def keep(self, result: Tensor, a: Tensor, b: Tensor) -> tuple[Args, Args]:
-        return (a if may_need_derivative(b) else None, b if may_need_derivative(a) else None), ()
+        tensors = a if may_need_derivative(b) else None, b if may_need_derivative(a) else None
+        return tensors, tuple([(x.shape, x.stride(-2) == 1) for x in (a, b)])
 
-    def backward(self, grads: Any, needed: Sequence[bool], a: Tensor, b: Tensor) -> Gradients:
-        (grad,) = grads  # autograd sums over the dimensions that were broadcast
-        return [self(grad, b.mT) if needed[0] else None, self(a.mT, grad) if needed[1] else None]
+    def backward(self, grads: Any, needed: Sequence[bool], *kept: Any) -> Gradients:
+        (grad,), (a, b, like_a, like_b) = grads, kept
+        return [
+            self._gradient(grad, b.mT, *like_a) if needed[0] else None,
+            self._gradient(a.mT, grad, *like_b) if needed[1] else None,
+        ]
 
-    def jvp(self, tangents: Gradients, a: Tensor, b: Tensor) -> Tensor:
+    def _gradient(self, a: Tensor, b: Tensor, shape: torch.Size, is_transposed: bool) -> Tensor:
+        """a @ b, laid out like the factor that it is for, so that its backward copies nothing."""
+        if is_transposed:
+            return self(b.mT, a.mT).sum_to_size(*shape[:-2], shape[-1], shape[-2]).mT
+        return self(a, b).sum_to_size(shape)
+
+    def jvp(self, tangents: Gradients, a: Tensor, b: Tensor, *_: Any) -> Tensor:
         pairs = (tangents[0], b), (a, tangents[1])
         terms = [self(x, y) for x, y in pairs if x is not None and y is not None]
         return functools.reduce(operator.add, terms)

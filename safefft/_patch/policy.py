@@ -64,8 +64,7 @@ def copy_to_keep(x: Any, *others: Any) -> Any:
 
 
 def _angle(input: Tensor, *, eps: Eps) -> Tensor:
-    result = angle(input, eps=eps)
-    return result.contiguous() if input.is_complex() else result  # as torch's is, so .view works
+    return angle(input, eps=eps).contiguous()  # as torch's is, so .view works
 
 
 def _hypot(input: Tensor, other: Tensor, *, eps: Eps) -> Tensor:
@@ -136,8 +135,8 @@ class Policy(NamedTuple):
 
 POLICIES = [
     Policy(abs, ("abs", "absolute", "__abs__"), when=if_complex),
-    Policy(angle, ("angle",), patched=_angle),
-    Policy(sgn, ("sgn",)),
+    Policy(angle, ("angle",), when=if_complex, patched=_angle),
+    Policy(sgn, ("sgn",), when=if_complex),
     Policy(atan2, ("atan2", "arctan2")),
     Policy(hypot, ("hypot",), patched=_hypot),
     Policy(polar, ("polar",), patched=_polar),

@@ -9,9 +9,9 @@ from .._core import arguments, stock
 from .._core.eps import Eps
 from .._core.public import public
 from .base import Pointwise
-from .building_blocks import abs_pow_gradient, complex_sgn, sign
+from .building_blocks import abs_pow_gradient, complex_sgn
 from .pair import Pair
-from .split import parts
+from .split import nan_of, parts
 
 
 class _Angle(Pointwise):
@@ -36,6 +36,10 @@ class _PiecewiseConstant(Pointwise):
     @staticmethod
     def pullback(grad: Tensor, x: Tensor) -> Tensor:
         return grad * torch.where(x.isnan(), x, 0)
+
+    @staticmethod
+    def real_pullback(grad: Tensor, x: Tensor) -> Tensor:
+        return grad * nan_of(x)
 
 
 class _RealAngle(_PiecewiseConstant):
@@ -98,7 +102,7 @@ def atan2(input: Tensor, other: Tensor, *, out: Tensor | None = None, eps: Eps =
 class _RealSgn(_PiecewiseConstant):
     @staticmethod
     def value(x: Tensor) -> Tensor:
-        return sign(x)
+        return x.sign().add_(nan_of(x))
 
 
 _real_sgn = _RealSgn("real_sgn")

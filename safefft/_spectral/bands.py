@@ -1,6 +1,6 @@
 """Transforms that keep only the lowest frequencies of a dimension, for `spectral_conv`.
 
-They work on real tensors of the shape (frequencies, parts, *others), with one part or two. Analysis
+They work on real tensors of the shape (parts, frequencies, *others), with one part or two. Analysis
 takes the last dimension, and puts its frequencies in front of those that are there. Synthesis does
 the reverse. A matrix product moves a dimension for nothing, so the signal is never copied.
 """
@@ -16,7 +16,7 @@ from .._core.context import is_eager
 from .._core.matmul import matmul
 from .._core.plans import planned
 
-_MOST_BY_MATRIX = 64  # frequencies; for more, an FFT is quicker
+_MOST_BY_MATRIX = 32  # frequencies; for more, an FFT is quicker
 
 
 class Band(NamedTuple):
@@ -44,34 +44,29 @@ class Band(NamedTuple):
         return torch.cat([front, back], dim)
 
     def analyse(self, x: Tensor) -> Tensor:
-        (before, parts, *others, _), count = x.shape, self.low + self.high
+        (_, before, *others, _), count = x.shape, self.low + self.high
         if self.by_matrix:
-            y = matmul(self._waves(x, inverse=False), x.flatten(0, -2).T)
-            y = y.view(count, 2, before, parts, math.prod(others))
-            y = y if self.one_sided else complex_product(y, 1, 3, into=2)
+            y = matmul(self._waves(x, inverse=False), x.flatten(1, -2).mT)
+            y = y if self.one_sided else y.sum(0)
         else:
-            z = fft.rfft(x.squeeze(1)) if self.one_sided else fft.fft(torch.complex(*x.unbind(1)))
-            y = self.kept(torch.view_as_real(z), -2).movedim((-2, -1), (0, 2))
-        return y.reshape(count * before, 2, *others)
+            z = fft.rfft(x.squeeze(0)) if self.one_sided else fft.fft(torch.complex(*x.unbind()))
+            y = self.kept(torch.view_as_real(z), -2).movedim((-1, -2), (0, 1))
+        return y.reshape(2, count * before, *others)
 
     def synthesise(self, x: Tensor) -> Tensor:
-        (total, _, *others), count = x.shape, self.low + self.high
+        (_, total, *others), count = x.shape, self.low + self.high
         before, parts = total // count, 1 if self.one_sided else 2
-        x = x.reshape(count, before, 2, math.prod(others))
+        x = x.reshape(2, count, before * math.prod(others))
         if self.by_matrix:
-            if not self.one_sided:  # x times a wave's real part, less i·x times its imaginary part
-                re, im = x.unbind(2)
-                x = torch.stack([x, torch.stack([im, -re], 2)], 1)
-            x = x.reshape(2 * count, before * parts * math.prod(others))
-            y = matmul(x.T, self._waves(x, inverse=True))
+            y = matmul(x.flatten(0, 1).unsqueeze(0).mT, self._waves(x, inverse=True))
         else:
-            front, back = x.movedim((0, 2), (-2, -1)).split([self.low, self.high], -2)
+            front, back = x.permute(2, 1, 0).split([self.low, self.high], 1)
             spare = (self.size // 2 + 1 if self.one_sided else self.size) - count
-            z = torch.cat([torch.constant_pad_nd(front, (0, 0, 0, spare)), back], -2)
+            z = torch.cat([torch.constant_pad_nd(front, (0, 0, 0, spare)), back], 1)
             z = torch.view_as_complex(z.contiguous())
             y = fft.irfft(z, self.size) if self.one_sided else torch.view_as_real(fft.ifft(z))
-            y = y if self.one_sided else y.movedim(-1, 1)
-        return y.reshape(before, parts, *others, self.size)
+            y = y if self.one_sided else y.movedim(-1, 0)
+        return y.reshape(parts, before, *others, self.size)
 
     def _waves(self, like: Tensor, inverse: bool) -> Tensor:
         make = _kept_waves if is_eager() else _waves
@@ -79,26 +74,21 @@ class Band(NamedTuple):
 
 
 def _waves(band: Band, inverse: bool, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Rows of the real and the imaginary part of exp(−2πi·k·n/size), for each frequency k."""
+    """For each part of the signal, a matrix from its samples to the spectrum's two parts. The
+    inverse is its transpose, with a weight for each frequency."""
     size, k = band.size, torch.arange(band.low + band.high, device=device)
     k = torch.where(k < band.low, k, k - (band.low + band.high))[:, None]
     steps = (k * torch.arange(size, device=device) + size // 2) % size - size // 2
-    angle = steps.to(dtype) / size * -math.tau  # within ±π, where it has the most digits
-    waves = torch.stack([angle.cos(), angle.sin().masked_fill(2 * steps == -size, 0)], 1)
+    angle = steps.to(dtype) / size * math.tau  # within ±π, where it has the most digits
+    cos, sin = angle.cos(), angle.sin().masked_fill(2 * steps == -size, 0)
+    waves = torch.stack([cos, -sin] if band.one_sided else [cos, -sin, sin, cos])
     if inverse:
-        has_mirror = band.one_sided & (k > 0) & (2 * k < size)
-        waves = waves * (1 + has_mirror[:, None]) / size
-    return waves.flatten(0, 1)
+        has_mirror = (k > 0) & (2 * k < size) & band.one_sided
+        waves = waves * (1 + has_mirror) / size
+    return waves.view(-1, 2 * len(k), size)
 
 
 @planned
 def _kept_waves(band: Band, inverse: bool, dtype: torch.dtype, device: torch.device) -> Tensor:
     with torch.inference_mode(False):  # a later call may save it for backward
         return _waves(band, inverse, dtype, device)
-
-
-def complex_product(products: Tensor, first: int, second: int, into: int) -> Tensor:
-    """The parts of a·b along `into`, given the products of a's parts, which lie along the dimension
-    `first`, with b's, along a later one."""
-    (rr, ri), (ir, ii) = [part.unbind(second - 1) for part in products.unbind(first)]
-    return torch.stack([rr - ii, ri + ir], into)

@@ -12,7 +12,7 @@ from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.matmul import matmul
 from .._core.shards import is_sharded, on_shards
 from .._pointwise.polar import polar, to_polar
-from .bands import Band, complex_product
+from .bands import Band
 
 PolarFunction = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
@@ -129,7 +129,7 @@ def _spectral_conv(input: Tensor, weight: Tensor, bias: Tensor | None, is_comple
 
     if is_complex:
         x = torch.view_as_real(input.to(working_dtype(dtype, complex=True)).resolve_conj())
-        x = x.movedim(-1, 0).unsqueeze(0)
+        x = x.movedim(-1, 0).unsqueeze(1)
     else:
         x = input.to(dtype)[None, None]
     for band in reversed(bands):
@@ -137,7 +137,7 @@ def _spectral_conv(input: Tensor, weight: Tensor, bias: Tensor | None, is_comple
     x = _mix(x, weight.flatten(2, -2))
     for band in bands:
         x = band.synthesise(x)
-    output = torch.complex(*x.squeeze(0).unbind()) if is_complex else x.squeeze((0, 1))
+    output = torch.complex(*x.squeeze(1).unbind()) if is_complex else x.squeeze((0, 1))
     if bias is not None:
         output = output + bias.reshape(-1, *[1] * len(sizes))
     return like_input(output, input)
@@ -145,10 +145,12 @@ def _spectral_conv(input: Tensor, weight: Tensor, bias: Tensor | None, is_comple
 
 def _mix(x: Tensor, weight: Tensor) -> Tensor:
     """A complex matrix product at each frequency, as a real one of twice the size."""
-    (count, _, batch, channels), outputs = x.shape, weight.shape[1]
+    (_, count, batch, channels), outputs = x.shape, weight.shape[1]
     weight = weight.permute(2, 0, 3, 1).reshape(count, channels, 2 * outputs)
-    products = matmul(x.reshape(count, 2 * batch, channels), weight)
-    return complex_product(products.view(count, 2, batch, 2, outputs), 1, 3, into=1)
+    products = matmul(x.transpose(0, 1).reshape(count, 2 * batch, channels), weight)
+    by_re, by_im = products.view(count, 2, batch, 2, outputs).unbind(1)
+    (rr, ri), (ir, ii) = by_re.unbind(2), by_im.unbind(2)
+    return torch.stack([rr - ii, ri + ir])
 
 
 def _dtype_for(fn: object, x: Tensor) -> torch.dtype:
