@@ -11,12 +11,14 @@ from . import nn
 from ._core.autograd import LIBRARY, Operator
 from ._fft.edges import weigh_edges
 from ._pointwise.logarithm import log_to_base
+from ._spectral.filter_tables import filter_tables
 from ._spectral.framing import Framing
-from ._spectral.losses.call import Call, Loss
+from ._spectral.losses.call import Call, Loss, Sizes
 from ._spectral.losses.engine import TERMS
 from ._spectral.losses.multi_resolution import stft_loss
 from ._spectral.operators import analysis, synthesis
 from ._spectral.portable import analyse, synthesise
+from ._spectral.spectrogram import band_powers, band_powers_backward
 from .nn._constants import LayerWithConstants
 from .nn._fft import _Transform
 
@@ -84,12 +86,32 @@ for name, op in ("analysis", analysis), ("synthesis", synthesis):
     )
 
 
+def _power_spectrogram(x: Tensor, window: Tensor, filters: Any, framing: Any, *rest: float) -> Any:
+    return band_powers.apply(x, window, filters, None, tuple(framing), *rest)
+
+
+def _power_spectrogram_backward(grad: Tensor, x: Tensor, window: Tensor, *rest: Any) -> Any:
+    filters, *options = rest
+    tables = None if filters is None or x.is_cpu else filter_tables(filters)
+    return band_powers_backward(grad, x, window, filters, tables, *options)
+
+
+_POWERS = "Tensor x, Tensor window, Tensor? filters, SymInt[] framing, float p, float eps"
+_retired(f"power_spectrogram({_POWERS}) -> Tensor", _power_spectrogram)
+_retired(
+    f"power_spectrogram_backward(Tensor grad, {_POWERS}) -> Tensor", _power_spectrogram_backward
+)
+
+
 def _spectral_terms(*args: Any) -> tuple[Tensor, Tensor]:
     x, y, floor, weight, window, filters, geometry, name, options, side, *units = args
     # Options that came later are 0.
     options = (*options, *[0.0] * (len(Loss.named[name].Options._fields) - len(options)))
+    bands, filters = (0, None) if filters is None else (filters.shape[1], filters.reshape(-1))
     tensors = x, y, floor, None, units[0] if units else None, None, weight, window, filters
-    return TERMS.apply(*Call(*tensors, tuple(geometry), name, options, side == 1))
+    sizes = Sizes.flat([Sizes(Framing(*geometry), window.shape[0], bands, 1)])
+    sums, slopes = TERMS.apply(*Call(*tensors, sizes, name, options, side == 1))
+    return sums[:, 0], slopes[:, 0]
 
 
 _retired(

@@ -6,28 +6,70 @@
 
 namespace safefft::cuda {
 
-// A warp to each frame, so that its 32 threads read and write neighbouring samples.
+// Frames [first, end) of a row. Python has checked that its positions fit 32 bits.
+struct Stretch : FramingIn<int> {
+  int first = 0, end = 0;
+
+  SAFEFFT_INLINE explicit Stretch(const Framing& f)
+      : FramingIn<int>{int(f.size),    int(f.hop),    int(f.frames), int(f.left),
+                       int(f.samples), int(f.period), int(f.padding)} {}
+
+  // The positions that the frames cover.
+  SAFEFFT_INLINE int low() const { return start(first); }
+  SAFEFFT_INLINE int high() const { return start(end - 1) + size; }
+  SAFEFFT_INLINE bool covers(int position) const { return position >= low() && position < high(); }
+
+  // Whether they reach into padding that shows samples.
+  SAFEFFT_INLINE bool folds() const {
+    return padding != kConstant && (low() < 0 || high() > period);
+  }
+
+  // From the table in safefft/_spectral/envelope.py, for a position that some frame covers.
+  template <class T>
+  SAFEFFT_INLINE T gain(const T* gains, int position) const {
+    unsigned along = position + left, frame = along / hop, offset = along - frame * hop;
+    return offset < size ? gains[gains_at(frame) + offset] : T(0);
+  }
+
+  // Calls visit(frame − first, offset) for each element of the frames that shows `sample`.
+  template <class Visit>
+  SAFEFFT_INLINE void for_each_element(int sample, Visit visit) const {
+    auto at = [&](int position) {
+      int frame = min<int>(unsigned(position + left) / hop, end - 1);
+      SAFEFFT_NO_UNROLL
+      for (int offset = position - start(frame); offset < size && frame >= first; offset += hop)
+        visit(frame-- - first, offset);
+    };
+    if (covers(sample)) at(sample);
+    if (folds() && may_have_copies(sample)) for_each_copy(sample, low(), high(), at);
+  }
+};
+
+// A warp to each frame, so that its threads read and write neighbouring samples.
 template <class T>
 struct Frame {
   using Parameters = FrameBlock<T>;
 
-  static SAFEFFT_INLINE void run(const Parameters& block, Place place) {
-    constexpr int warp = 32, warps = kThreads / warp;
-    for (Index i = place.block * warps + place.thread / warp; i < block.rows * block.length;
-         i += place.blocks * warps) {
-      Index within = i, row = divide(within, block.length), frame = block.first + within;
-      Index start = block.start(frame), size = block.size;
-      T* __restrict__ out = block.frame_data(row, frame);
-      if (start >= 0 && start + size <= block.samples) {
-        const T* __restrict__ signal = &block.signal(row, start);
-        const T* __restrict__ window = block.window;
-        for (Index j = place.thread % warp; j < size; j += warp)
-          out[j] = signal[j * block.signal.strides[1]] * window[j] * block.factor(frame, j);
-      } else {
-        for (Index j = place.thread % warp; j < size; j += warp)
-          out[j] = block.framed(row, frame, j) * block.factor(frame, j);
+  static SAFEFFT_INLINE void run(const Parameters& p, Place place) {
+    Stretch framing(p);
+    T scale = narrow<T>(p.scale);
+    for_each(place, p.rows * p.length * kWarp, [&](Index i) {
+      Index frame = i / kWarp, row = divide(frame, p.length);
+      int start = framing.start(p.first + frame), size = framing.size;
+      const T* __restrict__ signal = &p.signal(row, 0);
+      T* __restrict__ out = p.buffer + i / kWarp * size;
+      Index stride = p.signal.strides[1];
+      if (start >= 0 && start + size <= framing.samples && !p.gains) {
+        for (int j = i % kWarp; j < size; j += kWarp)
+          out[j] = signal[(start + j) * stride] * p.window[j] * scale;
+        return;
       }
-    }
+      for (int j = i % kWarp; j < size; j += kWarp) {
+        int index = framing.source(start + j);
+        T factor = p.gains ? scale * framing.gain(p.gains, start + j) : scale;
+        out[j] = (index < 0 ? T(0) : signal[index * stride]) * p.window[j] * factor;
+      }
+    });
   }
 };
 
@@ -36,26 +78,24 @@ template <class T>
 struct OverlapAdd {
   using Parameters = FrameBlock<T>;
 
-  static SAFEFFT_INLINE void run(const Parameters& block, Place place) {
+  static SAFEFFT_INLINE void run(const Parameters& p, Place place) {
+    Stretch frames(p);
+    frames.first = p.first, frames.end = p.first + p.length;
     // Padding can fold back onto any sample; other frames reach only those under them.
-    bool folds = block.padding != kConstant && (block.low() < 0 || block.high() > block.period);
-    bool is_whole = folds || block.clears;
-    Index low = is_whole ? 0 : max<Index>(block.low(), 0);
-    Index span = (is_whole ? block.samples : min(block.high(), block.samples)) - low;
-    for (Index i = place.block * kThreads + place.thread; i < block.rows * span;
-         i += place.blocks * kThreads) {
-      Index within = i, row = divide(within, span), index = low + within;
-      T sum = 0, factor = T(block.scale);
-      auto add = [&](Index position) { block.overlap(row, position, position + 1, &sum); };
-      if (index >= block.low() && index < block.high()) {
-        add(index);
-        Index along = index + block.left;
-        if (along % block.hop < block.size) factor = block.factor(0, along);
-      }
-      if (folds && block.may_have_copies(index))
-        block.for_each_copy(index, block.low(), block.high(), add);
-      block.signal(row, index) = fma(sum, factor, block.clears ? T(0) : block.signal(row, index));
-    }
+    bool is_whole = frames.folds() || p.clears;
+    int low = is_whole ? 0 : max(frames.low(), 0);
+    int span = (is_whole ? frames.samples : min(frames.high(), frames.samples)) - low;
+    for_each(place, p.rows * span, [&](Index i) {
+      Index row = divide(i, span);
+      int sample = low + int(i);
+      const T* buffer = p.buffer + row * p.length * p.size;
+      T sum = 0, factor = narrow<T>(p.scale), &out = p.signal(row, sample);
+      frames.for_each_element(sample, [&](int frame, int offset) {
+        sum = fma(buffer[Index(frame) * frames.size + offset], p.window[offset], sum);
+      });
+      if (p.gains && frames.covers(sample)) factor *= frames.gain(p.gains, sample);
+      out = fma(sum, factor, p.clears ? T(0) : out);
+    });
   }
 };
 

@@ -26,18 +26,21 @@ SAFEFFT_FORMULA sqrt_backward(Complex<T> grad, Complex<T> root, Eps<T> eps, Comp
 
 // For a p that is not whole.
 SAFEFFT_FORMULA pow_forward(T x, Number p, T& out) {
-  T at_zero = p.value > 0 ? T(0) : infinity<T>();
+  T at_zero = p.is_positive() ? T(0) : infinity<T>();
   T power = rounded(pow(R, wide_abs(R, x), Power<T>(p.value)));
   out = x == 0 ? at_zero : ((x < 0) & !is_infinite(x)) ? infinity<T>() * 0 : power;
 }
 
 // A negative x has a power if p is whole, and then the slope's sign is (−1)^(p−1).
 SAFEFFT_FORMULA pow_backward(T grad, T x, Eps<T> eps, Number p, T& grad_x) {
-  double parity = abs(p.value - 2 * nearest_integer(p.value / 2));  // 0 or 1 if p is whole
-  T left = T(2 * parity - 1 + sqrt(parity * (parity - 1)));         // and NaN if it is not
+  Narrowed<T> parts(p.value);
+  T parity = abs(parts.high - 2 * nearest_integer(parts.high / 2));  // 0 or 1 if p is whole
+  T left = 2 * parity - 1 + sqrt(parity * (parity - 1) - abs(parts.low));  // and NaN if it is not
   Wide<T> size = wide_abs(R, x);
   Wide<T> clamped = nonzero(select(abs(x) < eps.in(R), wide(R, eps.value), size));
-  Wide<T> gain = pow(R, clamped * clamped, Power<T>(p.value / 2, -1)) * T(p.value);
+  Wide<T> square = clamped * clamped;
+  T tail = kAvoidsDouble<T> ? fma(clamped.mantissa, clamped.mantissa, -square.mantissa) : 0;
+  Wide<T> gain = pow(R, square, Power<T>::half_of(p.value, -1), tail) * parts.high;
   T slope = rounded(size * gain * wide(R, grad));
   grad_x = ((x < 0) & (grad != 0)) ? slope * left : slope;
 }
@@ -45,7 +48,7 @@ SAFEFFT_FORMULA pow_backward(T grad, T x, Eps<T> eps, Number p, T& grad_x) {
 // p·x^(p−1) for p of 2 or 3, which needs no logarithm.
 SAFEFFT_FORMULA whole_pow_backward(T grad, T x, Eps<T>, Number p, T& grad_x) {
   Wide<T> base = wide(R, x), one{1, 0};
-  grad_x = rounded(wide(R, grad) * T(p.value) * base * select(T(p.value) == 3, base, one));
+  grad_x = rounded(wide(R, grad) * p.as<T>() * base * select(p.as<T>() == 3, base, one));
 }
 
 // The same for p of −1 or −1/2.
@@ -55,8 +58,8 @@ SAFEFFT_FORMULA inverse_pow_backward(T grad, T x, Eps<T> eps, Number p, T& grad_
   T half = R == kModerate ? T(0) : nearest_integer(clamped.exponent / 2);
   half = is_infinite(x) ? clamped.exponent / 2 : half;
   Wide<T> root{sqrt(clamped.mantissa * two_to(clamped.exponent - 2 * half)), half};
-  bool is_root = T(p.value) != -1;
-  Wide<T> gain = taper.ratio / (clamped * select(is_root, root, clamped)) * T(p.value);
+  bool is_root = p.as<T>() != -1;
+  Wide<T> gain = taper.ratio / (clamped * select(is_root, root, clamped)) * p.as<T>();
   T slope = rounded(wide(R, grad) * gain);
   grad_x = (is_root & (x < 0) & (grad != 0)) ? infinity<T>() * 0 : slope;
 }
@@ -64,16 +67,16 @@ SAFEFFT_FORMULA inverse_pow_backward(T grad, T x, Eps<T> eps, Number p, T& grad_
 // conj(p·z^(p−1)) is the gradient of |z|^p, turned back by p·angle(z).
 SAFEFFT_FORMULA complex_pow_backward(Complex<T> grad, Complex<T> z, Eps<T> eps, Number p,
                                      Complex<T>& grad_z) {
-  Complex<T> turn = phasor(Angle<T>{T(-p.value) * argument(z), false}) * T(p.value);
+  Complex<T> turn = phasor(Angle<T>{-p.as<T>() * argument(z), false}) * p.as<T>();
   grad_z = rounded(turn * power_slope(Split<T>(R, z), eps, p.value) * wide(R, grad));
 }
 
 SAFEFFT_FORMULA whole_complex_pow_backward(Complex<T> grad, Complex<T> z, Eps<T>, Number p,
                                            Complex<T>& grad_z) {
   WideComplex<T> base = wide(R, conj(z));
-  bool is_cube = T(p.value) == 3;
+  bool is_cube = p.as<T>() == 3;
   WideComplex<T> rest{select(is_cube, base.mantissa, {1, 0}), is_cube ? base.exponent : T(0)};
-  grad_z = rounded(wide(R, grad) * T(p.value) * base * rest);
+  grad_z = rounded(wide(R, grad) * p.as<T>() * base * rest);
 }
 
 // The exact square keeps the digits of log|z| near |z| = 1.
@@ -86,13 +89,14 @@ SAFEFFT_FORMULA log_forward(Complex<T> z, Complex<T>& out) {
 
 SAFEFFT_FORMULA log_to_base_forward(Complex<T> z, Number scale, Complex<T>& out) {
   log_forward<R>(z, out);
-  out = out * T(scale.value);
+  out = out * scale.as<T>();
 }
 
 // Of scale·log(x).
 SAFEFFT_FORMULA real_log_to_base_backward(T grad, T x, Eps<T> eps, Number scale, T& grad_x) {
   Taper<T> taper(R, x, eps);
-  grad_x = flip_sign(rounded(wide(R, grad) * T(scale.value) * taper.ratio / taper.clamped), bits(x));
+  grad_x = rounded(wide(R, grad) * scale.as<T>() * taper.ratio / taper.clamped);
+  grad_x = flip_sign(grad_x, bits(x));
 }
 
 SAFEFFT_FORMULA tapered_log_backward(T grad, T x, Eps<T> eps, T& grad_x) {
@@ -107,7 +111,7 @@ SAFEFFT_FORMULA real_log_backward(T grad, T x, Eps<T>, T& grad_x) {
 SAFEFFT_FORMULA log_to_base_backward(Complex<T> grad, Complex<T> z, Eps<T> eps, Number scale,
                                      Complex<T>& grad_z) {
   Split<T> s(R, z);
-  grad_z = rounded(s.point * wide(R, grad) * T(scale.value) / clamped_square(s, eps));
+  grad_z = rounded(s.point * wide(R, grad) * scale.as<T>() / clamped_square(s, eps));
 }
 
 SAFEFFT_FORMULA log_backward(Complex<T> grad, Complex<T> z, Eps<T> eps, Complex<T>& grad_z) {

@@ -67,6 +67,7 @@
   X(real_tensor_pow_backward, true) \
   X(clamped_log10_backward, false) \
   X(clip_unit, false) \
+  X(own_floor, false) \
   X(stft_loss_forward, false) \
   X(stft_loss_backward, false) \
   X(floored_abs_forward, false) \

@@ -27,6 +27,16 @@ namespace safefft {
 
 using Index = long long;
 
+#ifdef __CUDACC__
+constexpr bool kIsGpu = true;
+#else
+constexpr bool kIsGpu = false;
+#endif
+
+// Most GPUs do a double's arithmetic at 1/64 of a float's speed, so float kernels do without it.
+template <class T>
+constexpr bool kAvoidsDouble = kIsGpu && sizeof(T) < sizeof(double);
+
 // A tensor of any layout in a kernel's struct. The strides are in elements.
 template <class T, int Rank>
 struct Strided {

@@ -122,6 +122,33 @@ SAFEFFT_INLINE T log(Wide<T> x, T tail = 0) {
   return (l.whole + l.fraction) * T(0.69314718055994531);
 }
 
+// (atanh(a)/a − 1)/a² = 1/3 + a²/5 + …, from term K on, for the a of `log2`.
+template <int K = 1, class T>
+SAFEFFT_INLINE T atanh_series(T square) {
+  if constexpr (K == (sizeof(T) == sizeof(float) ? 5 : 11)) return T(1.0 / (2 * K + 1));
+  else return fma(square, atanh_series<K + 1>(square), T(1.0 / (2 * K + 1)));
+}
+
+// log2(x) = whole + fraction + error: with digits enough for a power of any size.
+template <class T>
+struct LongLogarithm : Logarithm<T> {
+  using Logarithm<T>::whole, Logarithm<T>::fraction;
+  T error;
+
+  SAFEFFT_INLINE explicit LongLogarithm(Wide<T> x, T tail = 0) : Logarithm<T>(log2(x)) {
+    constexpr double factor = 2.8853900817779268, rest_of_it = 4.0710547481862066e-17;  // 2/ln 2
+    constexpr T high = T(factor), low = T((factor - high) + rest_of_it);
+    T shrink = two_to(x.exponent - whole), m = x.mantissa * shrink;
+    T a = fma(tail, shrink, m - 1) / (m + 1), square = a * a;
+    T a_error = fma(tail * shrink, 1 - a, fma(-a, m - 1, m - 1 - 2 * a)) * (1 - a) / 2;
+    fraction = high * a;
+    error = fma(high, a, -fraction) + fma(low, a, high * a_error * (1 + square));
+    error = fma(fraction * square, atanh_series(square), error);
+  }
+
+  SAFEFFT_INLINE T sum() const { return whole + (fraction + error); }
+};
+
 // exp(x) = (1 + excess)·2^whole, for an x that is not far outside the format's range.
 template <class T>
 struct Exponential {
@@ -141,20 +168,38 @@ template <class T>
 struct Power {
   T high, low;
 
-  // p + shift, for a small whole shift
-  SAFEFFT_INLINE explicit Power(double p, double shift = 0) {
-    double sum = p + shift, lost = abs(p) > abs(shift) ? (p - sum) + shift : (shift - sum) + p;
+  // p/2 + shift: the power of a square.
+  static SAFEFFT_INLINE Power half_of(double p, T shift = 0) { return Power(p, shift, T(0.5)); }
+
+  // scale·p + shift, for a small whole shift
+  SAFEFFT_INLINE explicit Power(double p, T shift = 0, T scale = 1) {
+    if constexpr (kAvoidsDouble<T>) {
+      Narrowed<T> parts(p);
+      set<T>(parts.high * scale, shift, parts.low * scale);
+    } else {
+      set<double>(p * scale, shift, 0);
+    }
+  }
+
+ private:
+  template <class Sum>
+  SAFEFFT_INLINE void set(Sum a, Sum b, Sum rest) {
+    Sum sum = a + b, lost = abs(a) > abs(b) ? (a - sum) + b : (b - sum) + a;
     high = T(sum);
-    low = T((sum - high) + lost);
+    low = T((sum - high) + lost + rest);
   }
 };
 
 // x^p for x ≥ 0, with 0^p = 0 at every p.
 template <class T>
 SAFEFFT_INLINE Wide<T> pow(Range range, Wide<T> x, Power<T> p, T tail = 0) {
-  Logarithm<T> l = log2(x, tail);
-  T sum = l.whole + l.fraction, whole = nearest_integer(p.high * sum);
+  // A CPU works out large powers of a float in double. A GPU takes a longer logarithm.
+  LongLogarithm<T> longer(x, tail);
+  Logarithm<T> l = kAvoidsDouble<T> ? longer : log2(x, tail);
+  T sum = kAvoidsDouble<T> ? longer.sum() : l.whole + l.fraction;
+  T whole = nearest_integer(p.high * sum);
   T rest = fma(p.low, sum, fma(p.high, l.fraction, fma(p.high, l.whole, -whole)));
+  if constexpr (kAvoidsDouble<T>) rest = fma(p.high, longer.error, rest);
   if (range == kAny) rest = clamp(rest, T(-1), T(1));  // larger only where x is infinite
   return {x.mantissa > 0 ? fma(rest, exp2_polynomial(rest), T(1)) : x.mantissa, whole};
 }

@@ -9,34 +9,35 @@ enum Padding : Index { kConstant, kReflect, kReplicate, kCircular };
 
 // Positions count from the signal's first sample, so those in the left padding are negative.
 // The fields are those of `Framing` in safefft/_spectral/framing.py, in its order.
-struct Framing {
-  Index size, hop;  // of a frame
-  Index frames;     // in a whole row
-  Index left;       // the first frame starts at −left
-  Index samples;    // in a row of the signal
-  Index period;     // samples, plus the zeros that are appended before padding
-  Index padding;    // a Padding
+template <class Int>
+struct FramingIn {
+  Int size, hop;  // of a frame
+  Int frames;     // in a whole row
+  Int left;       // the first frame starts at −left
+  Int samples;    // in a row of the signal
+  Int period;     // samples, plus the zeros that are appended before padding
+  Int padding;    // a Padding
 
-  SAFEFFT_INLINE Index start(Index frame) const { return frame * hop - left; }
+  SAFEFFT_INLINE Int start(Int frame) const { return frame * hop - left; }
 
   // Where the gains for the hop at which a frame starts are, in the table that
   // safefft/_spectral/envelope.py describes.
-  SAFEFFT_INLINE Index gains_at(Index frame) const {
-    Index middle = (size - 1) / hop, repeats = max<Index>(frames - middle - 1, 0);
+  SAFEFFT_INLINE Int gains_at(Int frame) const {
+    Int middle = (size - 1) / hop, repeats = max<Int>(frames - middle - 1, 0);
     return min(frame, max(frame - repeats, middle)) * min(hop, size);
   }
 
   // After this many positions a reflected or circular padding repeats.
-  SAFEFFT_INLINE Index cycle() const {
-    return padding == kReflect ? max<Index>(2 * period - 2, 1) : period;
+  SAFEFFT_INLINE Int cycle() const {
+    return padding == kReflect ? max<Int>(2 * period - 2, 1) : period;
   }
 
   // The sample that shows at a position, or −1 for a zero.
-  SAFEFFT_INLINE Index source(Index position) const {
+  SAFEFFT_INLINE Int source(Int position) const {
     if (position < 0 || position >= period) {
       if (padding == kConstant) return -1;
       if (padding == kReplicate) {
-        position = clamp<Index>(position, 0, period - 1);
+        position = clamp<Int>(position, 0, period - 1);
       } else {
         position = modulo(position, cycle());
         if (position >= period) position = cycle() - position;
@@ -48,13 +49,13 @@ struct Framing {
   // The inverse of `source`: visits each position in [low, high) that shows `sample`, other than
   // its own, in a fixed order.
   template <class Visit>
-  SAFEFFT_INLINE void for_each_copy(Index sample, Index low, Index high, Visit visit) const {
-    auto every = [&](Index first, Index end, Index step) {
-      for (Index position = first; position < end; position += step)
+  SAFEFFT_INLINE void for_each_copy(Int sample, Int low, Int high, Visit visit) const {
+    auto every = [&](Int first, Int end, Int step) {
+      for (Int position = first; position < end; position += step)
         if (position != sample) visit(position);
     };
     if (padding == kReplicate) {
-      if (sample == 0) every(low, min<Index>(high, 0), 1);
+      if (sample == 0) every(low, min<Int>(high, 0), 1);
       if (sample == period - 1) every(max(low, period), high, 1);
     } else if (padding != kConstant) {
       every(low + modulo(sample - low, cycle()), high, cycle());
@@ -63,14 +64,18 @@ struct Framing {
     }
   }
 
+  // The longer of the two paddings.
+  SAFEFFT_INLINE Int margin() const { return max(left, start(frames - 1) + size - period); }
+
   // A quick test that spares most samples `for_each_copy`.
-  SAFEFFT_INLINE bool may_have_copies(Index sample) const {
-    Index margin = max(left, start(frames - 1) + size - period);
-    return sample <= margin || sample >= period - 1 - margin;
+  SAFEFFT_INLINE bool may_have_copies(Int sample) const {
+    return sample <= margin() || sample >= period - 1 - margin();
   }
 
-  static SAFEFFT_INLINE Index modulo(Index x, Index n) { return (x % n + n) % n; }
+  static SAFEFFT_INLINE Int modulo(Int x, Int n) { return (x % n + n) % n; }
 };
+
+using Framing = FramingIn<Index>;
 
 // The one rule for DC and Nyquist, of a frame of `size`: they are real, and have their own weight.
 template <class T>
@@ -88,12 +93,6 @@ struct FrameBlock : Framing {
   const T* window;
   T* buffer;
   const T* gains;  // of the samples, or null
-
-  // What multiplies a frame's element besides the window.
-  SAFEFFT_INLINE T factor(Index frame, Index offset) const {
-    if (!gains) return T(scale);
-    return T(scale) * gains[gains_at(frame + offset / hop) + offset % hop];
-  }
 
   SAFEFFT_INLINE T* frame_data(Index row, Index frame) const {
     return buffer + (row * length + frame - first) * size;

@@ -53,7 +53,7 @@ struct Split {
 
   // radius^p, from the exact square: p would multiply the rounding error of the radius.
   SAFEFFT_INLINE Wide<T> power(double p) const {
-    return pow(range, square, Power<T>(p / 2), square_tail());
+    return pow(range, square, Power<T>::half_of(p), square_tail());
   }
 };
 
@@ -103,6 +103,15 @@ SAFEFFT_INLINE Wide<T> clamped_square(const Split<T>& z, Eps<T> eps) {
   return nonzero(select(z.is_under(eps.in(z.range)), limit * limit, z.square));
 }
 
+// What rounding took from the mantissa of that square. A CPU has no need of it, since it works out
+// large powers in double.
+template <class T>
+SAFEFFT_INLINE T clamped_square_tail(const Split<T>& z, Eps<T> eps) {
+  if (!kAvoidsDouble<T>) return 0;
+  T limit = wide(z.range, eps.value).mantissa;
+  return z.is_under(eps.value) ? fma(limit, limit, -limit * limit) : z.square_tail();
+}
+
 // z/max(|z|, eps)²: the tapered gradient of log|z|, and a quarter turn from that of angle(z).
 template <class T>
 SAFEFFT_INLINE WideComplex<T> log_slope(const Split<T>& z, Eps<T> eps, Wide<T> grad) {
@@ -112,7 +121,8 @@ SAFEFFT_INLINE WideComplex<T> log_slope(const Split<T>& z, Eps<T> eps, Wide<T> g
 // z·max(|z|, eps)^(p−2): the tapered gradient of |z|^p/p.
 template <class T>
 SAFEFFT_INLINE WideComplex<T> power_slope(const Split<T>& z, Eps<T> eps, double p) {
-  return z.point * pow(z.range, clamped_square(z, eps), Power<T>(p / 2, -1));
+  return z.point * pow(z.range, clamped_square(z, eps), Power<T>::half_of(p, -1),
+                       clamped_square_tail(z, eps));
 }
 
 }  // namespace safefft

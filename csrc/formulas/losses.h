@@ -46,10 +46,10 @@ struct Distance {
   T value, slope;
 
   SAFEFFT_INLINE Distance(T gap, Number p) {
-    bool squared = T(p.value) == 2;
+    bool squared = p.as<T>() == 2;
     T factor = squared ? gap : sign(gap);
     value = factor * gap;
-    slope = factor * T(p.value);
+    slope = factor * p.as<T>();
   }
 };
 
@@ -71,22 +71,28 @@ SAFEFFT_FORMULA clamped_log10_backward(T grad, T x, T low, T& grad_x, T& grad_lo
 // The largest power of two up to max(a/loudest, b/loudest, 1), leaving out what is not finite.
 SAFEFFT_FORMULA clip_unit(T a, T b, Number loudest, T& out) {
   T peak = max(a < infinity<T>() ? a : T(0), b < infinity<T>() ? b : T(0));
-  out = bit_cast<T>(bits(max(peak * T(1 / loudest.value), T(1))) & kExponentField<T>);
+  out = bit_cast<T>(bits(max(peak / loudest.as<T>(), T(1))) & kExponentField<T>);
+}
+
+// A share of a signal's finite peak, or if that is 0, of the other's; and at least eps.
+SAFEFFT_FORMULA own_floor(T own, T other, Eps<T> eps, Number share, T& out) {
+  T peak = own == 0 ? other : own;
+  out = max((peak < infinity<T>() ? peak : T(0)) * share.as<T>(), eps.value);
 }
 
 // w_distance·distance + w_sc·√(gap/energy), where the root is 0 for a silent target.
 SAFEFFT_FORMULA stft_loss_forward(T distance, T gap, T energy, T audible, Number w_distance,
                                   Number w_sc, T& out) {
   T heard = min(audible, T(1)), ratio = sqrt(gap) / sqrt(energy + (1 - heard));
-  out = T(w_distance.value) * distance + ratio * (heard * T(w_sc.value));
+  out = w_distance.as<T>() * distance + ratio * (heard * w_sc.as<T>());
 }
 
 SAFEFFT_FORMULA stft_loss_backward(T grad, T, T gap, T energy, T audible, Number w_distance,
                                    Number w_sc, T& by_distance, T& by_gap, T& by_energy,
                                    T& by_audible) {
   T heard = min(audible, T(1)), total = energy + (1 - heard), root = sqrt(gap);
-  T half = grad * (heard * T(w_sc.value)) / (2 * sqrt(total));
-  by_distance = grad * T(w_distance.value);
+  T half = grad * (heard * w_sc.as<T>()) / (2 * sqrt(total));
+  by_distance = grad * w_distance.as<T>();
   by_gap = half / (root == 0 ? infinity<T>() : root);
   by_energy = -half * root / total;
   by_audible = 0;
@@ -134,14 +140,14 @@ SAFEFFT_FORMULA band_terms(T x, T y, T anchor, T floor, bool tapers, T w_log, T 
 SAFEFFT_FORMULA compressed_terms(Complex<T> x, Complex<T> y, T w_mag, T w_complex, T floor,
                                  Number p, T& error, Complex<T>& slope) {
   Split<T> a(R, x), b(R, y);
-  Power<T> half(p.value / 2);
+  Power<T> half = Power<T>::half_of(p.value);
   T abs_x = rounded(pow(R, a.square, half)), abs_y = rounded(pow(R, b.square, half));
   T abs_gap = abs_x - abs_y;
   Complex<T> gap = a.direction * abs_x - b.direction * abs_y;
   error = fma(w_mag * abs_gap, abs_gap, w_complex * dot(gap, gap));
 
   Complex<T> direction = select(is_zero(x), b.direction, a.direction);
-  T along = T(p.value) * fma(w_mag, abs_gap, w_complex * dot(direction, gap));
+  T along = p.as<T>() * fma(w_mag, abs_gap, w_complex * dot(direction, gap));
   Complex<T> local{along, w_complex * cross(direction, gap)};
   Split<T> anchor(R, select(is_zero(x), y, x));
   slope = rounded(power_slope(anchor, {floor}, p.value)) * (local * T(2));

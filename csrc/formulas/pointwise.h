@@ -13,6 +13,13 @@ namespace safefft {
 // A Python number, the same for every element and not rounded to T.
 struct Number {
   double value;
+
+  template <class T>
+  SAFEFFT_INLINE T as() const { return narrow<T>(value); }
+
+  // Of the double, which a float may round to 0.
+  SAFEFFT_INLINE bool is_zero() const { return kIsGpu ? bits(value) << 1 == 0 : value == 0; }
+  SAFEFFT_INLINE bool is_positive() const { return kIsGpu ? Index(bits(value)) > 0 : value > 0; }
 };
 
 namespace formulas {
@@ -45,7 +52,7 @@ SAFEFFT_FORMULA abs_pow_forward(Complex<T> z, Number p, T& out) {
 
 SAFEFFT_FORMULA abs_pow_backward(T grad, Complex<T> z, Eps<T> eps, Number p,
                                  Complex<T>& grad_z) {
-  grad_z = rounded(power_slope(Split<T>(R, z), eps, p.value) * (wide(R, grad) * T(p.value)));
+  grad_z = rounded(power_slope(Split<T>(R, z), eps, p.value) * (wide(R, grad) * p.as<T>()));
 }
 
 SAFEFFT_FORMULA log_abs_forward(Complex<T> z, Eps<T> floor, T& out) {
@@ -75,7 +82,7 @@ SAFEFFT_FORMULA compress_backward(Complex<T> grad, Complex<T> z, Eps<T> eps, Num
                                   Complex<T>& grad_z) {
   Split<T> s(R, z);
   WideComplex<T> g = wide(R, grad);
-  Complex<T> local{dot(s.direction, g.mantissa) * T(p.value), cross(s.direction, g.mantissa)};
+  Complex<T> local{dot(s.direction, g.mantissa) * p.as<T>(), cross(s.direction, g.mantissa)};
   grad_z = rounded(power_slope(s, eps, p.value) * rescaled(g, local));
 }
 
@@ -162,7 +169,7 @@ SAFEFFT_FORMULA with_magnitude_backward(Complex<T> grad, Complex<T> z, T magnitu
 // What plain-torch derivatives are made of: c times the gradient of |z|^p, or of log|z| if p is 0
 
 SAFEFFT_FORMULA slope_forward(Complex<T> c, Complex<T> z, Eps<T> eps, Number p, Complex<T>& out) {
-  T factor = p.value == 0 ? T(1) : T(p.value);
+  T factor = p.is_zero() ? T(1) : p.as<T>();
   out = rounded(power_slope(Split<T>(R, z), eps, p.value) * (wide(R, c) * factor));
 }
 
@@ -172,11 +179,12 @@ SAFEFFT_FORMULA slope_backward(Complex<T> grad, Complex<T> c, Complex<T> z, Eps<
   Split<T> s(R, z);
   bool is_under = s.is_under(eps.value) | (s.square.mantissa == 0);
   Wide<T> limit = wide(kAny, eps.value), square = select(is_under, limit * limit, s.square);
-  square = select(T(p.value) == 2, nonzero(square), square);  // 0^0 is 1
-  Wide<T> gain =
-      pow(kAny, square, Power<T>(p.value / 2, -1)) * (p.value == 0 ? T(1) : T(p.value));
+  square = select(p.as<T>() == 2, nonzero(square), square);  // 0^0 is 1
+  Power<T> half = Power<T>::half_of(p.value, -1);
+  Wide<T> gain = pow(kAny, square, half, clamped_square_tail(s, eps)) *
+                 (p.is_zero() ? T(1) : p.as<T>());
   WideComplex<T> g = wide(R, grad) * gain, w = g * wide(R, conj(c));
-  T along = is_under ? T(0) : T(p.value - 2) * dot(s.direction, w.mantissa);
+  T along = is_under ? T(0) : 2 * half.high * dot(s.direction, w.mantissa);
   grad_c = rounded(g * rescaled(s.point, conj(s.point.mantissa)));
   grad_z = rounded(rescaled(w, w.mantissa + s.direction * along));
 }

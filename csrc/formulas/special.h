@@ -55,41 +55,19 @@ SAFEFFT_INLINE T sinc_series(T square) {
   else return fma(square * ratio, sinc_series<Shift, K + 1>(square), T(1));
 }
 
-// (atanh(a)/a − 1)/a² = 1/3 + a²/5 + …, from term K on, for the a of `log2`.
-template <int K = 1, class T>
-SAFEFFT_INLINE T atanh_series(T square) {
-  if constexpr (K == (sizeof(T) == sizeof(float) ? 5 : 11)) return T(1.0 / (2 * K + 1));
-  else return fma(square, atanh_series<K + 1>(square), T(1.0 / (2 * K + 1)));
-}
-
-// log2(x) = whole + fraction + error, for x ≥ 0: with digits enough for a power of any size.
+// x^(y + shift), for x ≥ 0, a y that differs from element to element, and a small whole shift. It
+// is 0 at 0.
 template <class T>
-struct LongLogarithm {
-  T mantissa, whole, fraction, error;
-
-  SAFEFFT_INLINE explicit LongLogarithm(Wide<T> x) : mantissa(x.mantissa), whole(log2(x).whole) {
-    constexpr double factor = 2.8853900817779268, rest_of_it = 4.0710547481862066e-17;  // 2/ln 2
-    constexpr T high = T(factor), low = T((factor - high) + rest_of_it);
-    T m = x.mantissa * two_to(x.exponent - whole), a = (m - 1) / (m + 1), square = a * a;
-    T a_error = fma(-a, m - 1, m - 1 - 2 * a) * (1 - a) / 2;
-    fraction = high * a;
-    error = fma(high, a, -fraction) + fma(low, a, high * a_error * (1 + square));
-    error = fma(fraction * square, atanh_series(square), error);
-  }
-
-  SAFEFFT_INLINE T sum() const { return whole + (fraction + error); }
-
-  // x^(y + shift), for a small whole shift. It is 0 at 0.
-  SAFEFFT_INLINE Wide<T> power(T y, T shift) const {
-    constexpr T far = T(0x1p20);  // as an exponent, past all range
-    y = clamp(y, T(-0x1p90), T(0x1p90));
-    T p = y + shift, lost = abs(y) > abs(shift) ? (y - p) + shift : (shift - p) + y;
-    T exponent = nearest_integer(clamp(p * sum(), -far, +far));
-    T rest = fma(p, error, fma(p, fraction, fma(p, whole, -exponent)));
-    rest = abs(exponent) == far ? T(0) : fma(lost, sum(), rest);
-    return {mantissa > 0 ? fma(rest, exp2_polynomial(rest), T(1)) : mantissa, exponent};
-  }
-};
+SAFEFFT_INLINE Wide<T> tensor_power(Wide<T> x, T y, T shift) {
+  constexpr T far = T(0x1p20);  // as an exponent, past all range
+  LongLogarithm<T> l(x);
+  y = clamp(y, T(-0x1p90), T(0x1p90));
+  T p = y + shift, lost = abs(y) > abs(shift) ? (y - p) + shift : (shift - p) + y;
+  T exponent = nearest_integer(clamp(p * l.sum(), -far, +far));
+  T rest = fma(p, l.error, fma(p, l.fraction, fma(p, l.whole, -exponent)));
+  rest = abs(exponent) == far ? T(0) : fma(lost, l.sum(), rest);
+  return {x.mantissa > 0 ? fma(rest, exp2_polynomial(rest), T(1)) : x.mantissa, exponent};
+}
 
 namespace formulas {
 
@@ -135,12 +113,13 @@ SAFEFFT_FORMULA real_tensor_pow_backward(T grad, T x, T y, Eps<T> eps, T& grad_x
   Wide<T> factor = select((R == kAny) & is_infinite(y), {sign(y), 4096}, wide(R, y));
   Taper<T> taper(R, x, eps);
   Wide<T> ratio = select((x == 0) & (y == 1) & (eps.value == 0), one, taper.ratio);
-  T by_x = rounded(g * factor * LongLogarithm<T>(taper.clamped).power(y, -1) * ratio);
+  T by_x = rounded(g * factor * tensor_power(taper.clamped, y, T(-1)) * ratio);
   T left = parity * (parity - 1) == 0 ? 2 * parity - 1 : nan;
   grad_x = ((x < 0) & (grad != 0)) ? by_x * left : by_x;
 
-  LongLogarithm<T> logarithm(wide_abs(R, x));
-  T by_y = rounded(g * logarithm.power(y, 0) * (logarithm.sum() * T(0.69314718055994531)));
+  Wide<T> size = wide_abs(R, x);
+  T logarithm = LongLogarithm<T>(size).sum() * T(0.69314718055994531);
+  T by_y = rounded(g * tensor_power(size, y, T(0)) * logarithm);
   grad_y = ((x < 0) & (grad != 0)) ? nan : by_y;
 }
 

@@ -8,6 +8,19 @@ namespace safefft {
 struct Half {
   unsigned short raw;
 
+#ifdef __CUDACC__  // one instruction each way
+  SAFEFFT_INLINE operator float() const {
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(raw));
+    return x;
+  }
+
+  static SAFEFFT_INLINE Half nearest(float x) {
+    Half half;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half.raw) : "f"(x));
+    return half;
+  }
+#else
   SAFEFFT_INLINE operator float() const {
     unsigned size = raw & 0x7fffu;
     float x = bit_cast<float>((size << 13) + (112u << 23));
@@ -23,6 +36,7 @@ struct Half {
     raw = size >= bits(65536.f) ? (size > 0x7f800000u ? 0x7e00u : 0x7c00u) : raw;
     return {static_cast<unsigned short>(raw | ((bits(x) >> 16) & 0x8000u))};
   }
+#endif
 };
 
 struct BFloat16 {
@@ -39,6 +53,7 @@ struct BFloat16 {
 // A real number becomes a complex one with no imaginary part; the other way, that part is dropped.
 template <class From, class To>
 SAFEFFT_INLINE void convert(const From& from, To& to) { to = To(from); }
+SAFEFFT_INLINE void convert(const double& from, float& to) { to = narrow<float>(from); }
 template <class From>
 SAFEFFT_INLINE void convert(const From& from, Half& to) { to = Half::nearest(float(from)); }
 template <class From>

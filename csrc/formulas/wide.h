@@ -64,6 +64,30 @@ SAFEFFT_INLINE Mantissa rounded(Wide<T, Mantissa> x) {
   return x.mantissa * bit_cast<T>((sum / 2) << shift) * bit_cast<T>((sum - sum / 2) << shift);
 }
 
+// A double as high + low, in the format T.
+template <class T>
+struct Narrowed {
+  T high, low;
+
+  SAFEFFT_INLINE explicit Narrowed(double x) {
+    if constexpr (kAvoidsDouble<T>) {  // from its sign, exponent, and two pieces of its fraction
+      unsigned upper = bits(x) >> 32, lower = bits(x), field = upper >> 20 & 0x7ff;
+      T first = bit_cast<T>(bits(T(1)) | (upper & 0xfffff) << 3 | lower >> 29);
+      T second = T(lower & 0x1fffffff) * 0x1p-52f, sum = first + second;
+      T exponent = T(int(field) - 1023);
+      high = flip_sign(rounded(Wide<T>{sum, exponent}), upper);
+      low = flip_sign(rounded(Wide<T>{second - (sum - first), exponent}), upper);
+      if (field == 0x7ff && sum != 1) high -= high;  // NaN
+    } else {
+      high = T(x), low = T(x - high);
+    }
+  }
+};
+
+// T(x)
+template <class T>
+SAFEFFT_INLINE T narrow(double x) { return Narrowed<T>(x).high; }
+
 // The same exponent under another mantissa.
 template <class T, class Old, class New>
 SAFEFFT_INLINE Wide<T, New> rescaled(Wide<T, Old> x, New mantissa) {

@@ -50,10 +50,6 @@ def describe(device: torch.device) -> str:
     return f"{backend(device)} ({kernels[device].description})"
 
 
-def has_cpu_kernels() -> bool:
-    return isinstance(kernels[_CPU], CpuKernels)
-
-
 def _load(device: torch.device) -> Kernels:
     if CHOICE == "torch":
         return Kernels("SAFEFFT_BACKEND=torch is set")

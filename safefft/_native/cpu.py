@@ -33,6 +33,13 @@ class CpuKernels(Kernels):
         self._module.run(call.name, call.dtype is torch.float64, call.pack(None, tensors))
 
 
+def run_as_reference(call: KernelCall, **tensors: Tensor | None) -> None:
+    """For the trial of a GPU's twin."""
+    if not extension().instruction_sets():
+        raise Unavailable("this processor lacks AVX2 or FMA, which the kernel's trial needs")
+    extension().run(call.name, call.dtype is torch.float64, call.pack(torch.device("cpu"), tensors))
+
+
 def has_fft(size: int) -> bool:
     """Whether csrc/cpu/lanes.h has a transform of this size: even, with no prime factor over 7."""
     return size > 0 and size % 2 == 0 and pow(210, size.bit_length(), size) == 0

@@ -68,7 +68,7 @@ class Array(NamedTuple):
 
 
 Run = Callable[..., None]  # of a `KernelCall` and its tensors by name
-# From a `Run` and an empty tensor, what a kernel makes of a small input, and what plain torch does.
+# From a `Run` and an empty tensor, what a kernel makes of a small input, and what it should.
 Trial = Callable[[Run, Tensor], tuple[Sequence[Tensor], Sequence[Tensor]]]
 
 
@@ -82,15 +82,21 @@ class KernelCall:
         numbers: Sequence[Any],
         arrays: dict[str, Array],
         *,
+        cpp_type: str = "",
         threads: int = 0,
         trial: Trial | None = None,
+        tolerance: float = 16,
     ) -> None:
         """`numbers` are NamedTuples of ints, bools and floats, in the order of the struct's fields.
-        A kernel that a GPU has too says how many `threads` it has a use for, and has a `trial`."""
+
+        A GPU's kernel says how many `threads` it has a use for. Its `trial` must hold to within
+        `tolerance` ULP of the largest result. Its C++ type is by default `name<dtype>`.
+        """
         if dtype not in (torch.float32, torch.float64):
             raise TypeError(f"the kernel {name} cannot take {dtype}")
         self.name, self.dtype, self.numbers, self.arrays = name, dtype, numbers, arrays
-        self.threads, self.trial, self.cpp_type = threads, trial, f"{name}<{DTYPES[dtype]}>"
+        self.cpp_type = cpp_type or f"{name}<{DTYPES[dtype]}>"
+        self.threads, self.trial, self.tolerance = threads, trial, tolerance
         self._packed = b"".join([_packer(group.__class__)(*group) for group in numbers])
 
     def pack(self, device: torch.device | None, tensors: dict[str, Tensor | None]) -> bytes:

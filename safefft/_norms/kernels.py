@@ -1,26 +1,27 @@
 """The kernels of norms and of normalisation: csrc/cpu/norms.cpp and csrc/cuda/norms.cuh."""
 
 import enum
+import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import _native
 from .._core import stock
-from .._core.arguments import REAL, contiguous, widened, working_dtype
-from .._native.cuda.kernels import sample
+from .._core.arguments import HALF, REAL, contiguous, widened, working_dtype
+from .._core.plans import planned
+from .._native.cuda.kernels import THREADS, WARP, sample
 from .._native.interface import Array, KernelCall, Run
 from .scaling import Dims
 
 Task = enum.IntEnum(
     "Task", "vector_norm vector_norm_backward normalize normalize_backward", start=0
 )
-_Stage = enum.IntEnum("_Stage", "whole sums results", start=0)
-
-# A GPU thread takes about this many elements, unless there are vectors enough to fill the GPU.
-_PIECE, _PLENTY = 32, 2**16
+_WHOLE, _SUMS, _RESULTS = range(3)  # the stages on a GPU
+_SECTOR = 32  # the bytes that a GPU reads at once
+_PLENTY = 2**17  # threads, to fill a GPU
 
 
 class _Vectors(NamedTuple):
@@ -30,14 +31,13 @@ class _Vectors(NamedTuple):
     inner: int
     parts: int
     taper: float
-
-
-class _OnCpu(NamedTuple):
     eps: float
     ord: float
 
 
-class _OnGpu(NamedTuple):
+class _Squads(NamedTuple):
+    columns: int
+    team: int
     stage: int
     pieces: int
     summands: int
@@ -45,102 +45,160 @@ class _OnGpu(NamedTuple):
 
 def fill(
     result: Tensor,
-    task: Task,
+    task: int,
     grad: Tensor | None,
     x: Tensor,
-    eps: Tensor,
+    eps: float | Tensor,
     ord: float,
     dims: Dims,
     taper: float,
 ) -> bool:
     """Compute `result` by a kernel. Returns whether there is one."""
-    kernels, real = _native.kernels[x.device], working_dtype(x.dtype, complex=False)
-    is_fit = x.is_cpu or (
-        ord == 2 and real == eps.dtype == torch.float32 and eps.device == x.device
-    )
-    if not (kernels.are_native and is_fit and eps.ndim == 0 and x.numel()):
+    kernels, is_cpu = _native.kernels[x.device], x.is_cpu
+    if not kernels.are_native:
         return False
-    order, (outer, length, inner) = _arrangement(x, dims)
-    out, dtype = result, working_dtype(result.dtype, complex=result.is_complex())
-    if result.dtype != dtype or not _in_order(result, order).is_contiguous():
-        out = torch.empty_permuted(result.shape, order, dtype=dtype, device=x.device)
-    tensors = {
-        "x": contiguous(_in_order(widened(x), order)),
-        "grad": None if grad is None else contiguous(_in_order(widened(grad), order)),
-        "out": _in_order(out, order),
-    }
-    vectors = _Vectors(task, outer, length, inner, 1 + x.is_complex(), taper)
-    if x.is_cpu:
-        numbers = vectors, _OnCpu(eps.item(), ord)
-        call = KernelCall("Vectors", real, numbers, _arrays(vectors, real))
-        kernels.launch(call, **_as_reals(tensors))
-    elif kernels.has(_gpu_call(vectors, _Stage.whole, 1, 0)):
-        _launch_on_gpu(kernels.launch, vectors, eps, tensors)
+    if not isinstance(eps, Tensor):
+        number: float | None = eps
+    elif eps.ndim == 0 and (is_cpu or (eps.dtype == torch.float32 and eps.device == x.device)):
+        number = eps.item() if is_cpu else None  # a GPU's kernel reads it
     else:
         return False
+    order, calls = _plan(task, x.shape, x.stride(), x.dtype, is_cpu, number, ord, dims, taper)
+    if not (calls and kernels.has(calls[0])):
+        return False
+
+    x, grad, out = widened(x), grad if grad is None else widened(grad), result
+    if out.dtype in HALF or not _in_order(out, order).is_contiguous():
+        dtype = working_dtype(out.dtype, complex=out.is_complex())
+        layout = order or [*range(x.ndim)]
+        out = torch.empty_permuted(out.shape, layout, dtype=dtype, device=x.device)
+    x, ordered = contiguous(_in_order(x, order)), _in_order(out, order)
+    grad = grad if grad is None else contiguous(_in_order(grad, order))
+    if is_cpu:
+        kernels.launch(calls[0], x=_as_reals(x), grad=_as_reals(grad), out=_as_reals(ordered))
+    else:
+        _launch_on_gpu(kernels.launch, calls, x, grad, ordered, eps if number is None else None)
     if out is not result:
         result.copy_(out)
     return True
 
 
-def _arrangement(x: Tensor, dims: Dims) -> tuple[list[int], list[int]]:
-    """An order of dimensions in which `dims` are together, if possible that of memory; and the
-    counts of elements before, along and after them."""
-    shape = x.shape
-    order = sorted(range(x.ndim), key=x.stride().__getitem__, reverse=True)
+def _in_order(x: Tensor, order: list[int] | None) -> Tensor:
+    return x if order is None else x.permute(order)
+
+
+def _as_reals(x: Tensor | None) -> Tensor | None:
+    return torch.view_as_real(x) if x is not None and x.is_complex() else x
+
+
+@planned
+def _plan(
+    task: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    dtype: torch.dtype,
+    is_cpu: bool,
+    eps: float | None,
+    ord: float,
+    dims: Dims,
+    taper: float,
+) -> tuple[list[int] | None, list[KernelCall]]:
+    """An order of dimensions in which `dims` are together, if possible that of memory, or None for
+    the one they have; and the launches, if there is a kernel. An `eps` of None is a tensor's."""
+    order = sorted(range(len(shape)), key=strides.__getitem__, reverse=True)
     first = max([order.index(d) for d in dims if shape[d] > 1], default=0)
     before = [d for d in order[:first] if d not in dims]
     along, after = [d for d in order if d in dims], [d for d in order[first:] if d not in dims]
-    sizes = [math.prod([shape[d] for d in group]) for group in (before, along, after)]
-    return before + along + after, sizes
+    outer, length, inner = (math.prod([shape[d] for d in own]) for own in (before, along, after))
+    order, real = before + along + after, working_dtype(dtype, complex=False)
+    v = _Vectors(task, outer, length, inner, 1 + dtype.is_complex, taper, eps or 0.0, ord)
+    if 0 in shape or not (is_cpu or (ord in (1, 2) and real == torch.float32)):
+        return None, []
+    calls = [_cpu_call(v, real)] if is_cpu else _gpu_calls(v, eps is None)
+    return None if order == sorted(order) else order, calls
 
 
-def _in_order(x: Tensor, order: list[int]) -> Tensor:
-    return x if order == sorted(order) else x.permute(order)
-
-
-def _as_reals(tensors: dict[str, Tensor | None]) -> dict[str, Tensor | None]:
-    return {
-        name: torch.view_as_real(x) if x is not None and x.dtype is not REAL[x.dtype] else x
-        for name, x in tensors.items()
-    }
-
-
-def _arrays(v: _Vectors, real: torch.dtype) -> dict[str, Array]:
+def _cpu_call(v: _Vectors, real: torch.dtype) -> KernelCall:
     like_x, like_norms = (v.outer, v.length, v.inner, v.parts), (v.outer, v.inner)
     is_backward = v.task in (Task.vector_norm_backward, Task.normalize_backward)
     grad = like_norms if v.task == Task.vector_norm_backward else like_x
-    return {
+    arrays = {
         "x": Array(real, like_x),
         "grad": Array(real, grad, is_used=is_backward),
         "out": Array(real, like_norms if v.task == Task.vector_norm else like_x),
     }
+    return KernelCall("Vectors", real, [v], arrays)
 
 
-def _gpu_call(v: _Vectors, stage: _Stage, pieces: int, summands: int) -> KernelCall:
-    sums = Array(torch.float64, (v.outer, summands, v.inner, 2), is_used=stage != _Stage.whole)
-    arrays = {"eps": Array(torch.float32, ()), **_arrays(v, torch.float32), "sums": sums}
-    numbers, threads = (v, _OnGpu(stage, pieces, summands)), v.outer * pieces * v.inner
-    return KernelCall("Norms", torch.float32, numbers, arrays, threads=threads, trial=_trial)
+def _gpu_calls(v: _Vectors, has_local_eps: bool) -> list[KernelCall]:
+    """One launch; or two, if there are too few vectors to fill the GPU."""
+    columns = min(_next_power_of_two(v.inner), WARP)
+    fewest = min(_SECTOR // (4 * v.parts * columns), _next_power_of_two(v.length))
+    team = min(max(_next_power_of_two(v.length // 8), fewest), THREADS // columns)
+    threads = v.outer * -(-v.inner // columns) * columns * team
+    # A thread has 16 elements at least, and a squad more of those than of the pieces' sums.
+    pieces = min(v.length // (16 * team), math.isqrt(v.length // 12))
+    pieces = 1 if pieces < 4 or threads >= _PLENTY else pieces
+
+    if v.task == Task.vector_norm_backward and v.ord == 1:  # its slopes need no sum
+        stages, summands = [(_RESULTS, pieces)], 0
+    elif pieces == 1:
+        stages, summands = [(_WHOLE, 1)], 0
+    else:
+        last = 1 if v.task == Task.vector_norm else pieces  # which reads only the sums
+        stages, summands = [(_SUMS, pieces), (_RESULTS, last)], pieces
+
+    real, dtype = torch.float32, torch.complex64 if v.parts == 2 else torch.float32
+    like_x, like_norms = (v.outer, v.length, v.inner), (v.outer, v.inner)
+    arrays = {
+        "x": Array(dtype, like_x),
+        "grad": Array(dtype, like_x, is_used=v.task == Task.normalize_backward),
+        "out": Array(dtype, like_x, is_used=v.task != Task.vector_norm),
+        "norm_grad": Array(real, like_norms, is_used=v.task == Task.vector_norm_backward),
+        "norm": Array(real, like_norms, is_used=v.task == Task.vector_norm),
+        "local_eps": Array(real, (), is_used=has_local_eps),
+        "sums": Array(real, (2, 3, v.outer, summands, v.inner), is_used=summands > 0),
+    }
+    return [
+        KernelCall(
+            "Norms",
+            real,
+            (v, _Squads(columns, team, stage, own, summands)),
+            arrays,
+            cpp_type=f"Norms<{'Aligned<float>' if v.parts == 2 else 'float'}, {v.ord:g}>",
+            threads=threads * own,
+            trial=functools.partial(_trial, dtype, v.ord),
+        )
+        for stage, own in stages
+    ]
 
 
-def _launch_on_gpu(run: Run, v: _Vectors, eps: Tensor, given: dict[str, Tensor | None]) -> None:
-    tensors = _as_reals(given) | {"eps": eps}
-    if v.length <= _PIECE or (v.inner >= _PIECE and v.outer * v.inner >= _PLENTY):
-        return run(_gpu_call(v, _Stage.whole, 1, 0), **tensors)
-    pieces = -(-v.length // _PIECE)
-    sums = eps.new_empty(v.outer, pieces, v.inner, 2, dtype=torch.float64)
-    run(_gpu_call(v, _Stage.sums, pieces, pieces), **tensors, sums=sums)
-    sums = sums if pieces <= _PIECE else sums.sum(1, keepdim=True).contiguous()
-    return run(_gpu_call(v, _Stage.results, pieces, sums.shape[1]), **tensors, sums=sums)
+def _next_power_of_two(n: int) -> int:
+    return 1 << max(n - 1, 0).bit_length()
 
 
-def _trial(run: Run, like: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+def _launch_on_gpu(
+    run: Run, calls: list[KernelCall], x: Tensor, grad: Any, out: Tensor, local_eps: Any = None
+) -> None:
+    arrays = calls[0].arrays
+    tensors = {
+        "norm_grad" if arrays["norm_grad"].is_used else "grad": grad,
+        "norm" if arrays["norm"].is_used else "out": out,
+    }
+    if len(calls) > 1:
+        tensors["sums"] = x.new_empty(arrays["sums"].shape, dtype=REAL[x.dtype])
+    for call in calls:
+        run(call, x=x, local_eps=local_eps, **tensors)
+
+
+def _trial(
+    dtype: torch.dtype, ord: float, run: Run, like: Tensor
+) -> tuple[list[Tensor], list[Tensor]]:
     got, expected = [], []
-    for sizes in (50, 9, 10), (2, 750, 3):  # short vectors, and long ones
-        x = sample(like, 0).view(sizes)
+    for sizes in (500, 9, 1), (3, 1500, 1), (1, 750, 18):  # the last is in pieces
+        x = sample(like.to(dtype), 0).repeat(math.prod(sizes) // 4500).view(sizes)
         got.append(torch.empty_like(x))
-        vectors = _Vectors(Task.normalize, *sizes, parts=1, taper=0.0)
-        _launch_on_gpu(run, vectors, like.new_zeros(()), {"x": x, "out": got[-1]})
-        expected.append(stock.div(x, stock.vector_norm(x, 2, 1, True)))
+        v = _Vectors(Task.normalize, *sizes, 1 + dtype.is_complex, 0.0, 0.0, ord)
+        _launch_on_gpu(run, _gpu_calls(v, False), x, None, got[-1])
+        expected.append(stock.div(x, stock.vector_norm(x, ord, 1, True)))
     return got, expected

@@ -13,6 +13,7 @@ from .. import _native
 from .._core import stock
 from .._core.arguments import REAL, widened, working_dtype
 from .._core.autograd import (
+    Args,
     Gradients,
     Operator,
     batch_first,
@@ -121,13 +122,23 @@ def _normalize_jacobian(
     return ldexp(over(v, divisor), size - exponent)
 
 
+def _with_tensor_eps(*args: Any) -> Args:
+    *grads, x, eps, ord, dims = args
+    if not isinstance(eps, Tensor):
+        eps = torch.full((), eps, dtype=working_dtype(x.dtype, complex=False), device=x.device)
+    return *grads, x, eps, ord, dims
+
+
 class _Reduction(Operator):
-    """An op on the vectors along `dims`, with the arguments ([grad,] x, eps, ord, dims)."""
+    """An op on the vectors along `dims`, with the arguments ([grad,] x, eps, ord, dims).
+
+    On the quick way `eps` may be a number, which saves a GPU a launch.
+    """
 
     def __init__(self, name: str, function: Function, cheap: Function, taper: float = 0.0) -> None:
         """`cheap` is `function` for the order 2 and real vectors."""
-        self.cheap = cheap
-        self.function, self.task, self.taper = function, Task[name.removeprefix("float16_")], taper
+        self.function, self.cheap, self.taper = function, cheap, taper
+        self.task = Task[name.removeprefix("float16_")].value
         grad = "Tensor grad, " if name.endswith("_backward") else ""
         super().__init__(name, f"({grad}Tensor x, Tensor eps, float ord, int[] dims) -> Tensor")
 
@@ -136,9 +147,16 @@ class _Reduction(Operator):
             if isinstance(eps, Tensor):
                 eps = eps.expand(x.shape)
             return on_shards(self, (x, eps, ord, dims), [all_but(x, dims)] * 2 + [{}, {}])
-        if not isinstance(eps, Tensor):
-            eps = torch.full((), eps, dtype=working_dtype(x.dtype, complex=False), device=x.device)
         return self.apply(x, eps, ord, tuple(dims))
+
+    def apply(self, *args: Any) -> Tensor:
+        if not isinstance(args[-3], Tensor) and (run := self._quick_way(args[:-3])):
+            return run(*args)
+        return super().apply(*_with_tensor_eps(*args))
+
+    def keep(self, result: Tensor, *args: Any) -> tuple[Args, Args]:
+        count = self._tensor_count - (not isinstance(args[-3], Tensor))
+        return args[:count], args[count:]
 
     def fake(self, *args: Any) -> Tensor:
         *_, x, _eps, _ord, _dims = args
@@ -159,7 +177,7 @@ class _Reduction(Operator):
 
     def portable(self, *args: Any) -> Tensor:
         *_, x, _eps, _ord, _dims = args
-        return self.function(*args).to(self.dtype(x))
+        return self.function(*_with_tensor_eps(*args)).to(self.dtype(x))
 
     def compute(self, *args: Any) -> Tensor:
         *grads, x, eps, ord, dims = args

@@ -16,7 +16,7 @@ from .._core import onnx, plans, torch_internals
 from .._core.autograd import define
 from .._core.context import is_eager, is_plain
 from .._core.errors import ArgumentError, warn
-from .._native.cuda.kernels import sample
+from .._native.cuda.kernels import THREADS, sample
 from .._native.interface import Array, KernelCall, Run
 from .framing import Framing
 
@@ -72,12 +72,12 @@ def _plan_gains(dtype: torch.dtype, size: int, hop: int) -> KernelCall:
     """`_gains` as one launch on a GPU, for a signal with a whole envelope."""
     window, shape = Array(dtype, (size,)), Framing(size, hop, 0, 0, 0, 0, 0).gains_shape
     arrays = {"window": window, "scaled": window, "gains": Array(dtype, shape)}
-    numbers, threads = _Gains(size, hop, _UNCOVERED), shape[0] * shape[1]
-    return KernelCall("Gains", dtype, [numbers], arrays, threads=threads, trial=_trial)
+    numbers = [_Gains(size, hop, _UNCOVERED)]
+    return KernelCall("Gains", dtype, numbers, arrays, threads=THREADS, trial=_trial)
 
 
 def _launch_gains(run: Run, call: KernelCall, window: Tensor) -> tuple[Tensor, Tensor]:
-    scaled, gains = (window.new_empty(call.arrays[name].shape) for name in ("scaled", "gains"))
+    scaled, gains = window.new_empty(window.shape), window.new_empty(call.arrays["gains"].shape)
     run(call, window=window.contiguous(), scaled=scaled, gains=gains)
     return scaled, gains
 
@@ -105,7 +105,7 @@ def for_each_position(table: Tensor, framing: Framing, low: int, high: int) -> T
 
 
 class _Kept(NamedTuple):
-    """The last window of a geometry on the CPU, and what follows from it."""
+    """The last window of a geometry, on the CPU, and what follows from it."""
 
     window: Tensor
     is_fragile: bool
@@ -135,12 +135,7 @@ def inverse_window(
     key = window.dtype, size, hop, frames - extra, left, returned, needed > 0, needed == length
     is_constant = not window.requires_grad
     if window.is_cpu:
-        if (kept := plans.find(key)) is None or not torch.equal(kept.window, window):
-            is_fragile, copy = _check(window.detach(), *geometry), window.detach()
-            with torch.inference_mode(False):  # a later call may save them for backward
-                kept = plans.keep(key, _Kept(copy.clone(), is_fragile, *_gains(copy, hop, frames)))
-        if kept.is_fragile:
-            warn(_FRAGILE_ENDS)
+        kept = _checked(window, key, *geometry)
         return (kept.scaled, kept.gains) if is_constant else _gains(window, hop, frames)
 
     seen = (
@@ -148,9 +143,10 @@ def inverse_window(
         id(given),
         torch_internals.edits_of(given) if given is not None and is_constant else None,
     )
-    if (checked := plans.find(seen)) is None or checked() is not given:
-        check_coverage(window.detach(), *geometry)
-        if given is not None and not (given.is_cuda and torch.cuda.is_current_stream_capturing()):
+    is_new = (checked := plans.find(seen)) is None or checked() is not given
+    if is_new and not (window.is_cuda and torch.cuda.is_current_stream_capturing()):
+        _checked(window.cpu(), key, *geometry)
+        if given is not None:
             plans.keep(seen, weakref.ref(given))
     if is_constant and not window.is_complex() and frames > (size - 1) // hop and size <= 2**13:
         call, kernels = _plan_gains(window.dtype, size, hop), _native.kernels[window.device]
@@ -160,6 +156,17 @@ def inverse_window(
     if not is_constant:
         assert_coverage(gains.detach(), framing, length, needed)
     return scaled, gains
+
+
+def _checked(window: Tensor, key: Any, width: int, hop: int, frames: int, *rest: int) -> _Kept:
+    """`_check`, unless this geometry's last window had the same contents."""
+    if (kept := plans.find(key)) is None or not torch.equal(kept.window, window):
+        is_fragile, copy = _check(window.detach(), width, hop, frames, *rest), window.detach()
+        with torch.inference_mode(False):  # a later call may save them for backward
+            kept = plans.keep(key, _Kept(copy.clone(), is_fragile, *_gains(copy, hop, frames)))
+    if kept.is_fragile:
+        warn(_FRAGILE_ENDS)
+    return kept
 
 
 def assert_coverage(gains: Tensor, framing: Framing, length: int, needed: int) -> None:

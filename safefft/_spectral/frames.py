@@ -13,14 +13,13 @@ from .._core import stock
 from .._core.arguments import contiguous
 from .._core.context import check_storages
 from .._core.plans import planned
-from .._native.cuda.kernels import sample
+from .._native.cuda.kernels import WARP, sample
 from .._native.interface import Array, KernelCall, Run
 from .envelope import for_each_position
 from .framing import PAD_MODES, Framing
 
 # Bytes of frames in a block. It is the same for any number of threads, and so are the sums.
 _CPU_BLOCK, _DEVICE_BLOCK = 2**21, 2**26
-WARP = 32  # the GPU threads that share a frame
 
 
 class Block(NamedTuple):
@@ -39,8 +38,8 @@ def blocks(signal: Tensor, framing: Framing) -> Iterator[Block]:
             yield Block(slice(row, row + rows), slice(first, min(first + count, framing.frames)))
 
 
-def is_one_block(signal: Tensor, framing: Framing, *, on_cpu: bool = False) -> bool:
-    budget = _CPU_BLOCK if on_cpu or signal.is_cpu else _DEVICE_BLOCK
+def is_one_block(signal: Tensor, framing: Framing) -> bool:
+    budget = _CPU_BLOCK if signal.is_cpu else _DEVICE_BLOCK
     return 0 < signal.shape[0] * framing.frames * framing.size * signal.itemsize <= budget
 
 
@@ -111,7 +110,8 @@ def _run(
     """The kernel "Frame", which fills the buffer, or its adjoint "OverlapAdd"."""
     block = _FrameBlock(buffer.shape[0], first, buffer.shape[1], window.scale, clears)
     call = _plan(name, signal.dtype, framing, block, window.gains is not None)
-    if (kernels := _native.kernels[signal.device]).has(call):
+    kernels = _native.kernels[signal.device]
+    if (signal.is_cpu or framing.fits_32_bits()) and kernels.has(call):
         values = contiguous(window.values)
         kernels.launch(call, signal=signal, window=values, buffer=buffer, gains=window.gains)
     else:

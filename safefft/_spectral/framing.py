@@ -36,6 +36,10 @@ class Framing(NamedTuple):
         """That of the table that envelope.py describes."""
         return 2 * ((self.size - 1) // self.hop) + 1, min(self.hop, self.size)
 
+    def fits_32_bits(self) -> bool:
+        """Whether a GPU's kernels can count a row's positions, and twice as many."""
+        return self.frames * self.hop + self.left + self.period + self.size < 2**29
+
     def check(self, rows: int) -> None:
         """Raise unless a kernel can walk these frames."""
         size, hop, frames, left, samples, period, padding = self

@@ -31,7 +31,7 @@ from .envelope import for_each_sample
 from .frames import Window, add_waves, bare_frames, blocks, is_one_block, spectra
 from .framing import Framing
 from .portable import analyse, synthesise
-from .sweep import sweep_call
+from .sweep import Task, blank_gradient, cpu_sweep, gpu_sweep
 
 
 class _EdgeOptions(NamedTuple):
@@ -47,20 +47,28 @@ class _Plan(NamedTuple):
 
 @planned
 def _plan(
-    task: str, batch: tuple[int, ...], dtype: torch.dtype, has_gains: bool, *options: Any
+    name: str,
+    batch: tuple[int, ...],
+    dtype: torch.dtype,
+    is_cpu: bool,
+    has_gains: bool,
+    geometry: Args,
+    edge: float,
+    scale: float,
 ) -> _Plan:
-    geometry, edge, scale = options
     framing, rows, sweep = Framing(*geometry), math.prod(batch), None
-    if task == "Analysis":
+    if name == "Analysis":
         shape, uses = (*batch, framing.frames, framing.bins), ["x", "analysed"]
     else:  # the sweep's inverse is an adjoint, which counts each bin once
         shape, uses = (*batch, framing.samples), ["gradient", "spectrum"]
         edge, scale = edge / 2, 2 * scale
+    task = Task(name, _EdgeOptions(edge), uses + ["gains"] * has_gains, scale)
     # torch's FFT is quicker where frames outgrow the cache, or many rows leave lanes empty.
     is_wasteful = framing.size > 2**13 or (framing.frames < 4 and rows * framing.size > 2**14)
-    if has_fft(framing.size) and not is_wasteful:
-        uses += ["gains"] * has_gains
-        sweep = sweep_call(task, _EdgeOptions(edge), dtype, framing, rows, uses, scale=scale)
+    if not is_cpu:
+        sweep = gpu_sweep(task, dtype, framing, rows)
+    elif has_fft(framing.size) and not is_wasteful:
+        sweep = cpu_sweep(task, dtype, framing, rows)
     return _Plan(framing, rows, shape, sweep)
 
 
@@ -108,8 +116,10 @@ class _Analysis(_Bilinear):
     def compute(
         self, x: Tensor, window: Tensor, gains: Any, geometry: Args, edge: float, scale: float
     ) -> Tensor:
-        plan = _plan("Analysis", x.shape[:-1], x.dtype, gains is not None, geometry, edge, scale)
-        (framing, rows, shape, sweep), kernels = plan, _native.kernels[x.device]
+        framing, rows, shape, sweep = _plan(
+            "Analysis", x.shape[:-1], x.dtype, x.is_cpu, gains is not None, geometry, edge, scale
+        )
+        kernels = _native.kernels[x.device]
         if sweep and kernels.has(sweep):
             out = x.new_empty(shape, dtype=x.dtype.to_complex())
             kernels.launch(
@@ -122,7 +132,8 @@ class _Analysis(_Bilinear):
             return spectrum if edge == 1 else weighed(spectrum, framing.size, 1.0, edge)
 
         signal = x if x.ndim == 2 else contiguous(x).view(rows, framing.samples)
-        if is_one_block(signal, framing):
+        # Blocks are for a CPU's cache. On a GPU they would add a copy of the whole result.
+        if is_one_block(signal, framing) or (rows and not x.is_cpu):
             out = part(signal, slice(0, framing.frames))
         else:
             out = self.fake(signal, window, gains, geometry)
@@ -154,13 +165,19 @@ class _Synthesis(_Bilinear):
     def compute(
         self, x: Tensor, window: Tensor, gains: Any, geometry: Args, edge: float, scale: float
     ) -> Tensor:
-        plan = _plan(
-            "Synthesis", x.shape[:-2], window.dtype, gains is not None, geometry, edge, scale
+        framing, rows, shape, sweep = _plan(
+            "Synthesis",
+            x.shape[:-2],
+            window.dtype,
+            x.is_cpu,
+            gains is not None,
+            geometry,
+            edge,
+            scale,
         )
-        (framing, rows, shape, sweep), kernels = plan, _native.kernels[x.device]
-        spectrum = x if x.ndim == 3 else _as_rows(x, 2)
+        spectrum, kernels = x if x.ndim == 3 else _as_rows(x, 2), _native.kernels[x.device]
         if sweep and kernels.has(sweep):
-            out = window.new_zeros(shape)
+            out = blank_gradient(window, *shape)
             kernels.launch(
                 sweep, spectrum=spectrum, window=contiguous(window), gains=gains, gradient=out
             )

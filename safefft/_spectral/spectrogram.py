@@ -11,7 +11,7 @@ from .. import _native
 from .._core import arguments
 from .._core.arguments import REAL, contiguous, converted, working_dtype
 from .._core.autograd import Args, Gradients, Operator, define
-from .._core.context import check_storages, is_differentiating
+from .._core.context import check_storages, is_differentiating, is_eager, is_plain
 from .._core.derivatives import pull_back
 from .._core.eps import checked_eps, default_eps
 from .._core.errors import ArgumentError
@@ -25,6 +25,7 @@ from .._native.interface import KernelCall
 from .._norms.functions import vector_norm
 from .._pointwise import magnitude
 from .._pointwise.formula import LARGEST_NATIVE_POWER
+from .filter_tables import filter_tables
 from .framing import (
     Framing,
     centred,
@@ -38,7 +39,7 @@ from .framing import (
 )
 from .operators import analysis
 from .stft import istft, stft
-from .sweep import can_sweep, sweep_call
+from .sweep import Task, blank_gradient, can_sweep, cpu_sweep, gpu_sweep
 
 NORMALIZED = (False, True, "window", "frame_length")
 
@@ -118,7 +119,7 @@ def spectrogram(
         filters = None if filters is None else converted(filters, dtype)
         framing = tuple(framing_of(op, signal.shape[-1], n_fft, hop, center, pad_mode, padding))
         limit = default_eps(dtype) if eps is None else checked_eps(op, eps, rows)
-        result = _power_spectrogram.apply(rows, window, filters, framing, p, limit)
+        result = band_powers.apply(rows, window, filters, None, framing, p, limit)
         return result if len(batch) == 1 else result.reshape(*batch, *result.shape[1:])
 
     if is_sharded(signal, window, filters):
@@ -184,55 +185,73 @@ def _powers(spectrum: Tensor, filters: Tensor | None, p: float, eps: float | Non
     return sizes if filters is None else matmul(sizes.mT, filters.to(sizes.dtype)).mT
 
 
-class _PowerSpectrogram(Operator):
-    """Signals `(rows, samples)` to `(rows, bands, frames)`: by a sweep, where one will do."""
+class _BandPowers(Operator):
+    """Signals `(rows, samples)` to `(rows, bands, frames)`: by a sweep, where one will do.
+
+    On a GPU, `apply` adds the filters' tables to the arguments, so that backward has them too.
+    """
 
     def apply(self, *args: Any) -> Tensor:
         if torch.compiler.is_dynamo_compiling():
             return super().apply(*args)  # which comes back here, past Dynamo
-        x, window, filters, geometry, p, _ = args
+        x, window, filters, tables, geometry, p, eps = args
         learnt = window.requires_grad or (filters is not None and filters.requires_grad)
-        is_fit = p <= LARGEST_NATIVE_POWER and can_sweep(x, int(Framing(*geometry).size))
-        if is_fit and not (learnt or in_forward_mode() or is_transforming()):
-            return super().apply(*args)
-        return self.portable(*args)
+        size, bands = int(Framing(*geometry).size), 0 if filters is None else filters.shape[1]
+        is_fit = p <= LARGEST_NATIVE_POWER and can_sweep(x, size, bands)
+        if not is_fit or learnt or in_forward_mode() or is_transforming():
+            return self.portable(*args)
+        if bands and tables is None and not x.is_cpu:
+            tables = filter_tables(filters)
+        return super().apply(x, window, filters, tables, geometry, p, eps)
 
     def portable(self, *args: Any) -> Tensor:
-        x, window, filters, geometry, p, eps = args
+        x, window, filters, _, geometry, p, eps = args
         return _powers(analysis(x, window, geometry).mT, filters, p, eps)
 
     def fake(
-        self, x: Tensor, window: Tensor, filters: Tensor | None, geometry: Args, *_: Any
+        self, x: Tensor, window: Tensor, filters: Any, tables: Any, geometry: Args, *_: Any
     ) -> Tensor:
-        framing = Framing(*geometry)
-        bands = framing.size // 2 + 1 if filters is None else filters.shape[1]
-        return x.new_empty(x.shape[0], bands, framing.frames)
+        framing, rows = Framing(*geometry), x.shape[0]
+        frames, bands = framing.frames, framing.bins if filters is None else filters.shape[1]
+        if x.is_cpu:  # its lanes hold frames, and a GPU's threads bins
+            return x.new_empty(rows, bands, frames)
+        return x.new_empty_strided((rows, bands, frames), (frames * bands, 1, bands))
 
     def compute(self, *args: Any) -> Tensor:
         output = self.fake(*args)
-        _sweep(*args, output=output)
+        if not _sweep(*args, output=output):
+            with torch.no_grad():
+                output.copy_(self.portable(*args))
         return output
 
     def backward(self, grads: Any, needed: Sequence[bool], *kept: Any) -> Gradients:
         check_storages((*grads, *kept))
         if is_differentiating() or is_transforming():
             return pull_back(self.portable, grads, kept, needed)
-        return [_backward_op(grads[0], *kept)]
+        is_quick = is_eager() and is_plain(grads[0]) and is_plain(kept[0])
+        return [(_backward if is_quick else band_powers_backward)(grads[0], *kept)]
 
 
 def _backward(grad: Tensor, x: Tensor, *rest: Any) -> Tensor:
-    gradient = x.new_zeros(x.shape)
-    _sweep(x, *rest, grad=grad.contiguous(), gradient=gradient)
+    gradient = blank_gradient(x, *x.shape)
+    if not _sweep(x, *rest, grad=grad.contiguous() if x.is_cpu else grad, gradient=gradient):
+        with torch.inference_mode(False), torch.no_grad():  # a registered op runs past autograd
+            found = pull_back(band_powers.portable, [grad], [x.detach(), *rest], [True])
+            gradient.copy_(found[0])  # type: ignore[arg-type]
     return gradient
 
 
 def _sweep(
-    x: Tensor, window: Tensor, filters: Tensor | None, *options: Any, **more: Tensor
-) -> None:
-    bands, filters = (0, None) if filters is None else (filters.shape[1], contiguous(filters))
-    call = _plan(x.dtype, x.shape[0], bands, "grad" in more, *options)
-    launch = _native.kernels[x.device].launch
-    launch(call, x=contiguous(x), window=contiguous(window), filters=filters, **more)
+    x: Tensor, window: Tensor, filters: Any, tables: Any, *options: Any, **more: Tensor
+) -> bool:
+    """Returns whether it has run."""
+    bands, kernels = 0 if filters is None else filters.shape[1], _native.kernels[x.device]
+    call = _plan(x.dtype, x.is_cpu, x.shape[0], bands, "grad" in more, *options)
+    if not (call and kernels.has(call)):
+        return False
+    filters = contiguous(filters) if bands and x.is_cpu else tables
+    kernels.launch(call, x=contiguous(x), window=contiguous(window), filters=filters, **more)
+    return True
 
 
 class _Options(NamedTuple):
@@ -243,24 +262,30 @@ class _Options(NamedTuple):
 @planned
 def _plan(
     dtype: torch.dtype,
+    is_cpu: bool,
     rows: int,
     bands: int,
     is_backward: bool,
     geometry: Args,
     p: float,
     eps: float,
-) -> KernelCall:
+) -> KernelCall | None:
     # From p = 1 on, the slope is bounded, and needs no taper.
     framing, options = Framing(*geometry), _Options(p, eps if p < 1 else 0.0)
-    sizes = {"bands": bands, "grads" if is_backward else "outputs": bands or framing.bins}
-    uses = ["x", "grad", "gradient"] if is_backward else ["x", "output"]
-    return sweep_call("Spectrogram", options, dtype, framing, rows, uses, **sizes)
+    count = bands or framing.bins
+    if is_backward:
+        task = Task("Spectrogram", options, ["x", "grad", "gradient"], bands=bands, grads=count)
+    else:
+        task = Task("Spectrogram", options, ["x", "output"], bands=bands, outputs=count)
+    return (cpu_sweep if is_cpu else gpu_sweep)(task, dtype, framing, rows)
 
 
-_ARGUMENTS = "Tensor x, Tensor window, Tensor? filters, SymInt[] framing, float p, float eps"
-_power_spectrogram = _PowerSpectrogram("power_spectrogram", f"({_ARGUMENTS}) -> Tensor")
-_backward_op = define(
-    "power_spectrogram_backward",
+_ARGUMENTS = (
+    "Tensor x, Tensor window, Tensor? filters, Tensor? tables, SymInt[] framing, float p, float eps"
+)
+band_powers = _BandPowers("band_powers", f"({_ARGUMENTS}) -> Tensor")
+band_powers_backward = define(
+    "band_powers_backward",
     f"(Tensor grad, {_ARGUMENTS}) -> Tensor",
     _backward,
     lambda grad, x, *_: x.new_empty(x.shape),

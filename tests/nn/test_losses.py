@@ -364,8 +364,7 @@ def test_a_loss_with_no_twin_gets_everything_from_the_engine(backend, monkeypatc
         ]
 
     def loss(x, y, lengths=None):
-        totals, bins = Clips("loss", x, y, lengths, 1e-4, None).totals(cubes, [0.5], 16, 4, 16)
-        return totals[0] / bins
+        return Clips("loss", x, y, lengths, 1e-4, None).total(cubes, [0.5], [(16, 4, 16, None)])
 
     def stock(x, y):
         size = torch.stft(

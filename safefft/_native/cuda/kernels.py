@@ -15,16 +15,25 @@ from .cache import cached
 from .driver import Driver, Launcher, OutOfMemory
 from .nvrtc import Nvrtc
 
-_THREADS, _MOST_BLOCKS = 256, 2**31 - 1  # the first is `kThreads` in csrc/formulas/walk.h
+THREADS, WARP = 256, 32  # the first is `kThreads` in csrc/formulas/walk.h
+_MOST_BLOCKS = 2**31 - 1
 
 PRELUDE = """\
 #include "cuda/frames.cuh"
 #include "cuda/norms.cuh"
 #include "cuda/pointwise.cuh"
 #include "cuda/spectra.cuh"
+#include "cuda/sweep_losses.cuh"
 using namespace safefft;
 using namespace safefft::cuda;
 """
+
+# On a GPU these are accurate in float at any power; see `pow` in csrc/formulas/elementary.h.
+_FINE_POWERS = {
+    f"{op}_{way}"
+    for op in ("abs_pow", "compress", "pow", "slope")
+    for way in ("forward", "backward")
+}
 
 _Outcome = tuple[Sequence[Tensor], Sequence[Tensor]]
 
@@ -77,25 +86,29 @@ class CudaKernels(Kernels):
         if (body := call.cpp_type) not in self.tried and call.trial:
             like, trial = torch.empty(0, dtype=call.dtype, device=self._device), call.trial
             checks = call.layout_checks(f"{body}::Parameters")
-            self._try(body, checks, lambda run: trial(functools.partial(self._send, run), like))
+
+            def outcome(launcher: Launcher) -> _Outcome:
+                return trial(functools.partial(self._send, launcher), like)
+
+            self._try(body, checks, outcome, call.tolerance)
         return self.tried.get(body) is not None
 
     def launch(self, call: KernelCall, **tensors: Tensor | None) -> None:
         self._send(self.tried[call.cpp_type], call, **tensors)  # type: ignore[arg-type]
 
     def _send(self, launcher: Launcher, call: KernelCall, **tensors: Tensor | None) -> None:
-        # These kernels stride over their work, so any number of blocks would be right.
-        launcher(min(-(-call.threads // _THREADS), _MOST_BLOCKS), call.pack(self._device, tensors))
+        # A kernel that can have so much work strides over it.
+        launcher(min(-(-call.threads // THREADS), _MOST_BLOCKS), call.pack(self._device, tensors))
 
     def _try(
-        self, body: str, checks: str, trial: Callable[[Launcher], _Outcome]
+        self, body: str, checks: str, trial: Callable[[Launcher], _Outcome], tolerance: float = 16
     ) -> Launcher | None:
         if self._device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             return None  # a trial waits for the device
         try:
             launcher = self._load(self._compile(f"{checks}SAFEFFT_KERNEL(kernel, {body})\n"))
-            if not all(map(_agree, *trial(launcher))):
-                raise Unavailable(f"the kernel {body} disagrees with plain torch")
+            if not all(_agree(*pair, tolerance) for pair in zip(*trial(launcher), strict=True)):
+                raise Unavailable(f"the kernel {body} disagrees with its reference")
         except OutOfMemory:
             return None  # there may be room another time
         except Unavailable as reason:
@@ -113,7 +126,7 @@ class CudaKernels(Kernels):
         except OutOfMemory:
             torch.cuda.empty_cache()  # torch holds on to memory that it has freed
             function = self._driver.load(binary, "kernel")
-        return self._driver.launcher(function, _THREADS, self._current_stream)
+        return self._driver.launcher(function, THREADS, self._current_stream)
 
 
 def sample(like: Tensor, seed: int) -> Tensor:
@@ -126,8 +139,8 @@ def sample(like: Tensor, seed: int) -> Tensor:
     return values.to(like.dtype)
 
 
-def _agree(ours: Tensor, plain: Tensor) -> bool:
-    tolerance = 16 * torch.finfo(ours.dtype).eps
+def _agree(ours: Tensor, plain: Tensor, ulps: float) -> bool:
+    tolerance = ulps * torch.finfo(ours.dtype).eps
     a, b = (torch.view_as_real(x.to(torch.complex128)) for x in (ours, plain))
     largest = b.nan_to_num(0).abs().amax().item()  # a sample may lie outside an op's domain
     return torch.allclose(a, b, rtol=tolerance, atol=tolerance * largest, equal_nan=True)
@@ -136,5 +149,7 @@ def _agree(ours: Tensor, plain: Tensor) -> bool:
 @functools.cache
 def _pointwise_body(name: str, in_double: bool, dtypes: tuple[torch.dtype | None, ...]) -> str:
     """The C++ type that runs a formula on operands of these dtypes; None stands for a number."""
+    if name in _FINE_POWERS and not {torch.float64, torch.complex128} & {*dtypes}:
+        in_double = False
     stored = ", ".join("Immediate" if dtype is None else DTYPES[dtype] for dtype in dtypes)
     return f"Pointwise<formulas::{name}<kAny, {'double' if in_double else 'float'}>, {stored}>"

@@ -12,7 +12,8 @@ import torch
 from ..interface import Unavailable
 
 # Every operation is rounded as on the CPU: no contraction, no flushing, no approximations.
-OPTIONS = ["--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"]
+_EXACT = ["--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"]
+OPTIONS = ["--std=c++17", "--device-as-default-execution-space", *_EXACT]
 
 
 def source_folder() -> Path:

@@ -24,7 +24,7 @@ from ..framing import (
     framing_of,
     margin,
 )
-from .call import Call, Loss, Spectra
+from .call import Call, Loss, Sizes, Spectra, joined
 from .checks import (
     Lengths,
     checked_floor,
@@ -58,6 +58,15 @@ class _Resolution(NamedTuple):
     window: Tensor
     filters: Tensor | None
 
+    @property
+    def bins(self) -> int:
+        """Or bands, if there are filters."""
+        return self.n_fft // 2 + 1 if self.filters is None else self.filters.shape[1]
+
+    def sizes(self, framing: Framing, divisor: int) -> Sizes:
+        bands = 0 if self.filters is None else self.bins
+        return Sizes(framing, self.window.shape[0], bands, divisor)
+
 
 class _Rows(NamedTuple):
     x: Tensor  # (rows, samples)
@@ -67,7 +76,6 @@ class _Rows(NamedTuple):
     unit: Tensor | None
     batch_unit: Tensor | None
     target_floor: Tensor | None
-    one: Tensor
 
 
 class Clips:
@@ -132,44 +140,80 @@ class Clips:
             self.x, self.y, self.unit = x / found, y / found, found
             self.batch_unit = None if self.apart else largest
 
-    def totals(
+    def terms(
         self,
         loss: Loss,
         options: Sequence[float],
-        n_fft: int,
-        hop_length: int,
-        window: Tensor | int | None,
-        filters: Tensor | None = None,
+        resolutions: Sequence[Sequence[Any]],
         padding: str | None = None,
-    ) -> tuple[Tensor, Tensor | int]:
-        """The loss's terms, along the first dimension; and the number of bins, or 1 if none.
+        mean: bool = True,
+    ) -> Tensor:
+        """The sums `(..., resolutions, terms)`, of which the first may be a `mean` over the bins.
 
-        `window` is a tensor, or the width of a Hann window.
+        A resolution is (n_fft, hop, window, filters). The window may be the width of a Hann window.
         """
-        resolution = self._resolution(n_fft, hop_length, window, filters, padding)
-        bins = n_fft // 2 + 1 if resolution.filters is None else resolution.filters.shape[1]
-        args = (self.x, self.y, self.lengths, self.unit, self.batch_unit)
+        sums = self._parts(loss, options, resolutions, padding, mean)
+        return sums if self.apart else sums.sum(0)
 
-        def by_row(*args: Any) -> tuple[Tensor, Tensor]:
-            call = self._call(resolution, loss.name, tuple(options), *args)
-            return loss_terms(call), call.weight
+    def total(
+        self,
+        loss: Loss,
+        options: Sequence[float],
+        resolutions: Sequence[Sequence[Any]],
+        padding: str | None = None,
+    ) -> Tensor:
+        """The sum of those means, for a loss of one term."""
+        sums = self._parts(loss, options, resolutions, padding, True)
+        return sums.sum((-2, -1)) if self.apart else sums.sum()
+
+    def _parts(
+        self,
+        loss: Loss,
+        options: Sequence[float],
+        resolutions: Sequence[Sequence[Any]],
+        padding: str | None,
+        mean: bool,
+    ) -> Tensor:
+        """`terms`; but unless the clips are apart, with a first dimension that is yet to sum."""
+        each = [self._resolution(*resolution, padding=padding) for resolution in resolutions]
+        args = (self.x, self.y, self.lengths, self.unit, self.batch_unit)
+        if self.lengths is not None or self.rel_floor or is_sharded(*args):
+            sums = torch.cat([self._weighed(loss, options, r, mean, args) for r in each], -2)
+            return sums if self.apart else sums[None]
+
+        rows = self._rows = self._rows or _rows_of(self.floor, *args)
+        count, samples = rows.x.shape
+        sizes = []
+        for r in each:
+            framing = framing_of(self.op, samples, r.n_fft, r.hop, padding=padding)
+            bins = framing.frames * r.bins * (1 if self.apart else count)
+            sizes.append(r.sizes(framing, bins if mean else 1))
+        if all(s.is_for(loss, rows.x) for s in sizes):
+            sums = loss_terms(_call(rows, loss.name, options, each, sizes))
+        else:  # one by one, so that those that can sweep do
+            pairs = zip(each, sizes, strict=True)
+            calls = [_call(rows, loss.name, options, [r], [s]) for r, s in pairs]
+            sums = torch.cat([loss_terms(call) for call in calls], 1)
+        return sums.reshape(*self.x.shape[:-1], *sums.shape[1:]) if self.apart else sums
+
+    def _weighed(
+        self, loss: Loss, options: Sequence[float], r: _Resolution, mean: bool, args: Any
+    ) -> Tensor:
+        """`terms` for one resolution, where a tensor says which frames count."""
 
         def by_clip(x: Tensor, *rest: Any) -> Tensor:
-            sums, weight = by_row(x, *rest)
-            sums = torch.cat([sums, weight.sum(1, keepdim=True)], 1)
+            call, weight = self._weighed_call(r, loss.name, options, x, *rest)
+            sums = torch.cat([loss_terms(call)[:, 0], weight.sum(1, keepdim=True)], 1)
             return sums.reshape(*x.shape[:-1], sums.shape[1])
 
         if is_sharded(*args):
             sums = on_shards(by_clip, args, self._free_dimensions())
-            totals = sums.movedim(-1, 0) if self.apart else on_shards(_batch_sum, [sums], [{}])
-        elif self.apart:
-            totals = by_clip(*args).movedim(-1, 0)
-        elif self.lengths is None and not torch.compiler.is_compiling():
-            sums, weight = by_row(*args)
-            return sums.sum(0), max(weight.numel() * bins, 1)
+            sums = sums if self.apart else on_shards(_batch_sum, [sums], [{}])
         else:
-            totals = _batch_sum(by_clip(*args))
-        return totals[:-1], (totals[-1].detach() * bins).clamp(min=1)
+            sums = by_clip(*args) if self.apart else _batch_sum(by_clip(*args))
+        first, others, frames = sums[..., :1], sums[..., 1:-1], sums[..., -1:].detach()
+        first = first / (frames * r.bins).clamp(min=1) if mean else first
+        return (torch.cat([first, others], -1) if others.shape[-1] else first).unsqueeze(-2)
 
     def whole(
         self,
@@ -182,11 +226,11 @@ class Clips:
         """`function` of the whole batch's spectra and its frames' weights: for a loss that is not
         a sum over frames, and so cannot go block by block. For clips apart, it gives a number for
         each row."""
-        resolution = self._resolution(n_fft, hop_length, window, filters, None)
+        resolution = self._resolution(n_fft, hop_length, window, filters)
 
         def run(x: Tensor, *rest: Any) -> tuple[Tensor, ...]:
-            call = self._call(resolution, "", (), x, *rest)
-            found = function(call.whole_spectra(), call.weight)
+            call, weight = self._weighed_call(resolution, "", (), x, *rest)
+            found = function(call.whole_spectra(call.resolutions()[0]), weight)
             return tuple([t.reshape(x.shape[:-1]) for t in found]) if self.apart else found
 
         args = (self.x, self.y, self.lengths, self.unit, self.batch_unit)
@@ -202,7 +246,8 @@ class Clips:
         hop: int,
         window: Tensor | int | None,
         filters: Tensor | None,
-        padding: str | None,
+        *,
+        padding: str | None = None,
     ) -> _Resolution:
         op, x = self.op, self.x
         check_length(op, arguments.integer(op, "n_fft", n_fft), x.shape[-1])
@@ -221,34 +266,22 @@ class Clips:
                 )
         check_padding(op, padding, n_fft, hop)
         check_time_is_last(op, x.shape, fewest_samples(n_fft, margin(n_fft, hop, True, padding)))
-        return _Resolution(n_fft, hop, padding, centred(window, n_fft), filters)
+        return _Resolution(n_fft, hop, padding, window, filters)
 
-    def _call(
-        self, resolution: _Resolution, name: str, options: Sequence[float], *args: Any
-    ) -> Call:
-        """For the signals, lengths and units in `args`, which may be one shard's."""
+    def _weighed_call(
+        self, r: _Resolution, name: str, options: Sequence[float], *args: Any
+    ) -> tuple[Call, Tensor]:
+        """And its weights. The signals, lengths and units in `args` may be one shard's."""
         rows = self._rows = self._rows or _rows_of(self.floor, *args)
-        x, y, weight, framing = _framed(self.op, rows, resolution)
-        floor, target_floor, window = rows.floor, rows.target_floor, resolution.window
+        x, y, weight, framing = _framed(self.op, rows, r)
+        floor, target_floor = rows.floor, rows.target_floor
         if self.rel_floor:
+            window = centred(r.window, r.n_fft)
             least = spectral_peak(y.detach(), weight, window, tuple(framing)) * self.rel_floor
             floor = torch.maximum(floor, least)
             target_floor = None if target_floor is None else torch.maximum(target_floor, least)
-        return Call(
-            x=x,
-            y=y,
-            floor=floor,
-            target_floor=target_floor,
-            unit=rows.unit,
-            batch_unit=rows.batch_unit,
-            weight=weight,
-            window=window,
-            filters=resolution.filters,
-            geometry=tuple(framing),
-            name=name,
-            options=options,
-            wants_gradient=torch.is_grad_enabled() and x.requires_grad and not y.requires_grad,
-        )
+        rows = _Rows(x, y, None, floor, rows.unit, rows.batch_unit, target_floor)
+        return _call(rows, name, options, [r], [r.sizes(framing, 1)], weight), weight
 
     def _constant(self, name: str, value: Tensor, ndim: int) -> Tensor:
         value = arguments.tensor(self.op, name, value, real=True)
@@ -258,6 +291,32 @@ class Clips:
             raise ArgumentError(f"{self.op}: {name} gets no gradient; detach it")
         value = arguments.on_device(self.op, name, value, self.x.device)
         return value if value.dtype == self.x.dtype else value.to(self.x.dtype)
+
+
+def _call(
+    rows: _Rows,
+    name: str,
+    options: Sequence[float],
+    resolutions: Sequence[_Resolution],
+    sizes: Sequence[Sizes],
+    weight: Tensor | None = None,
+) -> Call:
+    x, y, banks = rows.x, rows.y, [r.filters for r in resolutions if r.filters is not None]
+    return Call(
+        x=x,
+        y=y,
+        floor=rows.floor,
+        target_floor=rows.target_floor,
+        unit=rows.unit,
+        batch_unit=rows.batch_unit,
+        weight=weight,
+        windows=joined([r.window for r in resolutions]),
+        filters=joined(banks) if banks else None,
+        sizes=Sizes.flat(sizes),
+        name=name,
+        options=tuple(options),
+        wants_gradient=torch.is_grad_enabled() and x.requires_grad and not y.requires_grad,
+    )
 
 
 def _peak(x: Tensor) -> Tensor:
@@ -294,7 +353,7 @@ def _rows_of(
     else:
         least = x.new_full((), floor).expand(rows) if unit is None else stock.div(floor, unit)
         target_floor = None
-    return _Rows(x, y, lengths, least, unit, batch_unit, target_floor, x.new_ones(()))
+    return _Rows(x, y, lengths, least, unit, batch_unit, target_floor)
 
 
 def _framed(
@@ -305,7 +364,7 @@ def _framed(
     n_fft, hop = resolution.n_fft, resolution.hop
     framing = framing_of(op, samples, n_fft, hop, padding=resolution.padding)
     if ends is None:
-        return x, y, rows.one.expand(count, framing.frames), framing
+        return x, y, x.new_ones(()).expand(count, framing.frames), framing
 
     # Reflect each clip at its own end, which the framing kernels cannot do.
     half = margin(n_fft, hop, True, resolution.padding)

@@ -1,4 +1,4 @@
-"""Each audio loss as a function of its two spectra. csrc/cpu/sweep_losses.h has fused twins.
+"""Each audio loss as a function of its two spectra. The sweep's tasks are their fused twins.
 
 Under the floor, gradients taper. Where a bin is exactly 0, they are taken at the other signal's
 bin: so silence moves towards the target, at the pace that it will have on arrival. The gradient at
@@ -15,16 +15,15 @@ import torch
 from torch import Tensor
 
 from ..._core import stock
-from ..._core.context import is_differentiating, is_readable, may_need_derivative
+from ..._core.context import is_moved, is_readable
 from ..._core.matmul import matmul
-from ..._core.torch_internals import is_jit_tracing
 from ..._pointwise import magnitude
 from ..._pointwise.base import Pointwise
 from ..._pointwise.formula import LARGEST_NATIVE_POWER
 from ..._pointwise.magnitude import abs_pow, abs_pow_op, compress_op
 from ..._pointwise.pair import Pair
 from ..._pointwise.phase import angle
-from .call import Spectra, spectral_loss
+from .call import Spectra, Twin, spectral_loss
 
 
 class _FlooredAbs(Pointwise):
@@ -43,12 +42,6 @@ class _FlooredAbs(Pointwise):
 
 
 _floored_abs = _FlooredAbs("floored_abs")
-
-
-def is_moved(x: Tensor) -> bool:
-    """Whether derivatives by x may be taken, now or from a recorded graph."""
-    is_traced = torch.compiler.is_compiling() or is_jit_tracing()
-    return is_traced or (is_differentiating() and may_need_derivative(x))
 
 
 def _from_silence(
@@ -141,7 +134,7 @@ def in_batch_unit(s: Spectra, squares: Tensor) -> Tensor:
 @spectral_loss(
     "Magnitudes",
     terms=lambda options: (4, 2) if options.convergence else (1, 1),
-    has_twin=lambda options: True,
+    twin=Twin(weights=("w_log", "w_lin"), band_slopes=2),
 )
 def magnitudes(
     s: Spectra, w_log: float, w_lin: float, p: float, convergence: float, untapered: float
@@ -163,13 +156,13 @@ def magnitudes(
     return [total, *squares, (loudness.amax(-1, keepdim=True) > s.floor).to(y.dtype)]
 
 
-@spectral_loss("Differences", has_twin=lambda options: True)
+@spectral_loss("Differences", twin=Twin(weights=("w_complex",)))
 def differences(s: Spectra, w_complex: float) -> list[Tensor]:
     """The distance between complex bins. It has no floor."""
     return [magnitude.abs(s.x - s.y).sum(-1, keepdim=True) * (w_complex * s.unit)]
 
 
-@spectral_loss("Mels", has_twin=lambda options: True)
+@spectral_loss("Mels", twin=Twin(weights=("w_log", "w_lin"), band_slopes=1))
 def mels(s: Spectra, w_log: float, w_lin: float, untapered: float) -> list[Tensor]:
     """The distance between filtered magnitudes, and between their logarithms over the floor."""
 
@@ -186,7 +179,12 @@ def mels(s: Spectra, w_log: float, w_lin: float, untapered: float) -> list[Tenso
     return [total + w_lin * (x - y).abs() if w_lin else total]
 
 
-@spectral_loss("Compressed", has_twin=lambda options: options.p <= LARGEST_NATIVE_POWER)
+@spectral_loss(
+    "Compressed",
+    twin=Twin(
+        weights=("w_mag", "w_complex"), takes=lambda options: options.p <= LARGEST_NATIVE_POWER
+    ),
+)
 def compressed(s: Spectra, p: float, w_mag: float, w_complex: float) -> list[Tensor]:
     """The squared errors of compressed magnitudes and of compressed complex bins."""
 
@@ -202,7 +200,7 @@ def compressed(s: Spectra, p: float, w_mag: float, w_complex: float) -> list[Ten
     return [w_mag * (abs_x - abs_y).square() + w_complex * abs_pow(x - y, 2.0)]
 
 
-@spectral_loss("Phases", context=1, has_twin=lambda options: True)
+@spectral_loss("Phases", context=1, twin=Twin(weights=("w_phase", "w_group_delay", "w_frequency")))
 def phases(s: Spectra, w_phase: float, w_group_delay: float, w_frequency: float) -> list[Tensor]:
     """The arcs between phases, and between their steps from bin to bin and from frame to frame."""
 

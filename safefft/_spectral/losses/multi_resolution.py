@@ -94,20 +94,21 @@ def multi_resolution_stft_loss(
     clips.bring_into_range()
 
     settings = _Settings(weights[:4], _POWERS[mag_distance], reduction, scale_invariance, taper)
-    share = 1 / len(resolutions)
+    columns: list[Sequence[Any]]
     if w_phs or scale_invariance or reduction == "none":
         measure = functools.partial(_whole_terms, settings)
-        found = [clips.whole(measure, *resolution) for resolution in resolutions]
+        columns = list(zip(*[clips.whole(measure, *r) for r in resolutions], strict=True))
     elif output == "full":
-        found = [_terms(settings, clips, resolution) for resolution in resolutions]
+        columns = _each_term(settings, clips, resolutions)
     else:
-        losses = [_share(settings, clips, r, share) for r in resolutions if any(settings.weights)]
-        losses += [_difference(clips, r, weights[4] * share) for r in resolutions if w_complex]
+        share = 1 / len(resolutions)
+        losses = [_mean(settings, clips, resolutions)] if any(settings.weights) else []
+        if w_complex:
+            losses.append(_differences(clips, resolutions, weights[4] * share).sum(-1))
         return sum(losses[1:], losses[0])
 
-    columns: list[Sequence[Any]] = list(zip(*found, strict=True))
     if w_complex:
-        columns.append([_difference(clips, resolution, 1.0) for resolution in resolutions])
+        columns.append(_differences(clips, resolutions, 1.0).unbind(-1))
     else:
         weights = weights[:4]  # the full output is then auraloss's
     parts = [w * sum(column) for w, column in zip(weights, columns, strict=True) if w]
@@ -116,10 +117,10 @@ def multi_resolution_stft_loss(
     return loss if output == "loss" else (loss, *lists)
 
 
-def _totals(
-    settings: _Settings, clips: Clips, resolution: Any, w_sc: float, w_log: float, w_lin: float
-) -> tuple[list[Tensor], float]:
-    """The formula's terms, and a factor for the first, which is the distance."""
+def _magnitudes(
+    settings: _Settings, clips: Clips, resolutions: Any, w_sc: float, w_log: float, w_lin: float
+) -> tuple[Tensor, ...]:
+    """The formula's terms, each `(..., resolutions)`. The first is the distance."""
     options = magnitudes.options(
         w_log=w_log,
         w_lin=w_lin,
@@ -127,36 +128,34 @@ def _totals(
         convergence=1 if w_sc else 0,
         untapered=0 if settings.taper else 1,
     )
-    totals, bins = clips.totals(magnitudes, options, *resolution)
-    terms, bins = list(totals.unbind()), 1 if settings.reduction == "sum" else bins
-    return ([terms[0] / bins, *terms[1:]], 1.0) if isinstance(bins, Tensor) else (terms, 1 / bins)
+    mean = settings.reduction != "sum"
+    return clips.terms(magnitudes, options, resolutions, mean=mean).unbind(-1)
 
 
-def _share(settings: _Settings, clips: Clips, resolution: Any, share: float) -> Tensor:
-    """One resolution's loss, times `share`, in as few launches as can be."""
-    w_sc, w_log, w_lin, _ = settings.weights
-    terms, factor = _totals(settings, clips, resolution, w_sc, w_log, w_lin)
-    if not w_sc:
-        return terms[0] * (factor * share)
-    return stft_loss(*terms, w_distance=factor * share, w_sc=w_sc * share)
+def _mean(settings: _Settings, clips: Clips, resolutions: Any) -> Tensor:
+    """Over the resolutions, in as few launches as can be."""
+    w_sc, w_log, w_lin, _ = [weight / len(resolutions) for weight in settings.weights]
+    terms = _magnitudes(settings, clips, resolutions, w_sc, w_log, w_lin)
+    return (stft_loss(*terms, w_distance=1.0, w_sc=w_sc) if w_sc else terms[0]).sum(-1)
 
 
-def _difference(clips: Clips, resolution: Any, weight: float) -> Tensor:
-    """weight·mean|X − Y|, of the bins themselves and not of their bands."""
-    totals, bins = clips.totals(differences, differences.options(w_complex=weight), *resolution[:3])
-    return totals[0] / bins
+def _differences(clips: Clips, resolutions: Any, weight: float) -> Tensor:
+    """weight·mean|X − Y| at each resolution, of the bins themselves and not of their bands."""
+    bare = [(*resolution[:3], None) for resolution in resolutions]
+    return clips.terms(differences, differences.options(w_complex=weight), bare).squeeze(-1)
 
 
-def _terms(settings: _Settings, clips: Clips, resolution: Any) -> tuple[Any, ...]:
-    w_sc, _, w_lin, _ = settings.weights
-    terms, factor = _totals(settings, clips, resolution, w_sc, 1.0, 0.0)
-    ratio = stft_loss(terms[1], *terms[1:], w_distance=0.0, w_sc=1.0) if w_sc else 0.0
-    linear = _totals(settings, clips, resolution, 0.0, 0.0, 1.0)[0][0] * factor if w_lin else 0.0
-    return ratio, terms[0] * factor, linear, 0.0
+def _each_term(settings: _Settings, clips: Clips, resolutions: Any) -> list[Sequence[Any]]:
+    """Convergence, the two distances and the phase term, at each resolution."""
+    (w_sc, _, w_lin, _), zeros = settings.weights, [0.0] * len(resolutions)
+    logarithmic, *squares = _magnitudes(settings, clips, resolutions, w_sc, 1.0, 0.0)
+    ratio = stft_loss(squares[0], *squares, w_distance=0.0, w_sc=1.0) if w_sc else None
+    linear = _magnitudes(settings, clips, resolutions, 0.0, 0.0, 1.0)[0] if w_lin else None
+    return [zeros if t is None else t.unbind(-1) for t in (ratio, logarithmic, linear, None)]
 
 
 def _whole_terms(settings: _Settings, s: Spectra, weight: Tensor) -> tuple[Tensor, ...]:
-    """As `_terms`, from whole spectra."""
+    """`_each_term` for one resolution, from whole spectra."""
     (x, log_x, _, tapers_x), (y, log_y, loudness, tapers_y) = floored_magnitudes(s, settings.taper)
     weight, apart = weight[..., None], settings.reduction == "clip"
     zero = weight.new_zeros(weight.shape[:1] if apart else ())

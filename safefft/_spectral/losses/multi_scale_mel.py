@@ -48,13 +48,11 @@ def multi_scale_mel_loss(
     sizes = [w.numel() if isinstance(w, Tensor) else w for w in windows]
     hops = [size // 4 for size in sizes] if hop_lengths is None else hop_lengths
     check_counts(op, "scale", windows=windows, hop_lengths=hops)
-    losses = []
-    for size, hop, window, bank in zip(sizes, hops, windows, filters, strict=True):
-        if bank is None:
-            raise ArgumentError(f"{op}: each of filters must be a tensor, got None")
-        totals, bands = clips.totals(mels, options, size, hop, window, bank, padding)
-        losses.append(totals[0] / bands)
-    return sum(losses[1:], losses[0])
+    if any(bank is None for bank in filters):
+        raise ArgumentError(f"{op}: each of filters must be a tensor, got None")
+    return clips.total(
+        mels, options, list(zip(sizes, hops, windows, filters, strict=True)), padding
+    )
 
 
 def mel_weights(op: str, power: float, w_log: float, w_mag: float, log_base: float) -> list[float]:

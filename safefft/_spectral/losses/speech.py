@@ -121,8 +121,7 @@ def _mean(
     if are_spectra:
         return _mean_of_spectra(op, loss, options, *args)
     _refuse_real_pairs(op, x.shape)
-    totals, bins = Clips(op, *args).totals(loss, options, *resolution)
-    return totals[0] / bins
+    return Clips(op, *args).total(loss, options, [(*resolution, None)])
 
 
 def _refuse_real_pairs(op: str, shape: Sequence[int]) -> None:
