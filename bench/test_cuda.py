@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import safefft
-from tests.cuda.route import NAMES, peer_loss, works
+from tests.cuda.works import LIMITS, stft_loss, works
 
 from .steps import copy_step, training_step
 from .test_pointwise import WORK
@@ -34,15 +34,15 @@ def captured(step):
     return graph.replay
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", LIMITS)
 @pytest.mark.parametrize("way", ["eager", "CUDA graph"])
 def test_training_size(compare, name, way):
     with torch.device("cuda"):
         work = works()[name]
     steps = [training_step(f, work.input) for f in work[:2]]
     if way != "eager":  # torch's istft waits for the host, and cannot be captured
-        steps = [captured(steps[0]), steps[1] if name == "istft" else captured(steps[1])]
-    compare(f"{REPEATS} × {name}, 16×32000, {way}", *queued(*steps), at_least=1)
+        steps = [captured(steps[0]), steps[1] if "istft" in name else captured(steps[1])]
+    compare(f"{REPEATS} × {name}, 16×32000, {way}", *queued(*steps), at_least=LIMITS[name].speed_up)
 
 
 def ours_and_stock(name):
@@ -74,6 +74,7 @@ def test_stft(compare):
 
 def test_multi_resolution_loss(compare):
     x, y = torch.randn(2, 64, 1, 2**17, device="cuda")
-    losses = safefft.nn.MultiResolutionSTFTLoss().cuda(), peer_loss("cuda")
+    with torch.device("cuda"):
+        losses = safefft.nn.MultiResolutionSTFTLoss(), stft_loss()
     steps = [training_step(lambda x, loss=loss: loss(x, y), x) for loss in losses]
     compare(f"{REPEATS} × MultiResolutionSTFTLoss, 64×131072", *queued(*steps), at_least=3)

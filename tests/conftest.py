@@ -25,6 +25,7 @@ if DEVICE.type != "cpu":
 def pytest_addoption(parser):
     parser.addoption("--release", action="store_true", help="run the slow checks in tests/release")
     parser.addoption("--no-skips", action="store_true", help="fail a test that lacks a package")
+    parser.addoption("--emulate", action="store_true", help="run on the emulated GPU's kernels")
     parser.addoption("--kernel-server", help="a command that runs the CPU kernels elsewhere")
 
 
@@ -68,6 +69,15 @@ def kernels(replacement, device=DEVICE):
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _emulate(request):
+    from .cuda.ptx.emulator import Emulator
+    from .cuda.scenario import as_on_a_gpu
+
+    with as_on_a_gpu(Emulator()) if request.config.option.emulate else contextlib.nullcontext():
+        yield
 
 
 @pytest.fixture

@@ -3,85 +3,24 @@ nothing. Values are garbage, but launches and the host's time are as on a GPU.""
 
 import contextlib
 import functools
+import math
 import subprocess
 import tempfile
-from collections.abc import Callable
-from typing import NamedTuple
 
 import pytest
 import torch
+from functorch.compile import make_boxed_func
+from torch._dynamo.backends.common import aot_autograd
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
-import safefft
+from bench.steps import training_step
 from safefft._core import torch_internals
 from safefft._native.cuda import driver
 
-from ..conftest import kernels
-from .scenarios import CPU, Untried, as_on_a_gpu
-
-
-class Work(NamedTuple):
-    ours: Callable
-    peer: Callable
-    input: torch.Tensor
-    launches: int  # at most
-    host_time: float  # at most, over the peer's
-
-
-NAMES = [
-    *("abs", "angle", "to_polar, polar", "stft", "istft", "irfft"),
-    *("Spectrogram", "MultiResolutionSTFTLoss"),
-]
-
-
-def peer_loss(device, *sizes):
-    loss = pytest.importorskip("auraloss").freq.MultiResolutionSTFTLoss(*sizes)
-    for resolution in loss.stft_losses:  # its windows are not buffers
-        resolution.window = resolution.window.to(device)
-    return loss
-
-
-def works(small=False):
-    """At training sizes; or so `small` that the CPU's arithmetic does not count."""
-    n, hop, *shape = (16, 4, 2, 40) if small else (512, 128, 16, 32000)
-    x, y = torch.randn(2, *shape)
-    frames = {"n_fft": n, "hop_length": hop, "window": torch.hann_window(n)}
-    z = torch.stft(x, **frames, return_complex=True)
-    sizes = ([16, 32, 8], [4, 8, 2], [10, 20, 6]) if small else ()
-
-    def both(call, input, launches, host_time):
-        return Work(
-            *[functools.partial(call, m) for m in (safefft, torch)], input, launches, host_time
-        )
-
-    def stft(library, x):
-        return library.stft(x, **frames, return_complex=True)
-
-    losses = safefft.nn.MultiResolutionSTFTLoss(*sizes), peer_loss(x.device, *sizes)
-    return {
-        "abs": both(lambda m, z: m.abs(z), z, 2, 1.3),
-        "angle": both(lambda m, z: m.angle(z), z, 2, 1),
-        "to_polar, polar": Work(
-            lambda z: safefft.polar(*safefft.to_polar(z)),
-            lambda z: torch.polar(z.abs(), z.angle()),
-            z,
-            4,
-            1,
-        ),
-        "stft": both(stft, x, 7, 1),
-        "istft": both(lambda m, z: m.istft(z, **frames), z, 9, 1),
-        "irfft": both(lambda m, z: m.fft.irfft(z), z.mT, 5, 1.3),
-        "Spectrogram": Work(
-            safefft.nn.Spectrogram(n, hop_length=hop),
-            lambda x: stft(torch, x).abs().pow(2.0),
-            x,
-            9,
-            1,
-        ),
-        "MultiResolutionSTFTLoss": Work(
-            *[lambda x, f=f: f(x, y[:, None]) for f in losses], x[:, None], 58, 0.5
-        ),
-    }
+from .ptx.emulator import operands_of
+from .scenario import as_on_a_gpu
+from .scenarios import Untried
 
 
 @functools.cache
@@ -101,44 +40,104 @@ def idle_driver():
         return driver.Driver(0, f"{folder}/driver.so")
 
 
-@contextlib.contextmanager
 def on_the_route():
-    with kernels(device := Untried(idle_driver()), CPU), as_on_a_gpu():
-        yield device
+    return as_on_a_gpu(Untried(idle_driver()))
 
 
-# They allocate or rename memory.
-FREE = {
-    "empty",
-    "empty_like",
-    "empty_strided",
-    "new_empty",
-    "new_empty_strided",
-    "_unsafe_view",
-    "transpose_",
-}
+# They allocate or rename memory; or make a number that stays on the host.
+FREE = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
+FREE |= {"_unsafe_view", "transpose_", "resize_", "scalar_tensor"}
 READS = {"_local_scalar_dense", "equal", "nonzero"}
 
 
-def launches(step, device):
-    """The names of a step's launches, after a first step; a read by the host is "wait"."""
-    names = []
+def _bytes(sizes, strides, item_size):
+    return item_size * math.prod(n for n, step in zip(sizes, strides, strict=True) if step)
 
-    class Counter(TorchDispatchMode):
-        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-            name = func.overloadpacket.__name__
-            if not func.is_view and name not in FREE:
-                names.append("wait" if name in READS else name)
-                if name == "_fft_c2r":  # cuFFT overwrites its input
-                    names.append("copy")
-            return func(*args, **(kwargs or {}))
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(device, "tried", {})
-        patch.setattr(device, "_load", lambda _: lambda *_: names.append("ours"))
+def _bytes_in(values):
+    tensors = [x for x in tree_leaves(values) if isinstance(x, torch.Tensor)]
+    return sum(
+        min(_bytes(x.shape, x.stride(), x.itemsize), x.untyped_storage().nbytes()) for x in tensors
+    )
+
+
+class Ledger(Untried):
+    """The name of each launch, where a read by the host is "wait"; and the bytes that they move,
+    if each reads its operands once and writes its results once."""
+
+    def __init__(self):
+        super().__init__()
+        self.names, self.megabytes = [], 0
+
+    def enter(self, name, size):
+        self.names.append(name)
+        self.megabytes += size / 1e6
+
+    def has_launched(self, prefix):
+        return any(name.startswith(prefix) for name in self.names)
+
+    def launch(self, call, **tensors):
+        call.pack(self._device, tensors)
+        self.enter(call.cpp_type, _bytes_in(tensors))
+
+    def _try(self, body, *_):
+        def launch(blocks, walk):
+            self.enter(body, sum(_bytes(*layout) for _, *layout in operands_of(body, walk)))
+
+        return self.tried.setdefault(body, launch)
+
+    @contextlib.contextmanager
+    def counting_torch(self):
+        with pytest.MonkeyPatch.context() as patch, _TorchsLaunches(self):
+            patch.setattr(torch_internals, "dispatch_modes", lambda: 0)  # or the route would change
+            yield
+
+
+class _TorchsLaunches(TorchDispatchMode):
+    def __init__(self, ledger):
+        super().__init__()
+        self.ledger = ledger
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        name, kwargs = func.overloadpacket.__name__, kwargs or {}
+        if func.namespace == "safefft":  # count what is inside it
+            with self:
+                return func._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+        result = func(*args, **kwargs)
+        if not func.is_view and name not in FREE:
+            only_writes = name.endswith("_like") or name.startswith(
+                ("new_", "copy_", "zero_", "fill_")
+            )
+            size = _bytes_in((args[only_writes:], kwargs, result))
+            self.ledger.enter("wait" if name in READS else name, size)
+            if name == "_fft_c2r":  # cuFFT overwrites its input
+                self.ledger.enter("copy", 2 * _bytes_in(args[0]))
+        return result
+
+
+def count(step):
+    """The `Ledger` of a step, after a first one."""
+    with as_on_a_gpu(Ledger()):
         step()
-        names.clear()
-        patch.setattr(torch_internals, "dispatch_modes", lambda: 0)  # or counting changes the route
-        with Counter():
-            step()
-    return names
+    with as_on_a_gpu(Ledger()) as ledger, ledger.counting_torch():
+        step()
+    return ledger
+
+
+def count_compiled(function, x):
+    """The same for a training step's graphs, in which nothing is fused."""
+
+    def counted(graph, _):
+        def run(*args):
+            with ledger.counting_torch():
+                return graph(*args)
+
+        return make_boxed_func(run)
+
+    torch.compiler.reset()
+    with as_on_a_gpu(Ledger()) as ledger:
+        backend = aot_autograd(fw_compiler=counted)
+        step = training_step(torch.compile(function, backend=backend, fullgraph=True), x)
+        ledger.names, ledger.megabytes = [], 0
+        step()
+    return ledger

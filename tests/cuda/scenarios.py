@@ -1,51 +1,17 @@
 """Calls that between them launch every CUDA kernel, by each of its paths."""
 
-import contextlib
 import functools
-from collections.abc import Callable
-from typing import NamedTuple
+import re
 
-import pytest
 import torch
 
 import safefft
 from safefft._native.cuda import kernels as cuda
-from safefft._spectral import frames
 
-from ..conftest import kernels
 from ..nn.catalog import LOSSES
-from ..table import OPS, evaluate, penalty
-
-CPU = torch.device("cpu")
-
-
-@contextlib.contextmanager
-def as_on_a_gpu():
-    """CPU tensors take the route of a GPU's."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch.Tensor, "is_cpu", property(lambda _: False), raising=False)
-        yield
-
-
-class Scenario(NamedTuple):
-    function: Callable
-    inputs: Callable
-    block: int = 2**19  # bytes of frames
-
-    def run(self):
-        torch.manual_seed(0)
-        inputs = self.inputs()
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(frames, "_CPU_BLOCK", self.block)
-            patch.setattr(frames, "_DEVICE_BLOCK", self.block)
-            return evaluate(self.function, inputs, torch.randn_like(self.function(*inputs)))
-
-
-def assert_agree(got, expected):
-    for a, b in zip(got, expected, strict=True):
-        size, eps = b.cdouble().abs().max().item(), torch.finfo(a.dtype).eps
-        tolerance = (2 if eps > 1e-4 else 16) * eps * size
-        torch.testing.assert_close(a.cdouble(), b.cdouble(), rtol=0, atol=tolerance)
+from ..table import OPS, penalty
+from .scenario import CPU, Scenario, as_on_a_gpu
+from .sweeps import SWEEPS
 
 
 def pointwise(op, dtype, view=lambda x: x):
@@ -168,12 +134,13 @@ SCENARIOS = {
         ],
     ),
     **{
-        f"{function.__name__} {shape} {dtype}": Scenario(
-            lambda x, function=function: function(x, 2, 1),
+        f"{function.__name__} {ord} {shape} {dtype}": Scenario(
+            lambda x, function=function, ord=ord: function(x, ord, 1),
             lambda shape=shape, dtype=dtype: [vectors(shape, dtype)],
         )
         for function in (safefft.linalg.vector_norm, safefft.nn.functional.normalize)
-        for shape in ((5, 7, 9), (3, 100, 2), (3, 2000), (2, 40, 2**15))
+        for ord in (2, 1)
+        for shape in ((5, 7, 9), (3, 100, 2), (3, 2000), (2, 700, 20), (5, 17000))
         for dtype in (torch.float32, torch.complex64, torch.bfloat16)
     },
     **{
@@ -184,6 +151,7 @@ SCENARIOS = {
         for dtype in (torch.float32, torch.float64)
     },
     "stft float": round_trip(400, torch.float32),
+    **{f"sweep {name}": scenario for name, scenario in SWEEPS.items()},
     **{
         f"loss {name} {dtype}": loss(name, dtype)
         for name in LOSSES
@@ -191,6 +159,14 @@ SCENARIOS = {
         for dtype in (torch.float32, torch.float64)
     },
 }
+
+# Each kernel with a loop of its own, and each way through a pointwise one.
+QUICK = [
+    *[name for name in SCENARIOS if name.startswith(("sweep", "stft", "irfft", "angle"))],
+    *[name for name in SCENARIOS if re.match(r"(vector_norm|normalize) 2 .*float32", name)],
+    "atan2 torch.float16",
+    "huge angles",
+]
 
 
 class Untried(cuda.CudaKernels):
@@ -200,7 +176,7 @@ class Untried(cuda.CudaKernels):
         super().__init__("untried", CPU, None, driver, lambda: 0)
         self.layout_checks = {}
 
-    def _try(self, body, checks, trial):
+    def _try(self, body, checks, *_):
         self.layout_checks[body] = checks
         return self.tried.setdefault(body, self._load(b"") if self._driver else lambda *_: None)
 
@@ -208,7 +184,7 @@ class Untried(cuda.CudaKernels):
 @functools.cache
 def layout_checks():
     """For the C++ type of each kernel that the scenarios launch, what checks its struct."""
-    with kernels(recorder := Untried(), CPU), CPU, as_on_a_gpu():
+    with as_on_a_gpu(Untried()) as recorder, CPU:
         for scenario in SCENARIOS.values():
             scenario.run()
     return recorder.layout_checks
@@ -218,9 +194,9 @@ def bodies():
     return sorted(layout_checks())
 
 
-def definitions(macro):
+def definitions():
     """C++ with the checks and the kernel k0, k1, … of each."""
     return "".join(
-        f"namespace n{i} {{\n{layout_checks()[body]}}}\n{macro}(k{i}, {body})\n"
+        f"namespace n{i} {{\n{layout_checks()[body]}}}\nSAFEFFT_KERNEL(k{i}, {body})\n"
         for i, body in enumerate(bodies())
     )

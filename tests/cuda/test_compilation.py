@@ -11,7 +11,9 @@ from safefft._native.cuda import cache
 from safefft._native.cuda.kernels import PRELUDE
 from safefft._native.cuda.nvrtc import Nvrtc, source_folder
 from safefft._native.interface import Unavailable
+from safefft._spectral.losses.call import Loss
 
+from .ptx.assembler import is_double
 from .scenarios import bodies, definitions, layout_checks
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf support")
@@ -28,26 +30,34 @@ def nvrtc():
 def test_the_scenarios_launch_every_kernel_in_both_precisions():
     listed = (pytest.importorskip("safefft._native._cpu")).kernel_names()
     expected = [f"::{name}<kAny, {{}}>" for name in listed]
-    expected += [name + "<{}>" for name in ("Frame", "OverlapAdd", "Weigh", "Gains", "Magnitudes")]
+    expected += [name + "<{}>" for name in ("Frame", "OverlapAdd", "Weigh", "Gains")]
     launched = " ".join(bodies())
-    assert "Norms<float>" in launched
+    losses = [f"Sweep<{name}<" for name, loss in Loss.named.items() if loss.twin]
+    others = [f"Sweep<{task}<" for task in ("Analysis", "Synthesis", "Spectrogram")]
+    others += [*losses, "Norms<", "PackFilters<", "AddSlopes<"]
+    assert not [name for name in others if name not in launched]
     wanted = [k.format(t) for k in expected for t in ("float", "double")]
     assert [k for k in wanted if k not in launched] == ["::float16_log_abs_forward<kAny, double>"]
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-def test_kernels_compile_exactly_and_without_spills(nvrtc, architecture):
-    source = definitions("SAFEFFT_KERNEL")
+def assert_lean(nvrtc, bodies, source, architecture):
+    """`source` defines a kernel k0, k1, … for each of the `bodies`."""
     binary, ptx, log = nvrtc.compile(PRELUDE + source, architecture, "--ptxas-options=-v")
     assert binary.startswith(b"\x7fELF")
     assert "warning" not in log
     spills = re.findall(r"for k(\d+)\n.* (\d+) bytes spill stores, (\d+) bytes spill loads", log)
-    assert len(spills) == len(bodies())
-    assert not [bodies()[int(i)] for i, stores, loads in spills if (stores, loads) != ("0", "0")]
-    assert not re.findall(r"\S*\.(?:approx|ftz)\S*|\b(?:atom|red|bar)\.\S*", ptx)
+    assert len(spills) == len(bodies) > 0
+    assert not [bodies[int(i)] for i, stores, loads in spills if (stores, loads) != ("0", "0")]
+    assert not re.findall(r"\S*\.(?:approx|ftz)\S*|\b(?:atom|red)\.\S*", ptx)
     for i, entry in re.findall(r"\.entry k(\d+)\((.*?)\n}\n", ptx, re.DOTALL):
-        if "Complex<" in bodies()[int(i)]:
-            assert re.search(r"(ld|st)\.global\.v[24]", entry), bodies()[int(i)]
+        if "Complex<" in (body := bodies[int(i)]):
+            assert re.search(r"(ld|st)\.global\.v[24]", entry), body
+        if body.startswith(("Sweep", "Norms")):
+            assert not list(filter(is_double, re.findall(r"[\w.]+f64[\w.]*", entry))), body
+
+
+def test_kernels_compile_exactly_with_no_spills_or_atomics(nvrtc):
+    assert_lean(nvrtc, bodies(), definitions(), "sm_90")
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,5 @@
-// A stand-in for the CUDA driver that runs kernels on the host, one thread after another.
-// A "binary" is the name of a kernel compiled into this same library.
-#include <dlfcn.h>
-
-#include <cstring>
+// A stand-in for the CUDA driver, whose "binary" is a program from assembler.py.
+#include "machine.h"
 
 #if __has_include(<cuda.h>)
 #include <cuda.h>  // so that the compiler holds these definitions to the real declarations
@@ -15,40 +12,35 @@ using CUfunction = struct Function*;
 using CUstream = struct Stream*;
 #endif
 
-#define __global__
-#define __grid_constant__
-#define __launch_bounds__(...)
-
-static struct {
-  unsigned x;
-} blockIdx, gridDim, threadIdx;
-
-template <class Parameters>
-void call(void (*kernel)(Parameters), void* parameters) {
-  Parameters copy;
-  std::memcpy(&copy, parameters, sizeof copy);
-  kernel(copy);
-}
-
-#define HOST_KERNEL(name, ...)      \
-  SAFEFFT_KERNEL(name, __VA_ARGS__) \
-  extern "C" void run_##name(void* parameters) { call(name, parameters); }
-
 static int device_context;
 static thread_local int pushed;
-static const CUresult kSuccess = CUresult(0), kInvalid = CUresult(1);
+static std::vector<Region> tensors;
+static std::string fault;
+static const CUresult kSuccess = CUresult(0), kInvalid = CUresult(1), kFull = CUresult(2),
+                      kFault = CUresult(700);
+
+template <class Work>
+static CUresult guarded(Work work) try {
+  return work(), kSuccess;
+} catch (const std::exception& error) {
+  return fault = error.what(), kFault;
+}
 
 extern "C" {
 
+Counts counts;             // of the last launch
 unsigned last_blocks = 0;  // if set, only this many blocks run, from the end of the grid
 CUstream last_stream;
 int is_current = 0;     // whether threads have the device's context, as after torch has used it
 int loads_to_fail = 0;  // for want of memory
 
-CUresult cuInit(unsigned) { return kSuccess; }
+// All the global memory that the next launches may touch.
+void allow(const Region* regions, int count) { tensors.assign(regions, regions + count); }
 
-CUresult cuGetErrorString(CUresult, const char** text) {
-  *text = "invalid argument";
+CUresult cuInit(unsigned) { return define_operations(), kSuccess; }
+
+CUresult cuGetErrorString(CUresult status, const char** text) {
+  *text = status == kFault ? fault.c_str() : "invalid argument";
   return kSuccess;
 }
 
@@ -75,12 +67,9 @@ CUresult cuCtxPushCurrent_v2(CUcontext context) {
 CUresult cuCtxPopCurrent_v2(CUcontext*) { return --pushed == 0 ? kSuccess : kInvalid; }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
-  if (loads_to_fail > 0 && loads_to_fail--) return CUresult(2);
-  Dl_info self;
-  dladdr(&device_context, &self);
-  void* kernel = dlsym(dlopen(self.dli_fname, RTLD_NOW), static_cast<const char*>(image));
-  *module = static_cast<CUmodule>(kernel);
-  return kernel && (pushed || is_current) ? kSuccess : kInvalid;
+  if (loads_to_fail > 0 && loads_to_fail--) return kFull;
+  if (!pushed && !is_current) return kInvalid;
+  return guarded([&] { *module = CUmodule(new Program(static_cast<const char*>(image))); });
 }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
@@ -91,15 +80,14 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
                         unsigned threads, unsigned threads_y, unsigned threads_z, unsigned shared,
                         CUstream stream, void** parameters, void** extra) {
-  bool flat = blocks_y * blocks_z * threads_y * threads_z == 1;
-  if (!(pushed || is_current) || !flat || !blocks || threads > 1024 || shared || extra) return kInvalid;
+  bool is_flat = blocks_y * blocks_z * threads_y * threads_z == 1;
+  if (!(pushed || is_current) || !is_flat || !blocks || threads != 256 || shared || extra)
+    return kInvalid;
   last_stream = stream;
-  gridDim.x = blocks;
-  // Backwards, so that a kernel which counts on the order of threads fails.
-  for (blockIdx.x = blocks; blockIdx.x-- > (last_blocks ? blocks - last_blocks : 0);)
-    for (threadIdx.x = threads; threadIdx.x-- > 0;)
-      reinterpret_cast<void (*)(void*)>(function)(parameters[0]);
-  return kSuccess;
+  return guarded([&] {
+    counts = launch(*reinterpret_cast<Program*>(function), last_blocks ? blocks - last_blocks : 0,
+                    blocks, threads, static_cast<char*>(parameters[0]), tensors);
+  });
 }
 
 }  // extern "C"

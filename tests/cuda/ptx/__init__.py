@@ -1,0 +1,1 @@
+"""Runs the PTX that NVRTC emits, with no GPU. It says nothing of ptxas, the driver or timing."""

@@ -1,0 +1,48 @@
+"""The CUDA kernels' real PTX on the emulated GPU: all that tests/cuda leaves out for time."""
+
+import sys
+
+import pytest
+
+from ..cuda.conftest import emulated  # noqa: F401
+from ..cuda.ptx.emulator import nvrtc
+from ..cuda.scenarios import QUICK, SCENARIOS, bodies, definitions
+from ..cuda.sweeps import of_size
+from ..cuda.test_compilation import assert_lean
+from .tools import run
+
+pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf support")
+
+POWERS_OF_TWO = [2**k for k in range(4, 12)]
+
+
+@pytest.mark.parametrize("name", [name for name in SCENARIOS if name not in QUICK])
+@pytest.mark.usefixtures("emulated")
+def test_against_plain_torch(name):
+    SCENARIOS[name].check()
+
+
+@pytest.mark.parametrize("size", [*POWERS_OF_TWO, 18, 98, 320, 400, 600, 960, 1200, 1764, 2000])
+def test_every_task_at_a_size(size, emulated):  # noqa: F811
+    for scenario in of_size(size):
+        scenario.check()
+    assert sum(body.startswith("Sweep<") for body in emulated.tried) == 8
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_86", "sm_89", "sm_100", "sm_120"])
+def test_other_architectures(architecture):
+    assert_lean(nvrtc(), bodies(), definitions(), architecture)
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("size", [*POWERS_OF_TWO, 400])
+def test_no_sweep_spills(size, architecture):
+    sweeps = [body.replace("<64>", f"<{size}>") for body in bodies() if "<64>" in body]
+    source = "".join(f"SAFEFFT_KERNEL(k{i}, {body})\n" for i, body in enumerate(sweeps))
+    assert_lean(nvrtc(), sweeps, source, architecture)
+
+
+def test_the_accuracy_of_ops_and_norms():
+    """These kernels do without the doubles in which a CPU's work out large powers, and sums."""
+    tests = ["tests/pointwise/test_accuracy.py", "tests/test_norms.py"]
+    print(run(sys.executable, "-m", "pytest", *tests, "--emulate", "-q").splitlines()[-1])
