@@ -7,10 +7,13 @@ RUN := $(VENV)/bin/python
 BUILT := $(VENV)/built
 SOURCES := setup.py $(wildcard csrc/cpu/* csrc/formulas/*)
 
-.PHONY: demo test bench gpu check-release docs clean
+.PHONY: demo quick test bench gpu wheels check-release docs clean
 
 demo: $(VENV)/has-examples $(BUILT)
 	$(RUN) examples/mri.py $(PHOTOS)
+
+quick: $(VENV)/has-dev $(BUILT)
+	$(RUN) -m pytest -q -n auto --maxprocesses 8 --dist loadfile @tests/quick.txt
 
 test: $(VENV)/has-dev $(BUILT)
 	$(RUN) -m ruff check
@@ -27,8 +30,11 @@ bench: $(VENV)/has-bench $(BUILT)
 gpu:
 	PYTHON=$(PYTHON) tools/check_gpu.sh
 
-check-release: $(VENV)/has-dev $(BUILT)
-	$(RUN) -m pytest -vs tests/release --release
+wheels: $(VENV)/has-release
+	$(RUN) -m tools.wheels
+
+check-release: wheels $(BUILT)
+	$(RUN) -m pytest -v -rP -n auto --maxprocesses 8 --maxschedchunk 1 tests/release --release
 
 # The pages and the figures that scripts write.
 docs: $(VENV)/has-dev $(BUILT)

@@ -86,7 +86,7 @@ def native():
         pytest.skip("there are no native kernels here")
 
 
-@pytest.fixture(params=["native", "torch"])
+@pytest.fixture(params=["native", pytest.param("torch", marks=pytest.mark.plain_path)])
 def backend(request):
     """Runs a test on the native kernels, and again on plain torch."""
     if request.param == "native":

@@ -3,6 +3,10 @@
 
 #include <string_view>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 namespace safefft::cpu {
 
 struct Target {
@@ -16,12 +20,21 @@ struct Compiled;
 
 #if defined(__x86_64__)
 
+// Whether the processor has FMA and these `features` of CPUID's leaf 7, and the system saves these
+// `registers`. Zig's runtime library does not serve `__builtin_cpu_supports`.
+inline bool has(unsigned features, unsigned registers) {
+  constexpr unsigned basics = bit_FMA | bit_AVX | bit_OSXSAVE;
+  unsigned a, b, c, d;
+  if (!__get_cpuid(1, &a, &b, &c, &d) || (c & basics) != basics) return false;
+  if (!__get_cpuid_count(7, 0, &a, &b, &c, &d) || (b & features) != features) return false;
+  asm volatile("xgetbv" : "=a"(a), "=d"(d) : "c"(0));
+  return (a & registers) == registers;
+}
+
 // Best first. Without FMA the formulas would be slower than torch, so there is no SSE target.
 inline const Target kTargets[] = {
-    {"avx512", (__builtin_cpu_init(),
-                __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-                    __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw"))},
-    {"avx2", __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")},
+    {"avx512", has(bit_AVX2 | bit_AVX512F | bit_AVX512DQ | bit_AVX512VL | bit_AVX512BW, 0xe6)},
+    {"avx2", has(bit_AVX2, 0x06)},
 };
 
 template <class... Args, void (*Loop)(Args...)>

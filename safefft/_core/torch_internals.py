@@ -8,6 +8,7 @@ import contextlib
 import functools
 import operator
 import pkgutil
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -129,7 +130,7 @@ find_builtin = _find("torch.jit._builtins:_find_builtin", lambda _: None)
 register_builtin = _find("torch.jit._builtins:_register_builtin", lambda *_: None)
 
 # The library that exports `torch_parallel_for`. Without it the kernels run on one thread.
-LIBRARY: str | None = _find("torch._C:__file__")
+LIBRARY: str | None = "torch_cpu.dll" if sys.platform == "win32" else _find("torch._C:__file__")
 
 
 # For `trace()` and `patch()` alone.

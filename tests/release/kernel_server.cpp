@@ -58,7 +58,7 @@ int main(int, char** arguments) {
     if (kTargets[i].name == arguments[1]) current_target = i;
   torch_parallel_for = in_three_parts;
 
-  // A request is a header (in_double, count, name), a layout or a struct, its slots, and the operands.
+  // A request is a header (in_double, count, name), a layout or struct, its slots, and operands.
   for (Bytes header, packed, slots; receive(header) && receive(packed) && receive(slots);) {
     std::string name(header.begin() + 2, header.end());
     std::vector<Bytes> data(header[1]);

@@ -3,35 +3,36 @@
 import runpy
 import shlex
 import sys
-
-import pytest
+import zipfile
 
 from safefft._native.cpu import CpuKernels
+from tools.wheels import conda_environment
 
 from ..project.test_compilers import check, each_source
-from .tools import ROOT, require, run
-
-TESTS = [
-    *(f"tests/pointwise/test_{name}.py" for name in ("accuracy", "backends", "cases")),
-    "tests/transforms/test_chop.py",
-    "tests/transforms/test_stft.py",
-    "tests/transforms/test_signal.py",
-    "tests/nn/test_sweep.py",
-    "tests/test_norms.py",
-]
+from .tools import CACHE, KERNEL_TESTS, ROOT, built, once, require, run, run_pytest
 
 
-def build(compiler, target, *flags):
-    setup = runpy.run_path(ROOT / "setup.py")
+def build(name, compiler, *flags):
+    """The kernels with tests/release/kernel_server.cpp in the place of the Python module."""
+    require(compiler, "ccache")
+    setup, folder = runpy.run_path(ROOT / "setup.py"), CACHE / name
     sources = [path for path in ROOT.glob("csrc/cpu/*.cpp") if path.name != "module.cpp"]
     sources.append(ROOT / "tests/release/kernel_server.cpp")
-    run(compiler, *setup["FLAGS"], *setup["TUNING"], *flags, "-Icsrc", *sources, "-o", target)
-    return str(target)
+    objects = [folder / f"{source.stem}.o" for source in sources]
+    command = ["ccache", compiler, *setup["FLAGS"], *setup["TUNING"], *flags, "-Icsrc"]
+
+    def compile_and_link():
+        folder.mkdir(exist_ok=True)
+        for source, target in zip(sources, objects, strict=True):
+            run(*command, "-c", source.relative_to(ROOT), "-o", target)
+        run(compiler, *flags, *objects, "-o", folder / "server")
+
+    once(name, compile_and_link)
+    return str(folder / "server")
 
 
 def run_tests(*server):
-    options = [f"--kernel-server={shlex.join(server)}", "-q", "-x"]
-    print(run(sys.executable, "-m", "pytest", *TESTS, *options).splitlines()[-1])
+    run_pytest(sys.executable, arguments=[*KERNEL_TESTS, f"--kernel-server={shlex.join(server)}"])
 
 
 @each_source
@@ -40,16 +41,23 @@ def test_under_clang(source, tmp_path):
     check("clang++", source, tmp_path)
 
 
-def test_under_sanitizers(tmp_path):
-    require("g++")
-    flags = ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    server = build("g++", tmp_path / "server", *flags)
+def test_under_sanitizers():
+    flags = "-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
+    server = build("sanitized", "g++", *flags)
     for instruction_set in CpuKernels().instruction_sets:
         run_tests(server, instruction_set)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="qemu's user mode is for Linux")
-def test_on_aarch64(tmp_path):
-    require("aarch64-linux-gnu-g++", "qemu-aarch64")
-    server = build("aarch64-linux-gnu-g++", tmp_path / "server", "-static")
-    run_tests("qemu-aarch64", server, "neon")
+def test_on_aarch64():
+    require("qemu-aarch64")
+    run_tests("qemu-aarch64", build("aarch64", "aarch64-linux-gnu-g++", "-static"), "neon")
+
+
+def test_the_wheel_for_aarch64_loads(tmp_path):
+    """Without torch, which is too slow under qemu."""
+    require("qemu-aarch64", "aarch64-linux-gnu-g++")  # the second brings the system's libraries
+    prefix = conda_environment("python-aarch64", "--platform", "linux-aarch64", "python=3.10")
+    zipfile.ZipFile(built("aarch64.whl")).extractall(tmp_path)
+    python = "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", prefix / "bin" / "python3.10"
+    code = "import _cpu; print(*_cpu.instruction_sets())"
+    assert run(*python, "-c", code, cwd=tmp_path / "safefft" / "_native") == "neon\n"

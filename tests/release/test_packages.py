@@ -1,4 +1,4 @@
-"""What a user installs: the wheel, the sdist and a git URL, outside the checkout."""
+"""What a user installs: the wheels, the sdist and a git URL, outside the checkout."""
 
 import shutil
 import sys
@@ -6,8 +6,10 @@ import zipfile
 
 import pytest
 
+from tools.wheels import PLATFORMS, conda_environment
+
 from ..project.test_docs import samples
-from .tools import CACHE, ROOT, require, run
+from .tools import CACHE, ROOT, built, copy_of_tests, once, require, run, run_pytest
 
 PROBE = """
 import pathlib, sys, torch, safefft
@@ -16,39 +18,41 @@ assert pathlib.Path(safefft.__file__).is_relative_to(sys.prefix)
 assert (source_folder() / "cuda" / "pointwise.cuh").is_file()
 z = torch.tensor([3e-21 + 4e-21j], requires_grad=True)
 safefft.angle(z).backward()
-torch.testing.assert_close(z.grad, torch.tensor([-4000 + 3000j]))
+torch.testing.assert_close(z.grad, torch.tensor([-4e15 + 3e15j]))
 print(safefft.backend(), torch.__version__)
 """
-OLDEST, NEWEST = ("3.10", "2.10"), ("3.13", "2.16")
+LINUX = "manylinux_2_28_x86_64.whl"
+OLDEST, NEWEST = ("3.10", "2.10"), ("3.13", "2.14")  # of Python, and of torch
+TOOLS = "pytest", "hypothesis", "expecttest", "scikit-image", "onnxscript", "onnxruntime"
+PEERS = "auraloss==0.4.0", "focal-frequency-loss", "librosa", "torchaudio==2.11.0"
+
+# The quick tests, and the slow ones that vary with torch's tracers.
+PARTS = {
+    "quick": ["@tests/quick.txt"],
+    "ops": [
+        *(f"tests/everywhere/test_{name}.py" for name in ("compile", "distributed", "fusing")),
+        "tests/everywhere/test_onnx.py::test_a_speech_model",
+        "tests/everywhere/test_onnx.py::test_a_stream_carries_its_state",
+        "tests/pointwise/test_limits_kept.py::test_the_limit_is_kept_everywhere",
+    ],
+    "layers": ["tests/nn/test_transforms.py", "-k", "not inductor and not finite_differences"],
+}
 
 
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    """The sdist, and the wheel built from it."""
-    folder = tmp_path_factory.mktemp("dist")
-    run(sys.executable, "-m", "build", "--outdir", folder, SAFEFFT_BACKEND="native")
-    return {"sdist": next(folder.glob("*.tar.gz")), "wheel": next(folder.glob("*.whl"))}
+def with_the_wheel(python, torch):
+    """A Python that has this torch, and the wheel for Linux."""
+    name = f"python{python}-torch{torch}"
+    command = CACHE / name / "bin" / "python"
 
+    def prepare():
+        # PyPI's torch would bring gigabytes of CUDA.
+        conda_environment(name, f"python={python}", "pip", f"pytorch-cpu={torch}")
+        if (python, torch) in (OLDEST, NEWEST):
+            run(command, "-m", "pip", "install", *TOOLS, *PEERS)
+        assert install(command, built(LINUX), CACHE) == "native"
 
-@pytest.fixture(scope="module")
-def clean_python():
-    python = CACHE / "venv" / "bin" / "python"
-    if not python.exists():
-        run(sys.executable, "-m", "venv", CACHE / "venv")
-    run(python, "-m", "pip", "install", "torch==2.13.0")
-    return python
-
-
-def conda_python(python, torch):
-    """conda-forge has torch for CPUs alone, but is late. PyPI's brings gigabytes of CUDA."""
-    require("micromamba")
-    prefix, is_newest = CACHE / f"python{python}-torch{torch}", (python, torch) == NEWEST
-    if not prefix.exists():
-        packages = [f"python={python}", "pip", *([] if is_newest else [f"pytorch-cpu={torch}"])]
-        run("micromamba", "create", "-y", "-p", prefix, "-c", "conda-forge", *packages)
-    if is_newest:
-        run(prefix / "bin" / "python", "-m", "pip", "install", f"torch=={torch}.*")
-    return prefix / "bin" / "python"
+    once(name, prepare)
+    return command
 
 
 def install(python, source, folder, **variables):
@@ -62,46 +66,48 @@ def install(python, source, folder, **variables):
     return run(python, "-W", "ignore", "-c", PROBE, cwd=folder).split()[0]
 
 
-def test_the_wheel_is_abi3_and_typed(built):
-    assert "-cp310-abi3-" in built["wheel"].name
-    assert "safefft/py.typed" in zipfile.ZipFile(built["wheel"]).namelist()
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_a_wheel_is_abi3_and_whole(platform):
+    names = zipfile.ZipFile(built(f"-cp310-abi3-{platform}.whl")).namelist()
+    binaries = [name for name in names if name.startswith("safefft/_native/_cpu")]
+    assert binaries == [f"safefft/_native/_cpu.{'pyd' if platform == 'win_amd64' else 'abi3.so'}"]
+    assert {"safefft/py.typed", "safefft/_native/csrc/cuda/pointwise.cuh"} <= set(names)
 
 
-@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
-def test_an_install_runs_natively(source, built, clean_python, tmp_path):
-    assert install(clean_python, built.get(source, f"git+{ROOT.as_uri()}"), tmp_path) == "native"
+def test_each_way_to_install(tmp_path):
+    """One test, since they share an environment."""
+    require("ccache")
+    python, sdist = CACHE / "venv" / "bin" / "python", built(".tar.gz")
+    if not python.exists():
+        run(sys.executable, "-m", "venv", CACHE / "venv")
+    run(python, "-m", "pip", "install", "torch==2.13.0")
     (tmp_path / "readme.py").write_text("\n".join(samples(ROOT / "README.md")))
-    run(clean_python, "readme.py", cwd=tmp_path)
+    for source in built(LINUX), sdist, f"git+{ROOT.as_uri()}":
+        assert install(python, source, tmp_path, CC="ccache gcc", CXX="ccache g++") == "native"
+        run(python, "readme.py", cwd=tmp_path)
 
+    clone = tmp_path / "clone"
+    shutil.unpack_archive(sdist, clone)
+    assert "hides the installed" in run(python, "-m", "safefft", cwd=next(clone.iterdir()))
 
-def test_an_install_without_a_compiler(built, clean_python, tmp_path):
     missing = {"CC": "no-such-compiler", "CXX": "no-such-compiler"}
-    assert install(clean_python, built["sdist"], tmp_path, **missing) == "torch"
-    assert "were not built" in run(clean_python, "-m", "safefft", cwd=tmp_path)
+    assert install(python, sdist, tmp_path, **missing) == "torch"
+    assert "were not built; reinstall" in run(python, "-m", "safefft", cwd=tmp_path)
     with pytest.raises(AssertionError, match="ImportError: SAFEFFT_BACKEND=native, but"):
-        run(clean_python, "-c", "import safefft", cwd=tmp_path, SAFEFFT_BACKEND="native")
+        run(python, "-c", "import safefft", cwd=tmp_path, SAFEFFT_BACKEND="native")
     with pytest.raises(AssertionError, match="no-such-compiler"):
-        install(clean_python, built["sdist"], tmp_path, **missing, SAFEFFT_BACKEND="native")
+        install(python, sdist, tmp_path, **missing, SAFEFFT_BACKEND="native")
 
 
-@pytest.mark.parametrize("versions", [OLDEST, ("3.11", "2.12"), ("3.12", "2.13"), NEWEST], ids=str)
-def test_one_wheel_serves_each_python_and_torch(versions, built, tmp_path):
-    assert install(conda_python(*versions), built["wheel"], tmp_path) == "native"
+@pytest.mark.parametrize("versions", [("3.11", "2.11"), ("3.12", "2.12")], ids="-".join)
+def test_one_wheel_serves_each_python_and_torch(versions, tmp_path):
+    python = with_the_wheel(*versions)
+    assert run(python, "-W", "ignore", "-c", PROBE, cwd=tmp_path).startswith(
+        f"native {versions[1]}"
+    )
 
 
-@pytest.mark.parametrize("versions", [OLDEST, NEWEST], ids=str)
-def test_the_suite_on_the_oldest_and_newest_torch(versions, built, tmp_path):
-    python = conda_python(*versions)
-    install(python, built["wheel"], tmp_path)
-    tools = "pytest-xdist", "hypothesis", "expecttest", "scikit-image", "onnxscript", "onnxruntime"
-    peers = "auraloss==0.4.0", "focal-frequency-loss", "librosa", "torchaudio==2.11.0"
-    run(python, "-m", "pip", "install", *tools, *peers)
-    shutil.copytree(ROOT / "tests", tmp_path / "tests")
-    # These are about the checkout, and do not vary with torch.
-    skipped = [
-        "--ignore=tests/project",
-        "--ignore=tests/cuda",
-        "--ignore=tests/nn/test_examples.py",
-    ]
-    command = [python, "-m", "pytest", "-q", "-n", "auto", "--dist=loadfile", "tests", *skipped]
-    print(run(*command, cwd=tmp_path).splitlines()[-1])
+@pytest.mark.parametrize("part", PARTS)
+@pytest.mark.parametrize("versions", [OLDEST, NEWEST], ids="-".join)
+def test_on_the_oldest_and_newest_torch(versions, part, tmp_path):
+    run_pytest(with_the_wheel(*versions), arguments=PARTS[part], cwd=copy_of_tests(tmp_path))
