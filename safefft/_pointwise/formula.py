@@ -100,7 +100,8 @@ class Formula(Operator):
             if local_eps is None and eps_as_tensor:
                 eps = torch.full((), eps, dtype=real, device=inputs[0].device)
             given.append(eps if local_eps is None else local_eps)
-        values = several(function(*given, *numbers[: len(self.numbers)]))
+        given += map(float, numbers[: len(self.numbers)])  # torch 2.10 may pass symbols
+        values = several(function(*given))
         return one_or_several(list(map(cast, values, self.result_dtypes(inputs))))
 
     def fake(self, *args: Any) -> Any:

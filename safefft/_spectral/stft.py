@@ -189,11 +189,11 @@ def istft(
         def inverse(z: Tensor, window: Tensor) -> Tensor:
             return synthesis(z, window, framing, scale=scale, gains=gains if is_fused else None)
 
-        z = spectrum.mT
+        z, bins = spectrum.mT, n_fft // 2 + 1
         if return_complex:
             signal = by_parts(inverse, one_sided(z), scaled)
         else:
-            signal = inverse(z if z.shape[-1] == framing.bins else z[..., : framing.bins], scaled)
+            signal = inverse(z if z.shape[-1] == bins else z[..., :bins], scaled)
         signal = signal if is_fused else signal * for_each_sample(gains, framing)
         return signal if samples == framing.samples else signal[..., :0]
 
@@ -243,7 +243,7 @@ def _plan_istft(
     samples = whole if length is None else arguments.integer("istft", "length", length)
     if samples < 0:
         raise ArgumentError(f"istft: length must not be negative, got {length}")
-    needed = samples if padding else torch.sym_min(samples, covered) if center or strict else 0
+    needed = samples if padding else min(samples, covered) if center or strict else 0
     worked = max(samples, 1)  # the kernels want a sample, even where none is returned
     framing = Framing(n_fft, hop, frames, left, worked, worked, PAD_MODES.index("constant"))
     return _Inverse(framing, width, samples, needed, covered)

@@ -83,7 +83,8 @@ def inverse_step(
     def run(z: Tensor, dual: Tensor) -> Tensor:
         if return_complex:
             return by_parts(add, one_sided(z.mT), dual)
-        return add((z if z.shape[-2] == framing.bins else z[..., : framing.bins, :]).mT, dual)
+        bins = n_fft // 2 + 1
+        return add((z if z.shape[-2] == bins else z[..., :bins, :]).mT, dual)
 
     if is_sharded(spectrum, dual):
         batch = all_but(spectrum, [spectrum.ndim - 2, spectrum.ndim - 1])

@@ -51,6 +51,8 @@ def test_compile_with_dynamic_shapes(f):
 
 @each_function
 def test_export(f):
+    if f.name == "map_magnitude" and torch.__version__ < "2.11":
+        pytest.skip("this torch cannot export torch.func.jvp")
     shapes = [{0: torch.export.Dim.DYNAMIC}]
     program = torch.export.export(Module(f.ours), (f.example(7),), dynamic_shapes=shapes)
     assert_like_stock(program.module(), f, [11])

@@ -79,7 +79,7 @@ def _loss(
 
     def reduced(losses: Tensor) -> Tensor:
         total = losses.sum()
-        return total if reduction == "sum" else total / torch.sym_max(losses.numel(), 1)
+        return total if reduction == "sum" else total / max(losses.numel(), 1)
 
     if not is_sharded(x, y, ends):
         losses = by_clip(x, y, ends)
