@@ -48,7 +48,8 @@ class Formula(Operator):
         eps may be a number.
         """
         parameters = inspect.signature(function).parameters
-        self.function, self.on_reals, self.takes_eps = function, on_reals, "eps" in parameters
+        self.function, self.takes_eps = function, "eps" in parameters
+        self.on_reals: Any = on_reals
         self.numbers = [name for name, x in parameters.items() if x.annotation is float]
         self.arity = len(parameters) - self.takes_eps - len(self.numbers)
         self.twins = Twins(real, complex, gives, self.arity, False, self.portable)
@@ -76,6 +77,9 @@ class Formula(Operator):
         if (results := self.launch(args)) is not None:
             return results
         check_storages(args)
+        if self.is_cheap(*args) and _are_alike(inputs := args[: self.arity], args[self.arity]):
+            eps, *numbers = args[self.arity + 1 :]
+            return self.on_reals(*inputs, *[eps][: self.takes_eps], *numbers[: len(self.numbers)])
         pairs = zip(several(self.in_plain_torch(*args)), several(self.fake(*args)), strict=True)
         return one_or_several(
             [y if _will_do(y, empty, args) else empty.copy_(y) for y, empty in pairs]
@@ -148,6 +152,15 @@ def cast(value: Tensor | Pair, dtype: torch.dtype) -> Tensor:
     elif value.is_complex() and not dtype.is_complex:
         value = value.real
     return value if value.dtype == dtype else value.to(dtype)
+
+
+def _are_alike(inputs: Args, local_eps: Tensor | None) -> bool:
+    """Whether torch's own arithmetic on them gives results of the right dtype and layout."""
+    dtype, shape = inputs[0].dtype, inputs[0].shape
+    for x in inputs:
+        if x.dtype is not dtype or x.shape != shape or not x.is_contiguous():
+            return False
+    return local_eps is None and dtype in (torch.float32, torch.float64)
 
 
 def _will_do(y: Tensor, empty: Tensor, args: Args) -> bool:

@@ -20,13 +20,14 @@ def unless_zero(grad: Tensor, gradient: Tensor) -> Tensor:
 
 def tapered(size: Tensor, eps: float | Tensor, order: int | Fraction) -> Tensor:
     """What to divide by in place of `size`: eps·(eps/size)^order under eps, and ∞ at 0."""
-    size = torch.threshold(size, 0, math.inf)
+    if isinstance(eps, Tensor) or eps < torch.finfo(size.dtype).tiny:  # else eps/0 is that ∞
+        size = torch.threshold(size, 0, math.inf)
     if not isinstance(eps, Tensor) and eps == 0:
         return size
     ratio = stock.div(eps, size)
     if order == 2:  # eps comes first, to stay in range
-        return torch.maximum(size, (ratio * eps).mul_(ratio))
-    return torch.maximum(size, (ratio if order == 1 else power(ratio, order)).mul_(eps))
+        return (ratio * eps).mul_(ratio).clamp_(min=size)
+    return (ratio if order == 1 else power(ratio, order)).mul_(eps).clamp_(min=size)
 
 
 def times_quotient(grad: Tensor, a: Tensor, b: Tensor) -> Tensor:
