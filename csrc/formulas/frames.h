@@ -39,7 +39,8 @@ struct FramingIn {
       if (padding == kReplicate) {
         position = clamp<Int>(position, 0, period - 1);
       } else {
-        position = modulo(position, cycle());
+        position = padding == kReflect && position < 0 ? -position : position;
+        if (position < 0 || position >= cycle()) position = modulo(position, cycle());  // is slow
         if (position >= period) position = cycle() - position;
       }
     }

@@ -120,6 +120,7 @@ SAFEFFT_FORMULA real_tensor_pow_backward(T grad, T x, T y, Eps<T> eps, T& grad_x
   Wide<T> size = wide_abs(R, x);
   T logarithm = LongLogarithm<T>(size).sum() * T(0.69314718055994531);
   T by_y = rounded(g * tensor_power(size, y, T(0)) * logarithm);
+  by_y = (is_infinite(x) & (y == 0) & (grad != 0)) ? grad * x : by_y;
   grad_y = ((x < 0) & (grad != 0)) ? nan : by_y;
 }
 

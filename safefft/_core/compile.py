@@ -14,7 +14,9 @@ from .torch_internals import allow_caching
 # zero. So Dynamo records this call unread, and the backend traces through it.
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def apply_in_graph(name: str, *args: Any) -> Any:
-    return Operator.named[name].apply(*args)
+    # An op's formula may depend on its numbers, so the graph is for these alone.
+    fixed = [float(x) if isinstance(x, torch.SymFloat) else x for x in args]
+    return Operator.named[name].apply(*fixed)
 
 
 # A cached graph holds the rules and formulas that were traced, so any change to them must miss.

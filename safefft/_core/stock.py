@@ -14,6 +14,7 @@ log2 = torch.log2
 log10 = torch.log10
 norm = torch.norm
 pow = torch.pow
+rsqrt = torch.rsqrt
 sgn = torch.sgn
 sigmoid = torch.sigmoid
 sqrt = torch.sqrt

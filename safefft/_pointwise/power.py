@@ -31,6 +31,8 @@ class _Pow(Pointwise):
 
     @staticmethod
     def value(x: Tensor, p: float) -> Tensor:
+        if p == -0.5:  # as torch's own power is, but not the compiler's, at −0 and −∞
+            return stock.rsqrt(x)
         # For p = −2 torch squares first, which overflows where the result is subnormal.
         return x.reciprocal().square() if p == -2 else power(x, p)
 

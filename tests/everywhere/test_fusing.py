@@ -65,6 +65,16 @@ def test_a_costly_op_stays_one_node(name):
     assert compiled_nodes(COSTLY[name]) == expected
 
 
+def test_an_exponent_that_changes_between_calls():
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x, p: safefft.pow(x, p), fullgraph=True, backend="aot_eager")
+    x = torch.rand(5, dtype=torch.float64)
+    for p in 3.0, -2.0, 0.3, 2:
+        torch.testing.assert_close(
+            evaluate(lambda x, p=p: compiled(x, p), [x]), (x**p, p * x ** (p - 1))
+        )
+
+
 def test_a_graph_is_found_in_torchs_cache(tmp_path, monkeypatch):
     def function(z):
         return safefft.angle(z)

@@ -181,6 +181,7 @@ def test_a_tensor_exponent_at_special_points(dtype, backend):
         (-2, 2, -4, NAN),
         (-2, 0, 0, NAN),
         (-2, 0.5, NAN, NAN),
+        (INF, 0, 0, INF),
         (INF, 1, 1, INF),
         (INF, 2, INF, INF),
         (INF, 0.75, 0, INF),

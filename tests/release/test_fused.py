@@ -17,7 +17,12 @@ from ..ulps import PLAIN_ULPS, worst
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 NAMES = "abs", "hypot", "sqrt", "rsqrt", "log", "log2", "log10", "div", "reciprocal", "pow"
-REAL = [op for op in OPS if op.name.split()[0] in NAMES and "c" not in op.inputs]
+FUSED = [
+    op
+    for op in OPS
+    if op.name.split()[0] in NAMES and "c" not in op.inputs
+    if not op.name.startswith("pow") or op.inputs == "r"
+]
 
 
 def compiled(function):
@@ -25,7 +30,7 @@ def compiled(function):
     return torch.compile(function, fullgraph=True, dynamic=True)
 
 
-@pytest.mark.parametrize("op", REAL, ids=lambda op: op.name)
+@pytest.mark.parametrize("op", FUSED, ids=lambda op: op.name)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_a_pointwise_op(op, dtype):
     info = torch.finfo(dtype)
