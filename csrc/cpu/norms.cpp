@@ -30,7 +30,8 @@ struct Divisors {
   void normalize(const Tile& tile, T* out) const {
     tile.each([this, out](Index i, Index v) SAFEFFT_LAMBDA {
       Z y = divide(x(i, v), v);
-      if constexpr (!kIsSame<Z, double>) y = y + Z{0, 0};  // as in torch, −1 − 0i goes over the cut
+      // As in torch, −1 − 0i goes over the cut.
+      if constexpr (!kIsSame<Z, double>) y = y + Z{0, 0};
       x.store(out, i, y);
     });
   }

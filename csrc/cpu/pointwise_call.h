@@ -90,7 +90,8 @@ class PointwiseCall {
     Object options(PyTuple_GetSlice(args_, twins_.inputs, PY_SSIZE_T_MAX));
     Object given(PyTuple_New(1 + twins_.inputs));
     PyTuple_SetItem(given, 0, Object(PyTuple_Pack(2, results, +options)).shared());
-    for (int i = 0; i < twins_.inputs; ++i) PyTuple_SetItem(given, 1 + i, Py_NewRef(item(args_, i)));
+    for (int i = 0; i < twins_.inputs; ++i)
+      PyTuple_SetItem(given, 1 + i, Py_NewRef(item(args_, i)));
     return PyObject_CallObject(record, given);
   }
 

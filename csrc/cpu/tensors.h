@@ -98,8 +98,8 @@ struct View {
   Index dtype, rank, count;
   Index shape[kMaxDims], strides[kMaxDims];  // the strides are in elements
 
-  // Fills in the rest for a tensor of `dtype`. Returns whether it is plain: no conjugate or negative
-  // view, and all of it in a storage of its own, which sharded training may have freed.
+  // Fills in the rest for a tensor of `dtype`. Returns whether it is plain: no conjugate or
+  // negative view, and all of it in a storage of its own, which sharded training may have freed.
   bool read(PyObject* x) try {
     if (method(x, SAFEFFT_NAME("is_neg")) == Py_True) return false;
     if (is_complex(dtype) && method(x, SAFEFFT_NAME("is_conj")) == Py_True) return false;
