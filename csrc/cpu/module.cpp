@@ -5,6 +5,7 @@
 #include <new>
 #include <string>
 
+#include "gpu_launch.h"
 #include "pointwise_call.h"
 #include "struct_kernels.h"
 #include "targets.h"
@@ -133,6 +134,17 @@ PyObject* run(PyObject* name, PyObject* in_double, PyObject* parameters) {
   fail("there is no such kernel");
 }
 
+PyObject* launch(PyObject* addresses, PyObject* blocks, PyObject* stream, PyObject* parameters) {
+  GpuKernel kernel;
+  if (bytes_of(addresses).size() != sizeof kernel) fail("these are not a kernel's addresses");
+  std::memcpy(&kernel, bytes_of(addresses).data(), sizeof kernel);
+  Index count = integer(blocks), handle = integer(stream), status;
+  const char* packed = bytes_of(parameters).data();
+  // A full queue makes it wait.
+  without_gil([&] { status = kernel.launch(count, reinterpret_cast<void*>(handle), packed); });
+  return PyLong_FromLongLong(status);
+}
+
 // Makes a function of some objects callable from Python.
 template <auto Function>
 struct Entry;
@@ -170,6 +182,7 @@ PyMethodDef methods[] = {
                   "pack(device, numbers, arrays, tensors): a kernel's struct as bytes, or the name "
                   "of a tensor that does not fit its array."),
     SAFEFFT_ENTRY(run, "run(name, in_double, parameters), for what `pack` gave."),
+    SAFEFFT_ENTRY(launch, "launch(addresses, blocks, stream, parameters): the same on a GPU."),
     {},
 };
 

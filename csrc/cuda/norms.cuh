@@ -63,8 +63,8 @@ class Norms {
     Element* out;
     const float* norm_grad;  // and these two like its norms
     float* norm;
-    const float* local_eps;  // in place of eps, or null
-    float* sums;             // (2, scales, outer, summands, inner)
+    const float* eps_at;  // in place of eps, or null
+    float* sums;          // (2, scales, outer, summands, inner)
   };
 
   static SAFEFFT_INLINE void run(const Parameters& p, Place place) {
@@ -158,7 +158,7 @@ class Norms {
   }
 
   SAFEFFT_INLINE void normalize(Wide<float> norm) const {
-    float eps = p_.local_eps ? *p_.local_eps : narrow<float>(p_.eps), length = rounded(norm);
+    float eps = p_.eps_at ? *p_.eps_at : narrow<float>(p_.eps), length = rounded(norm);
     Wide<float> divisor = select(length < eps, wide(kAny, eps), norm);
     if (p_.task == kNormalize) {  // as in torch, −1 − 0i goes to the upper side of the cut
       auto quotient = [&](Complex<float> x, Index) { return wide(kAny, x) / divisor; };

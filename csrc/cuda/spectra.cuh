@@ -27,28 +27,24 @@ struct Weigh {
   }
 };
 
-// The twin of `_gains` in safefft/_spectral/envelope.py, for a signal with a whole envelope. It is
-// one block, in which a thread keeps a running sum down each column of the table.
+// The table of `_gains` in safefft/_spectral/envelope.py, for a signal with a whole envelope and a
+// window that needs no scaling. It is one block, in which a thread sums down each column.
 template <class T>
 struct Gains {
   struct Parameters {
     Index size, hop;
     double uncovered;
     const T* window;
-    T *scaled, *gains;
+    T* gains;
   };
 
   static SAFEFFT_INLINE void run(const Parameters& p, Place place) {
     int size = p.size, width = min(p.hop, p.size), pieces = divided_up(size, width);
-    T peak = 0, highest = 0;
-    for (int j = place.thread; j < size; j += kThreads) peak = max(abs(p.window[j]), peak);
-    T shrink = 1 / max_across<kThreads>(peak);
-    for (int j = place.thread; j < size; j += kThreads) p.scaled[j] = p.window[j] * shrink;
-
     auto add = [&](T sum, int j) {
-      T value = j < size ? __ldg(p.window + j) * shrink : T(0);
+      T value = j < size ? __ldg(p.window + j) : T(0);
       return fma(value, value, sum);
     };
+    T highest = 0;
     for (int column = place.thread; column < width; column += kThreads) {
       T level = 0;
       for (int j = column; j < size; j += width) level = add(level, j);
@@ -61,8 +57,8 @@ struct Gains {
       for (int row = 0, last = pieces - 1; row <= last; ++row) {
         rising = add(rising, row * width + column);
         falling = add(falling, (last - row) * width + column);
-        gains[row * width] = rising < least ? T(0) : shrink / rising;
-        if (row < last) gains[(2 * last - row) * width] = falling < least ? T(0) : shrink / falling;
+        gains[row * width] = rising < least ? T(0) : 1 / rising;
+        if (row < last) gains[(2 * last - row) * width] = falling < least ? T(0) : 1 / falling;
       }
     }
   }

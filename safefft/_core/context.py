@@ -4,6 +4,7 @@
 Python may look at its values.
 """
 
+import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -70,7 +71,8 @@ def check_storage(x: Tensor) -> None:
         return
     span = x.numel()
     if span and not x.is_contiguous():
-        span = 1 + sum([(n - 1) * step for n, step in zip(x.shape, x.stride(), strict=True)])
+        steps = x.stride()
+        span = 1 + sum(map(operator.mul, x.shape, steps)) - sum(steps)
     needed = (x.storage_offset() + span) * x.itemsize
     if needed > held and span and (x.is_cpu or x.is_cuda):
         raise ArgumentError(

@@ -27,9 +27,9 @@ def weigh_edges(spectrum: Tensor, length: int, edge: float) -> Tensor:
 
 def weighed(spectrum: Tensor, length: int, weight: float, edge: float) -> Tensor:
     """A contiguous copy, with the mirrored bins times `weight`. On a GPU it is one launch."""
-    out, kernels = spectrum.new_empty(spectrum.shape), _native.kernels[spectrum.device]
+    out, kernels = spectrum.new_empty(*spectrum.shape), _native.kernels[spectrum.device]
     call = _plan(spectrum.shape, spectrum.dtype, length, weight, edge)
-    if not (call.threads and kernels.has(call)):
+    if not (call.blocks and kernels.has(call)):
         return weigh_edges(torch.mul(spectrum, weight, out=out), length, edge / weight)
     shape = call.arrays["spectrum"].shape
     kernels.launch(

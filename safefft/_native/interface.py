@@ -28,6 +28,9 @@ DTYPES = {
     torch.complex128: "Complex<double>",
 }
 
+THREADS, WARP = 256, 32  # of a GPU's block, which is `kThreads` in csrc/formulas/walk.h; and warp
+_MOST_BLOCKS = 2**31 - 1
+
 
 class Unavailable(RuntimeError):
     """Why a device cannot have its native kernels, or one of them."""
@@ -96,7 +99,8 @@ class KernelCall:
             raise TypeError(f"the kernel {name} cannot take {dtype}")
         self.name, self.dtype, self.numbers, self.arrays = name, dtype, numbers, arrays
         self.cpp_type = cpp_type or f"{name}<{DTYPES[dtype]}>"
-        self.threads, self.trial, self.tolerance = threads, trial, tolerance
+        self.blocks = min(-(-threads // THREADS), _MOST_BLOCKS)  # a kernel with more work strides
+        self.trial, self.tolerance = trial, tolerance
         self._packed = b"".join([_packer(group.__class__)(*group) for group in numbers])
 
     def pack(self, device: torch.device | None, tensors: dict[str, Tensor | None]) -> bytes:

@@ -12,8 +12,8 @@ from .. import _native
 from .._core import stock
 from .._core.arguments import HALF, REAL, contiguous, widened, working_dtype
 from .._core.plans import planned
-from .._native.cuda.kernels import THREADS, WARP, sample
-from .._native.interface import Array, KernelCall, Run
+from .._native.cuda.kernels import sample
+from .._native.interface import THREADS, WARP, Array, KernelCall, Run
 from .scaling import Dims
 
 Task = enum.IntEnum(
@@ -67,24 +67,21 @@ def fill(
     if not (calls and kernels.has(calls[0])):
         return False
 
-    x, grad, out = widened(x), grad if grad is None else widened(grad), result
-    if out.dtype in HALF or not _in_order(out, order).is_contiguous():
-        dtype = working_dtype(out.dtype, complex=out.is_complex())
-        layout = order or [*range(x.ndim)]
-        out = torch.empty_permuted(out.shape, layout, dtype=dtype, device=x.device)
-    x, ordered = contiguous(_in_order(x, order)), _in_order(out, order)
-    grad = grad if grad is None else contiguous(_in_order(grad, order))
+    whole = out = result
+    if order is not None:
+        if result.dtype in HALF or not result.permute(order).is_contiguous():
+            dtype = working_dtype(result.dtype, complex=result.is_complex())
+            whole = torch.empty_permuted(result.shape, order, dtype=dtype, device=x.device)
+        x, out = contiguous(widened(x).permute(order)), whole.permute(order)
+        grad = grad if grad is None else widened(grad).permute(order)
+    grad = grad if grad is None else contiguous(grad)
     if is_cpu:
-        kernels.launch(calls[0], x=_as_reals(x), grad=_as_reals(grad), out=_as_reals(ordered))
+        kernels.launch(calls[0], x=_as_reals(x), grad=_as_reals(grad), out=_as_reals(out))
     else:
-        _launch_on_gpu(kernels.launch, calls, x, grad, ordered, eps if number is None else None)
-    if out is not result:
-        result.copy_(out)
+        _launch_on_gpu(kernels.launch, calls, x, grad, out, eps if number is None else None)
+    if whole is not result:
+        result.copy_(whole)
     return True
-
-
-def _in_order(x: Tensor, order: list[int] | None) -> Tensor:
-    return x if order is None else x.permute(order)
 
 
 def _as_reals(x: Tensor | None) -> Tensor | None:
@@ -103,8 +100,8 @@ def _plan(
     dims: Dims,
     taper: float,
 ) -> tuple[list[int] | None, list[KernelCall]]:
-    """An order of dimensions in which `dims` are together, if possible that of memory, or None for
-    the one they have; and the launches, if there is a kernel. An `eps` of None is a tensor's."""
+    """An order of dimensions in which `dims` are together, if possible that of memory, or None if
+    the kernel takes x as it is; and the launches, if any. An `eps` of None is a tensor's."""
     order = sorted(range(len(shape)), key=strides.__getitem__, reverse=True)
     first = max([order.index(d) for d in dims if shape[d] > 1], default=0)
     before = [d for d in order[:first] if d not in dims]
@@ -115,7 +112,8 @@ def _plan(
     if 0 in shape or not (is_cpu or (ord in (1, 2) and real == torch.float32)):
         return None, []
     calls = [_cpu_call(v, real)] if is_cpu else _gpu_calls(v, eps is None)
-    return None if order == sorted(order) else order, calls
+    is_dense = all(step == math.prod(shape[d + 1 :]) for d, step in enumerate(strides))
+    return None if is_dense and order == sorted(order) and dtype not in HALF else order, calls
 
 
 def _cpu_call(v: _Vectors, real: torch.dtype) -> KernelCall:
@@ -156,7 +154,7 @@ def _gpu_calls(v: _Vectors, has_local_eps: bool) -> list[KernelCall]:
         "out": Array(dtype, like_x, is_used=v.task != Task.vector_norm),
         "norm_grad": Array(real, like_norms, is_used=v.task == Task.vector_norm_backward),
         "norm": Array(real, like_norms, is_used=v.task == Task.vector_norm),
-        "local_eps": Array(real, (), is_used=has_local_eps),
+        "eps_at": Array(real, (), is_used=has_local_eps),
         "sums": Array(real, (2, 3, v.outer, summands, v.inner), is_used=summands > 0),
     }
     return [
@@ -178,17 +176,14 @@ def _next_power_of_two(n: int) -> int:
 
 
 def _launch_on_gpu(
-    run: Run, calls: list[KernelCall], x: Tensor, grad: Any, out: Tensor, local_eps: Any = None
+    run: Run, calls: list[KernelCall], x: Tensor, grad: Any, out: Any, eps: Any = None
 ) -> None:
     arrays = calls[0].arrays
-    tensors = {
-        "norm_grad" if arrays["norm_grad"].is_used else "grad": grad,
-        "norm" if arrays["norm"].is_used else "out": out,
-    }
-    if len(calls) > 1:
-        tensors["sums"] = x.new_empty(arrays["sums"].shape, dtype=REAL[x.dtype])
+    grad, norm_grad = (None, grad) if arrays["norm_grad"].is_used else (grad, None)
+    out, norm = (None, out) if arrays["norm"].is_used else (out, None)
+    sums = x.new_empty(*arrays["sums"].shape, dtype=REAL[x.dtype]) if len(calls) > 1 else None
     for call in calls:
-        run(call, x=x, local_eps=local_eps, **tensors)
+        run(call, x=x, grad=grad, out=out, norm_grad=norm_grad, norm=norm, eps_at=eps, sums=sums)
 
 
 def _trial(

@@ -197,7 +197,7 @@ class _Reduction(Operator):
 class _Norm(_Reduction):
     def fake(self, x: Tensor, eps: Tensor, ord: float, dims: Dims) -> Tensor:
         shape = [1 if d in dims else size for d, size in enumerate(x.shape)]
-        return x.new_empty(shape, dtype=self.dtype(x))
+        return x.new_empty(*shape, dtype=self.dtype(x))
 
     def dtype(self, x: Tensor) -> torch.dtype:
         return REAL[x.dtype]

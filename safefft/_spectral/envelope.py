@@ -13,11 +13,12 @@ from torch import Tensor
 
 from .. import _native
 from .._core import onnx, plans, torch_internals
+from .._core.arguments import contiguous
 from .._core.autograd import define
 from .._core.context import is_eager, is_plain
 from .._core.errors import ArgumentError, warn
-from .._native.cuda.kernels import THREADS, sample
-from .._native.interface import Array, KernelCall, Run
+from .._native.cuda.kernels import sample
+from .._native.interface import THREADS, Array, KernelCall, Run
 from .framing import Framing
 
 # As shares of the envelope's peak: under the first a sample is lost, under the second fragile.
@@ -69,22 +70,22 @@ class _Gains(NamedTuple):
 
 @plans.planned
 def _plan_gains(dtype: torch.dtype, size: int, hop: int) -> KernelCall:
-    """`_gains` as one launch on a GPU, for a signal with a whole envelope."""
-    window, shape = Array(dtype, (size,)), Framing(size, hop, 0, 0, 0, 0, 0).gains_shape
-    arrays = {"window": window, "scaled": window, "gains": Array(dtype, shape)}
+    """The table as one launch on a GPU, for a whole envelope and a window that is not scaled."""
+    shape = Framing(size, hop, 0, 0, 0, 0, 0).gains_shape
+    arrays = {"window": Array(dtype, (size,)), "gains": Array(dtype, shape)}
     numbers = [_Gains(size, hop, _UNCOVERED)]
     return KernelCall("Gains", dtype, numbers, arrays, threads=THREADS, trial=_trial)
 
 
-def _launch_gains(run: Run, call: KernelCall, window: Tensor) -> tuple[Tensor, Tensor]:
-    scaled, gains = window.new_empty(window.shape), window.new_empty(call.arrays["gains"].shape)
-    run(call, window=window.contiguous(), scaled=scaled, gains=gains)
-    return scaled, gains
+def _launch_gains(run: Run, call: KernelCall, window: Tensor) -> Tensor:
+    gains = window.new_empty(*call.arrays["gains"].shape)
+    run(call, window=contiguous(window), gains=gains)
+    return gains
 
 
-def _trial(run: Run, like: Tensor) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
-    window = sample(like, 0)[:8]
-    return _launch_gains(run, _plan_gains(like.dtype, 8, 3), window), _gains(window, 3, 9)
+def _trial(run: Run, like: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    window, _ = _gains(sample(like, 0)[:8], 3, 9)
+    return [_launch_gains(run, _plan_gains(like.dtype, 8, 3), window)], [_gains(window, 3, 9)[1]]
 
 
 def for_each_sample(table: Tensor, framing: Framing) -> Tensor:
@@ -109,6 +110,7 @@ class _Kept(NamedTuple):
 
     window: Tensor
     is_fragile: bool
+    is_tame: bool  # real, and with a peak near enough to 1 to do without scaling
     scaled: Tensor
     gains: Tensor
 
@@ -122,13 +124,13 @@ def inverse_window(
     The result always follows the window's contents. The check stalls a GPU, so there a `given`
     tensor has it once, and again after a recorded edit; a learned one has an assertion instead.
     """
-    size, hop, frames, left = framing.size, framing.hop, framing.frames, framing.left
+    size, hop, frames, left = framing[:4]
     geometry = width, hop, frames, left, length, needed
-    if onnx.is_exporting():
-        return _gains(window, hop, frames)
     if not (is_eager() and is_plain(window)):
         scaled, gains = _gains(window, hop, frames)
-        return scaled * check_coverage(window.detach(), *geometry), gains
+        if not onnx.is_exporting():
+            scaled = scaled * check_coverage(window.detach(), *geometry)
+        return scaled, gains
 
     extra = max(frames - 2 * ((size - 1) // hop) - 3, 0)  # frames that only repeat the middle
     returned = max(length - extra * hop, min(length, size + 2 * hop))
@@ -138,20 +140,18 @@ def inverse_window(
         kept = _checked(window, key, *geometry)
         return (kept.scaled, kept.gains) if is_constant else _gains(window, hop, frames)
 
-    seen = (
-        key,
-        id(given),
-        torch_internals.edits_of(given) if given is not None and is_constant else None,
-    )
-    is_new = (checked := plans.find(seen)) is None or checked() is not given
-    if is_new and not (window.is_cuda and torch.cuda.is_current_stream_capturing()):
-        _checked(window.cpu(), key, *geometry)
-        if given is not None:
-            plans.keep(seen, weakref.ref(given))
-    if is_constant and not window.is_complex() and frames > (size - 1) // hop and size <= 2**13:
+    edits = torch_internals.edits_of(given) if given is not None and is_constant else None
+    seen = key, id(given), edits
+    checked, is_tame = plans.find(seen) or (None, False)
+    if checked is None or checked() is not given:
+        is_captured = window.is_cuda and torch.cuda.is_current_stream_capturing()
+        is_tame = not is_captured and _checked(window.cpu(), key, *geometry).is_tame
+        if given is not None and not is_captured:
+            plans.keep(seen, (weakref.ref(given), is_tame))
+    if is_constant and is_tame and frames > (size - 1) // hop and size <= 2**13:
         call, kernels = _plan_gains(window.dtype, size, hop), _native.kernels[window.device]
         if kernels.has(call):
-            return _launch_gains(kernels.launch, call, window)
+            return window, _launch_gains(kernels.launch, call, window)
     scaled, gains = _gains(window, hop, frames)
     if not is_constant:
         assert_coverage(gains.detach(), framing, length, needed)
@@ -162,8 +162,10 @@ def _checked(window: Tensor, key: Any, width: int, hop: int, frames: int, *rest:
     """`_check`, unless this geometry's last window had the same contents."""
     if (kept := plans.find(key)) is None or not torch.equal(kept.window, window):
         is_fragile, copy = _check(window.detach(), width, hop, frames, *rest), window.detach()
+        is_tame = not copy.is_complex() and 1e-5 < copy.abs().max().item() < 1e3
         with torch.inference_mode(False):  # a later call may save them for backward
-            kept = plans.keep(key, _Kept(copy.clone(), is_fragile, *_gains(copy, hop, frames)))
+            kept = _Kept(copy.clone(), is_fragile, is_tame, *_gains(copy, hop, frames))
+        plans.keep(key, kept)
     if kept.is_fragile:
         warn(_FRAGILE_ENDS)
     return kept

@@ -10,8 +10,8 @@ from .._core.arguments import contiguous
 from .._core.autograd import define
 from .._core.context import check_storage, is_eager, is_plain
 from .._core.plans import planned
-from .._native.cuda.kernels import THREADS, WARP, sample
-from .._native.interface import Array, KernelCall, Run
+from .._native.cuda.kernels import sample
+from .._native.interface import THREADS, WARP, Array, KernelCall, Run
 
 _HEADING = 3  # rows of a table: each line's first weight, its span, and its count of nonzeros
 
@@ -29,7 +29,7 @@ def _tables(filters: Tensor) -> Tensor:
     call, kernels = _plan(filters.dtype, *filters.shape), _native.kernels[filters.device]
     if not kernels.has(call):
         return _tables_in_torch(filters)
-    tables = filters.new_empty(call.arrays["tables"].shape)
+    tables = filters.new_empty(*call.arrays["tables"].shape)
     kernels.launch(call, filters=contiguous(filters), tables=tables)
     return tables
 

@@ -13,8 +13,8 @@ from .._core import stock
 from .._core.arguments import contiguous
 from .._core.context import check_storages
 from .._core.plans import planned
-from .._native.cuda.kernels import WARP, sample
-from .._native.interface import Array, KernelCall, Run
+from .._native.cuda.kernels import sample
+from .._native.interface import WARP, Array, KernelCall, Run
 from .envelope import for_each_position
 from .framing import PAD_MODES, Framing
 

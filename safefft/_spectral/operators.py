@@ -121,7 +121,7 @@ class _Analysis(_Bilinear):
         )
         kernels = _native.kernels[x.device]
         if sweep and kernels.has(sweep):
-            out = x.new_empty(shape, dtype=x.dtype.to_complex())
+            out = x.new_empty(*shape, dtype=x.dtype.to_complex())
             kernels.launch(
                 sweep, x=contiguous(x), window=contiguous(window), gains=gains, analysed=out
             )
@@ -207,8 +207,9 @@ class _Synthesis(_Bilinear):
 
     def backward(self, grads: Any, needed: Sequence[bool], x: Tensor, *rest: Any) -> Gradients:
         window, gains, geometry, edge, scale = rest
+        adjoint = window, gains, geometry, edge / 2, 2 * scale
         return [
-            analysis(grads[0], window, geometry, edge / 2, 2 * scale, gains) if needed[0] else None,
+            analysis.apply(grads[0], *adjoint) if needed[0] else None,
             _by_window(grads[0], x, *rest) if needed[1] else None,
         ]
 

@@ -187,7 +187,7 @@ def istft(
         is_fused = not (is_learned or return_complex)  # the gains, into the op
 
         def inverse(z: Tensor, window: Tensor) -> Tensor:
-            return synthesis(z, window, framing, scale=scale, gains=gains if is_fused else None)
+            return synthesis.apply(z, window, gains if is_fused else None, (*framing,), 1.0, scale)
 
         z, bins = spectrum.mT, n_fft // 2 + 1
         if return_complex:

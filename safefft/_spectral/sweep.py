@@ -13,8 +13,7 @@ from torch import Tensor
 from .. import _native
 from .._core.plans import planned
 from .._native.cpu import has_fft, run_as_reference
-from .._native.cuda.kernels import THREADS
-from .._native.interface import Array, KernelCall, Run
+from .._native.interface import THREADS, Array, KernelCall, Run
 from .filter_tables import filter_tables, table_size
 from .framing import PAD_MODES, Framing, centred
 
@@ -174,7 +173,7 @@ def _unused_arrays(dtype: torch.dtype, on_gpu: bool) -> dict[str, Array]:
 
 def blank_gradient(like: Tensor, *shape: int) -> Tensor:
     """A CPU's sweep adds to its gradients, and a GPU's writes them."""
-    return like.new_zeros(shape) if like.is_cpu else like.new_empty(shape)
+    return like.new_zeros(*shape) if like.is_cpu else like.new_empty(*shape)
 
 
 _RESULTS = "analysed", "output", "gradient", "second_gradient"

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from ctypes import POINTER, byref, c_char_p, c_int, c_uint, c_void_p
 
-from ..interface import Unavailable
+from ..interface import Unavailable, extension
 
 Launcher = Callable[[int, bytes], None]  # of the number of blocks, and the struct
 
@@ -22,6 +22,8 @@ _SIGNATURES: dict[str, list[type]] = {
     "cuModuleGetFunction": [_HANDLE, c_void_p, c_char_p],
     "cuLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, POINTER(c_char_p), _HANDLE],
 }
+# In the order of `GpuKernel` in csrc/cpu/gpu_launch.h.
+_TO_LAUNCH = "cuCtxGetCurrent", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuLaunchKernel"
 
 
 class OutOfMemory(Unavailable):
@@ -50,23 +52,16 @@ class Driver:
         self._call_on_device("cuModuleGetFunction", byref(function), module, name.encode())
         return function
 
-    def launcher(
-        self, function: c_void_p, threads: int, current_stream: Callable[[], int]
-    ) -> Launcher:
+    def launcher(self, function: c_void_p, current_stream: Callable[[], int]) -> Launcher:
         """What queues a kernel that takes one struct. The driver copies it, and nothing waits."""
-        # Looked up by index these have no `argtypes`, whose checks take longer than the calls.
-        get_context, launch_kernel = (
-            self._library[n] for n in ("cuCtxGetCurrent", "cuLaunchKernel")
+        calls = [ctypes.cast(self._library[name], c_void_p) for name in _TO_LAUNCH]
+        addresses, send = (
+            b"".join(map(bytes, [*calls, self._context, function])),
+            extension().launch,
         )
-        context = self._context.value
 
         def launch(blocks: int, parameters: bytes) -> None:
-            grid = function, blocks, 1, 1, threads, 1, 1, 0
-            current, stream, pointer = c_void_p(), c_void_p(current_stream()), c_char_p(parameters)
-            get_context(byref(current))
-            if current.value != context:
-                self._call_on_device("cuLaunchKernel", *grid, stream, byref(pointer), None)
-            elif status := launch_kernel(*grid, stream, byref(pointer), None):
+            if status := send(addresses, blocks, current_stream(), parameters):
                 self._fail("cuLaunchKernel", status)
 
         return launch

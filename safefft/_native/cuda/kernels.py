@@ -15,9 +15,6 @@ from .cache import cached
 from .driver import Driver, Launcher, OutOfMemory
 from .nvrtc import Nvrtc
 
-THREADS, WARP = 256, 32  # the first is `kThreads` in csrc/formulas/walk.h
-_MOST_BLOCKS = 2**31 - 1
-
 PRELUDE = """\
 #include "cuda/frames.cuh"
 #include "cuda/norms.cuh"
@@ -88,17 +85,16 @@ class CudaKernels(Kernels):
             checks = call.layout_checks(f"{body}::Parameters")
 
             def outcome(launcher: Launcher) -> _Outcome:
-                return trial(functools.partial(self._send, launcher), like)
+                return trial(lambda call, **tensors: self._send(launcher, call, tensors), like)
 
             self._try(body, checks, outcome, call.tolerance)
         return self.tried.get(body) is not None
 
     def launch(self, call: KernelCall, **tensors: Tensor | None) -> None:
-        self._send(self.tried[call.cpp_type], call, **tensors)  # type: ignore[arg-type]
+        self._send(self.tried[call.cpp_type], call, tensors)
 
-    def _send(self, launcher: Launcher, call: KernelCall, **tensors: Tensor | None) -> None:
-        # A kernel that can have so much work strides over it.
-        launcher(min(-(-call.threads // THREADS), _MOST_BLOCKS), call.pack(self._device, tensors))
+    def _send(self, launcher: Any, call: KernelCall, tensors: dict[str, Tensor | None]) -> None:
+        launcher(call.blocks, call.pack(self._device, tensors))
 
     def _try(
         self, body: str, checks: str, trial: Callable[[Launcher], _Outcome], tolerance: float = 16
@@ -126,7 +122,7 @@ class CudaKernels(Kernels):
         except OutOfMemory:
             torch.cuda.empty_cache()  # torch holds on to memory that it has freed
             function = self._driver.load(binary, "kernel")
-        return self._driver.launcher(function, THREADS, self._current_stream)
+        return self._driver.launcher(function, self._current_stream)
 
 
 def sample(like: Tensor, seed: int) -> Tensor:

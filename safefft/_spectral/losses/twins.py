@@ -31,9 +31,9 @@ def swept(call: Call) -> tuple[Tensor, Tensor] | None:
     shared = {"x": x, "y": contiguous(call.y), "floors": call.floor, "units": call.unit}
     shared["batch_units"] = call.unit if call.batch_unit is None else call.batch_unit
     slopes = blank_gradient(x, len(plan.sweeps) * plan.slopes, *x.shape)
-    sums, each_slope = x.new_empty(plan.sums), iter(slopes.unbind())
+    sums, each_slope = x.new_empty(*plan.sums), iter(slopes.unbind())
     outputs = (
-        [x.new_empty(s.arrays["output"].shape) for s in plan.sweeps] if is_cpu else sums.unbind(1)
+        [x.new_empty(*s.arrays["output"].shape) for s in plan.sweeps] if is_cpu else sums.unbind(1)
     )
     for sweep, sizes, (window, filters), output in zip(
         plan.sweeps, plan.sizes, call.constants(plan.sizes), outputs, strict=True
@@ -132,7 +132,7 @@ def _plan_sum(dtype: torch.dtype, shape: tuple[int, ...], terms: int) -> KernelC
 
 
 def _launch_sum(run: Run, call: KernelCall, slopes: Tensor, grad: Tensor) -> Tensor:
-    out = slopes.new_empty(call.arrays["out"].shape)
+    out = slopes.new_empty(*call.arrays["out"].shape)
     run(call, slopes=slopes, grad=grad, out=out)
     return out
 

@@ -104,10 +104,10 @@ class Emulator(CudaKernels):
 
         return launch
 
-    def _send(self, launcher, call, **tensors):
+    def _send(self, launcher, call, tensors):
         used = [x for x in tensors.values() if x is not None and x.numel()]
         self._allow([(x.data_ptr(), x.shape, x.stride(), x.itemsize) for x in used])
-        super()._send(launcher, call, **tensors)
+        super()._send(launcher, call, tensors)
 
     def _allow(self, arrays):
         bounds = []
