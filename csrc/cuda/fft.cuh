@@ -93,7 +93,7 @@ struct Points {
 };
 
 // A power of two that leaves each thread at most 16 samples. `_frames_in_group` in
-// safefft/_spectral/sweep.py follows from this.
+// safefft/_spectral/gpu_sweep.py follows from this.
 SAFEFFT_INLINE constexpr unsigned team_for(unsigned size) {
   return size <= 32 ? 2 : 2 * team_for(divided_up(size, 2));
 }

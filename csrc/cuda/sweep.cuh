@@ -11,7 +11,7 @@
 
 namespace safefft::cuda {
 
-// safefft/_spectral/sweep.py declares this. Comments say how it differs from the CPU's `Sweep`.
+// safefft/_spectral/gpu_sweep.py declares this. Comments say how it differs from a CPU's `Sweep`.
 struct Job : Framing {
   Index rows, grads, outputs, bands;
   double scale;

@@ -30,8 +30,9 @@ from .._native.interface import KernelCall
 from .envelope import for_each_sample
 from .frames import Window, add_waves, bare_frames, blocks, is_one_block, spectra
 from .framing import Framing
+from .gpu_sweep import gpu_sweep
 from .portable import analyse, synthesise
-from .sweep import Task, blank_gradient, cpu_sweep, gpu_sweep
+from .sweep import Task, blank_gradient, cpu_sweep
 
 
 class _EdgeOptions(NamedTuple):

@@ -37,9 +37,10 @@ from .framing import (
     framing_of,
     margin,
 )
+from .gpu_sweep import gpu_sweep
 from .operators import analysis
 from .stft import istft, stft
-from .sweep import Task, blank_gradient, can_sweep, cpu_sweep, gpu_sweep
+from .sweep import Task, blank_gradient, can_sweep, cpu_sweep
 
 NORMALIZED = (False, True, "window", "frame_length")
 

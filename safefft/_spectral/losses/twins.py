@@ -14,7 +14,8 @@ from ..._native.cuda.kernels import sample
 from ..._native.interface import Array, KernelCall, Run
 from ..filter_tables import filter_tables
 from ..framing import centred
-from ..sweep import Task, blank_gradient, cpu_sweep, gpu_sweep, run_of
+from ..gpu_sweep import gpu_sweep, runs_of
+from ..sweep import Task, blank_gradient, cpu_sweep
 from .call import Call, Loss, Sizes
 
 _SLOPES = "gradient", "second_gradient"
@@ -90,9 +91,7 @@ def _plan(
         pairs.append((Task(name, named._replace(**shares), uses, **counted), sizes))
     if is_cpu:
         return _Plan([cpu_sweep(t, dtype, s.framing, rows) for t, s in pairs], each, slopes, (0,))
-    for sizes in each:
-        sizes.framing.check(rows)
-    runs = max(-(-s.framing.frames // run_of(t, s.framing, rows, s.width)) for t, s in pairs)
+    runs = max(runs_of(task, s.framing, rows, s.width) for task, s in pairs)
     sweeps = [gpu_sweep(t, dtype, s.framing, rows, s.width, runs) for t, s in pairs]
     found = [sweep for sweep in sweeps if sweep is not None]
     return _Plan(found, each, slopes, (rows, len(each), terms, runs)) if all(sweeps) else None
