@@ -1,4 +1,4 @@
-"""What only a GPU can show. `make gpu` runs this file under compute-sanitizer too."""
+"""What only a GPU can show. `make gpu` runs some of it under compute-sanitizer too."""
 
 import threading
 
@@ -6,9 +6,11 @@ import pytest
 import torch
 
 import safefft
+from bench.steps import training_step
 
-from ..table import evaluate
 from .scenarios import SCENARIOS
+from .sweeps import of_size
+from .works import LIMITS, works
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 GPU = torch.device("cuda", 0)
@@ -27,34 +29,51 @@ def test_against_plain_torch_and_itself(name):
     assert all(torch.equal(a.cdouble(), b.cdouble()) for a, b in zip(got, again, strict=True))
 
 
-def step(x):
-    def function(x):
-        spectrum = safefft.stft(x, 64, window=torch.hann_window(64, device=x.device))
-        return safefft.abs_pow(safefft.polar(*safefft.to_polar(spectrum)), 0.3)
-
-    return evaluate(function, [x])
+@pytest.mark.parametrize("size", [*[2**k for k in range(5, 12)], 400])
+def test_every_task_at_a_size(size):
+    for scenario in of_size(size):
+        scenario.check()
 
 
-def test_nothing_waits_for_the_device():
-    x = torch.randn(4, 4000)
-    expected = step(x)
+@pytest.mark.parametrize(
+    "name",
+    [
+        *[f"sweep {name}" for name in ("400 points", "filters", "stft loss", "mel loss")],
+        *("sweep phase loss", "stft float", "angle strided"),
+        "normalize 2 (5, 17000) torch.float32",
+    ],
+)
+def test_for_the_sanitizer(name):
+    SCENARIOS[name].check()
+
+
+each_work = pytest.mark.parametrize("name", [name for name in LIMITS if not LIMITS[name].waits])
+
+
+@each_work
+def test_nothing_waits_for_the_device(name):
+    work = works()[name]
+    step = training_step(work.ours, work.input)
+    expected = step()
     torch.cuda.set_sync_debug_mode("error")
     try:
-        got = step(x)
+        got = step()
     finally:
         torch.cuda.set_sync_debug_mode("default")
     torch.testing.assert_close(got, expected, rtol=0, atol=0)
 
 
-def test_capture_in_a_graph():
+@each_work
+def test_capture_in_a_graph(name):
     """Capture also shows that launches use the current stream: any other would be an error."""
-    x, graph = torch.randn(4, 4000), torch.cuda.CUDAGraph()
-    step(x)
+    work, graph = works()[name], torch.cuda.CUDAGraph()
+    step = training_step(work.ours, work.input)
+    step()
     with torch.cuda.graph(graph):
-        captured = step(x)
-    x.normal_()
+        captured = step()
+    work.input.normal_()
     graph.replay()
-    torch.testing.assert_close(captured, step(x), rtol=0, atol=0)
+    torch.testing.assert_close(captured, step(), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("index", range(torch.cuda.device_count()))

@@ -9,22 +9,25 @@ import pytest
 SCRIPT = Path(__file__).parents[2] / "tools/check_gpu.sh"
 
 
-def run(folder, python, sanitizer):
+def run(folder, python, sanitizer=""):
     for name, body in ("python", python), ("compute-sanitizer", sanitizer):
-        (folder / name).write_text(f'#!/bin/sh\necho "$@"\n{body}\n')
+        (folder / name).write_text(f"#!/bin/sh\n{body}\n")
         (folder / name).chmod(0o755)
     names = {"PATH": f"{folder}:{os.environ['PATH']}", "PYTHON": "python", "OUT": str(folder)}
     return subprocess.run([SCRIPT], env=os.environ | names, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize(
-    ("sanitizer", "status", "words"),
+    ("python", "sanitizer", "status", "words"),
     [
-        ("exit 1", 0, "refuses this device"),
-        ('case "$*" in *pytest*) exit 1; esac', 1, "failed: sanitizer"),
-        ("", 0, "failed: nothing"),
+        ("", "", 0, "failed: nothing"),
+        ("", "exit 1", 0, "refuses this device"),
+        ("", 'case "$*" in *racecheck*) exit 1; esac', 1, "failed: racecheck"),
+        ('case "$*" in *bench/*) echo 16 skipped; esac', "", 1, "failed: benchmarks (skipped"),
+        ('case "$*" in *test_on_gpu*) exit 1; esac', "", 1, "== racecheck"),
     ],
+    ids=["all is well", "no sanitizer", "a race", "a skipped benchmark", "later steps still run"],
 )
-def test_only_a_sanitizer_that_runs_can_fail(tmp_path, sanitizer, status, words):
-    done = run(tmp_path, "", sanitizer)
+def test_the_verdict(tmp_path, python, sanitizer, status, words):
+    done = run(tmp_path, python, sanitizer)
     assert (done.returncode, words in done.stdout) == (status, True)
