@@ -50,7 +50,7 @@ class Band(NamedTuple):
             y = y if self.one_sided else y.sum(0)
         else:
             z = fft.rfft(x.squeeze(0)) if self.one_sided else fft.fft(torch.complex(*x.unbind()))
-            y = self.kept(torch.view_as_real(z), -2).movedim((-1, -2), (0, 1))
+            y = self.kept(parts_first(z), -1).movedim(-1, 1)
         return y.reshape(2, count * before, *others)
 
     def synthesise(self, x: Tensor) -> Tensor:
@@ -64,13 +64,18 @@ class Band(NamedTuple):
             spare = (self.size // 2 + 1 if self.one_sided else self.size) - count
             z = torch.cat([torch.constant_pad_nd(front, (0, 0, 0, spare)), back], 1)
             z = torch.view_as_complex(z.contiguous())
-            y = fft.irfft(z, self.size) if self.one_sided else torch.view_as_real(fft.ifft(z))
-            y = y if self.one_sided else y.movedim(-1, 0)
+            y = fft.irfft(z, self.size) if self.one_sided else parts_first(fft.ifft(z))
         return y.reshape(parts, before, *others, self.size)
 
     def _waves(self, like: Tensor, inverse: bool) -> Tensor:
         make = _kept_waves if is_eager() else _waves
         return make(self, inverse, like.dtype, like.device)
+
+
+def parts_first(z: Tensor) -> Tensor:
+    if not z.numel():  # before torch 2.13, the backward of the view refuses an empty gradient
+        return torch.stack([z.real, z.imag])
+    return torch.view_as_real(z).movedim(-1, 0)
 
 
 def _waves(band: Band, inverse: bool, dtype: torch.dtype, device: torch.device) -> Tensor:

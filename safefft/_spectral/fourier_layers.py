@@ -12,7 +12,7 @@ from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.matmul import matmul
 from .._core.shards import is_sharded, on_shards
 from .._pointwise.polar import polar, to_polar
-from .bands import Band
+from .bands import Band, parts_first
 
 PolarFunction = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
@@ -128,8 +128,7 @@ def _spectral_conv(input: Tensor, weight: Tensor, bias: Tensor | None, is_comple
         weight = band.kept(weight, d)
 
     if is_complex:
-        x = torch.view_as_real(input.to(working_dtype(dtype, complex=True)).resolve_conj())
-        x = x.movedim(-1, 0).unsqueeze(1)
+        x = parts_first(input.to(working_dtype(dtype, complex=True)).resolve_conj()).unsqueeze(1)
     else:
         x = input.to(dtype)[None, None]
     for band in reversed(bands):

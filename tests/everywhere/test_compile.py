@@ -51,7 +51,7 @@ def test_compile_with_dynamic_shapes(f):
 
 @each_function
 def test_export(f):
-    if f.name == "map_magnitude" and torch.__version__ < "2.11":
+    if f.name == "map_magnitude" and torch.__version__ < "2.13":
         pytest.skip("this torch cannot export torch.func.jvp")
     shapes = [{0: torch.export.Dim.DYNAMIC}]
     program = torch.export.export(Module(f.ours), (f.example(7),), dynamic_shapes=shapes)

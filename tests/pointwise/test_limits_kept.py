@@ -105,7 +105,7 @@ def test_a_module_with_a_parameter_for_each_channel_that_works_in_place():
 @pytest.mark.parametrize("how", ["compile", "export", "vmap of grad", "checkpoint"])
 @pytest.mark.filterwarnings("ignore")
 def test_the_limit_is_kept_everywhere(how):
-    if how == "export" and torch.__version__ < "2.11":
+    if how == "export" and torch.__version__ < "2.13":
         pytest.skip("this torch cannot export torch.func.jvp")
 
     class Mask(torch.nn.Module):

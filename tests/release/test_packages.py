@@ -99,7 +99,7 @@ def test_each_way_to_install(tmp_path):
         install(python, sdist, tmp_path, **missing, SAFEFFT_BACKEND="native")
 
 
-@pytest.mark.parametrize("versions", [("3.11", "2.11"), ("3.12", "2.12")], ids="-".join)
+@pytest.mark.parametrize("versions", [("3.11", "2.12"), ("3.12", "2.13")], ids="-".join)
 def test_one_wheel_serves_each_python_and_torch(versions, tmp_path):
     python = with_the_wheel(*versions)
     assert run(python, "-W", "ignore", "-c", PROBE, cwd=tmp_path).startswith(
