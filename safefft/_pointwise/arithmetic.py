@@ -16,8 +16,8 @@ from .base import Pointwise
 from .building_blocks import abs_pow_gradient, direction, radius_of, taper_ratio, times
 from .formula import Formula
 from .pair import Pair, Value, conj, mapped, tensor_of
-from .real import tapered, times_quotient, unless_zero
-from .split import Split
+from .real import tapered, unless_zero
+from .split import MODERATE, Split
 
 
 class _Sqrt(Pointwise):
@@ -96,9 +96,11 @@ class _Div(Pointwise):
     def real_pullback(
         grad: Tensor, a: Tensor, b: Tensor, eps: float | Tensor
     ) -> tuple[Tensor, Tensor]:
-        size, info = tapered(b.abs(), eps, Fraction(1, 2)), torch.finfo(a.dtype)
-        lift = torch.where(a.abs() < info.tiny, 1 / info.eps, 1).to(a.dtype)  # for a/b's digits
-        return _real_by_numerator(grad, b), times_quotient(grad, -a * lift / size, size * lift)
+        size = tapered(b.abs(), eps, Fraction(1, 2))
+        # Where the square fits, divide once: a subnormal a/b would lose digits.
+        fits = (size > MODERATE) & (size < 1)
+        slope = a / -torch.where(fits, size * size, size) / size.masked_fill(fits, 1)
+        return _real_by_numerator(grad, b), unless_zero(grad, grad * slope)
 
     def default_eps(self, precision: torch.dtype, a: Tensor, b: Tensor) -> float | Tensor:
         return default_eps(b.dtype, power=-1, factor=a)

@@ -11,6 +11,7 @@ from .._core.eps import Eps, checked_eps, default_eps
 from .._core.errors import ArgumentError
 from .._core.public import public
 from .._native.interface import Twins
+from . import real
 from .base import Pointwise
 from .building_blocks import abs_pow_gradient, complex_sgn, direction, magnitude, sign, times
 from .pair import Pair, Value, conj, parts_of
@@ -30,7 +31,9 @@ class _RealAbs(Pointwise):
     def pullback(grad: Tensor, x: Tensor) -> Tensor:
         return grad * sign(x)
 
-    real_pullback = pullback
+    @staticmethod
+    def real_pullback(grad: Tensor, x: Tensor) -> Tensor:
+        return grad * real.sign(x)
 
 
 _real_abs = _RealAbs("real_abs")

@@ -11,6 +11,7 @@ from .._core.public import public
 from .base import Pointwise
 from .building_blocks import abs_pow_gradient, complex_sgn
 from .pair import Pair
+from .real import sign
 from .split import nan_of, parts
 
 
@@ -102,7 +103,7 @@ def atan2(input: Tensor, other: Tensor, *, out: Tensor | None = None, eps: Eps =
 class _RealSgn(_PiecewiseConstant):
     @staticmethod
     def value(x: Tensor) -> Tensor:
-        return x.sign().add_(nan_of(x))
+        return sign(x)
 
 
 _real_sgn = _RealSgn("real_sgn")

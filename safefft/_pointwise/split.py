@@ -13,6 +13,7 @@ from torch import Tensor
 
 from .._core import stock
 from .._core.context import is_readable
+from .._core.torch_internals import is_fusing
 from .pair import Pair, Value
 
 # Exact, because the rounding error of p − 1 would be multiplied by log(x), up to 745.
@@ -27,6 +28,8 @@ def nan_of(x: Tensor) -> Tensor:
 
 
 def nan_as(x: Tensor, value: float) -> Tensor:
+    if is_fusing():  # inductor does not vectorise `isnan`, of which `nan_to_num` is made
+        return torch.where(x != x, value, x)
     return x.nan_to_num(value, math.inf, -math.inf)
 
 
@@ -88,7 +91,7 @@ class Split:
         sizes = z.map(Tensor.abs)
         self.scale = torch.maximum(sizes.re, sizes.im)
         divisor = torch.threshold(self.scale, 0, 1)
-        x, y = (size.div_(divisor).nan_to_num_(1) for size in (sizes.re, sizes.im))
+        x, y = (nan_as(size.div_(divisor), 1) for size in (sizes.re, sizes.im))
         # The clamp gives 1, or NaN where z has one.
         self.square = torch.maximum((x * x).addcmul_(y, y), self.scale.clamp(1, 1))
         self.point = Pair(x.copysign(z.re), y.copysign(z.im))
