@@ -37,6 +37,10 @@ def test_compiled(compare, function, shape, dtype):
     compare(title, compiled, training_step(function, x), at_least=1)
 
 
+def plus(x, tiny):
+    return x + tiny if tiny else x
+
+
 def root_log_l1(ops, tiny):
     return lambda x, y: ops.abs(ops.log(ops.sqrt(x * x + y * y + tiny) + 1) - y).mean()
 
@@ -62,15 +66,15 @@ def norm(ops, tiny):
 
 
 def hypot(ops, tiny):
-    return lambda x, y: ops.hypot(x + tiny, y) * 2
+    return lambda x, y: ops.hypot(plus(x, tiny), y) * 2
 
 
 def magnitude_chain(ops, tiny):
-    return lambda z, y: (ops.log(ops.abs(z + tiny) + 1) - y).abs().mean()
+    return lambda z, y: (ops.log(plus(ops.abs(z), tiny)) - y).abs().mean()
 
 
 def polar_chain(ops, tiny):
-    return lambda z, y: ops.polar(ops.abs(z + tiny) * y.sigmoid(), ops.angle(z + tiny) + y)
+    return lambda z, y: ops.polar(ops.abs(z) * y.sigmoid(), ops.angle(plus(z, tiny)) + y)
 
 
 CHAINS = {
