@@ -69,6 +69,12 @@ def by_bin(z):
     return safefft.istft(z, 64, window=torch.hann_window(64))
 
 
+def convolutions(x, taps):
+    """The second keeps samples from the middle, so that most frames lie in the padding."""
+    pairs = (x, taps, "full"), (taps, x, "same"), (x, taps, "valid")
+    return torch.cat([safefft.signal.fftconvolve(*pair) for pair in pairs], -1)
+
+
 LENGTHS = [1500, 333, 1001]
 
 SWEEPS = {
@@ -79,6 +85,9 @@ SWEEPS = {
     },
     "a hop as long as the frame": round_trip(64, 64, 9000, pad_end=True),
     "istft of contiguous bins": Scenario(by_bin, lambda: [torch.randn(2, 33, 150) * (1 + 1j)]),
+    "convolution in blocks": Scenario(
+        convolutions, lambda: [torch.randn(2, 2500), torch.randn(17)]
+    ),
     "400 points": round_trip(400, 160, 8000),
     "1024 points": round_trip(1024, 256, 8000),
     **{f"power {p}": layer(lambda p=p: nn.Spectrogram(64, power=p, eps=0.3)) for p in (0.3, 1, 2)},
