@@ -102,12 +102,13 @@ class Margins {
     return values_[(slope * job_.rows + row) * count_ + place];
   }
 
-  void fold(Index row) {
+  void fold(Index slope, Index row) {
+    const Framing framing = job_;
+    T* gradient = job_.gradient_of(slope) + row * framing.samples;
+    const T* value = values_.data() + (slope * job_.rows + row) * count_;
     for (auto [low, high] : {std::pair(-job_.left, Index(0)), std::pair(job_.samples, end_)}) {
-      for (Index position = low; position < high; ++position) {
-        Index index = job_.source(position);
-        for (Index i = 0; index >= 0 && i < job_.slopes(); ++i)
-          job_.gradient_of(i)[row * job_.samples + index] += at(i, row, position);
+      for (Index position = low; position < high; ++position, ++value) {
+        if (Index index = framing.source(position); index >= 0) gradient[index] += *value;
       }
     }
   }
@@ -281,8 +282,8 @@ void run_task(const Job& job) {
     });
   }
   if (exhausted) throw std::bad_alloc();
-  parallel_for(job.slopes() ? job.rows : 0, 4 * job.size, [&](Index begin, Index end) {
-    for (Index row = begin; row < end; ++row) margins.fold(row);
+  parallel_for(job.slopes() * job.rows, 4 * job.size, [&](Index begin, Index end) {
+    for (Index i = begin; i < end; ++i) margins.fold(i / job.rows, i % job.rows);
   });
 }
 
