@@ -86,7 +86,7 @@ def _op(policy: Policy) -> Function:
     patched, tapers = policy.patched or policy.function, policy.tapers
     has_eps = takes_eps(policy.function)
 
-    def ours(eps: float | None, *args: Any, **kwargs: Any) -> Tensor:
+    def ours(eps: float | None, /, *args: Any, **kwargs: Any) -> Tensor:  # torch may have an eps
         if not has_eps:
             return patched(*args, **kwargs)
         return patched(*args, **kwargs, eps=eps if tapers(*args, **kwargs) else 0.0)

@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 
 from .. import fft
-from .._core.context import is_eager
+from .._core.context import is_eager, is_static
 from .._core.matmul import matmul
 from .._core.plans import planned
 
 _MOST_BY_MATRIX = 32  # frequencies; for more, an FFT is quicker
+_LONGEST_BY_MATRIX = 2**13  # samples; for more, an FFT is more exact
 
 
 class Band(NamedTuple):
@@ -33,7 +34,8 @@ class Band(NamedTuple):
             low, high = min(most, size // 2 + 1), 0
         else:
             low, high = min(most // 2, (size + 1) // 2), min(most // 2, size // 2)
-        return Band(size, low, high, one_sided, most <= _MOST_BY_MATRIX)
+        is_long = is_static(size) and size > _LONGEST_BY_MATRIX
+        return Band(size, low, high, one_sided, most <= _MOST_BY_MATRIX and not is_long)
 
     def kept(self, x: Tensor, dim: int) -> Tensor:
         """The band's frequencies, from both ends of a dimension."""
@@ -88,8 +90,8 @@ def _waves(band: Band, inverse: bool, dtype: torch.dtype, device: torch.device) 
     cos, sin = angle.cos(), angle.sin().masked_fill(2 * steps == -size, 0)
     waves = torch.stack([cos, -sin] if band.one_sided else [cos, -sin, sin, cos])
     if inverse:
-        has_mirror = (k > 0) & (2 * k < size) & band.one_sided
-        waves = waves * (1 + has_mirror) / size
+        mirrors = (k > 0) & (2 * k < size) if band.one_sided else 0
+        waves = waves * (1 + mirrors) / size
     return waves.view(-1, 2 * len(k), size)
 
 

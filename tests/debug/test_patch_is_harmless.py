@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F  # noqa: F401  (for the sources that are evaluated)
 
 import safefft
+from safefft._patch.routes import routes
 
 from .models import classifier, train, transformer
 
@@ -182,3 +183,21 @@ def test_functionalize_gets_torchs_ops():
         root = torch.func.functionalize(lambda z: z.abs().sqrt().sum())
         got = torch.func.functionalize(torch.angle)(z), torch.func.grad(root)(z)
     torch.testing.assert_close(got, expected)
+
+
+def test_every_call_takes_its_options_by_keyword():
+    x, window = torch.rand(4, 6, 8, requires_grad=True), torch.hann_window(4)
+    spectrum = torch.randn(3, 5, dtype=torch.complex64)
+    special = {
+        "stft": ((x[0], 4), {"window": window, "return_complex": True}),
+        "istft": ((spectrum, 4), {"window": window}),
+        "clip_grad_norm_": (([x], 1.0), {}),
+    }
+    for owner, name, route in routes():
+        defaults = {p.name: p.default for p in route.parameters if p.default is not p.empty}
+        args, options = special.get(name, ((x,) * (len(route.parameters) - len(defaults)), {}))
+        if name.startswith(("__", "true_divide")):  # these have no options in torch
+            continue
+        expected = getattr(owner, name)(*args, **defaults | options)
+        with safefft.patch():
+            torch.testing.assert_close(getattr(owner, name)(*args, **defaults | options), expected)
