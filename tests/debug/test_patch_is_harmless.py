@@ -196,6 +196,7 @@ def test_every_call_takes_its_options_by_keyword():
     for owner, name, route in routes():
         defaults = {p.name: p.default for p in route.parameters if p.default is not p.empty}
         args, options = special.get(name, ((x,) * (len(route.parameters) - len(defaults)), {}))
+        defaults.pop("pad_end", None)  # which the patch adds
         if name.startswith(("__", "true_divide")):  # these have no options in torch
             continue
         expected = getattr(owner, name)(*args, **defaults | options)
