@@ -77,7 +77,7 @@ struct Narrowed {
       T exponent = T(int(field) - 1023);
       high = flip_sign(rounded(Wide<T>{sum, exponent}), upper);
       low = flip_sign(rounded(Wide<T>{second - (sum - first), exponent}), upper);
-      if (field == 0x7ff && sum != 1) high -= high;  // NaN
+      if (field == 0x7ff && sum != 1) high = high - high;  // NaN
     } else {
       high = T(x), low = T(x - high);
     }
