@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[1]
 DIST = ROOT / "dist"
 # Downloads, environments and compilers' caches stay here between runs.
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "safefft-release"
+ZIG_CACHE = {f"ZIG_{kind}_CACHE_DIR": str(CACHE / "zig") for kind in ("GLOBAL", "LOCAL")}
 # Each wheel's platform tag, with conda-forge's name for that platform.
 PLATFORMS = {
     "manylinux_2_28_x86_64": "linux-64",
@@ -46,8 +47,7 @@ def build_wheel(sdist: Path, platform: str, headers: Path) -> None:
         "SAFEFFT_PLATFORM": platform,
         "SAFEFFT_PYTHON_INCLUDE": str(headers),
         "SAFEFFT_BACKEND": "native",
-        "ZIG_GLOBAL_CACHE_DIR": str(CACHE / "zig"),
-        "ZIG_LOCAL_CACHE_DIR": str(CACHE / "zig"),
+        **ZIG_CACHE,
     }
     build(next(folder.iterdir()), "--wheel", variables)
 

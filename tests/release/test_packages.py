@@ -28,7 +28,7 @@ PEERS = "auraloss==0.4.0", "focal-frequency-loss", "librosa", "torchaudio==2.11.
 
 # The quick tests, and the slow ones that vary with torch's tracers.
 PARTS = {
-    "quick": ["@tests/quick.txt"],
+    "quick": ["@tests/quick.txt", "tests/stored"],
     "ops": [
         *(f"tests/everywhere/test_{name}.py" for name in ("compile", "distributed", "fusing")),
         "tests/everywhere/test_onnx.py::test_a_speech_model",

@@ -2,23 +2,24 @@
 
 import sys
 import zipfile
+from importlib.metadata import distribution
+from pathlib import Path
 
 import pytest
 
-from tools.wheels import conda_environment
+from tools.wheels import ZIG_CACHE, conda_environment
 
 from .test_packages import PROBE
 from .tools import CACHE, KERNEL_TESTS, built, copy_of_tests, once, require, run, run_pytest
 
-PREFIX, DOWNLOADS = CACHE / "windows", CACHE / "windows-downloads"
+PREFIX = CACHE / "windows"
 PYTHON = "wine", PREFIX / "python.exe"
 WINE = {
     "WINEPREFIX": str(CACHE / "wine"),
     "WINEDEBUG": "-all",
-    # Microsoft's C library, since wine's lacks complex functions; and no dialogs.
+    # Microsoft's libraries, since wine's lack complex functions; and no dialogs.
     "WINEDLLOVERRIDES": "ucrtbase,msvcp140=n,b;winedbg.exe,mscoree,mshtml=d",
     "KMP_AFFINITY": "disabled",  # wine cannot answer OpenMP's questions about the processor
-    "ZIG_GLOBAL_CACHE_DIR": f"Z:{CACHE / 'zig-on-windows'}",
 }
 # pip reads a package's requirements for the system that it runs on, and so these are spelt out.
 TORCH_NEEDS = "filelock", "fsspec", "jinja2", "networkx", "setuptools", "sympy", "typing-extensions"
@@ -65,11 +66,26 @@ def test_the_wheel_passes_the_kernels_tests(tmp_path):
     run_pytest(*PYTHON, arguments=KERNEL_TESTS, **options)
 
 
+def write_relay(folder, version):
+    """As a wheel of ziglang, which pip takes only if the project asks for it."""
+    with zipfile.ZipFile(folder / f"ziglang-{version}-py3-none-any.whl", "w") as wheel:
+        wheel.write(Path(__file__).with_name("zig_relay.py"), "ziglang/__main__.py")
+        for name, text in {
+            "METADATA": f"Metadata-Version: 2.1\nName: ziglang\nVersion: {version}\n",
+            "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n",
+            "RECORD": "",
+        }.items():
+            wheel.writestr(f"ziglang-{version}.dist-info/{name}", text)
+
+
 @pytest.mark.usefixtures("windows")
 def test_the_source_builds_without_visual_studio(tmp_path):
-    pip_for_windows("download", "--dest", DOWNLOADS, "setuptools>=77", "ziglang==0.17.*")
-    options = "--no-deps", "--no-index", "--find-links", f"Z:{DOWNLOADS}", "--target", "site"
-    source = f"Z:{built('.tar.gz')}"
-    run(*PYTHON, "-m", "pip", "--isolated", "install", *options, source, cwd=tmp_path, **WINE)
+    zig = distribution("ziglang")
+    write_relay(tmp_path, zig.version)
+    pip_for_windows("download", "--dest", tmp_path, "setuptools>=77")
+    options = "--no-deps", "--no-index", "--find-links", ".", "--target", "site"
+    command = *PYTHON, "-m", "pip", "--isolated", "install", *options, f"Z:{built('.tar.gz')}"
+    variables = {"LINUX_ZIG": str(zig.locate_file("ziglang/zig")), **ZIG_CACHE, **WINE}
+    run(*command, cwd=tmp_path, SAFEFFT_BACKEND="native", **variables)
     probe = PROBE.replace("sys.prefix", "pathlib.Path.cwd()")
     assert run(*PYTHON, "-c", probe, cwd=tmp_path / "site", **WINE).startswith("native")
