@@ -86,6 +86,13 @@ def native():
         pytest.skip("there are no native kernels here")
 
 
+@pytest.fixture
+def on_a_cpu():
+    """For what a GPU does not promise; or says by an assertion, which would end all later tests."""
+    if not torch.empty(0).is_cpu:
+        pytest.skip("this is for a CPU")
+
+
 @pytest.fixture(params=["native", pytest.param("torch", marks=pytest.mark.plain_path)])
 def backend(request):
     """Runs a test on the native kernels, and again on plain torch."""

@@ -184,11 +184,14 @@ def test_the_kernel_over_any_dimensions(view, shape, dim, dtype):
         grad = torch.randn_like(theirs(x, 2, dim))
         got = evaluate(lambda x, f=ours: f(x, 2, dim), [x], grad)
         exact = evaluate(lambda x, f=theirs: f(x, 2, dim), [double(x)], double(grad))
-        for a, b in zip(got, exact, strict=True):
-            torch.testing.assert_close(double(a), b, rtol=4 * torch.finfo(dtype).eps, atol=1e-10)
+        sizes = [b.abs() for b in exact]
+        if ours is normalize and not x.is_cpu:  # a GPU's gradient is a difference of floats
+            sizes[1] = sizes[1] + grad.abs().amax(dim, True) / stock[0](x, 2, dim, True)
+        for a, b, size in zip(got, exact, sizes, strict=True):
+            assert ((double(a) - b).abs() <= 4 * torch.finfo(dtype).eps * size + 1e-10).all()
 
 
-@pytest.mark.usefixtures("native")
+@pytest.mark.usefixtures("native", "on_a_cpu")
 @each_order
 @pytest.mark.parametrize("dtype", [torch.float32, torch.complex128], ids=str)
 @pytest.mark.parametrize(("shape", "dim"), [((70, 37), 0), ((70, 37), 1), ((3, 40001), 1)], ids=str)
@@ -229,7 +232,7 @@ def test_extreme_orders_in_float64(ord):
     assert gradient.tolist() == pytest.approx(slopes, rel=1e-13, abs=0)
 
 
-@pytest.mark.usefixtures("native")
+@pytest.mark.usefixtures("native", "on_a_cpu")
 @pytest.mark.parametrize("ord", [2, 3])
 @pytest.mark.parametrize("dim", [0, 1, (0, 1)], ids=str)
 def test_the_thread_count_changes_nothing(dim, ord):

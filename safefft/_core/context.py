@@ -74,7 +74,7 @@ def check_storage(x: Tensor) -> None:
         steps = x.stride()
         span = 1 + sum(map(operator.mul, x.shape, steps)) - sum(steps)
     needed = (x.storage_offset() + span) * x.itemsize
-    if needed > held and span and (x.is_cpu or x.is_cuda):
+    if needed > held and span and x.device.type in ("cpu", "cuda"):
         raise ArgumentError(
             f"a tensor of shape {tuple(x.shape)} needs {needed} bytes, but its storage has {held}: "
             "it was freed or resized while still in use"

@@ -128,7 +128,10 @@ def test_a_silent_top_of_the_spectrum_learns_if_it_is_wide(build, silent, learns
         torch.autograd.functional.vjp(lambda x, f=f: f(x, low + high), low + 1e-7 * high)[1]
         for f in (build(), build(taper=False))
     )
-    assert (plain - tapered) @ high > 0 if learns else torch.equal(tapered, plain)
+    if learns:
+        assert (plain - tapered) @ high > 0
+    else:  # a GPU cannot look whether any frame tapers, and so rounds differently
+        assert_near(tapered, plain, 0 if y.is_cpu else 1e-12)
 
 
 def test_the_phase_term_tapers_in_stuck_frames(backend):

@@ -302,6 +302,7 @@ def test_blocks_do_not_show(name, lengths, backend, monkeypatch):
 @pytest.mark.parametrize("name", [name for name in AUDIO_LOSSES if "whole" not in name])
 def test_backward_keeps_no_spectrogram_larger_than_a_block(name, backend, monkeypatch):
     monkeypatch.setattr(frames, "_CPU_BLOCK", 2**13)
+    monkeypatch.setattr(frames, "_DEVICE_BLOCK", 2**13)
     loss, (x, y), sizes = LOSSES[name].build(), signals(samples=8000), []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.nbytes), lambda t: t):
         loss(x.requires_grad_(), y)

@@ -115,6 +115,7 @@ def test_zeros_start_a_stream_and_no_argument_changes():
     assert not state.any()
 
 
+@pytest.mark.usefixtures("on_a_cpu")
 def test_an_edited_window_is_read_again():
     stft, state = STFT(16, 4, center=False), torch.zeros(12)
     spectrum = torch.randn(9, 1, dtype=torch.complex64)

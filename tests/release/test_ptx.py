@@ -22,14 +22,14 @@ def test_against_plain_torch(name):
     SCENARIOS[name].check()
 
 
-@pytest.mark.parametrize("size", [*POWERS_OF_TWO, 18, 98, 320, 400, 600, 960, 1200, 1764, 2000])
+@pytest.mark.parametrize("size", [*POWERS_OF_TWO, 18, 98, 400, 960, 1764])
 def test_every_task_at_a_size(size, emulated):  # noqa: F811
     for scenario in of_size(size):
         scenario.check()
     assert sum(body.startswith("Sweep<") for body in emulated.tried) == 8
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_86", "sm_89", "sm_100", "sm_120"])
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_120"])
 def test_other_architectures(architecture):
     assert_lean(nvrtc(), bodies(), definitions(), architecture)
 

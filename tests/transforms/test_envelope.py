@@ -27,7 +27,9 @@ def test_values_follow_an_edit_that_autograd_cannot_see(learnt):
 
 
 @pytest.mark.parametrize("learnt", [False, True])
-def test_a_window_that_is_edited_to_leave_holes_is_refused(learnt):
+def test_a_window_that_is_edited_to_leave_holes_is_refused(learnt, request):
+    if learnt:
+        request.getfixturevalue("on_a_cpu")
     z, window = spectrum(9, 20), torch.ones(16).double().requires_grad_(learnt)
     safefft.istft(z, 16, window=window)
     with torch.no_grad():
@@ -107,6 +109,7 @@ def test_same_padding_refuses_a_length_that_its_frames_do_not_cover():
         layer.inverse(layer(x), len(x))
 
 
+@pytest.mark.usefixtures("on_a_cpu")
 @pytest.mark.parametrize("learned", [False, True])
 def test_a_hole_made_through_data_is_found(learned):
     window, z = torch.ones(16, requires_grad=learned), torch.ones(9, 20) + 0j
