@@ -112,7 +112,7 @@ _MASKED = Advice("write safefft.{call}: its gradient is 0 where the result is ma
 
 def _pow_advice(failure: Failure) -> str | None:
     p = failure.second
-    if isinstance(p, float) and p != round(p) and (advice := _root_advice(failure)):
+    if isinstance(p, float) and not p.is_integer() and (advice := _root_advice(failure)):
         return advice
     if isinstance(p, int | float) and p < 0 and not failure.backward and failure.value == 0:
         return _AT_A_POLE.format(call=f"pow(x, {p})")

@@ -303,6 +303,11 @@ def test_an_alias_gets_the_report_of_its_op(alias, op, value):
     assert (got.op, got.value, got.advice) == (op.__name__, value, expected.advice)
 
 
+def test_an_infinite_exponent_is_reported():
+    x = torch.tensor([0.5], requires_grad=True)
+    assert fault_of(lambda: (x**math.inf).backward()).op == "pow"
+
+
 @pytest.fixture
 def package(tmp_path):
     """Makes a function of x that lies in an installed package."""
