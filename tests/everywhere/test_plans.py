@@ -9,6 +9,7 @@ import safefft
 from safefft._core.context import is_eager
 
 from ..table import each_op, evaluate
+from .functions import each_function
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -111,3 +112,9 @@ def test_the_quick_way_is_closed_to_all_that_watches_a_thread(run):
     run(lambda x: answers.append(is_eager()) or x * 2, torch.ones(2))
     assert answers[0] is False
     assert is_eager()
+
+
+@each_function
+def test_every_function_on_a_negative_view(f):
+    x = f.example(2)
+    torch.testing.assert_close(evaluate(f.ours, [torch._neg_view(-x)]), evaluate(f.stock, [x]))

@@ -159,3 +159,11 @@ def test_an_ensemble_of_losses_with_their_own_windows():
     expected = torch.stack([with_window(window) for window in windows])
     assert expected[0] != expected[1]
     assert_near(func.vmap(with_window)(windows), expected, 1e-6)
+
+
+@each
+def test_negative_views(name):
+    """As `z.conj().imag` is one."""
+    call, (x, y) = Call(name), doubles()
+    views = torch._neg_view(-x), torch._neg_view(-y)
+    assert_near(with_gradients(call, *views), with_gradients(call, x, y), 1e-10)

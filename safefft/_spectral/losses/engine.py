@@ -72,7 +72,8 @@ class _Terms(Operator):
             return [add_slopes(slopes, grad)]
         check_storages((grad, *args))
         call, wanted = Call(*args), (needs_x, needs_y)
-        if is_differentiating() or not (is_eager() and is_plain(grad)):
+        tensors = [t for t in (grad, *args) if isinstance(t, Tensor)]
+        if is_differentiating() or not (is_eager() and all(map(is_plain, tensors))):
             return pull_back(self.portable, [grad], call, wanted)
         totals = [call.x.new_zeros(call.x.shape) if want else None for want in wanted]
         for r, own in zip(call.resolutions(), grad.unbind(1), strict=True):
