@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._core import arguments, onnx
-from .._core.context import is_moved, is_readable
+from .._core.context import is_moved, is_readable, is_static
 from .._core.derivatives import elementwise_slope
 from .._core.eps import default_eps
 from .._core.errors import ArgumentError, ArgumentTypeError
@@ -41,7 +41,7 @@ def map_magnitude(z: Tensor, f: Callable[[Tensor], Tensor]) -> Tensor:
 
     def checked(radius: Tensor) -> Tensor:
         y = arguments.tensor("map_magnitude", "f's result", f(radius.clone()), real=True)
-        if y.shape != radius.shape:
+        if radius.shape == z.shape != y.shape:  # a traced probe may be smaller, and broadcast
             raise ArgumentError(
                 f"map_magnitude: f must keep the shape {tuple(radius.shape)}, got {tuple(y.shape)}"
             )
@@ -65,7 +65,8 @@ def _mapped(z: Tensor, f: Callable[[Tensor], Tensor], taper: float) -> Tensor:
     if least >= taper and start.abs().amin() > 0:  # f does not cancel
         return _with_size(z, f(radius))
 
-    slope = elementwise_slope(f, probe)
+    # A tracer's forward mode would fix a dynamic size at its present value, so there we broadcast.
+    slope = elementwise_slope(f, size.new_full([n if is_static(n) else 1 for n in z.shape], eps))
     is_steep = start.abs() > 1.001 * eps * slope.abs()  # f(r)/r grows without bound
     if taper > eps:  # float16 cannot hold such a gradient down to eps
         gain = torch.where(is_steep, (size / taper).clamp(max=1).square(), 1)
@@ -78,10 +79,13 @@ def _mapped(z: Tensor, f: Callable[[Tensor], Tensor], taper: float) -> Tensor:
     at = torch.where(is_small, torch.where(size == 0, probe, size), radius)
     y = f(at)
     result = _with_size(outer, y * size.sign())
-    if not (is_readable(start) and start.all()):
-        cancels = (start == 0) & (slope != 0) & (size < quiet)
-        lost = _with_size(outer, _lost_digits(f, at.detach(), y.detach(), slope.detach(), cancels))
-        result = result + (lost - lost.detach())
+    if z.is_complex() and not (is_readable(start) and start.all()):
+        # f cancels, like 1 − exp(−r), and is so near to its tangent that rounding is all we see.
+        rounding = 4 * torch.finfo(size.dtype).eps * slope.abs().clamp(min=1)
+        is_lost = (start == 0) & (slope != 0) & (size < quiet) & ~is_small
+        is_lost = is_lost & ((y - slope * size).abs() <= rounding)
+        radius, y = torch.where(is_lost, size, probe), torch.where(is_lost, y.detach(), 0)
+        result = result + _lost_digits(f, torch.where(is_lost, z, 0), radius, y)
 
     # Under eps the function is linear in a step, which is 0 but carries the derivative.
     inner = torch.where(is_small, z, 0)
@@ -98,14 +102,8 @@ def _with_size(z: Tensor, size: Tensor) -> Tensor:
     return with_magnitude(z, size, eps=0.0) if z.is_complex() else size * phase.sgn(z)
 
 
-def _lost_digits(
-    f: Callable[[Tensor], Tensor], radius: Tensor, y: Tensor, slope: Tensor, cancels: Tensor
-) -> Tensor:
-    """What a function like 1 − exp(−r) loses to rounding at a small r, which spoils f(r)/r.
-
-    That quotient is f's mean slope, and so lies between the slopes at 0 and at r.
-    """
-    ends = slope * radius, elementwise_slope(f, radius).detach() * radius
-    lost = y.clamp(torch.minimum(*ends), torch.maximum(*ends)) - y
-    rounding = 4 * torch.finfo(y.dtype).eps * slope.abs().clamp(min=1)
-    return torch.where(cancels & (lost.abs() <= rounding), lost, 0)
+def _lost_digits(f: Callable[[Tensor], Tensor], z: Tensor, radius: Tensor, y: Tensor) -> Tensor:
+    """A zero, whose derivative across z replaces y/r, f's mean slope, by its slope halfway."""
+    across = phase.sgn(z.detach()) * 1j
+    step = (across.conj() * (z - z.detach())).real
+    return across * (f(radius / 2 + step) - f(radius / 2) - step * (y / radius))

@@ -125,6 +125,28 @@ def test_the_limit_is_kept_everywhere(how):
     assert grad.tolist() == pytest.approx([1, 1, 1])
 
 
+@pytest.mark.parametrize("how", ["compile", "export"])
+@pytest.mark.filterwarnings("ignore")
+def test_a_constant_in_f_leaves_sizes_dynamic(how):
+    if how == "export" and torch.__version__ < "2.13":
+        pytest.skip("this torch cannot export torch.func.jvp")
+
+    class Shrink(torch.nn.Module):
+        def forward(self, x):
+            return map_magnitude(x, lambda r: r - r.clamp(max=0.5) * torch.tensor([1, 0.25]))
+
+    example = torch.ones(7, 2)
+    if how == "export":
+        shapes = [{0: torch.export.Dim.DYNAMIC}]
+        function = torch.export.export(Shrink(), (example,), dynamic_shapes=shapes).module()
+    else:
+        function = torch.compile(Shrink(), backend="aot_eager", fullgraph=True, dynamic=True)
+        evaluate(function, [example])
+    with torch.compiler.set_stance("fail_on_recompile"):
+        grad = evaluate(function, [torch.tensor([[0, 0], [0.1, -0.1], [2, 2]])])[1]
+    assert grad.tolist() == [[0, 0.75], [0, 0.75], [1, 1]]
+
+
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
