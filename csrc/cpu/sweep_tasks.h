@@ -85,7 +85,7 @@ class Filters {
 template <class T>
 SAFEFFT_INLINE void weigh_edges(Group<T> group, T edge) {
   for (Index bin : {Index(0), group.bins - 1}) {
-    SAFEFFT_EACH_LANE(lane)
+    for (Index lane = 0; lane < kLanes<T>; ++lane)
       group.x[bin].set(lane, weighed(group.x[bin][lane], bin, 2 * group.bins - 2, T(1), edge));
   }
 }

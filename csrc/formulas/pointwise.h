@@ -161,7 +161,7 @@ SAFEFFT_FORMULA with_magnitude_backward(Complex<T> grad, Complex<T> z, T magnitu
   Split<T> s(R, z);
   WideComplex<T> g = wide(R, grad);
   Wide<T> across = cross(s.heading(), g);
-  magnitude = (across.mantissa == 0) & is_infinite(magnitude) ? T(0) : magnitude;  // 0·∞ is 0
+  magnitude = ((across.mantissa == 0) & is_infinite(magnitude)) ? T(0) : magnitude;  // 0·∞ is 0
   grad_z = times_i(rounded(log_slope(s, eps, across * wide(R, magnitude))));
   grad_magnitude = rounded(dot(s.heading(), g));
 }
