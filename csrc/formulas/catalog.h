@@ -62,6 +62,8 @@
   X(acos_backward, false) \
   X(exprel_forward, false) \
   X(exprel_backward, false) \
+  X(sigmoid_forward, false) \
+  X(sigmoid_backward, false) \
   X(real_sinc_forward, false) \
   X(real_sinc_backward, false) \
   X(real_tensor_pow_backward, true) \

@@ -1,4 +1,4 @@
-// Inverse sines, (eᶻ − 1)/z, sinc, and powers with any exponent, in the manner of pointwise.h.
+// Inverse sines, (eᶻ − 1)/z, the sigmoid, sinc and any power, in the manner of pointwise.h.
 #pragma once
 
 #include "pointwise.h"
@@ -43,6 +43,20 @@ struct Exprel {
     Complex<T> gap = rounded(WideComplex<T>{exp.mantissa, exp.exponent - unit}) -
                      rounded(WideComplex<T>{value.mantissa, value.exponent - unit});
     return WideComplex<T>{gap, unit} * inverse;
+  }
+};
+
+template <class T>
+struct Sigmoid {
+  WideComplex<T> small;  // w = exp(±z), whichever is the smaller
+  Complex<T> inverse;    // 1/(1 + w)
+
+  SAFEFFT_INLINE explicit Sigmoid(Exponent<T> z) {
+    Exponential<T> e(clamp(-abs(z.re), T(-3 * Format<T>::bias), T(0)));
+    Complex<T> turn = phasor(Angle<T>{z.re < 0 ? z.im.radians : -z.im.radians, z.im.may_be_huge});
+    small = {fma(turn, e.excess, turn), e.whole};
+    Complex<T> sum = rounded(small) + Complex<T>{1, 0};
+    inverse = conj(sum) / dot(sum, sum);
   }
 };
 
@@ -91,6 +105,19 @@ SAFEFFT_FORMULA exprel_backward(Complex<T> grad, Exponent<T> z, Complex<T>& grad
   bool is_near = dot(point, point) < 1;
   Complex<T> slope = select(is_near, exprel_series<0>(point) * T(0.5), far.mantissa);
   grad_z = rounded(WideComplex<T>{conj(slope), is_near ? T(0) : far.exponent} * wide(kAny, grad));
+}
+
+SAFEFFT_FORMULA sigmoid_forward(Exponent<T> z, Complex<T>& out) {
+  Sigmoid<T> s(z);
+  Complex<T> left = rounded(WideComplex<T>{s.small.mantissa * s.inverse, s.small.exponent});
+  out = select(z.re < 0, left, s.inverse);
+}
+
+// The slope is even: w/(1 + w)².
+SAFEFFT_FORMULA sigmoid_backward(Complex<T> grad, Exponent<T> z, Complex<T>& grad_z) {
+  Sigmoid<T> s(z);
+  Complex<T> slope = s.small.mantissa * s.inverse * s.inverse;
+  grad_z = rounded(WideComplex<T>{conj(slope), s.small.exponent} * wide(kAny, grad));
 }
 
 SAFEFFT_FORMULA real_sinc_forward(T x, T& out) {

@@ -98,8 +98,8 @@ class _Div(Pointwise):
     ) -> tuple[Tensor, Tensor]:
         size = tapered(b.abs(), eps, Fraction(1, 2))
         # Where the square fits, divide once: a subnormal a/b would lose digits.
-        fits = (size > MODERATE) & (size < 1)
-        slope = a / -torch.where(fits, size * size, size) / size.masked_fill(fits, 1)
+        twin = torch.threshold(size.clamp(max=1), MODERATE, 1)  # `size` there, and else 1
+        slope = a / (size * twin).neg_() / (size / twin)
         return _real_by_numerator(grad, b), unless_zero(grad, grad * slope)
 
     def default_eps(self, precision: torch.dtype, a: Tensor, b: Tensor) -> float | Tensor:

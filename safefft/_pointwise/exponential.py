@@ -17,7 +17,6 @@ _LARGE = 40
 
 class _Sigmoid(Pointwise):
     gives = ("complex",)
-    native = ()
 
     @staticmethod
     def value(z: Tensor) -> Tensor:
