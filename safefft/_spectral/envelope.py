@@ -89,7 +89,9 @@ def _trial(run: Run, like: Tensor) -> tuple[list[Tensor], list[Tensor]]:
 
 
 def for_each_sample(table: Tensor, framing: Framing) -> Tensor:
-    return for_each_position(table, framing, 0, framing.samples)
+    gains = for_each_position(table, framing, 0, framing.samples)
+    # `as_strided` makes inductor store them. It would look them up again for each row of a batch.
+    return gains if onnx.is_exporting() else gains.as_strided(gains.shape, (1,))
 
 
 def for_each_position(table: Tensor, framing: Framing, low: int, high: int) -> Tensor:
