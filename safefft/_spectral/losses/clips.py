@@ -58,13 +58,12 @@ class _Resolution(NamedTuple):
     window: Tensor
     filters: Tensor | None
 
-    @property
     def bins(self) -> int:
         """Or bands, if there are filters."""
         return self.n_fft // 2 + 1 if self.filters is None else self.filters.shape[1]
 
     def sizes(self, framing: Framing, divisor: int) -> Sizes:
-        bands = 0 if self.filters is None else self.bins
+        bands = 0 if self.filters is None else self.bins()
         return Sizes(framing, self.window.shape[0], bands, divisor)
 
 
@@ -186,7 +185,7 @@ class Clips:
         sizes = []
         for r in each:
             framing = framing_of(self.op, samples, r.n_fft, r.hop, padding=padding)
-            bins = framing.frames * r.bins * (1 if self.apart else count)
+            bins = framing.frames * r.bins() * (1 if self.apart else count)
             sizes.append(r.sizes(framing, bins if mean else 1))
         if all(s.is_for(loss, rows.x) for s in sizes):
             sums = loss_terms(_call(rows, loss.name, options, each, sizes))
@@ -212,7 +211,7 @@ class Clips:
         else:
             sums = by_clip(*args) if self.apart else _batch_sum(by_clip(*args))
         first, others, frames = sums[..., :1], sums[..., 1:-1], sums[..., -1:].detach()
-        first = first / (frames * r.bins).clamp(min=1) if mean else first
+        first = first / (frames * r.bins()).clamp(min=1) if mean else first
         return (torch.cat([first, others], -1) if others.shape[-1] else first).unsqueeze(-2)
 
     def whole(
