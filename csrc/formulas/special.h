@@ -56,7 +56,7 @@ struct Sigmoid {
     Complex<T> turn = phasor(Angle<T>{z.re < 0 ? z.im.radians : -z.im.radians, z.im.may_be_huge});
     small = {fma(turn, e.excess, turn), e.whole};
     Complex<T> sum = rounded(small) + Complex<T>{1, 0};
-    inverse = conj(sum) / dot(sum, sum);
+    inverse = Complex<T>{sum.re, 0 - sum.im} / dot(sum, sum);  // +0i on the real axis, as torch's
   }
 };
 
