@@ -89,7 +89,7 @@ print(safefft.abs(torch.tensor(3 + 4j)).item(), safefft.backend())
 """
     done = python("-c", code, backend=backend)
     assert done.stdout == "5.0 torch\n"
-    assert done.stderr.count("not built; reinstall with a C++17 compiler") == warnings
+    assert done.stderr.count("not built in the clone") == warnings
 
 
 def test_a_script_beside_the_clone_gets_the_package(tmp_path):
