@@ -116,9 +116,9 @@ def _base_gradient(grad: Tensor, x: Tensor, y: Tensor, eps: Tensor) -> Value:
     radius = radius_of(x)
     u = heading(x).tensor() if x.is_complex() else torch.ones_like(x).masked_fill(x < 0, -1)
     clamped = torch.where(radius < eps, u * eps, x)
-    # y − 1 is exact from 1/2 on; before that, take x^y and divide. At a pole, x^y is not used.
-    steep, shifted = y.real < 1, y.real >= 0.5
-    clamped = clamped.masked_fill((clamped == 0) & steep, 1)
+    # y − 1 is exact from 1/2 on; before that, take x^y and divide, unless that could be ∞/∞.
+    steep, shifted = y.real < 1, (y.real >= 0.5) | y.real.isinf() | x.isinf()
+    clamped = clamped.masked_fill((clamped == 0) & steep, 1)  # at a pole, x^y is not used
     exponent = y - shifted.to(y.dtype)
     raised = torch.where((clamped == 0) & (exponent == 0), 1, _tensor_pow(clamped, exponent))
     factor = conj(times(y, _masked(raised, grad, x, y)))

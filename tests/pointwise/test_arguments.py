@@ -227,3 +227,10 @@ def test_pow_of_a_negative_base(p, backend):
     x = torch.tensor([-1.5] * 20, dtype=torch.float64)
     got, expected = (evaluate(lambda x, m=m: m.pow(x, p), [x]) for m in (safefft, torch))
     torch.testing.assert_close(got, expected, equal_nan=True)
+
+
+def test_pow_keeps_its_limits_at_infinity(backend):
+    """y·x^(y−1) as x grows, and at the pole."""
+    x = torch.tensor([math.inf] * 5 + [0])
+    y = torch.tensor([-1, 0.3, 0.5, 1, 2, -math.inf])
+    assert evaluate(safefft.pow, [x, y])[1].tolist() == [0, 0, 0, 1, math.inf, 0]
