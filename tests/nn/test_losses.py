@@ -309,6 +309,24 @@ def test_backward_keeps_no_spectrogram_larger_than_a_block(name, backend, monkey
     assert x.nbytes <= max(sizes) <= 2 * x.nbytes
 
 
+@pytest.mark.parametrize("view", [torch.clone, torch._neg_view], ids=["plain", "negative view"])
+def test_the_targets_gradient_is_taken_block_by_block(view, backend, monkeypatch):
+    monkeypatch.setattr(frames, "_CPU_BLOCK", 2**13)
+    monkeypatch.setattr(frames, "_DEVICE_BLOCK", 2**13)
+    (x, y), sizes = signals(samples=8000), []
+    loss = nn.STFTLoss(64, 16, 64)(view(x.requires_grad_()), view(y.requires_grad_()))
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda t: sizes.append(t.nbytes) or t, lambda t: t
+    ):
+        loss.backward()
+    assert max(sizes) <= x.nbytes
+
+
+@pytest.mark.parametrize("name", AUDIO_LOSSES)
+def test_an_empty_batch_with_its_lengths(name):
+    assert LOSSES[name].build()(*[s[:0] for s in signals()], lengths=[]) == 0
+
+
 ONES = torch.ones(2, 99)
 
 

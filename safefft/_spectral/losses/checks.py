@@ -119,6 +119,7 @@ def checked_lengths(
         return None
     if not isinstance(lengths, Tensor):
         lengths = torch.tensor(lengths, device="cpu")
+        lengths = lengths if lengths.numel() else lengths.long()  # torch makes [] float
     if not arguments.is_integral(lengths) or lengths.dtype == torch.bool:
         raise ArgumentTypeError(f"{op}: lengths must be counts of {counted}, got {lengths.dtype}")
     if lengths.ndim > len(batch) or lengths.shape != batch[: lengths.ndim]:

@@ -58,7 +58,7 @@ class _Resolution(NamedTuple):
     window: Tensor
     filters: Tensor | None
 
-    def bins(self) -> int:
+    def bins(self) -> int:  # torch 2.10's Dynamo fails on it as a property
         """Or bands, if there are filters."""
         return self.n_fft // 2 + 1 if self.filters is None else self.filters.shape[1]
 

@@ -71,8 +71,9 @@ class _Terms(Operator):
             check_storages((grad, slopes))
             return [add_slopes(slopes, grad)]
         check_storages((grad, *args))
-        call, wanted = Call(*args), (needs_x, needs_y)
-        tensors = [t for t in (grad, *args) if isinstance(t, Tensor)]
+        resolved: list[Any] = [a.resolve_neg() if isinstance(a, Tensor) else a for a in args]
+        call, grad, wanted = Call(*resolved), grad.resolve_neg(), (needs_x, needs_y)
+        tensors = [t for t in (grad, *call) if isinstance(t, Tensor)]
         if is_differentiating() or not (is_eager() and all(map(is_plain, tensors))):
             return pull_back(self.portable, [grad], call, wanted)
         totals = [call.x.new_zeros(call.x.shape) if want else None for want in wanted]
