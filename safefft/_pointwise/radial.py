@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from .._core import arguments, onnx
 from .._core.context import is_moved, is_readable, is_static
@@ -66,7 +67,8 @@ def _mapped(z: Tensor, f: Callable[[Tensor], Tensor], taper: float) -> Tensor:
         return _with_size(z, f(radius))
 
     # A tracer's forward mode would fix a dynamic size at its present value, so there we broadcast.
-    slope = elementwise_slope(f, size.new_full([n if is_static(n) else 1 for n in z.shape], eps))
+    static = [n if is_static(n) else 1 for n in z.shape]
+    slope = elementwise_slope(f, size.new_full(static, eps) if is_compiling() else probe)
     is_steep = start.abs() > 1.001 * eps * slope.abs()  # f(r)/r grows without bound
     if taper > eps:  # float16 cannot hold such a gradient down to eps
         gain = torch.where(is_steep, (size / taper).clamp(max=1).square(), 1)

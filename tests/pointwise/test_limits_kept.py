@@ -18,6 +18,10 @@ from ..ulps import ulps
 
 pytestmark = pytest.mark.usefixtures("backend")
 both_precisions = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+EXPORT = pytest.param(
+    "export",
+    marks=pytest.mark.skipif(torch.__version__ < "2.13", reason="it cannot export torch.func.jvp"),
+)
 
 # Each with its slope, and its mean slope f(r)/r in a form that does not cancel.
 SMOOTH = {
@@ -102,12 +106,9 @@ def test_a_module_with_a_parameter_for_each_channel_that_works_in_place():
     torch.testing.assert_close((value, grad), (z * -0.25, torch.full_like(z, -0.25)))
 
 
-@pytest.mark.parametrize("how", ["compile", "export", "vmap of grad", "checkpoint"])
+@pytest.mark.parametrize("how", ["compile", EXPORT, "vmap of grad", "checkpoint"])
 @pytest.mark.filterwarnings("ignore")
 def test_the_limit_is_kept_everywhere(how):
-    if how == "export" and torch.__version__ < "2.13":
-        pytest.skip("this torch cannot export torch.func.jvp")
-
     class Mask(torch.nn.Module):
         def forward(self, x):
             return map_magnitude(torch.complex(x, x), lambda r: 1 - (-r).exp()).real
@@ -125,12 +126,9 @@ def test_the_limit_is_kept_everywhere(how):
     assert grad.tolist() == pytest.approx([1, 1, 1])
 
 
-@pytest.mark.parametrize("how", ["compile", "export"])
+@pytest.mark.parametrize("how", ["compile", EXPORT])
 @pytest.mark.filterwarnings("ignore")
 def test_a_constant_in_f_leaves_sizes_dynamic(how):
-    if how == "export" and torch.__version__ < "2.13":
-        pytest.skip("this torch cannot export torch.func.jvp")
-
     class Shrink(torch.nn.Module):
         def forward(self, x):
             return map_magnitude(x, lambda r: r - r.clamp(max=0.5) * torch.tensor([1, 0.25]))
