@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling, is_exporting
 
 from .._core import arguments, onnx
 from .._core.context import is_moved, is_readable, is_static
@@ -66,6 +66,12 @@ def _mapped(z: Tensor, f: Callable[[Tensor], Tensor], taper: float) -> Tensor:
     if least >= taper and start.abs().amin() > 0:  # f does not cancel
         return _with_size(z, f(radius))
 
+    # Older Dynamo says that it is exporting whenever it compiles.
+    if is_exporting() and not is_dynamo_compiling() and torch.__version__ < "2.13":
+        raise RuntimeError(
+            f"map_magnitude: torch {torch.__version__} cannot export the slope of f; use torch "
+            "2.13 or later"
+        )
     # A tracer's forward mode would fix a dynamic size at its present value, so there we broadcast.
     static = [n if is_static(n) else 1 for n in z.shape]
     slope = elementwise_slope(f, size.new_full(static, eps) if is_compiling() else probe)

@@ -52,7 +52,9 @@ def test_compile_with_dynamic_shapes(f):
 @each_function
 def test_export(f):
     if f.name == "map_magnitude" and torch.__version__ < "2.13":
-        pytest.skip("this torch cannot export torch.func.jvp")
+        with pytest.raises(RuntimeError, match=r"cannot export the slope of f; use torch 2\.13"):
+            torch.export.export(Module(f.ours), (f.example(7),))
+        return
     shapes = [{0: torch.export.Dim.DYNAMIC}]
     program = torch.export.export(Module(f.ours), (f.example(7),), dynamic_shapes=shapes)
     assert_like_stock(program.module(), f, [11])
