@@ -47,6 +47,11 @@ def is_moved(x: Tensor) -> bool:
     return is_traced or (is_differentiating() and may_need_derivative(x))
 
 
+def is_exporting_without_dynamo() -> bool:
+    """Under Dynamo, older torch says that it is exporting whenever it compiles."""
+    return torch.compiler.is_exporting() and not is_dynamo_compiling()
+
+
 def is_static(size: int) -> bool:
     """Whether a choice by this size is free. If it is being traced, that would limit its range."""
     if not torch.compiler.is_compiling():

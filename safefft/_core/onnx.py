@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from . import stock
+from .context import is_exporting_without_dynamo
 from .torch_internals import is_jit_tracing
 
 
 def is_exporting() -> bool:
-    is_traced = torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling()
-    return is_traced and _is_in_exporter()
+    return is_exporting_without_dynamo() and _is_in_exporter()
 
 
 def refuse_old_exporter(name: str) -> None:

@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling, is_dynamo_compiling, is_exporting
+from torch.compiler import is_compiling
 
 from .._core import arguments, onnx
-from .._core.context import is_moved, is_readable, is_static
+from .._core.context import is_exporting_without_dynamo, is_moved, is_readable, is_static
 from .._core.derivatives import elementwise_slope
 from .._core.eps import default_eps
 from .._core.errors import ArgumentError, ArgumentTypeError
@@ -66,8 +66,7 @@ def _mapped(z: Tensor, f: Callable[[Tensor], Tensor], taper: float) -> Tensor:
     if least >= taper and start.abs().amin() > 0:  # f does not cancel
         return _with_size(z, f(radius))
 
-    # Older Dynamo says that it is exporting whenever it compiles.
-    if is_exporting() and not is_dynamo_compiling() and torch.__version__ < "2.13":
+    if is_exporting_without_dynamo() and torch.__version__ < "2.13":
         raise RuntimeError(
             f"map_magnitude: torch {torch.__version__} cannot export the slope of f; use torch "
             "2.13 or later"
