@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 
 from safefft import nn
+from safefft._spectral import frames
 
 RESOLUTIONS = ((64, 31), (16, 9), (48, 31))  # FFT sizes, hops, window widths
 
@@ -160,6 +161,11 @@ AUDIO_LOSSES = [name for name, case in LOSSES.items() if case.shape is waveform]
 
 def signals(batch=2, samples=110, dtype=torch.float32):
     return torch.randn(2, batch, samples, dtype=dtype).unbind()
+
+
+def limit_blocks(monkeypatch, nbytes):
+    for budget in "_CPU_BLOCK", "_DEVICE_BLOCK":
+        monkeypatch.setattr(frames, budget, nbytes)
 
 
 def with_gradients(function, *inputs):

@@ -8,9 +8,8 @@ import torch
 
 import safefft
 from safefft import nn
-from safefft._spectral import frames
 
-from .catalog import assert_near, with_gradients
+from .catalog import assert_near, limit_blocks, with_gradients
 from .test_losses import MEL, auraloss, doubles, stft
 from .test_multi_scale_mel import formula, mel
 
@@ -22,8 +21,7 @@ def route(request, backend, monkeypatch):
     """Both backends, each also with frames that go through torch's FFT a few at a time."""
     if request.param == "blocks":
         monkeypatch.setattr(safefft._spectral.losses.call, "can_sweep", lambda *_: False)
-        for budget in "_CPU_BLOCK", "_DEVICE_BLOCK":
-            monkeypatch.setattr(frames, budget, 2**14)
+        limit_blocks(monkeypatch, 2**14)
 
 
 def voices(noise, samples=4000):
