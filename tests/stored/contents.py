@@ -54,6 +54,11 @@ LAYERS = {
     "AmplitudeToDB, half": (nn.AmplitudeToDB, "half"),
     "AmplitudeToDB, uneven": (lambda: nn.AmplitudeToDB(top_db=20), "uneven_size"),
     "MFCC, uneven": (lambda: nn.MFCC(8000, 3, melkwargs=MELKWARGS), "uneven"),
+    "STFT, chop": (lambda: nn.STFT(16, chop=True), "x"),
+    "RFFT, chop": (lambda: nn.RFFT(chop=True), "x"),
+    "Spectrogram, chop": (lambda: nn.Spectrogram(16, power=0.5, chop=True), "x"),
+    "PolarBlock, chop": (lambda: nn.PolarBlock(Gain(), chop=True), "image"),
+    "MelSpectrogram, float32": (lambda: nn.MelSpectrogram(8000, power=1, **MELKWARGS), "x"),
 }
 LOSSES = {
     "MultiResolutionSTFTLoss": (
@@ -97,6 +102,17 @@ LOSSES = {
     ),
     "CompressedSpectralLoss, uneven": (lambda: nn.CompressedSpectralLoss(0.3, 16, 4), "uneven y"),
     "PhaseLoss, uneven": (lambda: nn.PhaseLoss(16, 4, 11), "uneven y"),
+    "SISDRLoss, silent target": (nn.SISDRLoss, "x muted"),
+    "SNRLoss, silent target": (nn.SNRLoss, "x muted"),
+    "STFTLoss, loud": (lambda: nn.STFTLoss(16, 4, 16, w_lin_mag=1e-20), "loud y"),
+    "MultiScaleMelLoss, by clip": (
+        lambda: nn.MultiScaleMelLoss(8000, [4], [16], padding="same", reduction="clip"),
+        "x y lengths",
+    ),
+    "CompressedSpectralLoss, by clip": (
+        lambda: nn.CompressedSpectralLoss(0.3, 16, 4, rel_floor=0.01, reduction="clip"),
+        "x y lengths",
+    ),
 }
 
 # What is changed after a layer is built, and so must come from the stored file.
@@ -116,6 +132,7 @@ def inputs():
     levels = torch.tensor([[1.0], [1e-5]])
     found |= {"w": torch.randn_like(z), "tiny": z * 1e-14, "half": x.abs().half()}
     found |= {"uneven": x * levels, "uneven_size": z.abs() * levels[..., None], "silence": x * 0}
+    found |= {"muted": y * torch.tensor([[1.0], [0.0]]), "loud": x * 1e20}
     return {name: t.clone() for name, t in found.items()} | {"lengths": torch.tensor([40, 27])}
 
 

@@ -127,9 +127,31 @@ def loss_functions(x, y, image, other):
     ]
 
 
+def options(z, x, image):
+    window, bank = torch.hann_window(8), functional.melscale_fbanks(5, 0, 4000, 2, 8000)
+    return [
+        fft.rfft(x, chop=True),
+        fft.fft2(z, chop=True),
+        fft.irfft2(z, (5, 7)),
+        safefft.stft(x, 8, window=window, padding="same", chop=True),
+        safefft.istft(z, 8, window=window, padding="same"),
+        functional.spectrogram(x, 0, window, 8, 2, 8, 2, False, filters=bank),
+        signal.fftconvolve(x, x[:1, :3]),
+        safefft.map_magnitude(z, lambda r: r * r / (r + image[0, 0, 0, 0].abs())),
+        safefft.vector_angle(z, z.flip(0)),
+    ]
+
+
+def streams(x):
+    layer = safefft.nn.STFT(8, 2, center=False)
+    frames, state = layer.step(x[:, :4])
+    later, _ = layer.step(x[:, 4:10], state)
+    return [frames, later, layer.inverse_step(later)[0]]
+
+
 ALL = [
     *(magnitudes_and_phases, arithmetic, whole_functions, under_the_default_eps, norms, matrices),
-    *(transforms, short_time_transforms, features, loss_functions),
+    *(transforms, short_time_transforms, features, loss_functions, options, streams),
 ]
 
 
