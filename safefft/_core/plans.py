@@ -1,13 +1,16 @@
 """The one cache. A plan is what a call works out from sizes and options alone, such as where its
 frames lie, or a table of factors. It never sees a tensor, so it cannot skip a check of one.
 
-The cache is bounded in entries, and in the bytes of the tensors on all devices together.
+The cache is bounded in entries, and in the bytes of the tensors on all devices together. A plan
+with tensors on a GPU must come from `tables`, which knows what a CUDA graph needs.
 """
 
+import contextlib
 import functools
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -23,6 +26,8 @@ _IMMUTABLE = {type(None), bool, int, float, str, torch.dtype, torch.device}
 _entries: OrderedDict[Hashable, Any] = OrderedDict()
 _bytes: dict[Hashable, int] = {}  # of those that hold tensors
 _lock = threading.Lock()
+_captured: dict[Hashable, Any] = {}  # tables that a CUDA graph reads, and may replay at any time
+_is_compiled = ContextVar("is_compiled", default=False)
 
 find = _entries.get
 
@@ -49,6 +54,32 @@ def planned(make: Callable[_P, _T]) -> Callable[_P, _T]:
         return plan
 
     return look_up  # type: ignore[return-value]
+
+
+def tables(make: Callable[..., _T], like: Tensor, *args: Hashable) -> _T:
+    """The tensors `make(*args, dtype, device)` for an eager call on `like`. On a GPU, `make` must
+    not copy from the host, which a CUDA graph cannot record.
+
+    What a graph reads is kept for ever. What it makes is its own: that memory is reused between
+    replays, and `torch.compile` may turn any of its graphs into a CUDA graph.
+    """
+    key = make, args, like.dtype, like.device
+    is_captured = like.is_cuda and torch.cuda.is_current_stream_capturing()
+    if (found := find(key)) is not None or (found := _captured.get(key)) is not None:
+        return _captured.setdefault(key, found) if is_captured else found
+    with torch.inference_mode(False):  # a later call may save them for backward
+        made = make(*args, like.dtype, like.device)
+    return made if is_captured or (like.is_cuda and _is_compiled.get()) else keep(key, made)
+
+
+@contextlib.contextmanager
+def in_compiled_graph() -> Iterator[None]:
+    """For a registered op that uses `tables`: a compiled graph runs it as if it were eager."""
+    token = _is_compiled.set(True)
+    try:
+        yield
+    finally:
+        _is_compiled.reset(token)
 
 
 def keep(key: Hashable, plan: _T) -> _T:

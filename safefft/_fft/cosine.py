@@ -1,5 +1,6 @@
 """Discrete cosine transforms, by real FFTs."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from .._core.autograd import Args, Gradients, Operator, laid_out_like
 from .._core.context import check_storage
 from .._core.errors import ArgumentError
 from .._core.options import choice
-from .._core.plans import planned
+from .._core.plans import in_compiled_graph, planned, tables
 from .._core.shards import all_but, is_sharded, on_shards
 from .._native.cpu import has_fft
 from .._native.interface import Array, KernelCall
@@ -46,6 +47,10 @@ class _Cosine(Operator):
 
     def fake(self, x: Tensor, *_: Any) -> Tensor:
         return x.new_empty(x.shape)
+
+    def dispatched(self, *args: Any) -> Tensor:
+        with in_compiled_graph():
+            return self.compute(*args)
 
     def portable(self, x: Tensor, type: int, dim: int, *options: Any) -> Tensor:
         matrix = _matrix(x.shape[dim], x.new_ones(()), type, *options)
@@ -129,7 +134,7 @@ def _first(x: Tensor, scale: float, before: float, after: float) -> Tensor:
 def _second(x: Tensor, scale: float, before: float, after: float) -> Tensor:
     """Makhoul's method: with the samples reordered, turned bin k holds results k and N − k."""
     size = x.shape[-1]
-    reading, factors, writing = _tables(size, x.dtype, x.device, scale, after, False)
+    reading, factors, writing = tables(_tables, x, size, scale, after, False)
     bins = _fft("rfft", _take(x, reading), size).mul_(factors)
     return _take(torch.view_as_real(bins).flatten(-2), writing)
 
@@ -137,8 +142,8 @@ def _second(x: Tensor, scale: float, before: float, after: float) -> Tensor:
 def _third(x: Tensor, scale: float, before: float, after: float) -> Tensor:
     """The transpose of `_second`, step by step."""
     size = x.shape[-1]
-    reading, factors, writing = _tables(size, x.dtype, x.device, scale, before, True)
-    bins = torch.view_as_complex(_take(x, reading).unflatten(-1, (-1, 2))).mul_(factors)
+    reading, factors, writing = tables(_tables, x, size, scale, before, True)
+    bins = torch.view_as_complex(torch.unflatten(_take(x, reading), -1, (-1, 2))).mul_(factors)
     return _take(_fft("irfft", bins, size), writing)
 
 
@@ -150,24 +155,23 @@ def _fourth(x: Tensor, scale: float, before: float, after: float) -> Tensor:
 _BY_TYPE: dict[int, Callable[..., Tensor]] = {1: _first, 2: _second, 3: _third, 4: _fourth}
 
 
-@planned
 def _tables(
-    size: int, dtype: torch.dtype, device: torch.device, scale: float, edge: float, is_third: bool
+    size: int, scale: float, edge: float, is_third: bool, dtype: torch.dtype, device: torch.device
 ) -> tuple[Tensor, ...]:
     """The order in which to read, the factors of the bins, and the order of the results."""
-    n, k = (torch.arange(count, device="cpu") for count in (size, size // 2 + 1))
-    samples = torch.cat([n[::2], n[1::2].flip(0)])[-n]  # backwards, which conjugates the bins
-    factors = torch.polar(
-        torch.full(k.shape, scale, dtype=torch.float64, device="cpu"),
-        k.double() * (math.pi / 2 / size),
-    )
-    factors[0] *= edge
-    orders = samples, torch.where(2 * n <= size, 2 * n, 2 * (size - n) + 1)
+    arange = functools.partial(torch.arange, device=device if device.type == "cuda" else "cpu")
+    angles = arange(size // 2 + 1, dtype=torch.float64) * (math.pi / 2 / size)
+    sizes = torch.full_like(angles, scale / 2 if is_third else scale)  # irfft counts bins twice
+    sizes[:1].fill_(scale * edge)
+    factors = torch.polar(sizes, -angles if is_third else angles).to(dtype.to_complex())
+    # 0, the odd samples, and the even ones backwards: Makhoul's order reversed, to conjugate bins.
+    samples = torch.minimum(arange(-1, 2 * size - 1, 2), arange(2 * size, 0, -2)).clamp_(min=0)
     if is_third:
+        k = arange(size // 2 + 1)
         orders = torch.stack([k, -k % size], 1).flatten(), samples.argsort()
-        factors = factors.conj_physical()
-        factors[1:] /= 2  # irfft counts these twice; and at Nyquist, the pair is one sample twice
-    return tuple(t.to(device) for t in (orders[0], factors.to(dtype.to_complex()), orders[1]))
+    else:
+        orders = samples, torch.minimum(arange(0, 2 * size, 2), arange(2 * size + 1, 1, -2))
+    return tuple(t.to(device) for t in (orders[0], factors, orders[1]))
 
 
 def cosine_transform(

@@ -14,7 +14,7 @@ from torch import Tensor
 from .. import fft
 from .._core.context import is_eager, is_static
 from .._core.matmul import matmul
-from .._core.plans import planned
+from .._core.plans import tables
 
 _MOST_BY_MATRIX = 32  # frequencies; for more, an FFT is quicker
 _LONGEST_BY_MATRIX = 2**13  # samples; for more, an FFT is more exact
@@ -70,8 +70,9 @@ class Band(NamedTuple):
         return y.reshape(parts, before, *others, self.size)
 
     def _waves(self, like: Tensor, inverse: bool) -> Tensor:
-        make = _kept_waves if is_eager() else _waves
-        return make(self, inverse, like.dtype, like.device)
+        if is_eager():
+            return tables(_waves, like, self, inverse)
+        return _waves(self, inverse, like.dtype, like.device)
 
 
 def parts_first(z: Tensor) -> Tensor:
@@ -93,9 +94,3 @@ def _waves(band: Band, inverse: bool, dtype: torch.dtype, device: torch.device) 
         mirrors = (k > 0) & (2 * k < size) if band.one_sided else 0
         waves = waves * (1 + mirrors) / size
     return waves.view(-1, 2 * len(k), size)
-
-
-@planned
-def _kept_waves(band: Band, inverse: bool, dtype: torch.dtype, device: torch.device) -> Tensor:
-    with torch.inference_mode(False):  # a later call may save it for backward
-        return _waves(band, inverse, dtype, device)
