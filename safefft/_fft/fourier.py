@@ -66,9 +66,9 @@ class _Transform(Operator):
         if x.numel() == 0:  # MKL refuses an empty batch
             return self.fake(x, kind, dims, length, norm, weight)
         if kind in ("fft", "ifft"):
-            return _in_torch(kind, x, dims, length, norm).resolve_conj()
+            return in_torch(kind, x, dims, length, norm).resolve_conj()
         if kind == "rfft":
-            spectrum = _in_torch(kind, x, dims, length, norm)
+            spectrum = in_torch(kind, x, dims, length, norm)
             if weight != 1:
                 spectrum.narrow(last, 1, mirrored(length).stop - 1).mul_(weight)
             return spectrum
@@ -80,7 +80,7 @@ class _Transform(Operator):
             x = weighed(x, length, weight, 1.0).movedim(-1, last)
         elif weight != 1:
             x = x * _weights(length, weight, x.dtype, x.ndim - 1 - last)
-        return _in_torch(kind, x, dims, length, norm)
+        return in_torch(kind, x, dims, length, norm)
 
     def fake(
         self, x: Tensor, kind: str, dims: Sequence[int], length: int, norm: str, weight: float
@@ -155,13 +155,30 @@ def _weights(length: int, weight: float, dtype: torch.dtype, later_dims: int) ->
     return weights
 
 
-def _in_torch(kind: str, x: Tensor, dims: Sequence[int], length: int, norm: str) -> Tensor:
+def in_torch(kind: str, x: Tensor, dims: Sequence[int], length: int, norm: str) -> Tensor:
     """torch's transform. Its one-dimensional calls are the quicker."""
+    if length % 2 and not x.is_cpu and (kind == "irfft" or not x.is_complex()):
+        return _as_complex(kind, x, dims, length, norm)
     is_sized = kind in ("irfft", "hfft")  # for the others, x tells
     if len(dims) == 1:
         return getattr(stock, kind)(x, length if is_sized else None, dims[0], norm)
     sizes = [*[x.shape[d] for d in dims[:-1]], length] if is_sized else None
     return getattr(stock, kind + "n")(x, sizes, dims, norm)
+
+
+def _as_complex(kind: str, x: Tensor, dims: Sequence[int], length: int, norm: str) -> Tensor:
+    """A real transform by a complex one. At many odd lengths cuFFT packs two real rows into one
+    complex row, so that each gets the other's round-off, or its NaN."""
+    last = dims[-1]
+    if kind == "irfft":  # which has one dimension on a GPU
+        z = torch.constant_pad_nd(x, [0, 0] * (x.ndim - 1 - last) + [0, length // 2])
+        z.narrow(last, 0, 1).mul_(0.5)
+        return stock.ifft(z, None, last, norm).real * 2  # for the mirror images
+    way = "ifft" if kind == "ifft" else "fft"
+    z = getattr(stock, way)(x.to(x.dtype.to_complex()), None, last, norm)
+    z.narrow(last, 0, 1).imag.zero_()  # noise there would flip a phase from π to −π
+    z = z.narrow(last, 0, length // 2 + 1).clone() if kind == "rfft" else z
+    return getattr(stock, way + "n")(z, None, dims[:-1], norm) if dims[:-1] else z
 
 
 def _irfft_on_gpu(x: Tensor, length: int, norm: str) -> Tensor:
@@ -252,11 +269,11 @@ def _run(
     # From complex input, torch's own backward saves nothing, is as quick, and needs no Python.
     if x.is_complex() and x.numel() and not torch.compiler.is_compiling():
         if kind in ("fft", "ifft") or (kind == "irfft" and x.is_cpu):
-            return _in_torch(kind, x, dims, length, norm)
+            return in_torch(kind, x, dims, length, norm)
         if is_eager() and is_plain(x):  # torch's hfft fails under vmap
             if x.is_cpu:
-                return _in_torch(kind, x, dims, length, norm)
-            if kind == "irfft" and dims == (x.ndim - 1,):
+                return in_torch(kind, x, dims, length, norm)
+            if kind == "irfft" and dims == (x.ndim - 1,) and length % 2 == 0:
                 return _irfft_on_gpu(x, length, norm)
     return TRANSFORM.apply(x, kind, dims, length, norm, 1.0)
 

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._core import stock
 from .._core.arguments import contiguous
 from .._core.context import check_storages
 from .._core.plans import planned
+from .._fft.fourier import in_torch
 from .._native.cuda.kernels import sample
 from .._native.interface import WARP, Array, KernelCall, Run
 from .envelope import for_each_position
@@ -57,7 +57,7 @@ def spectra(signals: Sequence[Tensor], window: Window, framing: Framing, frames:
     buffer = signals[0].new_empty(count * rows, frames.stop - frames.start, framing.size)
     for signal, part in zip(signals, [buffer] if count == 1 else buffer.chunk(count), strict=True):
         _run("Frame", signal, part, window, framing, frames.start, False)
-    return stock.rfft(buffer).contiguous()
+    return in_torch("rfft", buffer, (2,), framing.size, "backward").contiguous()
 
 
 def add_waves(
@@ -67,7 +67,7 @@ def add_waves(
     if it `clears`, to zeros. On a GPU, DC and Nyquist must be real."""
     if not rows.is_contiguous():
         raise ValueError("overlap-add needs a contiguous signal")
-    buffer = stock.irfft(part, framing.size, -1, "forward").contiguous()
+    buffer = in_torch("irfft", part, (2,), framing.size, "forward").contiguous()
     _run("OverlapAdd", rows, buffer, window, framing, frames.start, clears)
 
 
@@ -184,11 +184,12 @@ def overlap_add(frames: Tensor, hop: int) -> Tensor:
     if is_static and count == 1:
         return frames.flatten(1)
     pieces = -(-size // hop)
-    table = torch.constant_pad_nd(frames, (0, pieces * hop - size)).unflatten(2, (pieces, hop))
+    table = torch.constant_pad_nd(frames, (0, pieces * hop - size))
+    table = torch.unflatten(table, 2, (pieces, hop))
     table = table if is_static and count < pieces else table.transpose(1, 2)
     lines, hops = table.shape[1], count + pieces - 1
     flat = torch.constant_pad_nd(table, (0, 0, 0, lines)).flatten(1, 2)
-    return flat.narrow(1, 0, lines * hops).unflatten(1, (lines, hops)).sum(1).flatten(1)
+    return torch.unflatten(flat.narrow(1, 0, lines * hops), 1, (lines, hops)).sum(1).flatten(1)
 
 
 def _span(framing: Framing, frames: slice) -> tuple[int, int]:
