@@ -155,7 +155,7 @@ def locate(mismatch: Callable[[Tensor], str | None], weights: Tensor, x: Tensor)
         return None
     position, complaint = found
     element, part = divmod(position, 2 if x.is_complex() else 1)
-    index = first_index(torch.arange(x.numel()).reshape(x.shape) == element)
+    index = first_index(torch.arange(x.numel(), device="cpu").reshape(x.shape) == element)
     along = f" ({('real', 'imaginary')[part]} part)" if x.is_complex() else ""
     return f" at index {index}{along}, where it is {show(x[index].item())}: {complaint}"
 

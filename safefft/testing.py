@@ -52,7 +52,7 @@ def _hard_input(name: str, like: Tensor, dtype: torch.dtype) -> Tensor:
     example, info = in_double(like), torch.finfo(dtype)
     pattern = example / example.abs().max() if example.any() else torch.ones_like(example)
     length = like.shape[-1] if like.dim() else 1
-    position = torch.arange(length, dtype=torch.float64).reshape(like.shape[-1:])
+    position = torch.arange(length, dtype=torch.float64, device="cpu").reshape(like.shape[-1:])
     smallest = info.smallest_normal * info.eps
 
     if name == "zeros":
@@ -159,7 +159,7 @@ def _forward_mode(probe: Probe) -> Iterator[str]:
                 duals = list(point)
                 duals[i] = forward_ad.make_dual(point[i], probe.shaped(direction, point[i]))
                 tangent = forward_ad.unpack_dual(probe.terms(duals)).tangent
-            terms = torch.zeros(()) if tangent is None else tangent.detach()
+            terms = reverse.new_zeros(()) if tangent is None else tangent.detach()
             forward, expected = terms.sum().item(), (reverse * direction).sum().item()
             size = terms.abs().sum().item() + _FORWARD_MODE_TOLERANCE * overall
             if abs(forward - expected) <= _FORWARD_MODE_TOLERANCE * size:
