@@ -91,11 +91,16 @@ SOURCE = PRELUDE + "SAFEFFT_KERNEL(kernel, Weigh<float>)\n"
 
 @pytest.mark.parametrize(
     ("gpu", "target"),
-    [((9, 0), "sm_90"), ((10, 3), "sm_100"), ((12, 1), "sm_120"), ((13, 0), "compute_120")],
+    [
+        *[((8, 9), "sm_89"), ((10, 3), "sm_100"), ((12, 1), "sm_120")],
+        *[((11, 0), "compute_100"), ((13, 0), "compute_120")],
+    ],
 )
 def test_a_gpu_newer_than_the_compiler(nvrtc, gpu, target, monkeypatch):
     assert {80, 90, 100, 120} <= set(nvrtc.architectures())
-    monkeypatch.setattr(nvrtc, "architectures", lambda: [75, 80, 86, 89, 90, 100, 120])
+    monkeypatch.setattr(
+        nvrtc, "architectures", lambda: [75, 80, 86, 87, 89, 90, 100, 101, 120]
+    )  # 12.8's
     assert nvrtc.target_for(*gpu) == target
     binary = nvrtc.compile(SOURCE, target).binary
     assert binary.startswith(b"\x7fELF") if target.startswith("sm") else b".entry kernel" in binary

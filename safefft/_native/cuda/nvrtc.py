@@ -57,8 +57,10 @@ class Nvrtc:
 
     def target_for(self, major: int, minor: int) -> str:
         """What to compile for a GPU. Machine code runs on later GPUs of its major version; for
-        others, the driver compiles PTX."""
-        older = [known for known in self.architectures() if known <= 10 * major + minor]
+        others, the driver compiles PTX. Only a version x.0 stands in for a later one: some of the
+        rest, such as 10.1, are for a Jetson alone."""
+        own = 10 * major + minor
+        older = [x for x in self.architectures() if x == own or (x < own and x % 10 == 0)]
         if not older:
             raise Unavailable(f"NVRTC {self.version[0]} cannot compile for sm_{major}{minor}")
         return f"{'sm' if max(older) // 10 == major else 'compute'}_{max(older)}"
