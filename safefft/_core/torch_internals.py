@@ -108,7 +108,15 @@ def _assert_now(condition: Tensor, message: str) -> None:
         raise RuntimeError(message)
 
 
-assert_async: Callable[[Tensor, str], None] = _find("torch:_assert_async", _assert_now)
+_assert_async = _find("torch:_assert_async", _assert_now)
+
+
+def assert_async(condition: Tensor, message: str) -> None:
+    """Check without waiting for the device, if it can. Before torch 2.13 an Apple GPU cannot."""
+    try:
+        _assert_async(condition, message)
+    except NotImplementedError:
+        _assert_now(condition, message)
 
 
 def _multiply_each_(tensors: list[Tensor], factor: Tensor) -> None:

@@ -11,9 +11,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import safefft
+from safefft._core import torch_internals
 from safefft._core.autograd import Operator
 
 from ..conftest import kernels
+from ..cuda.scenario import as_on_a_gpu
 from ..nn.catalog import CASES, signals, with_gradients
 from ..table import OPS
 
@@ -98,3 +100,21 @@ def test_pointwise_ops(op):
 )
 def test_other_functions(function):
     assert not lacking(function, torch.randn(4, 6))
+
+
+def test_with_no_kernel_for_an_assertion(monkeypatch):
+    """As before torch 2.13."""
+
+    def missing(*_):
+        raise NotImplementedError("The operator 'aten::_assert_async.msg' is not implemented")
+
+    monkeypatch.setattr(torch_internals, "_assert_async", missing)
+    (x, y), z, window = signals(), torch.ones(9, 20) + 0j, torch.ones(16, requires_grad=True)
+    with as_on_a_gpu("as on an Apple GPU"):
+        assert safefft.nn.SNRLoss()(x, y, torch.tensor([110, 9])).isfinite()
+        assert safefft.istft(z, 16, 8, window=window).isfinite().all()
+        with pytest.raises(RuntimeError, match="lengths must be between"):
+            safefft.nn.SNRLoss()(x, y, torch.tensor([111, 9]))
+        window.data[[3, 11]] = 0
+        with pytest.raises(RuntimeError, match="leaves samples uncovered"):
+            safefft.istft(z, 16, 8, window=window)
