@@ -69,7 +69,7 @@ def fourier_unit(
     spectrum = fft.rfft2(x, norm=norm).permute(0, 2, 3, 1).contiguous()
     parts = torch.view_as_real(spectrum).flatten(3).permute(0, 3, 1, 2)
     parts = widened(fn(parts.to(_dtype_for(fn, parts)))).permute(0, 2, 3, 1).contiguous()
-    pairs = parts.unflatten(3, (parts.shape[3] // 2, 2))
+    pairs = torch.unflatten(parts, 3, (parts.shape[3] // 2, 2))
     spectrum = torch.view_as_complex(pairs).permute(0, 3, 1, 2)
     return like_input(fft.irfft2(spectrum, x.shape[-2:], norm=norm), x)
 

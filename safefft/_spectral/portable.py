@@ -29,7 +29,7 @@ def analyse(x: Tensor, window: Tensor, framing: Framing, *, by_dft: bool = False
         windowed = padded.unfold(1, size, hop).reshape(*x.shape[:-1], frames, size) * window
         return transform_1d("rfft", windowed, None, -1, None, None)
     run = math.gcd(size, hop)
-    channels = padded.unflatten(1, ((frames - 1) * (hop // run) + size // run, run)).mT
+    channels = torch.unflatten(padded, 1, ((frames - 1) * (hop // run) + size // run, run)).mT
     parts = conv1d(channels, _weights(window, run, of_mirrored=1), stride=hop // run)
     pairs = parts.reshape(*x.shape[:-1], 2, framing.bins, frames).transpose(-3, -1)
     return torch.view_as_complex(pairs.contiguous())
@@ -69,7 +69,7 @@ def _weights(window: Tensor, run: int, of_mirrored: int) -> Tensor:
     # From a list, so that the graph holds a constant, rounded once, and not a recipe for it.
     basis = [row(cosines, k) for k in bins] + [row(sines, k) if k in inner else zeros for k in bins]
     weights = torch.tensor(basis, dtype=window.dtype, device=window.device) * window
-    return weights.unflatten(1, (size // run, run)).mT
+    return torch.unflatten(weights, 1, (size // run, run)).mT
 
 
 def _padded(rows: Tensor, framing: Framing) -> Tensor:

@@ -25,7 +25,7 @@ def waveform(x):
 
 
 def image(x):
-    return (x.unflatten(-1, (2, 5, -1)),)
+    return (torch.unflatten(x, -1, (2, 5, -1)),)
 
 
 def spectrum(x):
@@ -33,7 +33,7 @@ def spectrum(x):
 
 
 def stereo(x):
-    return (x.unflatten(-1, (2, -1)),)
+    return (torch.unflatten(x, -1, (2, -1)),)
 
 
 def sizes(x):
