@@ -114,6 +114,8 @@ def _run(
     if (signal.is_cpu or framing.fits_32_bits()) and kernels.has(call):
         values = contiguous(window.values)
         kernels.launch(call, signal=signal, window=values, buffer=buffer, gains=window.gains)
+    elif signal.shape[1] != framing.samples:  # a GPU's own check of the index would be fatal
+        raise ValueError(f"{name} needs signal={call.arrays['signal']}, got {tuple(signal.shape)}")
     else:
         check_storages((signal, *window))
         _run_in_torch(name, signal, buffer, window, framing, first, clears)

@@ -293,6 +293,5 @@ def test_bad_input_is_a_clear_error(call, message):
 
 def test_a_kernel_never_gets_an_unchecked_framing(backend):
     claims_more_samples = [8, 1, 90, 0, 99, 99, 0]
-    words = "needs (x|signal)=" if backend == "native" else "out of (range|DATA bounds)"
-    with pytest.raises((ValueError, IndexError, RuntimeError), match=words):
+    with pytest.raises(ValueError, match=r"needs (x|signal)="):
         torch.ops.safefft.stft_analysis(X[None], X[:8], None, claims_more_samples, 1.0, 1.0)
