@@ -21,6 +21,10 @@ OTHERS = {"silent": 0.0, "loud": 1e36, "infinite": math.inf, "NaN": math.nan}
 # Spectral convergence is a ratio of sums over the batch, and so is left out.
 APART = {
     **{n: c for n, c in LOSSES.items() if "STFT" not in n and "Focal" not in n},
+    **{  # their mean counts the clips that have a target
+        n: LOSSES[n]._replace(build=lambda n=n: getattr(nn, n)(reduction="sum"))
+        for n in ("SISDRLoss", "SNRLoss")
+    },
     **{
         f"{name}, {options}": LOSSES[name]._replace(
             build=lambda name=name, sizes=sizes, options=options: getattr(nn, name)(

@@ -77,13 +77,24 @@ def test_the_clamp(kind):
 
 @each
 @pytest.mark.parametrize("constant", [0, 0.3, -1e20])
-def test_a_silent_target_adds_zero(kind, constant):
+def test_a_silent_target_is_left_out(kind, constant):
     x, y = signals(3, 1001)
     y[1:], x[2] = constant, 0
     for lengths in None, [1001, 777, 0]:
         value, *grads = with_gradients(lambda x, y, n=lengths: kind()(x, y, n), x, y)
-        assert_near(value, peer(kind, eps=0.0)(x[0].double(), y[0].double()) / 3, 1e-5)
+        assert_near(value, peer(kind, eps=0.0)(x[0].double(), y[0].double()), 1e-5)
         assert not any(grad[1:].any() for grad in grads)
+        assert_near([g[0] for g in grads], with_gradients(kind(), x[0], y[0])[1:], 1e-5)
+    assert not any(t.any() for t in with_gradients(kind(), x[1:], y[1:]))
+
+
+@each
+def test_the_mean_is_over_the_clips_that_have_a_target(kind):
+    y, across = torch.tensor([[1.0, -1, 0, 0], [0, 0, 1, -1]])
+    x, y = (y + 0.1 * across).expand(2, 4), torch.stack([y, 0 * y])
+    assert kind()(x, y).item() == kind(reduction="sum")(x, y).item() == pytest.approx(-20)
+    assert kind(reduction="clip")(x, y).tolist() == pytest.approx([-20, 0])
+    assert kind(eps=1e-8)(x, y).item() == pytest.approx((-20 + 80) / 2)
 
 
 @pytest.mark.parametrize("level", [1e-30, 1, 1e30])

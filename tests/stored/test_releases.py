@@ -29,6 +29,7 @@ class Change(NamedTuple):
 STUCK = Change("the gradient tapers only in a frame that is stuck", "pickle state pt2")
 FLOOR = "a new layer's floor follows each clip's peak"
 PEAK = "a new layer has a peak for each clip"
+TARGETS = Change("the mean is over the clips that have a target", "pickle state", False)
 
 # Every case in which a stored file does not give what it gave.
 CHANGES = {
@@ -59,6 +60,8 @@ CHANGES = {
         FLOOR, as_then=lambda: nn.CompressedSpectralLoss(0.3, 16, 4, floor=1e-4)
     ),
     "2 PhaseLoss, uneven": Change(FLOOR, as_then=lambda: nn.PhaseLoss(16, 4, 11, floor=1e-4)),
+    "3 SISDRLoss, silent target": TARGETS,
+    "3 SNRLoss, silent target": TARGETS,
 }
 
 
@@ -118,7 +121,7 @@ def test_a_state_dict(file):
 
     build, change = (contents.LAYERS | contents.LOSSES)[name_of(file)][0], change_of(file)
     assert_as_then(file, loaded(build()), change)
-    if change and (change.as_then or not change.keeps_values):
+    if change and change.as_then:
         assert_as_then(file, loaded(change.as_then()), None)
 
 

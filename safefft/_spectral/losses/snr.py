@@ -74,27 +74,30 @@ def _loss(
     eps, reduction = checked_options(op, eps, reduction)
     ends = checked_lengths(op, lengths, x.shape[:-1], x, "samples")
 
-    def by_clip(x: Tensor, y: Tensor, ends: Tensor | None) -> Tensor:
-        return _by_clip(x, y, ends, zero_mean, math.sqrt(eps or 0), fits).squeeze(-1)
+    def by_clip(x: Tensor, y: Tensor, ends: Tensor | None) -> tuple[Tensor, Tensor]:
+        losses, sizes = _by_clip(x, y, ends, zero_mean, math.sqrt(eps or 0), fits)
+        return losses.squeeze(-1), sizes.detach().squeeze(-1)
 
-    def reduced(losses: Tensor) -> Tensor:
-        total = losses.sum()
-        return total if reduction == "sum" else total / max(losses.numel(), 1)
+    def reduced(losses: Tensor, sizes: Tensor) -> Tensor:
+        if reduction == "sum":
+            return losses.sum()
+        return losses.sum() / (max(losses.numel(), 1) if eps else (sizes != 0).sum().clamp(min=1))
 
     if not is_sharded(x, y, ends):
-        losses = by_clip(x, y, ends)
-        return losses if reduction in ("clip", "none") else reduced(losses)
+        clips = by_clip(x, y, ends)
+        return clips[0] if reduction in ("clip", "none") else reduced(*clips)
     free = all_but(x, [x.ndim - 1])
-    losses = on_shards(
+    clips = on_shards(
         by_clip, (x, y, ends), [free, free, {} if ends is None else all_but(ends, [])]
     )
-    return losses if reduction in ("clip", "none") else on_shards(reduced, [losses], [{}])
+    return clips[0] if reduction in ("clip", "none") else on_shards(reduced, clips, [{}, {}])
 
 
 def _by_clip(
     x: Tensor, y: Tensor, ends: Tensor | None, zero_mean: bool, root_eps: float, fits: bool
-) -> Tensor:
-    """The losses, `(..., 1)`. If the target `fits`, it is first scaled to match the input."""
+) -> tuple[Tensor, Tensor]:
+    """The losses, and the targets' sizes, which are 0 if silent; each `(..., 1)`. If the target
+    `fits`, it is first scaled to match the input."""
     x, y = without_padding(x, ends), without_padding(y, ends)
     peak_x, peak_y = _peak(x), _peak(y)
     peak_x = torch.where(peak_x == 0, peak_y, peak_x) if fits else torch.maximum(peak_x, peak_y)
@@ -124,7 +127,7 @@ def _by_clip(
     # The gradient grows as 1/unit, and is held where it could overflow.
     limits = torch.finfo(x.dtype)
     share = (torch.minimum(unit_x, unit_y) * (limits.eps / limits.tiny)).clamp(max=1)
-    return loss.detach() + (loss - loss.detach()) * share
+    return loss.detach() + (loss - loss.detach()) * share, size
 
 
 def _peak(x: Tensor) -> Tensor:

@@ -22,12 +22,13 @@ class SNRLoss(_RatioLoss):
     """Minus the signal-to-noise ratio of waveforms x and y `(..., time)`: 20·log10(‖x − y‖/‖y‖).
 
     It is the same at any scale of the pair, and is clamped to ±120 dB. A clip with a silent target
-    adds 0.
+    scores 0.
 
     Args:
         zero_mean: Whether to subtract each clip's mean first.
         eps: 1e-8 gives auraloss's value instead, for silence too, and with no clamp.
-        reduction: "mean" or "sum" over the clips; or "clip" or "none" for each clip's own loss.
+        reduction: "mean" over the clips that have a target, or with an `eps` over all; "sum"; or
+            "clip" or "none" for each clip's own loss.
 
     >>> y = torch.randn(2, 8000)
     >>> SNRLoss()(1.1 * y, y, lengths=[8000, 5000]).round()
@@ -43,7 +44,7 @@ class SISDRLoss(_RatioLoss):
     20·log10(‖x − a·y‖/‖a·y‖), where a = ⟨x, y⟩/‖y‖².
 
     It is the same at any scale of either, and is clamped to ±120 dB. A clip with a silent target
-    adds 0. A silent output scores 120, and is pushed towards the target.
+    scores 0. A silent output scores 120, and is pushed towards the target.
 
     Args:
         zero_mean, eps, reduction: As in `SNRLoss`.
