@@ -1,5 +1,6 @@
 """`Framing`, the one description of where frames lie on a signal; and torch's arguments for it."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from .._core.options import choice
 
 PAD_MODES = ("constant", "reflect", "replicate", "circular")
 _LONGEST_PADDED_FRAME = 2**22
-_MOST_CHANNELS = 32
+_MOST_CHANNELS, _FAR_MORE = 32, 32
 
 
 class Framing(NamedTuple):
@@ -91,14 +92,22 @@ def fewest_samples(n_fft: int, left: int, pad_mode: str = "reflect") -> int:
     return max(n_fft - 2 * left, {"reflect": left + 1, "circular": left}.get(pad_mode, 1))
 
 
-def check_time_is_last(op: str, shape: Sequence[int], fewest: int) -> None:
-    """Audio files are read as (samples, channels). torch refuses that as clips of under `fewest`
-    samples; we take short clips, and so must tell the two apart."""
+def check_time_is_last(
+    op: str, shape: Sequence[int], fewest: int, enough: float = math.inf
+) -> None:
+    """Audio files are read as (samples, channels), which must be told from a batch of short clips.
+
+    Under `fewest` samples, which torch refuses, more clips than samples are taken for such a file.
+    From there up to `enough`, only far more clips are.
+    """
     if len(shape) < 2:
         return
     if torch.compiler.is_exporting() and not (is_static(shape[-1]) and is_static(shape[-2])):
         return
-    if 0 < shape[-1] < min(fewest, _MOST_CHANNELS + 1) and shape[-1] < shape[-2]:
+    rows, width = shape[-2], shape[-1]
+    if not 0 < width <= _MOST_CHANNELS:
+        return
+    if (width < fewest and rows > width) or (width < enough and rows > _FAR_MORE * width):
         raise ArgumentError(
             f"{op}: time must be the last dimension, but an input of shape {tuple(shape)} looks "
             "like (samples, channels); pass input.transpose(-1, -2). If clips this short are "

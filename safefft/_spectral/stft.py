@@ -131,7 +131,7 @@ def _plan_stft(
         raise ArgumentError("stft: align_to_window should only be set when center is False")
     span = width if align_to_window else n_fft
     fewest = fewest_samples(span, margin(n_fft, hop, center, padding), pad_mode)
-    check_time_is_last("stft", shape, fewest)
+    check_time_is_last("stft", shape, fewest, n_fft)
     framing = framing_of("stft", shape[-1], n_fft, hop, center, pad_mode, padding, pad_end, span)
     return n_fft, width, tuple(framing)
 

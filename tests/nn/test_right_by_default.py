@@ -155,3 +155,26 @@ def test_our_own_attributes_are_followed():
     layer, bank, x = nn.MelScale(4), torch.rand(201, 4), torch.rand(201, 3)
     layer.filters = bank
     torch.testing.assert_close(layer(x), bank.T @ x)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 4, 32])
+@pytest.mark.parametrize(
+    "call",
+    [
+        *[nn.STFT(512, pad_mode=mode) for mode in ("constant", "replicate", "circular")],
+        nn.STFT(512, pad_mode="constant", padding="same"),
+        nn.Spectrogram(512, pad=300),
+        nn.MelSpectrogram(n_mels=20, pad_mode="constant"),
+        lambda x: nn.SISDRLoss()(x, x),
+        lambda x: nn.SNRLoss()(x, x),
+    ],
+)
+def test_samples_by_channels_is_refused(call, channels):
+    with pytest.raises(ValueError, match=r"looks like \(samples, channels\)"):
+        call(torch.ones(16000, channels))
+
+
+def test_a_batch_of_short_clips_is_taken():
+    assert nn.STFT(64, pad_mode="constant")(torch.ones(100, 20)).shape[0] == 100
+    x = torch.randn(999, 1, 4)
+    assert nn.SISDRLoss()(x, x) == nn.SISDRLoss()(x[:50, 0], x[:50, 0]) == -120
