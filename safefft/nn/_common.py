@@ -2,13 +2,12 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._core import arguments
-from .._core.arguments import working_dtype
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.options import choice
 
@@ -18,6 +17,14 @@ _WINDOWS = {
     name: getattr(torch, f"{name}_window")
     for name in ("bartlett", "blackman", "hamming", "hann", "kaiser")
 }
+
+
+class InEachPrecision(NamedTuple):
+    float32: Tensor
+    float64: Tensor
+
+
+Constant = Tensor | InEachPrecision
 
 
 class Layer(torch.nn.Module):
@@ -52,15 +59,33 @@ class Layer(torch.nn.Module):
         return ", ".join(f"{name}={v!r}" for name, v in values.items() if v is not None)
 
 
-def make_window(op: str, window: Window, width: int, name: str = "window") -> Tensor:
-    """A window from its name, a function of its width, or its values."""
+def _is_torchs_window(function: Callable[..., Tensor]) -> bool:
+    """Whether it is one of torch's window functions, with the dtype left open."""
+    if isinstance(function, functools.partial):
+        return "dtype" not in function.keywords and _is_torchs_window(function.func)
+    module = getattr(function, "__module__", None) or ""
+    return function in _WINDOWS.values() or module.startswith("torch.signal.windows")
+
+
+def make_window(op: str, window: Window, width: int, name: str = "window") -> Constant:
+    """A window from its name, a function of its width, or its values. One of torch's is made in
+    each precision: in float32 it is then torchaudio's, and in float64 it has all its digits."""
     if isinstance(window, str):
         window = _WINDOWS[choice(op, name, window.removesuffix("_window"), _WINDOWS)]
+    if callable(window) and _is_torchs_window(window):
+        make: Callable[..., Tensor] = window
+        return InEachPrecision(
+            *[
+                _checked(op, functools.partial(make, dtype=dtype), width, name)
+                for dtype in (torch.float32, torch.float64)
+            ]
+        )
+    return _checked(op, window, width, name)
+
+
+def _checked(op: str, window: Tensor | Callable[[int], Tensor], width: int, name: str) -> Tensor:
     if callable(window):
-        if window in _WINDOWS.values():  # models are sometimes built under a half default dtype
-            dtype = working_dtype(torch.get_default_dtype(), complex=False)
-            window = functools.partial(window, dtype=dtype)  # type: ignore[call-arg]
-        with torch.device("cpu"):  # its values are needed even if the model is built on meta
+        with torch.device("cpu"):  # the same values under any default device, meta too
             window = window(width)
     if not isinstance(window, Tensor):
         raise ArgumentTypeError(

@@ -326,7 +326,7 @@ def test_a_gradient_penalty_under_saved_tensor_hooks():
         return torch.autograd.grad(slope.square().sum(), x)
 
     def stock(x):
-        return torch.stft(x, 16, 8, window=layer.window.double(), return_complex=True).abs() ** 2
+        return torch.stft(x, 16, 8, window=layer.double().window, return_complex=True).abs() ** 2
 
     torch.testing.assert_close(penalty(layer), penalty(stock))
 

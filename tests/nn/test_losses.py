@@ -1,6 +1,9 @@
 """The losses' values and gradients, against their peers and their formulas in float64."""
 
+import functools
+import inspect
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,7 +17,23 @@ MEL = {"scale": "mel", "n_bins": 20, "sample_rate": 16000}
 
 
 def auraloss():
-    return pytest.importorskip("auraloss").freq
+    """Its losses, with windows that are as exact as their input. Its own are float32."""
+    freq = pytest.importorskip("auraloss").freq
+
+    def build(kind, *args, **options):
+        loss = kind(*args, **options)
+        name = inspect.signature(kind).bind(*args, **options).arguments.get("window", "hann_window")
+
+        def set_window(part, inputs):
+            part.window = getattr(torch, name)(part.win_length, dtype=inputs[0].dtype)
+
+        for part in loss.modules():
+            if isinstance(part, freq.STFTLoss):
+                part.register_forward_pre_hook(set_window)
+        return loss
+
+    names = "STFTLoss", "MultiResolutionSTFTLoss", "SumAndDifferenceSTFTLoss"
+    return SimpleNamespace(**{n: functools.partial(build, getattr(freq, n)) for n in names})
 
 
 def doubles(*shape):
@@ -22,7 +41,9 @@ def doubles(*shape):
 
 
 def stft(x, n_fft=32, hop=8):
-    return torch.stft(x, n_fft, hop, window=torch.hann_window(n_fft).double(), return_complex=True)
+    return torch.stft(
+        x, n_fft, hop, window=torch.hann_window(n_fft, dtype=torch.float64), return_complex=True
+    )
 
 
 @pytest.mark.parametrize(

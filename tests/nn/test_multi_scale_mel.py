@@ -28,7 +28,7 @@ def mel(loss, scale, x):
     )
     if loss.padding:
         x = torch.nn.functional.pad(x, [(size - hop) // 2] * 2, "reflect")
-    window = torch.hann_window(size).double()
+    window = torch.hann_window(size, dtype=torch.float64)
     z = torch.stft(x, size, hop, window=window, center=not loss.padding, return_complex=True)
     return torch.tensor(filters) @ z.abs()
 

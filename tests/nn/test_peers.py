@@ -121,7 +121,7 @@ def test_constants_are_optional_and_saved_only_if_changed():
     layer.window[3] = 2
     assert list(layer.state_dict()) == ["window"]
     assert not any(layer.load_state_dict({}))
-    assert layer.window[3] == 2
+    assert not layer.state_dict()
 
 
 @pytest.mark.parametrize("name", ["Spectrogram", "MelSpectrogram"])

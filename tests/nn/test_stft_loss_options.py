@@ -131,7 +131,7 @@ def test_spectra_give_what_their_waveforms_do(kind, rel_floor, backend):
     )
 
     def of_spectra(x, y, lengths=None):
-        window = torch.hann_window(21).double()
+        window = torch.hann_window(21, dtype=torch.float64)
         spectra = [
             torch.stft(s.flatten(0, 1), 32, 8, 21, window, return_complex=True) for s in (x, y)
         ]
@@ -148,7 +148,7 @@ def mean_difference(x, y):
     """The mean over the resolutions of mean|X − Y|."""
     means = []
     for n_fft, hop, width in zip(*RESOLUTIONS, strict=True):
-        window = torch.hann_window(width).double()
+        window = torch.hann_window(width, dtype=torch.float64)
         a, b = (torch.stft(s, n_fft, hop, width, window, return_complex=True) for s in (x, y))
         means.append((a - b).abs().mean())
     return sum(means) / len(means)

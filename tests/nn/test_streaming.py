@@ -1,5 +1,6 @@
 """A signal that is cut anywhere gives the frames, audio and gradients of the whole."""
 
+import copy
 import itertools
 import random
 import tracemalloc
@@ -78,7 +79,7 @@ def test_the_frames_and_audio_are_those_of_the_whole(name, dtype, backend):
         got = enhanced_in_steps(stft, x, mask, seed)
         offline = stft(x), stft.inverse(stft(x) * mask, x.shape[-1])
         torch.testing.assert_close(got, offline, **tolerance)
-        by_torch = enhanced_by_torch(stft, x, mask)
+        by_torch = enhanced_by_torch(copy.deepcopy(stft).to(dtype), x, mask)
         torch.testing.assert_close(got, by_torch, check_dtype=False, **tolerance)
 
 
