@@ -45,20 +45,24 @@ ZIG_TARGETS = {
     "manylinux_2_28_x86_64": ["x86_64-linux-gnu.2.28"],
     "manylinux_2_28_aarch64": ["aarch64-linux-gnu.2.28"],
     "macosx_11_0_arm64": ["aarch64-macos.11.0", "-undefined", "dynamic_lookup"],
-    "win_amd64": ["x86_64-windows-gnu", "-lpython3"],
+    "win_amd64": ["x86_64-windows-gnu"],
 }
 # For another platform: its tag, and the folder of its Python's headers.
 PLATFORM = os.environ.get("SAFEFFT_PLATFORM") or {"win-amd64": "win_amd64"}.get(
     sysconfig.get_platform()
 )
 INCLUDE = Path(os.environ.get("SAFEFFT_PYTHON_INCLUDE") or sysconfig.get_path("include"))
+# A free-threaded Python has no stable ABI, so there the kernels are built for that version alone.
+IS_ABI3 = "SAFEFFT_PLATFORM" in os.environ or not sysconfig.get_config_var("Py_GIL_DISABLED")
+# Windows's headers do not know which kind of Python they belong to.
+ABI = ("Py_LIMITED_API", "0x030A0000") if IS_ABI3 else ("Py_GIL_DISABLED", "1")
 
 HEADERS = {f"safefft._native.csrc.{name}": f"csrc/{name}" for name in ("formulas", "cuda")}
 
 
 class BuildKernels(build_ext):
     def get_ext_filename(self, name: str) -> str:
-        if not PLATFORM:
+        if not (PLATFORM and IS_ABI3):
             return super().get_ext_filename(name)
         return os.path.join(*name.split(".")) + (".pyd" if "win" in PLATFORM else ".abi3.so")
 
@@ -80,7 +84,8 @@ class BuildKernels(build_ext):
         command += [f"-D{name}={value or ''}" for name, value in extension.define_macros]
         command += [f"-I{INCLUDE}", *extension.sources, "-shared", *link]
         if PLATFORM == "win_amd64":
-            command.append(f"-L{INCLUDE.with_name('libs')}")
+            library = "python3" if IS_ABI3 else f"python3{sys.version_info.minor}t"
+            command += [f"-l{library}", f"-L{INCLUDE.with_name('libs')}"]
         path = Path(self.get_ext_fullpath(extension.name))
         with tempfile.TemporaryDirectory() as folder:  # the linker leaves other files too
             if subprocess.call([*command, "-o", Path(folder, path.name)]):
@@ -93,9 +98,9 @@ kernels = Extension(
     "safefft._native._cpu",
     sources=sorted(glob("csrc/cpu/*.cpp")),
     depends=sorted(glob("csrc/*/*.h")),
-    define_macros=[("Py_LIMITED_API", "0x030A0000"), ("PY_SSIZE_T_CLEAN", None)],
+    define_macros=[ABI, ("PY_SSIZE_T_CLEAN", None)],
     extra_compile_args=FLAGS,
-    py_limited_api=True,
+    py_limited_api=IS_ABI3,
     optional=os.environ.get("SAFEFFT_BACKEND") != "native",
 )
 
@@ -111,5 +116,5 @@ if __name__ == "__main__":
         package_data={"safefft": ["py.typed"], **{name: ["*.h", "*.cuh"] for name in headers}},
         ext_modules=[kernels],
         cmdclass={"build_ext": BuildKernels},
-        options={"bdist_wheel": {"py_limited_api": "cp310", **wheel}},
+        options={"bdist_wheel": {"py_limited_api": IS_ABI3 and "cp310", **wheel}},
     )

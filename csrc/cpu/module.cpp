@@ -1,5 +1,5 @@
 // The Python module safefft._native._cpu. It links to nothing of torch, so one binary serves every
-// torch and every Python from 3.10.
+// torch, and every Python from 3.10 that has a GIL.
 #include <cstring>
 #include <iterator>
 #include <new>
@@ -193,4 +193,12 @@ PyModuleDef definition = {
 }  // namespace
 }  // namespace safefft::cpu
 
-PyMODINIT_FUNC PyInit__cpu() { return PyModule_Create(&safefft::cpu::definition); }
+PyMODINIT_FUNC PyInit__cpu() {
+  PyObject* module = PyModule_Create(&safefft::cpu::definition);
+#ifdef Py_GIL_DISABLED
+  // Only `introduce` and `configure` write shared state, while safefft is being imported. The rest
+  // borrow from tuples, and from dicts that no other thread changes.
+  if (module && PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED) < 0) Py_CLEAR(module);
+#endif
+  return module;
+}

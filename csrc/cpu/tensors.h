@@ -3,11 +3,18 @@
 
 #include <Python.h>
 
+#include <atomic>
+
 #include "kernels.h"
 
-// A Python string, made once.
-#define SAFEFFT_NAME(text) \
-  [] { static PyObject* name = PyUnicode_InternFromString(text); return name; }()
+// A Python string, which is kept. Two threads may both make it: with no GIL, one that waited for
+// the other could deadlock with the garbage collector.
+#define SAFEFFT_NAME(text)                              \
+  [] {                                                  \
+    static std::atomic<PyObject*> name{nullptr};        \
+    if (!name) name = PyUnicode_InternFromString(text); \
+    return name.load();                                 \
+  }()
 
 namespace safefft::cpu {
 
