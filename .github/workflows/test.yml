@@ -37,7 +37,7 @@ jobs:
         os: [ubuntu-latest, macos-latest, windows-latest]
         versions:
           - { python: "3.10", torch: "torch==2.10.*" } # the oldest
-          - { python: "3.13", torch: torch } # the newest
+          - { python: "3.13", torch: "torch==2.16.*" } # the newest
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -46,3 +46,16 @@ jobs:
       - run: python -m pip install "${{ matrix.versions.torch }}" -e ".[dev]"
       - run: python -m safefft
       - run: python -m pytest -q -n auto --dist loadfile "@tests/quick.txt"
+
+  free-threaded:
+    name: Python with no GIL
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.14t"
+      - run: python -m pip install "torch==2.16.*" hypothesis mpmath pytest scipy -e .
+      - run: python -c "import safefft, sys; assert not sys._is_gil_enabled()"
+      - run: python -m pytest -q tests/everywhere/test_concurrency.py tests/transforms/test_stft.py

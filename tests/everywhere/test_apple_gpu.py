@@ -68,8 +68,11 @@ def lacking(function, *inputs):
     return calls.lacking
 
 
-def test_the_check_finds_a_missing_call():
-    assert "frexp.Tensor" in lacking(lambda x: x.frexp().mantissa, torch.ones(2))
+def test_the_check_finds_a_missing_call(monkeypatch):
+    """Each release of torch has more kernels, so one is taken away."""
+    assert not has_mps_kernel("to_mkldnn")
+    monkeypatch.setitem(declarations(), "tanh.out", "  dispatch:\n    CPU, CUDA: tanh_out")
+    assert lacking(torch.tanh, torch.ones(2)) == {"tanh"}
     assert lacking(lambda x: x.double().sin(), torch.ones(2))
 
 

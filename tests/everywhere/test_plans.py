@@ -97,7 +97,8 @@ def traced(**options):
 @pytest.mark.parametrize(
     "run",
     [
-        *(traced(), traced(pre_dispatch=True), torch.jit.trace),
+        *(traced(), traced(pre_dispatch=True)),
+        *([torch.jit.trace] if hasattr(torch.jit, "trace") else []),
         *[
             lambda f, x, t=t: t(f)(x)
             for t in (torch.vmap, torch.func.jacrev, torch.func.functionalize)

@@ -122,6 +122,7 @@ def test_real_pairs_are_refused(kind, shape):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", SPEECH_LOSSES)
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
 def test_a_jit_trace_holds_on_spectra_with_zeros(kind):
     loss, (x, y) = kind(), torch.randn(2, 2, 5, 9, dtype=torch.complex128)
     with torch.no_grad():

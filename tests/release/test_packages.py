@@ -22,7 +22,7 @@ torch.testing.assert_close(z.grad, torch.tensor([-4e15 + 3e15j]))
 print(safefft.backend(), torch.__version__)
 """
 LINUX = "manylinux_2_28_x86_64.whl"
-OLDEST, NEWEST = ("3.10", "2.10"), ("3.13", "2.14")  # of Python, and of torch
+OLDEST, NEWEST = ("3.10", "2.10"), ("3.13", "2.16")  # of Python, and of torch
 TOOLS = "pytest", "hypothesis", "expecttest", "scikit-image", "onnxscript", "onnxruntime"
 PEERS = "auraloss==0.4.0", "focal-frequency-loss", "librosa", "torchaudio==2.11.0"
 
@@ -45,8 +45,11 @@ def with_the_wheel(python, torch):
     command = CACHE / name / "bin" / "python"
 
     def prepare():
-        # PyPI's torch would bring gigabytes of CUDA.
-        conda_environment(name, f"python={python}", "pip", f"pytorch-cpu={torch}")
+        if (python, torch) == NEWEST:  # which conda-forge lacks
+            conda_environment(name, f"python={python}", "pip")
+            run(command, "-m", "pip", "install", f"torch=={torch}.*")
+        else:  # PyPI's torch would bring gigabytes of CUDA
+            conda_environment(name, f"python={python}", "pip", f"pytorch-cpu={torch}")
         if (python, torch) in (OLDEST, NEWEST):
             run(command, "-m", "pip", "install", *TOOLS, *PEERS)
         assert install(command, built(LINUX), CACHE) == "native"
@@ -97,6 +100,43 @@ def test_each_way_to_install(tmp_path):
         run(python, "-c", "import safefft", cwd=tmp_path, SAFEFFT_BACKEND="native")
     with pytest.raises(AssertionError, match="no-such-compiler"):
         install(python, sdist, tmp_path, **missing, SAFEFFT_BACKEND="native")
+
+
+# Threads that start together, and share layers, tensors and a cache that keeps overflowing.
+WITH_NO_GIL = """
+import sys, threading, torch, safefft
+from concurrent.futures import ThreadPoolExecutor
+from safefft._core import plans
+assert not sys._is_gil_enabled()
+torch.set_num_threads(1)
+plans._MOST_ENTRIES = 16
+signal, start = torch.randn(2, 900), threading.Barrier(8)
+layer, loss = safefft.nn.STFT(64), safefft.nn.MultiResolutionSTFTLoss([64], [16], [48])
+
+def gradient(samples):
+    x = signal[:, :samples].clone().requires_grad_()
+    y = layer.inverse(safefft.compress(layer(safefft.fft.dct(x)), 0.5), samples)
+    return torch.autograd.grad(loss(y, x.detach()) + safefft.linalg.vector_norm(y), x)[0]
+
+def gradients(_):
+    start.wait()
+    return [gradient(samples) for samples in range(500, 900, 4)]
+
+results = list(ThreadPoolExecutor(8).map(gradients, range(8)))
+expected = [gradient(samples) for samples in range(500, 900, 4)]
+torch.testing.assert_close(results, [expected] * 8, rtol=0, atol=0)
+"""
+
+
+def test_a_free_threaded_python_builds_its_own_kernels(tmp_path):
+    require("ccache")
+    python = conda_environment("python3.14t", "python-freethreading=3.14", "pip") / "bin/python"
+    run(python, "-m", "pip", "install", f"torch=={NEWEST[1]}.*")
+    missing = {"CC": "no-such-compiler", "CXX": "no-such-compiler"}
+    assert install(python, built(".tar.gz"), tmp_path, **missing) == "torch"
+    compilers = {"CC": "ccache gcc", "CXX": "ccache g++"}
+    assert install(python, built(".tar.gz"), tmp_path, **compilers) == "native"
+    run(python, "-c", WITH_NO_GIL, cwd=tmp_path)
 
 
 @pytest.mark.parametrize("versions", [("3.11", "2.12"), ("3.12", "2.13")], ids="-".join)
