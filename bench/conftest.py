@@ -46,9 +46,12 @@ class Row:
 _rows = []
 
 
-def synchronise():
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
+def pytest_addoption(parser):
+    parser.addoption(
+        "--untimed",
+        action="store_true",
+        help="run the GPU's rows once: to fill the compilers' caches, or on a CPU to rehearse",
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -74,13 +77,11 @@ def compare(benchmark):
         def timed(step):
             start = time.perf_counter()
             step()
-            synchronise()
             return time.perf_counter() - start
 
         def others_turn():
             for name, step in others.items():
                 step()  # each is timed on a second run, with its own data in the cache
-                synchronise()
                 best[name] = min(best[name], timed(step))
             timed(ours)
 
@@ -108,6 +109,8 @@ def note():
 
 
 def pytest_terminal_summary(terminalreporter):
+    if not (_rows or _notes):
+        return
     header = ["work", "ours, ms", "peer, ms", "speed-up", "floor, ms", "over floor", "target"]
     table = [header, ["---"] * len(header), *(row.cells() for row in _rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]

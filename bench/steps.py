@@ -3,6 +3,16 @@
 import torch
 
 
+class MaskNetwork(torch.nn.Module):
+    def __init__(self, bins, width):
+        super().__init__()
+        self.gru = torch.nn.GRU(bins, width, batch_first=True)
+        self.out = torch.nn.Linear(width, bins)
+
+    def forward(self, features):  # (batch, bins, frames) to the same
+        return self.out(self.gru(features.mT)[0]).sigmoid().mT
+
+
 def training_step(function, *inputs):
     """A forward and a backward pass, with a dense incoming gradient made beforehand."""
     leaves = [x.detach().requires_grad_() for x in inputs]

@@ -6,22 +6,13 @@ The peer is the same step in torch and auraloss. The floor is the network and Ad
 import auraloss
 import pytest
 import torch
-from torch import nn
 
 import safefft
 
+from .steps import MaskNetwork
+
 N_FFT, HOP, BINS = 512, 128, 257
 WINDOW = torch.hann_window(N_FFT)
-
-
-class MaskNetwork(nn.Module):
-    def __init__(self, width):
-        super().__init__()
-        self.gru = nn.GRU(BINS, width, batch_first=True)
-        self.out = nn.Linear(width, BINS)
-
-    def forward(self, features):  # (batch, bins, frames) to the same
-        return self.out(self.gru(features.mT)[0]).sigmoid().mT
 
 
 def denoising_loss(library, criterion, network, noisy, clean):
@@ -33,7 +24,7 @@ def denoising_loss(library, criterion, network, noisy, clean):
 
 @pytest.mark.parametrize("width", [128, 512])
 def test_a_denoisers_step(compare, width):
-    network, (clean, noise) = MaskNetwork(width), torch.randn(2, 4, 32000) / 10
+    network, (clean, noise) = MaskNetwork(BINS, width), torch.randn(2, 4, 32000) / 10
     noisy, features = clean + noise, torch.rand(4, BINS, 32000 // HOP + 1)
     optimizer = torch.optim.Adam(network.parameters(), lr=0)  # so that every step is the same
     ours, peer = safefft.nn.MultiResolutionSTFTLoss(), auraloss.freq.MultiResolutionSTFTLoss()
