@@ -27,8 +27,9 @@ bench: $(VENV)/has-bench $(BUILT)
 	$(RUN) -m pytest -q bench --benchmark-quiet
 
 # Uses the caller's own Python, which must have CUDA torch and pytest, and fetches nothing.
+# STEPS="kernels benchmarks" chooses steps, and ONLY="stft and not istft" tests by their names.
 gpu:
-	PYTHON=$(PYTHON) tools/check_gpu.sh
+	PYTHON=$(PYTHON) STEPS="$(STEPS)" ONLY="$(ONLY)" tools/check_gpu.sh
 
 wheels: $(VENV)/has-release
 	$(RUN) -m tools.wheels

@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shlex
+import sys
 from pathlib import Path
 
 import hypothesis
@@ -54,6 +55,23 @@ def pytest_make_collect_report(collector):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     return without_skips((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """After a device assertion or a broken capture, every later test would fail too. So the
+    process ends, and xdist starts another."""
+    result = yield
+    if torch.cuda.is_initialized():
+        try:
+            torch.rand(1, device="cuda").item()
+        except RuntimeError as error:
+            message = f"{item.nodeid} left the GPU unusable: {error}"
+            if not hasattr(item.config, "workerinput"):
+                pytest.exit(message, returncode=1)
+            print(message, file=sys.__stderr__, flush=True)
+            os._exit(1)
+    return result
 
 
 @contextlib.contextmanager

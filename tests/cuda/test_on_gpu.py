@@ -1,5 +1,7 @@
 """What only a GPU can show. `make gpu` runs some of it under compute-sanitizer too."""
 
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -7,7 +9,10 @@ import torch
 
 import safefft
 from bench.steps import training_step
+from safefft._core import plans
 
+from ..nn.catalog import assert_near
+from .public import CALLS, EACH_NAME, Given, outcome
 from .scenarios import SCENARIOS
 from .sweeps import of_size
 from .works import LIMITS, works
@@ -74,6 +79,78 @@ def test_capture_in_a_graph(name):
     work.input.normal_()
     graph.replay()
     torch.testing.assert_close(captured, step(), rtol=0, atol=0)
+
+
+# torch's own decompositions wait for the host, to see whether they have converged.
+WAITS = {"linalg.map_eigenvalues", "linalg.map_singular_values", "linalg.principal_eigh"}
+
+
+@pytest.mark.parametrize("name", sorted({*EACH_NAME} - WAITS))
+def test_a_replay_after_the_cache_has_moved_on(name):
+    given, graph = Given(100), torch.cuda.CUDAGraph()
+    outcome(CALLS[name], given)
+    with torch.cuda.graph(graph):
+        captured = outcome(CALLS[name], given)
+    plans.forget()
+    litter = [torch.full((n,), torch.nan) for n in (2**14, 2**10, 2**7) for _ in range(100)]
+    given.x.detach().normal_()
+    graph.replay()
+    del litter
+    assert_near(captured, outcome(CALLS[name], given), 1e-5)
+
+
+@pytest.mark.parametrize("name", ["fft.dct", "nn.SpectralConv"])
+def test_a_first_call_inside_a_capture(name):
+    """Its tables hold nothing until the graph is replayed, so no other call may see them."""
+    given, graph = Given(90), torch.cuda.CUDAGraph()
+    expected = outcome(CALLS[name], given)
+    plans.forget()
+    with torch.cuda.graph(graph):
+        captured = outcome(CALLS[name], given)
+    assert_near(outcome(CALLS[name], given), expected, 0)
+    graph.replay()
+    assert_near(captured, expected, 0)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "name",
+    ["fft.dct", "istft", "nn.SpectralConv", "nn.MelSpectrogram", "nn.MultiResolutionSTFTLoss"],
+)
+def test_compiled_to_reduce_overhead(name):
+    given, counters = Given(96), torch._dynamo.utils.counters
+    outcome(CALLS[name], given)  # which builds its layer
+    plans.forget()
+    torch.compiler.reset()
+    counters.clear()
+    compiled = torch.compile(CALLS[name], mode="reduce-overhead", fullgraph=True)
+    for _ in range(4):  # a warm-up, the capture, and replays
+        torch.compiler.cudagraph_mark_step_begin()
+        given.x = torch.randn_like(given.x)
+        got = [y.clone() for y in outcome(compiled, given)]
+        assert_near(got, outcome(CALLS[name], given), 1e-4)
+        plans.forget()
+    assert not counters["inductor"]["cudagraph_skips"]
+
+
+ASSERTED = {
+    "lengths must be between": "nn.SNRLoss()(x, x, torch.tensor([9, 21], device='cuda'))",
+    "leaves samples uncovered": """
+window = torch.ones(16, device="cuda", requires_grad=True)
+istft(x[0, :9, None].expand(9, 20) + 0j, 16, 8, window=window).sum().item()
+window.data[[3, 11]] = 0
+istft(x[0, :9, None].expand(9, 20) + 0j, 16, 8, window=window)""",
+}
+
+
+@pytest.mark.parametrize("words", ASSERTED)
+def test_a_device_assertion(words):
+    """In a process of its own, since none can use the GPU afterwards."""
+    start = "import torch; from safefft import istft, nn; x = torch.randn(2, 20, device='cuda')"
+    program = f"{start}\n{ASSERTED[words]}\ntorch.cuda.synchronize()"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode != 0
+    assert words in done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("index", range(torch.cuda.device_count()))

@@ -18,6 +18,7 @@ MEL = {"scale": "mel", "n_bins": 20, "sample_rate": 16000}
 
 def auraloss():
     """Its losses, with windows that are as exact as their input. Its own are float32."""
+    pytest.importorskip("librosa")  # for its mel filters
     freq = pytest.importorskip("auraloss").freq
 
     def build(kind, *args, **options):

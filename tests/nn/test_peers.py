@@ -137,6 +137,7 @@ def test_a_learned_window_loads(name):
 
 
 def test_an_auraloss_checkpoint():
+    pytest.importorskip("librosa")  # for its mel filters
     auraloss = pytest.importorskip("auraloss")
     options = {"scale": "mel", "n_bins": 20, "sample_rate": 16000}
     ours, peer = (m.MultiResolutionSTFTLoss(**options) for m in (nn, auraloss.freq))

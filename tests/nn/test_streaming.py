@@ -168,6 +168,7 @@ def test_half_precision_and_views_give_what_plain_float32_does():
     )
 
 
+@pytest.mark.usefixtures("on_a_cpu")
 def test_a_long_stream_holds_no_more_memory():
     """bench/test_shipping.py takes a million steps."""
     run, chunk = both_steps(STFT(16, 4, center=False)), torch.randn(4)

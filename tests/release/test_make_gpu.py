@@ -5,10 +5,11 @@ import re
 import sys
 
 from ..cuda.test_script import run
+from .tools import run_pytest
 
 HIDDEN = [
     *("asteroid_filterbanks", "auraloss", "expecttest", "focal_frequency_loss", "imagecodecs"),
-    *("julius", "librosa", "soundfile", "specux", "torch_dct"),
+    *("flashmel", "julius", "librosa", "soundfile", "specux", "torch_dct"),
 ]
 
 
@@ -21,7 +22,11 @@ def test_every_step_finds_its_tests(tmp_path):
     sanitizer = 'while [ "$1" != python ]; do shift; done; exec "$@"'
     done = run(tmp_path, python, sanitizer)
     assert done.returncode == 0, done.stdout
-    for step in "kernels", "benchmarks", "tests", "memcheck", "racecheck":
+    for step in "kernels", "warm-up", "benchmarks", "tests", "memcheck", "racecheck":
         assert re.search(
             r"[1-9]\d* tests collected|test_\w+\.py: \d", (tmp_path / f"{step}.log").read_text()
         )
+
+
+def test_every_row_of_the_benchmarks_runs():
+    run_pytest(sys.executable, arguments=["bench/gpu", "--untimed"])
