@@ -56,7 +56,8 @@ class LayerWithConstants(Layer):
         if (value.device == input.device and value.dtype == dtype) or name not in self._constants():
             return value
         is_copy_kept = is_eager() and is_plain(input) and not value.requires_grad
-        if value.device == input.device or not is_copy_kept:
+        # One on a GPU stays there, since a CUDA graph may read it.
+        if value.device == input.device or value.is_cuda or not is_copy_kept:
             return self._restored(name, value, input)
         with torch.inference_mode(False):  # a later call may save it for backward
             value = self._restored(name, value, input)

@@ -112,6 +112,18 @@ def test_a_first_call_inside_a_capture(name):
     assert_near(captured, expected, 0)
 
 
+def test_a_replay_after_the_layer_has_run_on_the_cpu():
+    layer, x, graph = safefft.nn.Spectrogram(64), torch.randn(2, 500), torch.cuda.CUDAGraph()
+    expected = layer(x)
+    with torch.cuda.graph(graph):
+        captured = layer(x)
+    assert_near(layer(x.cpu()), expected, 1e-5)
+    litter = [torch.full((64,), torch.nan) for _ in range(1000)]
+    graph.replay()
+    del litter
+    assert_near(captured, expected, 0)
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "name",
