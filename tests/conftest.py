@@ -57,6 +57,12 @@ def pytest_runtest_makereport(item):
     return without_skips((yield), item.config)
 
 
+def pytest_runtest_logreport(report):
+    """A run on a GPU may be cut short, and then prints no summary. So failures come at once."""
+    if report.failed and "PYTEST_XDIST_WORKER" not in os.environ and torch.cuda.is_available():
+        print(f"\nFAILED {report.nodeid}\n{report.longreprtext}", flush=True)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
     """After a device assertion or a broken capture, every later test would fail too. So the

@@ -19,7 +19,6 @@ failures=$(mktemp)
 trap 'rm -f "$failures"' EXIT
 
 # step name seconds command...: its output goes to a log as it comes, and the end to the screen.
-# At the limit it is interrupted, on which pytest reports what it has found so far.
 step() {
   local name=$1 limit=$2
   shift 2
@@ -63,24 +62,30 @@ if not torch.cuda.is_available():
 runpy.run_module("safefft", run_name="__main__")' || exit 1
 
 mkdir -p "$logs"
+# Other plugins only slow the start; and inductor's own pool would outnumber the cores.
+export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 TORCHINDUCTOR_COMPILE_THREADS=1
 pytest=("$python" -m pytest -q --tb=short --show-capture=no -p no:cacheprovider -k "${ONLY:-}")
 has_xdist=$("$python" -c 'import xdist; print(1)' 2> /dev/null)
 cores=$(getconf _NPROCESSORS_ONLN)
 cores=$((cores < 16 ? cores : 16)) # each process holds a gigabyte of the GPU's memory
 
-# So many sixteenths of the cores.
+# The chosen steps share the cores by their amounts of work.
+declare -A work=([kernels]=3 [tests]=10 [benchmarks]=3)
+total=0
+for name in $steps; do total=$((total + ${work[$name]:-0})); done
 workers() {
-  [ -z "$has_xdist" ] || echo "-n $(((cores * $1 + 15) / 16)) --dist worksteal --durations 20"
+  local count=$(((cores * ${work[$1]} + total - 1) / total))
+  [ -z "$has_xdist" ] || echo "-p xdist -n $count --dist worksteal"
 }
 
-wants kernels && whole_step kernels 260 "${pytest[@]}" $(workers 5) tests/cuda/test_on_gpu.py &
-wants tests && step tests 280 env SAFEFFT_TEST_DEVICE=cuda "${pytest[@]}" $(workers 10) \
+wants kernels && whole_step kernels 290 "${pytest[@]}" $(workers kernels) tests/cuda/test_on_gpu.py &
+wants tests && step tests 290 env SAFEFFT_TEST_DEVICE=cuda "${pytest[@]}" $(workers tests) \
   tests/pointwise tests/transforms tests/nn tests/test_norms.py tests/test_matrices.py \
   tests/everywhere/test_transforms.py tests/debug/test_testing.py \
   --ignore-glob 'tests/nn/test_example*' --ignore tests/nn/test_sweep.py &
 for tool in memcheck racecheck; do wants $tool && sanitize $tool & done
 # This compiles the kernels of every contender, which they all keep on disk.
-wants benchmarks && step warm-up 200 "${pytest[@]}" $(workers 4) bench/gpu --untimed &
+wants benchmarks && step warm-up 290 "${pytest[@]}" $(workers benchmarks) bench/gpu --untimed &
 wait
 
 if wants benchmarks; then

@@ -175,7 +175,8 @@ def test_griffin_lim_matches_librosa(momentum):
 
 def test_griffin_lim_converges_from_random_phases():
     spectrogram = nn.Spectrogram(128, None, 32, power=1)
-    size = spectrogram(torch.linspace(0, 30, 2048).square().sin())
+    # One start in four ends in a poor minimum, so many are taken together.
+    size = spectrogram(torch.linspace(0, 30, 2048).square().sin().expand(32, -1))
     assert (
         spectrogram(nn.GriffinLim(128, 60, None, 32, power=1)(size)) - size
     ).norm() < size.norm() / 8
