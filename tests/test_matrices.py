@@ -10,6 +10,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.func import jvp, vmap
 from torch.utils.flop_counter import FlopCounterMode
 
+from safefft._matrices import functions
 from safefft.linalg import map_eigenvalues, map_singular_values, principal_eigh
 
 from .nn.catalog import assert_near
@@ -87,6 +88,13 @@ FUNCTIONS = {
 each_function = pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
 
 
+@pytest.fixture(params=["by derivatives", "by chords"])
+def either_way(request, monkeypatch):
+    """The second is how a compiled or exported graph finds the slopes."""
+    if request.param == "by chords":
+        monkeypatch.setattr(functions, "points_of", lambda *_: None)
+
+
 def assert_like(ours, exact, a):
     grad = torch.randn_like(a)
     expected = evaluate(exact, [a], grad)
@@ -100,7 +108,7 @@ def assert_like(ours, exact, a):
 
 @each_dtype
 @pytest.mark.parametrize("name", OF_EIGENVALUES)
-def test_eigenvalues_against_a_closed_form(name, dtype):
+def test_eigenvalues_against_a_closed_form(name, dtype, either_way):
     f, exact = OF_EIGENVALUES[name]
     a = with_values(TIES + NEAR_TIES + SIGNED, dtype)
     assert_like(lambda a: map_eigenvalues(a, f), lambda a: exact(hermitian(a)), a)
@@ -109,7 +117,7 @@ def test_eigenvalues_against_a_closed_form(name, dtype):
 @each_dtype
 @each_shape
 @pytest.mark.parametrize("name", OF_SINGULAR_VALUES)
-def test_singular_values_against_a_closed_form(name, shape, dtype):
+def test_singular_values_against_a_closed_form(name, shape, dtype, either_way):
     f, exact = OF_SINGULAR_VALUES[name]
     a = with_values(TIES + NEAR_TIES, dtype, shape)
     assert_like(lambda a: map_singular_values(a, f), exact, a)
@@ -186,7 +194,7 @@ def test_known_answers():
         (torch.reciprocal, -0.5, 0.5),
     ],
 )
-def test_the_slope_is_the_quotient_where_f_is_not_straight(f, a, b):
+def test_the_slope_is_the_quotient_where_f_is_not_straight(f, a, b, either_way):
     values = torch.tensor([a, b, 1])
     rise, run = (x.diff()[0].item() for x in (f(values.double()), values.double()))
     grad = evaluate(lambda x: map_eigenvalues(x, f)[0, 1], [values.diag()])[1]
@@ -196,7 +204,7 @@ def test_the_slope_is_the_quotient_where_f_is_not_straight(f, a, b):
 @each_dtype
 @pytest.mark.parametrize("scale", [1e-25, 1e25])
 @pytest.mark.parametrize("shape", [None, (4, 3)])
-def test_the_scale_does_not_matter(shape, scale, dtype):
+def test_the_scale_does_not_matter(shape, scale, dtype, either_way):
     a = with_values(TIES + NEAR_TIES, dtype, shape)
     function, grad = map_singular_values if shape else map_eigenvalues, torch.randn_like(a)
     expected = evaluate(lambda a: function(a, torch.tanh), [a], grad)[1]
@@ -220,8 +228,8 @@ def test_parameters_and_second_derivatives(shape, dtype):
 
     options = {"fast_mode": True, "check_batched_grad": True}
     assert gradcheck(function, inputs(TIES), check_forward_ad=True, **options)
-    distinct = inputs([[0.2, 0.4, 2], [1, 1.01, 3]])
-    assert gradgradcheck(function, distinct, check_fwd_over_rev=True, **options)
+    values = inputs([[0.2, 0.4, 2], [1, 1.01, 3], [1, 1 + 1e-6, 1 + 2e-6], *TIES])
+    assert gradgradcheck(function, values, check_fwd_over_rev=True, **options)
 
 
 @each_dtype
@@ -346,6 +354,58 @@ def test_vmap_over_a_parameter():
     torch.testing.assert_close(
         vmap(gradient)(thresholds), torch.stack([*map(gradient, thresholds)])
     )
+
+
+@pytest.mark.parametrize("function", [map_eigenvalues, map_singular_values])
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda w: w / w.sum(),
+        lambda w: w / w.amax(-1, keepdim=True),
+        lambda w: w - w.amin(-1, keepdim=True),
+        lambda w: w * w.softmax(-1),
+        lambda w: w.cumsum(-1),
+        lambda w: w / w.sum(0),
+    ],
+)
+def test_an_f_that_mixes_the_values_is_refused(function, f, on_a_cpu):
+    for a in torch.eye(2).expand(2, 2, 2), torch.randn(3, 4, 4, requires_grad=True):
+        for call in function, vmap(function, (0, None)):
+            with pytest.raises(ValueError, match=r"^linalg.*f must be elementwise"):
+                call(a if call is function else a[None], f)
+
+
+@pytest.mark.parametrize("name", ["eigh", "svd"])
+@pytest.mark.parametrize("scale", [1e-40, 1e-25, 1e37])
+def test_the_solver_gets_numbers_near_1(name, scale, monkeypatch):
+    """A GPU's does not converge on tiny ones."""
+    solver, peaks = getattr(torch.linalg, name), []
+
+    def watched(a, **options):
+        peaks.extend(a.abs().amax((-2, -1)).tolist())
+        return solver(a, **options)
+
+    monkeypatch.setattr(torch.linalg, name, watched)
+    a = hermitian(torch.randn(2, 3, 3, dtype=torch.complex64)) * torch.tensor([[[scale]], [[1]]])
+    got = (map_eigenvalues if name == "eigh" else map_singular_values)(a, torch.clone)
+    assert 1e-3 < min(peaks) <= max(peaks) < 10
+    assert_near([*got], [*a], 1e-3)
+
+
+def test_a_device_with_no_solver_borrows_the_cpus(monkeypatch):
+    """As an Apple GPU must for `eigh` before torch 2.14."""
+    solver, devices = torch.linalg.eigh, []
+
+    def lacking(a):
+        devices.append(a.device.type)
+        if len(devices) == 1:
+            raise NotImplementedError("The operator 'aten::_linalg_eigh' is not implemented")
+        return solver(a)
+
+    monkeypatch.setattr(torch.linalg, "eigh", lacking)
+    a = hermitian(torch.randn(3, 3))
+    assert_near(map_eigenvalues(a, torch.exp), a.matrix_exp(), 1e-5)
+    assert devices == [a.device.type, "cpu"]
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,11 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     return a @ b if a.is_complex() else matmul(a, b)  # autocast leaves complex tensors alone
 
 
+def adjoint(x: Tensor) -> Tensor:
+    """xᴴ, as no conjugate view: under a dispatch mode, an op's own calls would misread one."""
+    return x.mH if x.is_conj() else x.conj_physical().mT
+
+
 def _halves(x: Tensor) -> tuple[Tensor, Tensor]:
     real = x.real * 0.5
     if not x.is_complex():

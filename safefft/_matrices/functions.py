@@ -6,11 +6,14 @@ import torch
 from torch import Tensor
 
 from .._core.arguments import REAL, converted, integer, tensor, widened
+from .._core.context import is_moved
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.public import public
 from .bases import is_square
-from .operators import compose, eigh, largest, svd
-from .slopes import Elementwise, along, between_pairs, is_tangent_from_zero
+from .chords import along, along_singular_values, between_pairs
+from .curvature import curvature
+from .operators import compose, eigh, largest, refuse, scale_change, svd
+from .slopes import Elementwise, Points, batch_first_again, pairs_of, points_of
 
 
 def _matrices(op: str, A: Tensor, *, square: bool) -> Tensor:
@@ -37,16 +40,45 @@ def _checked(op: str, f: Elementwise) -> Elementwise:
     return call
 
 
+def _mapped(op: str, f: Elementwise, values: Tensor) -> Tensor:
+    """f(values), or an error if half of the results follow a change in the other half."""
+    mapped, n = f(values), values.shape[-1]
+    rows = torch.arange(math.prod(values.shape[:-1]), device=values.device)
+    is_even = ((rows[:, None] + torch.arange(n, device=values.device)) % 2 == 0).view(values.shape)
+    others = values + (values == 0)
+    evens = f(torch.where(is_even, values, others * 2))
+    odds = f(torch.where(is_even, others / 2, values))
+    shift = (torch.where(is_even, evens, odds) - mapped).detach()
+    is_coupled = shift.abs() > 64 * torch.finfo(values.dtype).eps * mapped.detach().abs()
+    message = (
+        f"{op}: f must be elementwise, but its result for one value depends on the others. Take "
+        "what they share, such as their sum, from A, and use it in f as a parameter"
+    )
+    return mapped + refuse.apply(shift, is_coupled, 0, message)
+
+
+def _no_third_derivative(op: str, x: Tensor) -> Tensor:
+    """Zeros, to add to a series that ends at the second order in all that x depends on."""
+    return refuse.apply(x, None, 3, f"{op}: derivatives above the second are not supported")
+
+
+def _second_order(a: Tensor, u: Tensor, v: Tensor | None, points: Points | None) -> Tensor:
+    """The series' last term, which is 0."""
+    table = None if points is None else torch.stack(points, -1).detach()
+    return curvature.apply(a - a.detach(), None, u, v, table, True)
+
+
 @public
 def map_eigenvalues(A: Tensor, f: Elementwise) -> Tensor:
-    """U·f(Λ)·Uᴴ, where A = UΛUᴴ is Hermitian. The gradient is exact at repeated and nearly repeated
-    eigenvalues too. Second derivatives are right at distinct ones.
+    """U·f(Λ)·Uᴴ, where A = UΛUᴴ is Hermitian. First and second derivatives are right at repeated
+    and nearly repeated eigenvalues too. Higher ones are an error.
 
     Args:
         A: Real or complex, (..., n, n). Its Hermitian part (A + Aᴴ)/2 is used. A matrix that is not
             finite gives NaN.
         f: Elementwise torch code on real tensors, which is called several times. Its parameters
-            get their gradients; one for each matrix has the shape (..., 1).
+            get their gradients; one for each matrix has the shape (..., 1). One that mixes the
+            values, as `w / w.sum()` does, is an error.
 
     >>> A = torch.eye(2, requires_grad=True)
     >>> safefft.linalg.map_eigenvalues(A, torch.rsqrt).sum().backward()
@@ -56,16 +88,26 @@ def map_eigenvalues(A: Tensor, f: Elementwise) -> Tensor:
     """
     op = "linalg.map_eigenvalues"
     a, f = _matrices(op, A, square=True), _checked(op, f)
-    w, u, change = eigh.apply(widened(a))
-    mapped = f(w)
-    change = along(f, change, *between_pairs(f, w, mapped, largest(w)))
-    return converted(compose.apply(mapped, change, None, None, u, None, None), a.dtype)
+    x = widened(a)
+    moving, u, change = eigh.apply(x, True)
+    w, u = moving.detach(), u.detach()
+    mapped = _mapped(op, f, w)
+    if not is_moved(x):
+        return converted(compose.apply(mapped, change, None, None, u, None, None), a.dtype)
+    if (points := points_of(f, w, mapped, w)) is None:
+        change = along(f, change, *between_pairs(f, w, mapped, largest(w)))
+    else:
+        slopes = pairs_of(points, w.shape[-1], largest(w)).slope
+        change = scale_change.apply(change, batch_first_again(slopes), True)
+    diagonal = mapped + _no_third_derivative(op, moving + mapped)
+    result = compose.apply(diagonal, change, None, None, u, None, None)
+    return converted(result + _second_order(x, u, None, points), a.dtype)
 
 
 @public
 def map_singular_values(A: Tensor, f: Elementwise) -> Tensor:
-    """U·f(Σ)·Vᴴ, where A = UΣVᴴ. The gradient is exact at repeated, nearly repeated and zero
-    singular values too. Second derivatives are right at distinct, nonzero ones.
+    """U·f(Σ)·Vᴴ, where A = UΣVᴴ. First and second derivatives are right at repeated, nearly
+    repeated and zero singular values too. Higher ones are an error.
 
     Args:
         A: Real or complex, (..., m, n). A matrix that is not finite gives NaN.
@@ -80,23 +122,24 @@ def map_singular_values(A: Tensor, f: Elementwise) -> Tensor:
     op = "linalg.map_singular_values"
     a, f = _matrices(op, A, square=False), _checked(op, f)
     is_wide = a.shape[-2] < a.shape[-1]
-    s, u, v, hermitian, skew, outside = svd.apply(widened(a.mT if is_wide else a))
-    # At 0, autograd gives `relu` and `abs` the slope 0. So there `along` takes it, just above 0.
-    is_zero, tiny, norm = s == 0, torch.finfo(s.dtype).tiny, largest(s)
-    mapped = f(s.masked_fill(is_zero, 0))
-    slope, tangent, at = between_pairs(f, s, mapped, norm)
-    hermitian = along(f, hermitian, slope, is_zero.diag_embed() | tangent, at.clamp(min=tiny))
-
-    # The other parts have the slopes (f(a) + f(b))/(a + b) and f(a)/a.
-    is_small = is_tangent_from_zero(f, s, mapped, norm)
-    row, f_row = s[..., None, :], mapped[..., None, :]
-    at = torch.where(is_small, row * 0.5, row).clamp(min=tiny)
-    are_small, run = is_small & is_small.mT, row.masked_fill(row == 0, tiny)
-    skew = along(f, skew, (f_row + f_row.mT) / (run + run.mT), are_small, at.maximum(at.mT))
-    if not is_square(a):
-        outside = along(f, outside, f_row / run, is_small, at)
-    at_zero = f(torch.zeros_like(s)).detach()
-    result = compose.apply(mapped, hermitian, skew, outside, u, v, at_zero)
+    x = widened(a.mT if is_wide else a)
+    moving, u, v, *parts = svd.apply(x, True)
+    s, u, v = moving.detach(), u.detach(), v.detach()
+    mapped, at_zero = _mapped(op, f, s), f(torch.zeros_like(s)).detach()
+    if is_moved(x) and (n := s.shape[-1]):
+        # At 0, autograd gives `relu` and `abs` the slope 0. So derivatives are taken just above it.
+        points = points_of(f, s, mapped, s.clamp(min=torch.finfo(s.dtype).tiny))
+        if points is None:
+            parts = along_singular_values(f, parts, s, mapped, largest(s), is_square(x))
+        else:  # the parts have the slopes from each value to the others, their negatives and 0
+            slopes = batch_first_again(pairs_of(points.mirrored(1), n, largest(s)).slope)
+            each = slopes[..., :n], slopes[..., n : 2 * n], slopes[..., 2 * n :].mT
+            parts = [scale_change.apply(*pair, True) for pair in zip(parts, each, strict=True)]
+        diagonal = mapped + _no_third_derivative(op, moving + mapped)
+        result = compose.apply(diagonal, *parts, u, v, at_zero)
+        result = result + _second_order(x, u, v, points)
+    else:
+        result = compose.apply(mapped, *parts, u, v, at_zero)
     return converted(result.mT.contiguous() if is_wide else result, a.dtype)
 
 
@@ -105,9 +148,10 @@ def principal_eigh(A: Tensor, k: int = 1) -> tuple[Tensor, Tensor]:
     """The k largest eigenvalues of a Hermitian matrix, (..., k), and their vectors, (..., n, k):
     the last k of `torch.linalg.eigh`, in its rising order.
 
-    The gradient is exact whatever ties there are among the other eigenvalues. A gap under
-    n·`finfo.eps`·‖A‖ beside a returned one is a pole, which passes no gradient. A vector's sign is
-    arbitrary. Its first element is real, which fixes its phase unless that element is about 0.
+    First and second derivatives are right whatever ties there are among the other eigenvalues,
+    where higher ones are an error. A gap under n·`finfo.eps`·‖A‖ beside a returned one is a pole:
+    it passes no gradient, and makes a second derivative an error. A vector's sign is arbitrary.
+    Its first element is real, which fixes its phase unless that element is about 0.
 
     Args:
         A: As for `map_eigenvalues`.
@@ -121,7 +165,7 @@ def principal_eigh(A: Tensor, k: int = 1) -> tuple[Tensor, Tensor]:
     a, k = _matrices(op, A, square=True), integer(op, "k", k)
     if not 1 <= k <= a.shape[-1]:
         raise ArgumentError(f"{op}: k must be from 1 to the size of A, {a.shape[-1]}, got {k}")
-    w, u, _ = eigh.apply(widened(a))
+    w, u, _ = eigh.apply(widened(a), False, k)
     w, u = w[..., -k:].contiguous(), u[..., -k:].contiguous()
     if u.is_complex():
         # LAPACK makes the first element real. Turning it so again gives the phase its derivative.

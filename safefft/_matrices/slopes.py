@@ -1,91 +1,122 @@
-"""The slope (f(a) − f(b))/(a − b) between two values, also where they meet."""
+"""The slope (f(a) − f(b))/(a − b) between two values, also where they meet, from f′ and f″."""
 
+import contextlib
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .operators import scale_change
+from .._core.context import is_moved, is_static
+from .._core.torch_internals import is_jit_tracing, is_transforming
 
 Elementwise = Callable[[Tensor], Tensor]
 
-# A chord is compared with f at its middle, and here: the middle alone would pass any odd function.
-OFF_CENTRE = 0.382
+
+class Points(NamedTuple):
+    """Values, with f, f′ and f″ there."""
+
+    x: Tensor
+    f: Tensor
+    f1: Tensor
+    f2: Tensor
+
+    def mirrored(self, zeros: int) -> "Points":
+        """These falling values, their negatives, and some zeros, for an f that is odd.
+
+        f′(0) counts only if the least value is close to 0, so that value's slope serves for it.
+        """
+        x, f, f2 = (
+            torch.constant_pad_nd(torch.cat([t, -t], -1), (0, zeros))
+            for t in (self.x, self.f, self.f2 * self.x.sign())
+        )
+        at_zero = self.f1[..., -1:].expand(*x.shape[:-1], zeros)
+        return Points(x, f, torch.cat([self.f1, self.f1, at_zero], -1), f2)
 
 
-class Chords(NamedTuple):
-    """Lines from (a, f(a)), over a run and a rise. All broadcast to (..., rows, n)."""
+def _by_transforms(f: Elementwise, x: Tensor) -> tuple[Tensor, Tensor]:
+    def slope(x: Tensor) -> Tensor:
+        return torch.func.vjp(f, x)[1](torch.ones_like(x))[0]
 
-    a: Tensor
-    fa: Tensor
-    run: Tensor
-    rise: Tensor
+    f1, pull = torch.func.vjp(slope, x)[:2]
+    return f1, pull(torch.ones_like(x))[0]
+
+
+def _by_autograd(f: Elementwise, x: Tensor) -> tuple[Tensor, Tensor]:
+    def slope(y: Tensor, **graph: Any) -> Tensor:
+        if not y.requires_grad:
+            return torch.zeros_like(x)
+        return torch.autograd.grad(y, x, torch.ones_like(x), materialize_grads=True, **graph)[0]
+
+    with contextlib.ExitStack() as stack, torch.enable_grad():
+        # Or a checkpoint around us would be run again, and anomaly mode would refuse an unused NaN.
+        stack.enter_context(torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda x: x))
+        if torch.is_anomaly_enabled():
+            stack.enter_context(torch.autograd.set_detect_anomaly(False))
+        x = x.detach().requires_grad_()
+        f1 = slope(f(x), create_graph=True)
+        return f1, slope(f1, retain_graph=True)
+
+
+def points_of(f: Elementwise, values: Tensor, mapped: Tensor, at: Tensor) -> Points | None:
+    """With f's derivatives `at` the values; or None, if torch cannot take them here."""
+    if is_transforming():
+        f1, f2 = _by_transforms(f, at)
+    elif torch.compiler.is_compiling() or is_jit_tracing():
+        return None
+    else:
+        try:
+            f1, f2 = _by_autograd(f, at)
+        except RuntimeError:  # f has no second derivative
+            return None
+    return Points(values, mapped, f1 if is_moved(mapped) else f1.detach(), f2.detach())
+
+
+class Pairs(NamedTuple):
     slope: Tensor
+    is_close: Tensor  # f′ and f″ tell more of f between the two than its differences do
+    run: Tensor
+    missed: Tensor  # the part of f′'s change that the mean of f″ does not account for
+    misfit: Tensor  # and of f's change, that f′ does not
+    round_off: Tensor  # of f
 
 
-def _chords(a: Tensor, fa: Tensor, run: Tensor, rise: Tensor) -> Chords:
-    return Chords(a, fa, run, rise, rise / (run + (run == 0)))
+def batch_last(x: Tensor) -> Tensor:
+    """(..., 1, n), with the batch innermost in memory if n is small, as torch is slow along it."""
+    if is_static(x.shape[-1]) and x.shape[-1] > 32:
+        return x[..., None, :]
+    return x.movedim(-1, 0).contiguous().movedim(0, -1)[..., None, :]
 
 
-def _by_rows(f: Elementwise, x: Tensor) -> Tensor:
-    """With the rows in front, parameters of f broadcast as they do with the values (..., n)."""
-    return f(x.movedim(-2, 0)).movedim(0, -2)
-
-
-def _as_row(values: Tensor) -> Tensor:
-    """(..., 1, n), with the batch innermost in memory: torch is slow along rows as short as n."""
-    return values.movedim(-1, 0).contiguous().movedim(0, -1)[..., None, :]
-
-
-def _contiguous(x: Tensor) -> Tensor:
+def batch_first_again(x: Tensor) -> Tensor:
     """Back from that layout. torch transposes two dimensions much faster than three."""
     return x.flatten(-2).contiguous().view_as(x)
 
 
-def is_tangent(f: Elementwise, chords: Chords, norm: Tensor, share: Tensor) -> Tensor:
-    """Where f′ is a better slope than the quotient: the rise has lost half its digits, and at
-    `share` of the run, f is on the chord to round-off. So a kink or a pole keeps the quotient."""
-    a, fa, run, rise, slope = [x.detach() for x in chords]
-    eps = torch.finfo(a.dtype).eps
-    # The round-off of f, and of the values. Between close values, f may also hide that of a 1, as
-    # log(1 + x) does.
-    size = (2 * fa.abs()).addcmul(slope.abs(), norm.detach())
-    size = size + (run.abs() <= 2 * eps ** (1 / 3) * a.abs())
-    is_lost = rise.abs() <= 4 * eps**0.5 * size
-    share = is_lost * share  # elsewhere, f may not be defined between the values
-    off_chord = _by_rows(f, a.addcmul(share, run)) - fa.addcmul(share, rise)
-    return is_lost & (off_chord.abs() <= 4 * eps * size)
+def pairs_of(points: Points, rows: int, norm: Tensor) -> Pairs:
+    """Between each of the first `rows` values and each value. Where they are close, the slope is
+    the mean of f′ by the corrected trapezoid rule, if that agrees with f to round-off."""
+    x, f, f1, f2 = map(batch_last, points)
+    f2 = f2.nan_to_num(0, 0, 0)
 
+    def minus(t: Tensor) -> Tensor:
+        return t[..., :rows].mT - t
 
-def along(f: Elementwise, change: Tensor, slope: Tensor, tangent: Tensor, at: Tensor) -> Tensor:
-    """`change`, which is 0, times `slope`; or where `tangent` is set, times f′(`at`).
+    def plus(t: Tensor) -> Tensor:
+        return t[..., :rows].mT + t
 
-    Autograd finds f′ from f(at + change) − f(at), in which the gradients of f's parameters
-    cancel. A call of `torch.func` here would fail under export and checkpointing.
-    """
-    at = at.detach()
-    by_tangent = _by_rows(f, torch.where(tangent, change, 0) + at) - _by_rows(f, at)
-    return torch.where(tangent, by_tangent, scale_change.apply(change, slope))
+    run, rise = minus(x), minus(f)
+    smooth = plus(f1 * 0.5).addcmul(run, minus(f2), value=-1 / 12)
+    f, f1, unit = f.detach(), f1.detach(), 4 * torch.finfo(x.dtype).eps
+    misfit = rise.detach().addcmul(run, smooth.detach(), value=-1).abs()
+    missed = minus(f1).addcmul(run, plus(f2), value=-0.5).abs()
 
-
-def between_pairs(
-    f: Elementwise, values: Tensor, mapped: Tensor, norm: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The last three arguments of `along`. The diagonal is left to the derivative of `mapped`."""
-    a, fa = _as_row(values), _as_row(mapped)
-    chords = _chords(a, fa, a.mT - a, fa.mT - fa)
-    index = torch.arange(values.shape[-1], device=values.device)
-    share = torch.where(index[:, None] < index, 0.5, OFF_CENTRE).to(values.dtype)
-    tangent = is_tangent(f, chords, norm, share)
-    tangent = tangent & tangent.mT & (index[:, None] != index)
-    at = a.detach().addcmul(tangent.to(a.dtype), chords.run.detach(), value=0.5)
-    return _contiguous(chords.slope), _contiguous(tangent), _contiguous(at)
-
-
-def is_tangent_from_zero(f: Elementwise, values: Tensor, mapped: Tensor, norm: Tensor) -> Tensor:
-    """`is_tangent` of the chords from 0 to each value, with the shape (..., 1, n)."""
-    a, fa = _as_row(values), _as_row(mapped)
-    share = torch.where(torch.arange(2, device=a.device)[:, None] == 0, 0.5, OFF_CENTRE)
-    tangent = is_tangent(f, _chords(a, fa, -a, -fa), norm, share.to(a.dtype))
-    return (tangent[..., :1, :] & tangent[..., 1:, :]).contiguous()
+    # A misfit may also be the round-off of the values, or of a 1 that f hides, as 1 − exp(−x) does.
+    size = f.abs() + (f1 * x).abs()
+    hidden = (f1 / f2 * f1).abs().clamp(max=1).masked_fill(f2 == 0, 0)
+    most = size + f1.abs() * norm + hidden
+    round_off = plus(unit * size)
+    is_close = (misfit <= plus(unit * most)) & (missed * run.abs() <= misfit.maximum(round_off))
+    is_close = is_close | (run == 0)
+    slope = torch.where(is_close, smooth, rise / run.masked_fill(is_close, 1))
+    return Pairs(slope, is_close, run, missed, misfit, round_off)
