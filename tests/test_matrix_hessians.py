@@ -207,7 +207,7 @@ def test_a_third_derivative_is_an_error(name, on_a_cpu):
             third(t)
 
 
-@pytest.mark.filterwarnings("ignore:Anomaly")
+@pytest.mark.filterwarnings("ignore:Anomaly", "error::RuntimeWarning")
 def test_an_f_with_no_second_derivative_keeps_its_first():
     class Square(torch.autograd.Function):
         @staticmethod
@@ -221,7 +221,7 @@ def test_an_f_with_no_second_derivative_keeps_its_first():
 
     a = torch.eye(2, requires_grad=True)
     for f, slope in (Square.apply, 2), (lambda w: (w - 1) ** 1.5, 0):
-        with torch.autograd.detect_anomaly(), safefft.trace():
+        with torch.autograd.detect_anomaly(), safefft.trace("warn"):
             (got,) = torch.autograd.grad(map_eigenvalues(a, f).sum(), a)
         assert_near(got, torch.full((2, 2), 1.0 * slope), 1e-6)
 

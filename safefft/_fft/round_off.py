@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._core.autograd import Args, Gradients, Operator, laid_out_like
-from .._core.context import check_storage
+from .._core.autograd import Args, Gradients, Operator, broadcast_batches, laid_out_like
+from .._core.context import check_storage, is_moved
+from .._core.eps import Eps
 from .._core.plans import planned
 from .._native.interface import Array, KernelCall
+from .._pointwise import magnitude
 from .._pointwise.pair import mapped, parts_of, tensor_of
 
 
@@ -24,13 +26,14 @@ def _shares(dtype: torch.dtype) -> tuple[float, float]:
     return 4 * u, 128 * u
 
 
-def is_round_off(z: Tensor, dims: Sequence[int]) -> Tensor:
-    """Which bins of the transforms over `dims` are round-off. None is, beside a NaN or infinity."""
+def is_round_off(z: Tensor, dims: Sequence[int], times: float = 1) -> Tensor:
+    """Which bins of the transforms over `dims` are under so many `times` their round-off. None is,
+    beside a NaN or infinity."""
     parts, (of_peak, of_rms), dims = parts_of(z), _shares(z.dtype), tuple(dims)
     largest = functools.reduce(torch.maximum, [part.abs().amax(dims, True) for part in parts])
     squares = functools.reduce(operator.add, [(part / largest).square() for part in parts])
     peak, mean = squares.amax(dims, True), squares.mean(dims, True)
-    return squares < torch.maximum(peak * of_peak**2, mean * of_rms**2)
+    return squares < torch.maximum(peak * (times * of_peak) ** 2, mean * (times * of_rms) ** 2)
 
 
 class _Rows(NamedTuple):
@@ -95,3 +98,36 @@ _CHOP = _Chop("chop", "(Tensor z, int[] dims) -> Tensor")
 def chopped(z: Tensor, dims: tuple[int, ...]) -> Tensor:
     """Transforms over `dims`, counted from the front, with their round-off set to 0."""
     return _CHOP.apply(z, dims)
+
+
+class _LeavesZero(Operator):
+    """A magnitude, given with its number's real part. Where it is 0, a loss that wants it larger
+    moves that part. One that wants it smaller, such as an L1 penalty, leaves it alone."""
+
+    def compute(self, size: Tensor, real: Tensor) -> Tensor:
+        check_storage(size)
+        return self.fake(size).copy_(size)
+
+    def fake(self, size: Tensor, *_: Any) -> Tensor:
+        return torch.empty_like(size)
+
+    def keep(self, result: Tensor, size: Tensor, real: Tensor) -> tuple[Args, Args]:
+        return (size,), ()
+
+    def backward(self, grads: Any, needed: Sequence[bool], size: Tensor) -> Gradients:
+        return grads[0], torch.where(size == 0, grads[0].clamp(max=0), 0)
+
+    def jvp(self, tangents: Any, size: Tensor) -> Tensor:
+        return tangents[0].clone()
+
+    def vmap(self, size: int, batch_dims: Sequence[Any], *args: Any) -> Tensor:
+        return self.apply(*broadcast_batches(batch_dims, args))
+
+
+_LEAVES_ZERO = _LeavesZero("leaves_zero", "(Tensor size, Tensor real) -> Tensor")
+
+
+def abs_of_chopped(z: Tensor, *, eps: Eps = None) -> Tensor:
+    """|z|, through which a chopped bin can learn, as it would have from its round-off."""
+    size = magnitude.abs(z, eps=eps)
+    return _LEAVES_ZERO.apply(size, z.real) if is_moved(z) else size

@@ -8,7 +8,7 @@ import functools
 import math
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -36,6 +36,7 @@ def patch(eps: float | None = None, *, legacy: bool = False, chop: bool = False)
         legacy: Also bring back `torch.rfft`, `torch.irfft` and the real pairs of `torch.stft`, as
             in torch 1.7.
         chop: Give every Fourier transform and `stft` `chop=True`, which sets round-off to 0.
+            `abs` then lets a bin leave 0 if its loss wants it larger.
 
     >>> import torch, safefft
     >>> x = torch.zeros(2, requires_grad=True)
@@ -49,7 +50,8 @@ def patch(eps: float | None = None, *, legacy: bool = False, chop: bool = False)
         raise TypeError(f"patch: eps must be a number or None, not {type(eps).__name__}{hint}")
     if eps is not None and not 0 <= eps < math.inf:
         raise ValueError(f"patch: eps must be finite and at least 0, not {eps}")
-    return Block("patch", lambda: _patched(Settings(eps, bool(legacy), bool(chop))))
+    options = eps, bool(legacy), bool(chop)
+    return Block("patch", lambda: nullcontext(lambda: _patched(Settings(*options))))
 
 
 class _Shared:

@@ -12,6 +12,7 @@ from .._core import arguments
 from .._core.context import check_storage, may_need_derivative
 from .._core.eps import Eps
 from .._core.torch_internals import in_forward_mode, is_transforming
+from .._fft.round_off import abs_of_chopped
 from .._norms.functions import is_of_vectors, normalize
 from .._pointwise.arcs import acos, asin
 from .._pointwise.arithmetic import div, sqrt
@@ -75,20 +76,12 @@ def _hypot(input: Tensor, other: Tensor, *, eps: Eps) -> Tensor:
 
 
 def _polar(abs: Tensor, angle: Tensor) -> Tensor:
-    """torch saves only the result, as it does for the next three."""
+    """torch saves only the result, as it does for the ops that get the next."""
     return polar(copy_to_keep(abs, angle), copy_to_keep(angle, abs))
 
 
-def _rsqrt(input: Tensor, *, eps: Eps) -> Tensor:
-    return rsqrt(copy_to_keep(input), eps=eps)
-
-
-def _reciprocal(input: Tensor, *, eps: Eps) -> Tensor:
-    return reciprocal(copy_to_keep(input), eps=eps)
-
-
-def _sigmoid(input: Tensor) -> Tensor:
-    return sigmoid(copy_to_keep(input))
+def _on_a_copy(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda input, **eps: function(copy_to_keep(input), **eps)
 
 
 def _takes_arc(input: Any) -> bool:
@@ -131,10 +124,11 @@ class Policy(NamedTuple):
     when: Condition = always  # which calls of those the patch takes
     tapers: Condition = always  # which of them get the patch's eps; the others get 0
     patched: Callable[..., Any] | None = None  # what to call, if the op alone is not like torch's
+    chopped: Callable[..., Any] | None = None  # and what to call under chop=True
 
 
 POLICIES = [
-    Policy(abs, ("abs", "absolute", "__abs__"), when=if_complex),
+    Policy(abs, ("abs", "absolute", "__abs__"), when=if_complex, chopped=abs_of_chopped),
     Policy(angle, ("angle",), when=if_complex, patched=_angle),
     Policy(sgn, ("sgn",), when=if_complex),
     Policy(atan2, ("atan2", "arctan2")),
@@ -143,18 +137,18 @@ POLICIES = [
     Policy(sqrt, ("sqrt",), when=if_differentiated),
     Policy(asin, ("asin", "arcsin"), when=_takes_arc),
     Policy(acos, ("acos", "arccos"), when=_takes_arc),
-    Policy(sigmoid, ("sigmoid", "special.expit"), when=if_complex, patched=_sigmoid),
+    Policy(sigmoid, ("sigmoid", "special.expit"), when=if_complex, patched=_on_a_copy(sigmoid)),
     Policy(sinc, ("sinc", "special.sinc"), when=if_differentiated),
     *[Policy(f, (f.__name__,), if_differentiated, if_complex) for f in (log, log2, log10)],
     Policy(pow, ("pow", "__pow__"), when=_takes_pow, patched=_pow),
-    Policy(rsqrt, ("rsqrt",), if_differentiated, if_complex, _rsqrt),
+    Policy(rsqrt, ("rsqrt",), if_differentiated, if_complex, _on_a_copy(rsqrt)),
     Policy(div, ("div", "divide", "true_divide", "__truediv__"), _takes_div, if_complex, _div),
     Policy(  # which is how torch divides a number by a tensor
         reciprocal,
         ("reciprocal",),
         when=lambda input: if_differentiated(input) or if_complex(input),
         tapers=if_complex,
-        patched=_reciprocal,
+        patched=_on_a_copy(reciprocal),
     ),
     # `torch.norm` is written in Python, and so reaches a patched `vector_norm` by itself.
     Policy(linalg.vector_norm, ("linalg.vector_norm",)),

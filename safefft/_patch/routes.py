@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import fft, legacy
-from .._core.arguments import FLOATING, HALF
+from .._core.arguments import FLOATING, HALF, widened
 from .._pointwise.arithmetic import div
 from .._spectral.stft import istft, stft
 from ..nn import utils
@@ -83,17 +83,17 @@ def _parameters(function: Function, *added: str) -> list[inspect.Parameter]:
 
 
 def _op(policy: Policy) -> Function:
-    patched, tapers = policy.patched or policy.function, policy.tapers
-    has_eps = takes_eps(policy.function)
+    tapers, has_eps = policy.tapers, takes_eps(policy.function)
 
-    def ours(eps: float | None, /, *args: Any, **kwargs: Any) -> Tensor:  # torch may have an eps
+    def ours(settings: Settings, /, *args: Any, **kwargs: Any) -> Tensor:
+        function = (settings.chop and policy.chopped) or policy.patched or policy.function
         if not has_eps:
-            return patched(*args, **kwargs)
-        return patched(*args, **kwargs, eps=eps if tapers(*args, **kwargs) else 0.0)
+            return function(*args, **kwargs)
+        return function(*args, **kwargs, eps=settings.eps if tapers(*args, **kwargs) else 0.0)
 
     def run(settings: Settings, stock: Function, *args: Any, **kwargs: Any) -> Tensor:
         if not any(isinstance(x, Tensor) and x.dtype in HALF for x in args):
-            return ours(settings.eps, *args, **kwargs)
+            return ours(settings, *args, **kwargs)
         # In half precision autocast and complex32 come in, so ask torch for its dtype.
         samples = [
             x.detach().new_ones((1,) * x.dim()) if isinstance(x, Tensor) else x for x in args
@@ -101,16 +101,12 @@ def _op(policy: Policy) -> Function:
         try:
             dtype = stock(*samples, **kwargs).dtype
         except RuntimeError:  # torch has no such kernel, so no code depends on its dtype
-            return ours(settings.eps, *args, **kwargs)
-        widened = args if dtype in HALF else [_at_least_float32(x) for x in args]
-        return ours(settings.eps, *widened, **kwargs).to(dtype)
+            return ours(settings, *args, **kwargs)
+        if dtype not in HALF:
+            args = tuple([widened(x) if isinstance(x, Tensor) else x for x in args])
+        return ours(settings, *args, **kwargs).to(dtype)
 
     return run
-
-
-def _at_least_float32(x: Any) -> Any:
-    is_half = isinstance(x, Tensor) and x.dtype in HALF
-    return x.to(torch.promote_types(x.dtype, torch.float32)) if is_half else x
 
 
 def _reflected(division: Route) -> Function:

@@ -36,25 +36,19 @@ _COMPLEX_EXP = Advice(
     "it, write torch.complex(z.real.clamp(max=...), z.imag).exp()."
 )
 _EQUAL_VALUES = Advice(
-    "the gradient of the vectors divides by the gaps between the {values}, and two of those are "
-    "equal{or_zero}. Noise that parts them gives a wrong gradient. Write the whole function: "
-    "{whole}; or torch.linalg.{alone}, if the values are enough."
+    "the gradient of the vectors divides by the gaps between the {0}. Noise that parts them gives "
+    "a wrong gradient. Write the whole function: {1}; or torch.linalg.{2}, if values are enough."
 )
-_OF_EIGENVALUES = {"values": "eigenvalues", "or_zero": ""}
+_TIED = "eigenvalues, and two of those are equal"
 _OF_EIGH = (
     "safefft.linalg.map_eigenvalues(A, f) for U f(w) U.mH; "
     "safefft.linalg.principal_eigh(A, k) for the leading vectors"
 )
-_OF_SVD = {
-    "values": "singular values",
-    "or_zero": ", or one is 0",
-    "whole": "safefft.linalg.map_singular_values(A, f) for U f(S) Vh",
-    "alone": "svdvals",
-}
+_SINGULAR = "singular values, and two of those are equal, or one is 0"
+_OF_SVD = _SINGULAR, "safefft.linalg.map_singular_values(A, f) for U f(S) Vh", "svdvals"
 _DECOMPOSITIONS = {
-    "linalg_eigh": _OF_EIGENVALUES | {"whole": _OF_EIGH, "alone": "eigvalsh"},
-    "linalg_eig": _OF_EIGENVALUES
-    | {"whole": "torch.linalg.matrix_exp or solve", "alone": "eigvals"},
+    "linalg_eigh": (_TIED, _OF_EIGH, "eigvalsh"),
+    "linalg_eig": (_TIED, "torch.linalg.matrix_exp or solve", "eigvals"),
     **dict.fromkeys(("linalg_svd", "svd_lowrank", "pca_lowrank"), _OF_SVD),
 }
 _VARIANCES = {"std", "var", "std_mean", "var_mean", "cov"}
@@ -75,12 +69,7 @@ _CAST_GRADIENT = Advice(
     "the wider dtype, or scale the loss down."
 )
 _EMPTY = Advice("check for an empty selection, whose mean is NaN, and for a sum that overflows.")
-_OTHERS = {
-    "mean": _EMPTY,
-    "cross_entropy": Advice(
-        "check that some target is not ignore_index, and that the logits are modest."
-    ),
-}
+_NO_TARGET = Advice("check that some target is not ignore_index, and that the logits are modest.")
 _KEEP_THE_LIMIT = Advice(
     "But where a function f of the magnitude r scales the direction, as in the mask "
     "tanh(r) * z / r, that gives a wrong gradient at 0. There, write "
@@ -88,6 +77,11 @@ _KEEP_THE_LIMIT = Advice(
 )
 _FLOAT16 = Advice(
     "float16 ends at 65504: run this op in float32 or bfloat16, or scale its input down."
+)
+_UNDERFLOW = Advice(
+    "float16 rounds sizes under 3e-8 to 0, so this 0 may be an underflow, which a floor would "
+    "hide. Run the product that made it in float32: with .float() operands, under "
+    "torch.autocast(device, enabled=False). If it is still 0, trace again."
 )
 _TOO_LARGE = Advice(
     "the {what} is too large for its dtype: look for a pole of {op} at this input, "
@@ -109,6 +103,14 @@ def advise(call: Call, bad: Tensor, value: Number | None, *, backward: bool, mas
         return _CUSTOM.format(function=f"{call.op}.{'backward' if backward else 'forward'}")
     if call.op.entry is None:
         return _for_torch_op(call, bad, backward) or _general(call, bad, backward)
+    if (
+        value == 0
+        and call.op.pointwise
+        and call.inputs
+        and not backward
+        and _may_have_underflowed(call)
+    ):
+        return _UNDERFLOW
     advice = _from_entry(call, call.op.entry, bad, value, backward)
     if advice and value == 0 and _may_be_polar(call):
         return f"{advice} {_KEEP_THE_LIMIT}"
@@ -129,7 +131,15 @@ def _from_entry(
         return None if call.op.ours else entry.advice
     makers = [given.maker for given in call.inputs] or [None]
     second = call.argument(1, "exponent", "other")
-    return entry.advice(Failure(entry.name, backward, value, makers, second))
+    is_weight = makers[0] is None and any(given.requires_grad for given in call.inputs[:1])
+    return entry.advice(Failure(entry.name, backward, value, makers, second, bad, is_weight))
+
+
+def _may_have_underflowed(call: Call) -> bool:
+    """Whether the last operand was made in float16. A softmax has advice of its own."""
+    given, autocast = call.inputs[-1], call.autocast or (None, None)
+    dtype = autocast[1] if given.maker in _CASTS and autocast[1] else given.tensor.dtype
+    return dtype == torch.float16 and given.maker != "softmax"
 
 
 def _may_be_polar(call: Call) -> bool:
@@ -151,7 +161,7 @@ def _for_torch_op(call: Call, bad: Tensor, backward: bool) -> str | None:
     if name == "atanh" and not bad.is_complex():
         return _ATANH
     if name in _DECOMPOSITIONS and backward:
-        return _EQUAL_VALUES.format(**_DECOMPOSITIONS[name])
+        return _EQUAL_VALUES.format(*_DECOMPOSITIONS[name])
     if name in _VARIANCES and not backward and call.inputs:
         x = call.inputs[0].tensor
         samples = x.shape[-1] if name == "cov" and x.dim() else x.numel() // bad.numel()
@@ -159,7 +169,7 @@ def _for_torch_op(call: Call, bad: Tensor, backward: bool) -> str | None:
     if name in _CASTS:
         text = _CAST_GRADIENT if backward else _CAST_RESULT
         return text.format(dtype=str(bad.dtype).removeprefix("torch."), limit=f"{limit:.5g}")
-    return _OTHERS.get(name)
+    return {"mean": _EMPTY, "cross_entropy": _NO_TARGET}.get(name)
 
 
 def _general(call: Call, bad: Tensor, backward: bool) -> str:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +23,7 @@ from .forward import Origins
 from .replay import fails_at_any_scale
 from .round_off import Pauses, RoundOff
 from .sites import Site
-from .stalls import is_stuck_at_zero
+from .stalls import Stalls
 from .values import in_double, is_finite, peak, tensors_in
 
 Gradients = Sequence[Tensor | None]
@@ -81,12 +82,11 @@ class BackwardPass:
         self.scaled: bool = (outer is not None and outer.scaled) or any(
             call and call.scales_loss for call in self.calls.values()
         )
+        self._overflow = Cause.SCALED if self.scaled else Cause.OP
         # Each leaf, and whether its .grad will be just the sum of what this pass sends it.
-        self._leaves: list[tuple[Any, bool]] = [
-            (node, _is_fresh(node)) for node in self.calls if is_leaf(node)
-        ]
+        self._leaves: dict[Any, bool] = {n: _is_fresh(n) for n in self.calls if is_leaf(n)}
         self.faults: list[Fault] = []
-        self.stuck: list[Call] = []  # those whose whole input is 0, and so pass nothing on
+        self.stalls = Stalls()
         transforms = {call for call in self.calls.values() if call and call.spectrum}
         self.round_off = RoundOff(transforms, pauses) if transforms else None
         # Gradients near the end of their range: each one's norm, its share of the limit, its flow.
@@ -107,20 +107,15 @@ class BackwardPass:
 
     @contextmanager
     def hooked(self) -> Iterator[None]:
-        hooks = []
-        try:
-            for node in self.calls:
-                if not is_leaf(node):
-                    hooks.append(node.register_prehook(functools.partial(self._before, node)))
-                    hooks.append(node.register_hook(functools.partial(self._after, node)))
+        with ExitStack() as hooks:
+            for node in itertools.filterfalse(is_leaf, self.calls):
+                hooks.enter_context(node.register_prehook(functools.partial(self._before, node)))
+                hooks.enter_context(node.register_hook(functools.partial(self._after, node)))
             yield
-        finally:
-            for hook in hooks:
-                hook.remove()
 
     def check_leaves(self) -> None:
         """After `backward`: look at each `.grad` that could be too large."""
-        for node, is_fresh in self._leaves:
+        for node, is_fresh in self._leaves.items():
             flow = self._flows.get(node)
             if flow is None or (is_fresh and flow.fault is None and flow.size < _SURELY_FITS):
                 continue
@@ -147,6 +142,10 @@ class BackwardPass:
         elif size > 1e-6 * (limit := _SQUARE_OVERFLOWS.get(gradient.dtype, math.inf)):
             norm = size * torch.linalg.vector_norm(in_double(gradient) / size).item()
             self._large.append((norm, norm / limit, flow))
+
+    def idle_leaves(self) -> set[Node]:
+        flows = {node: self._flows.get(node) for node in self._leaves}
+        return {node for node, flow in flows.items() if flow and not (flow.size or flow.fault)}
 
     def spikes(self) -> list[Flow]:
         """The largest flows, with the norm of all gradients, if that norm's square overflows."""
@@ -177,6 +176,7 @@ class BackwardPass:
             self._incoming = call, incoming
         if call and torch.is_grad_enabled():  # a second derivative is the same line's doing
             call.tag(tensors_in(outgoing), self._first_node[node])
+        is_idle = False
         for (parent, _), gradient in zip(node.next_functions, outgoing, strict=False):
             if parent is None or gradient is None:
                 continue
@@ -186,14 +186,15 @@ class BackwardPass:
                 fault = self._explain(node, gradient, incoming, flow)
                 onward.fault = most_to_blame([fault, onward.fault or fault])
                 continue
-            if not size and call and is_stuck_at_zero(call):
-                self.stuck += [call] * any(peak(g) > 0 for g in incoming if g is not None)
+            is_idle |= not size
             if size > onward.size:
                 gain = size / flow.size if flow.size else 0.0
                 onward.gain, onward.steepest = (
                     (gain, call) if call and gain > flow.gain else (flow.gain, flow.steepest)
                 )
             onward.size += size
+        if call:
+            self.stalls.after(call, node, incoming, is_idle)
 
     def _explain(self, node: Node, bad: Tensor, incoming: Gradients, flow: Flow) -> Fault:
         for gradient in incoming:
@@ -203,8 +204,8 @@ class BackwardPass:
 
         call = self.calls[node]
         if call is None:
-            headline = f"{node.name()} made {{}} in the backward pass"
             name = node.name()
+            headline = f"{name} made {{}} in the backward pass"
             return Fault.of(bad, self._overflow, headline, _TRACE_FORWARD, None, name, "backward")
 
         causes = self._origins.behind(call, bad)
@@ -225,10 +226,6 @@ class BackwardPass:
             fault.kind = Cause.SCALED
         return fault
 
-    @property
-    def _overflow(self) -> Cause:
-        return Cause.SCALED if self.scaled else Cause.OP
-
     def _bad_seed(self, seed: Tensor) -> Fault:
         # Reentrant checkpointing starts a pass of its own with the outer pass's gradient.
         flow = self._outer._flows.get(self._outer.running) if self._outer else None
@@ -245,7 +242,5 @@ class BackwardPass:
             return earlier
         call = call_of(node)
         headline = "adding up the gradients of a tensor gave {}, though each was finite"
-        site = call.site if call else self._site
-        return Fault.of(
-            gradient, self._overflow, headline, _SCALE_DOWN, site, "accumulate", "backward"
-        )
+        site, kind = call.site if call else self._site, self._overflow
+        return Fault.of(gradient, kind, headline, _SCALE_DOWN, site, "accumulate", "backward")

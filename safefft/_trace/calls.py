@@ -124,7 +124,7 @@ class Spectrum(NamedTuple):
     dims: tuple[int, ...]
     is_pairs: bool  # of real and imaginary parts, in a last dimension
     power: float | None  # if it holds magnitudes to this power
-    advice: str  # how to ask for `chop`
+    advice: str | None  # how to ask for `chop`, if it was not
 
 
 class Call:

@@ -10,6 +10,7 @@ from .._norms.functions import is_of_vectors, norm, normalize
 from .._patch.policy import POLICIES, Condition, always, if_complex, is_steep, takes_eps
 from .._pointwise import arcs, arithmetic, exponential, logarithm, magnitude, phase, polar, power
 from .._pointwise.sinc import sinc
+from .values import has_nan
 
 
 class Advice(str):
@@ -29,12 +30,19 @@ class Failure(NamedTuple):
     value: complex | None  # the input there; for a division, the divisor
     makers: list[str | None]  # the op that each tensor argument came from
     second: Any  # the second argument, if there is one
+    result: Tensor  # or gradient, in which it is
+    is_weight: bool  # the first argument is a leaf that requires grad
 
 
 _OF_NEGATIVE = Advice(
     "the input is negative, where its root is not real. Clamp it before the op, as in "
     "safefft.{name}(x.clamp(min=0){exponent}); or, if a complex root is meant, as for evanescent "
     "waves, write safefft.{name}(x + 0j{exponent})."
+)
+_CANCELLED = Advice(
+    "the input is wrong: it is negative, and forcing it into range would only hide that. A "
+    "difference such as mean(x ** 2) - mean(x) ** 2 loses its digits to cancellation: write it "
+    "with no subtraction, or in float64. Make a network's output positive with softplus."
 )
 _OF_ABS = Advice("write safefft.abs_pow(z, {p}) for abs(z) ** {p}; its gradient is 0 at 0.")
 _OF_ZERO = Advice("write safefft.sqrt(x), or safefft.hypot(a, b) for sqrt(a**2 + b**2).")
@@ -44,7 +52,8 @@ def _root_advice(failure: Failure) -> str | None:
     """For `sqrt`, and `pow` with a fraction for its exponent."""
     p = failure.second or 0.5
     if isinstance(failure.value, float) and failure.value < 0:
-        return _OF_NEGATIVE.format(name=failure.name, exponent=f", {p}" if failure.second else "")
+        text = _OF_NEGATIVE.format(name=failure.name, exponent=f", {p}" if failure.second else "")
+        return f"{text} If it should never be, {_CANCELLED}" if failure.makers[0] == "sub" else text
     if failure.makers[0] == "abs" and 0 < p < 1 and failure.backward:
         return _OF_ABS.format(p=p)
     return _OF_ZERO if failure.name == "sqrt" and failure.backward else None
@@ -57,7 +66,10 @@ _BY_NORM = Advice(
     "(1 - cos(t)) / t ** 2."
 )
 _BY_ABS = Advice("write safefft.sgn(z) for z / abs(z); it is 0 at 0.")
-_OF_EXPM1 = Advice("write safefft.special.exprel(x) for expm1(x) / x; it is 1 at 0.")
+_WITH_A_LIMIT = Advice(
+    "keep the limit of this 0 / 0: write safefft.sinc(t / pi) for sin(t) / t, "
+    "1 / safefft.sinc(t / pi) for t / sin(t), or safefft.special.exprel(x) for expm1(x) / x."
+)
 _BY_ZERO = Advice(
     "the divisor is 0. Write safefft.compress(z, p) for z / abs(z) ** (1 - p); otherwise clamp "
     "the divisor, or write torch.where(b != 0, safefft.div(a, b), 0)."
@@ -66,14 +78,14 @@ _MASKED_QUOTIENT = Advice("write safefft.div(a, b): its gradient is 0 where the 
 
 
 def _div_advice(failure: Failure) -> str | None:
-    if failure.backward:
-        return _MASKED_QUOTIENT
-    if failure.value != 0:
-        return None
-    if failure.makers[0] == "expm1":
-        return _OF_EXPM1
     by_maker = {"norm": _BY_NORM, "vector_norm": _BY_NORM, "abs": _BY_ABS}
-    return by_maker.get(failure.makers[-1] or "", _BY_ZERO)
+    advice = by_maker.get(failure.makers[-1] or "")
+    is_0_by_0 = failure.value == 0 and len(failure.makers) > 1 and has_nan(failure.result)
+    if is_0_by_0 and not advice and {"sin", "expm1"} & {*failure.makers}:
+        return _WITH_A_LIMIT
+    if failure.backward or failure.value != 0:
+        return _MASKED_QUOTIENT if failure.backward else None
+    return advice or (f"{_WITH_A_LIMIT} If it has none, {_BY_ZERO}" if is_0_by_0 else _BY_ZERO)
 
 
 _LOG_OF_NEGATIVE = Advice(
@@ -92,7 +104,7 @@ _MASKED_LOG = Advice(
 def _log_advice(failure: Failure) -> str:
     name = failure.name
     if isinstance(failure.value, float) and failure.value < 0:
-        text = _LOG_OF_NEGATIVE
+        text = _LOG_OF_NEGATIVE if failure.is_weight else _CANCELLED
     elif failure.backward:
         text = _MASKED_LOG
     else:

@@ -6,7 +6,7 @@ import copy
 import enum
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import torch
@@ -130,9 +130,7 @@ class Fault:
         return cls(kind, op, direction, site, headline, advice, count, index, value, details)
 
     def noting(self, detail: str) -> Fault:
-        noted = copy.copy(self)
-        noted.details = [*self.details, detail]
-        return noted
+        return replace(self, details=[*self.details, detail])
 
     def error(self, replay: Replay) -> NonFiniteError:
         lines = [self.headline, *(self.site.quote("at") if self.site else ())]

@@ -6,14 +6,13 @@ optimizer steps and compiled code.
 
 from __future__ import annotations
 
-import abc
 import concurrent.futures.thread
 import functools
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
@@ -22,73 +21,50 @@ from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
-from torch.overrides import TorchFunctionMode
 
 from .._core import torch_internals
 from .._patch.swap import swapped
 from .calls import Op
 from .sites import Scope, Site, current_site
 
-
-class Watcher(TorchFunctionMode, abc.ABC):
-    """A mode, and what else it wants to be told of."""
-
-    @property
-    @abc.abstractmethod
-    def is_open(self) -> bool: ...
-
-    @abc.abstractmethod
-    def watch(self, op: Op, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
-
-    @abc.abstractmethod
-    def backward(self, engine: Any, roots: Any, *args: Any, **kwargs: Any) -> Any: ...
-
-    @abc.abstractmethod
-    def before_step(self, optimizer: Any, args: Any, kwargs: Any) -> None: ...
+if TYPE_CHECKING:
+    from .tracer import Tracer
 
 
 class _Thread(threading.local):
-    attached = False
-    paused = False
+    attached = paused = in_our_op = False
     scope: Scope | None = None
     started_at: Site | None = None
 
 
 class Hooks:
-    def __init__(self, tracer: Watcher) -> None:
+    def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
-        self._thread = _Thread()
-
-    @property
-    def scope(self) -> Scope | None:
-        return self._thread.scope
+        self.thread = _Thread()
 
     def site(self) -> Site:
-        return current_site(self._thread.scope, self._thread.started_at)
+        return current_site(self.thread.scope, self.thread.started_at)
 
     @contextmanager
     def this_thread(self) -> Iterator[None]:
-        attached = self._thread.attached
-        self._thread.attached = True
-        try:
-            with nullcontext() if attached else self.mode_on():
-                try:
-                    yield
-                finally:
-                    self.resume()
-        finally:
-            self._thread.attached = attached
+        with ExitStack() as stack:
+            if not self.thread.attached:
+                self.thread.attached = True
+                stack.callback(setattr, self.thread, "attached", False)
+                stack.enter_context(self.mode_on())
+            stack.callback(self.resume)
+            yield
 
     def pause(self) -> None:
         """Take the mode off this thread: even passing an op through it costs microseconds."""
         if torch_internals.current_function_mode() is self._tracer:
-            self._thread.paused = True
+            self.thread.paused = True
             torch_internals.pop_function_mode()
 
     def resume(self) -> None:
         """Undo `pause`. Modules and the block's end call this too, in case a step has raised."""
-        if self._thread.paused:
-            self._thread.paused = False
+        if self.thread.paused:
+            self.thread.paused = False
             torch_internals.push_function_mode(self._tracer)
 
     def mode_on(self) -> AbstractContextManager[Any]:
@@ -104,9 +80,8 @@ class Hooks:
         # Until torch 2.13, `Function.apply` is Python and ends in its base class, even where it
         # was bound to a name long ago. From 2.14 it is C, and only a fresh look-up can be caught.
         apply = vars(torch_internals.FunctionBase)["apply"]
-        owner = (
-            Function if vars(Function)["apply"] is apply else torch_internals.SingleLevelFunction
-        )
+        is_in_c = vars(Function)["apply"] is apply
+        owner = Function if is_in_c else torch_internals.SingleLevelFunction
         for context in (
             # A compiled graph has no lines to blame.
             torch.compiler.set_stance("force_eager"),
@@ -123,18 +98,18 @@ class Hooks:
     def _module_call(self, call: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(call)
         def traced(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            if not self._tracer.is_open:  # `Module.compile` keeps hold of this function
+            if not self._tracer.options:  # `Module.compile` keeps hold of this function
                 return call(module, *args, **kwargs)
-            outer = self._thread.scope
-            self._thread.scope = Scope(module, outer)
+            outer = self.thread.scope
+            self.thread.scope = Scope(module, outer)
             try:
-                if self._thread.attached:
+                if self.thread.attached:
                     self.resume()
                     return call(module, *args, **kwargs)
                 with self.this_thread():
                     return call(module, *args, **kwargs)
             finally:
-                self._thread.scope = outer
+                self.thread.scope = outer
 
         return traced
 
@@ -172,14 +147,14 @@ class Hooks:
 
     def _handed_over(self, task: Callable[..., Any]) -> Callable[..., Any]:
         """Wrap `task` to run traced on another thread, as part of this thread's module."""
-        scope, site = self.scope, self.site()
+        scope, site = self.thread.scope, self.site()
 
         def run(*args: Any, **kwargs: Any) -> Any:
-            self._thread.scope, self._thread.started_at = scope, site
+            self.thread.scope, self.thread.started_at = scope, site
             try:
                 with self.this_thread():
                     return task(*args, **kwargs)
             finally:
-                self._thread.scope = self._thread.started_at = None
+                self.thread.scope = self.thread.started_at = None
 
         return run

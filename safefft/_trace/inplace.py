@@ -41,15 +41,10 @@ def explain_overwrite(error: RuntimeError, node: Node | None, writes: Writes) ->
         return None
     for tensor in _suspects(node, call, str(error)):
         if write := writes.first_after(tensor, call.time):
-            return "\n".join(
-                [
-                    f"{call.op} saved a tensor ({show_type(tensor)}) for its gradient, "
-                    f"and {write.op} then overwrote it.",
-                    *call.site.quote("saved at"),
-                    *write.site.quote("overwritten at"),
-                    f"Fix: {_overwrite_advice(call, write)}",
-                ]
-            )
+            saved = f"{call.op} saved a tensor ({show_type(tensor)}) for its gradient"
+            lines = [f"{saved}, and {write.op} then overwrote it.", *call.site.quote("saved at")]
+            lines += [*write.site.quote("overwritten at"), f"Fix: {_overwrite_advice(call, write)}"]
+            return "\n".join(lines)
     lines = [f"{call.op} saved the tensor, and code outside trace() then overwrote it."]
     return "\n".join(lines + call.site.quote("saved at"))
 
@@ -69,12 +64,9 @@ def _suspects(node: Node, call: Call, message: str) -> Iterator[Tensor]:
         except AttributeError:  # a Function that one of our ops used
             break
     # A write to a view hides its node inside another, which shows nothing of what it saved.
-    tensors = [given.tensor for given in call.inputs] + call.written
-    yield from (
-        t
-        for t in tensors
-        if not t.is_inference() and f"version {torch_internals.version_of(t)};" in message
-    )
+    for t in [given.tensor for given in call.inputs] + call.written:
+        if not t.is_inference() and f"version {torch_internals.version_of(t)};" in message:
+            yield t
 
 
 def _overwrite_advice(call: Call, write: Write) -> str:
@@ -94,11 +86,5 @@ def explain_leaf_write(
         return None
     leaf = target if torch_internals.base_of(target) is None else torch_internals.base_of(target)
     name = (scope and scope.name_of(leaf)) or f"a leaf that requires grad ({show_type(leaf)})"
-    return "\n".join(
-        [
-            f"{call.op} wrote in place to {'' if leaf is target else 'a view of '}{name}.",
-            *call.site.quote("at"),
-            f"Fix: {_UNDER_NO_GRAD}",
-            _SPARE_THE_LEAF,
-        ]
-    )
+    headline = f"{call.op} wrote in place to {'' if leaf is target else 'a view of '}{name}."
+    return "\n".join([headline, *call.site.quote("at"), f"Fix: {_UNDER_NO_GRAD}", _SPARE_THE_LEAF])

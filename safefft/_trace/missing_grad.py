@@ -1,13 +1,13 @@
 """Why a tensor has no gradient: what the tracer notes, and the sentence made from it."""
 
-import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd.graph import Node, get_gradient_edge
+from torch.utils.weak import WeakIdKeyDictionary
 
 from .._core import torch_internals
 from .calls import Call, call_of, clock, graph_of, is_leaf
@@ -56,45 +56,22 @@ class _Leaf:
     cuts: dict[Cut, bool] = field(default_factory=dict)
 
 
-_T = TypeVar("_T")
-
-
-class _Notes(Generic[_T]):
-    """A note for each tensor while it lives. Quicker to read than torch's WeakIdKeyDictionary."""
-
-    def __init__(self) -> None:
-        self._notes: dict[int, tuple[_T, object]] = {}
-
-    def get(self, tensor: Tensor) -> _T | None:
-        entry = self._notes.get(id(tensor))
-        return entry[0] if entry else None
-
-    def put(self, tensor: Tensor, note: _T) -> _T:
-        notes, key = self._notes, id(tensor)
-        notes[key] = note, weakref.ref(tensor, lambda _: notes.pop(key, None))
-        return note
-
-
 class _History:
     """What tracing has seen. It outlives the block, but keeps no tensor alive."""
 
     def __init__(self) -> None:
-        self.leaves: _Notes[_Leaf] = _Notes()
-        self.cuts_behind: _Notes[tuple[Cut, ...]] = _Notes()  # for tensors outside the graph
+        self.leaves: Any = WeakIdKeyDictionary()  # a _Leaf for each
+        self.cuts_behind: Any = WeakIdKeyDictionary()  # for tensors outside the graph
         self.rejoined: set[Cut] = set()  # cuts whose values were then used in a graph
         self.last_backward: tuple[int, Site] | None = None
 
     def leaf(self, tensor: Tensor) -> _Leaf:
-        return self.leaves.get(tensor) or self.leaves.put(tensor, _Leaf())
+        return self.leaves.get(tensor) or self.leaves.setdefault(tensor, _Leaf())
 
     def note_call(self, call: Call, inputs: list[Tensor], outputs: list[Tensor]) -> None:
         tracked = [tensor for tensor in inputs if tensor.requires_grad]
-        cuts = [
-            cut
-            for tensor in inputs
-            if grad_fn_of(tensor) is None
-            for cut in self.cuts_behind.get(tensor) or ()
-        ]
+        outside = [x for x in inputs if grad_fn_of(x) is None] if self.cuts_behind else []
+        cuts = [cut for tensor in outside for cut in self.cuts_behind.get(tensor, ())]
         if torch.is_grad_enabled() and any(map(grad_fn_of, outputs)):
             self.rejoined.update(cuts)
             for tensor in tracked:
@@ -109,10 +86,9 @@ class _History:
                 for leaf in _leaves(graph_of([node])) if node else [tensor]:
                     self.leaf(leaf).cuts[cut] = leaf is not tensor
         for output in outputs if cuts else ():
-            if not (
-                torch_internals.base_of(output) is None and output.is_leaf and output.requires_grad
-            ):
-                self.cuts_behind.put(output, tuple(dict.fromkeys(cuts)))
+            is_own_leaf = torch_internals.base_of(output) is None and output.is_leaf
+            if not (is_own_leaf and output.requires_grad):
+                self.cuts_behind[output] = tuple(dict.fromkeys(cuts))
 
     def note_backward(
         self, roots: list[Tensor], nodes: Iterable[Node], site: Site, accumulates: bool

@@ -41,7 +41,7 @@ def save_replay(fault: Fault, directory: str | os.PathLike[str] | None) -> Repla
             continue
         is_withheld = directory is None and _count_held(evidence) > _UNASKED_ELEMENTS
         script = _script(evidence, by_name=is_withheld)
-        if script is None or not _fails(script, evidence):
+        if script is None or not _fails(evidence, script):
             continue
         if is_withheld:
             return Replay(needs_directory=True)
@@ -86,21 +86,16 @@ def fails_at_any_scale(fault: Fault) -> bool:
     evidence = fault.evidence
     if evidence is None or evidence.incoming is None:
         return False
-    silenced = replace(evidence, incoming=torch.zeros_like(evidence.incoming))
-    script = _script(silenced, by_name=True)
-    return script is not None and bool(_fails(script, silenced))
+    return bool(_fails(replace(evidence, incoming=torch.zeros_like(evidence.incoming))))
 
 
 def is_mended_by_patch(fault: Fault) -> bool:
     """Whether the call ran with no patch, and is seen to pass under one."""
     evidence = fault.evidence
-    if evidence is None or evidence.call.patched or evidence.call.op.ours:
-        return False
-    script = _script(evidence, by_name=True)
-    if script is None or not _fails(script, evidence):
+    if evidence is None or evidence.call.patched or evidence.call.op.ours or not _fails(evidence):
         return False
     with patcher.in_this_thread():
-        return _fails(script, evidence) is False
+        return _fails(evidence) is False
 
 
 def _reductions(evidence: Evidence) -> Iterator[Evidence]:
@@ -111,14 +106,14 @@ def _reductions(evidence: Evidence) -> Iterator[Evidence]:
         incoming = None if evidence.incoming is None else cut(evidence.incoming)
         return replace(evidence, tensors=[cut(t) for t in evidence.tensors], incoming=incoming)
 
+    def failed(t: Tensor) -> Tensor:
+        return t.expand(bad.shape)[bad.to(t.device)]
+
     operands = [*evidence.tensors, *([] if evidence.incoming is None else [evidence.incoming])]
     if evidence.call.op.pointwise and all(broadcasts_to(t, bad.shape) for t in operands):
-        few = reduced(lambda t: t.expand(bad.shape)[bad.to(t.device)][:4] if t.dim() else t)
-        yield few
+        yield reduced(lambda t: failed(t)[:4] if t.dim() else t)
         # torch's vector loops round differently from the scalar ones that short tensors get.
-        yield reduced(
-            lambda t: t.expand(bad.shape)[bad.to(t.device)][:1].expand(64) if t.dim() else t
-        )
+        yield reduced(lambda t: failed(t)[:1].expand(64) if t.dim() else t)
     if bad.dim() > 1:
         row = int(bad.flatten(1).any(1).byte().argmax())
         batched = (evidence.tensors[0], evidence.incoming)
@@ -128,8 +123,10 @@ def _reductions(evidence: Evidence) -> Iterator[Evidence]:
     yield evidence
 
 
-def _fails(script: str, evidence: Evidence) -> bool | None:
-    """Whether the script gives a NaN or an infinity; None if it does not run."""
+def _fails(evidence: Evidence, script: str | None = None) -> bool | None:
+    """Whether its script gives a NaN or an infinity; None if there is none that runs."""
+    if (script := script or _script(evidence, by_name=True)) is None:
+        return None
     namespace: dict[str, Any] = {"tensors": evidence.tensors, "gradient": evidence.incoming}
     device = evidence.tensors[0].device
     devices, kind = ([], "cuda") if device.type == "cpu" else ([device], device.type)
@@ -145,8 +142,7 @@ def _fails(script: str, evidence: Evidence) -> bool | None:
 def _script(evidence: Evidence, by_name: bool = False) -> str | None:
     """Code that leaves the suspect tensors in `results`. `by_name` spares writing out the data."""
     call, backward = evidence.call, evidence.incoming is not None
-    function = _public_name(call)
-    if function is None:
+    if (function := _public_name(call)) is None:
         return None
 
     lines, names, leaves = [], [], []
@@ -171,10 +167,8 @@ def _script(evidence: Evidence, by_name: bool = False) -> str | None:
             lines.append(f"gradient = {_literal(evidence.incoming)}")
         if call.returns_several:
             lines.append("output = next(y for y in output if y.numel() == gradient.numel())")
-        inputs = f"[{', '.join(leaves)}]"
-        lines.append(
-            f"results = torch.autograd.grad(output, {inputs}, gradient.reshape_as(output))"
-        )
+        arguments = f"output, [{', '.join(leaves)}], gradient.reshape_as(output)"
+        lines.append(f"results = torch.autograd.grad({arguments})")
 
     body = "\n".join(lines)
     imports = ["from math import inf, nan", "import torch"]

@@ -5,8 +5,6 @@ many empty bins, and get some of its gradient at their round-off; and a pole aft
 of its own gradient to elements of that size.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -35,6 +33,7 @@ _PRECISIONS = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 _EMPTY_SHARE = 0.1  # of a transform's bins. Fewer may be dips that are there by chance
 _NOTICEABLE = 1e-4  # of the squared norm of the spectrum's gradient
 _MOST = 0.5
+_JUST_OVER = 32  # times chop's limit
 
 _CHOP_OURS = Advice("Pass chop=True to {name}, which sets those bins to 0.")
 _CHOP_TORCH = Advice(
@@ -44,13 +43,16 @@ _CHOP_TORCH = Advice(
 _AFTER_CHOP = Advice(
     "What follows must then take an exact 0, as safefft.sqrt, safefft.log_abs and safefft.sgn do."
 )
+_IN_THE_SIGNAL = Advice(
+    "It is the signal's own, and too large for chop: make the signal in float64, and cast it last."
+)
 
 
 def spectrum_of(call: Call, result: object, module: nn.Module | None) -> Spectrum | None:
     """What a transform made, if it is differentiated and its caller could ask for `chop`."""
     if not (isinstance(result, Tensor) and is_dense(result) and result.requires_grad):
         return None
-    if result.dtype not in _PRECISIONS or call.kwargs.get("chop"):
+    if result.dtype not in _PRECISIONS or not result.numel():
         return None
     if call.kwargs.get("filters") is not None:  # bands, in which no bin can be seen
         return None
@@ -73,7 +75,9 @@ def spectrum_of(call: Call, result: object, module: nn.Module | None) -> Spectru
         if not hasattr(module, "chop"):
             return None
         advice = _CHOP_OURS.format(name=f"safefft.nn.{ours[0].__name__}")
-    return Spectrum(Input.of(result), dims, is_pairs, power, advice)
+    return Spectrum(
+        Input.of(result), dims, is_pairs, power, None if call.kwargs.get("chop") else advice
+    )
 
 
 def _transformed_dims(call: Call, ndim: int) -> tuple[int, ...]:
@@ -105,17 +109,13 @@ class Pauses:
         self._left[site] = self._left.get(site, 0) - 1
         return self._left[site] < 0
 
-    def after_quick_test(self, site: Site) -> None:
-        self._set(site, min(self._length.get(site, 0) + 1 / 32, 2))
-
-    def after_full_test(self, site: Site) -> None:
-        self._set(site, min(4 * self._length.get(site, 1 / 16), 64))
+    def after_test(self, site: Site, *, is_full: bool) -> None:
+        last = self._length.get(site, 1 / 16 if is_full else 0)
+        length = min(4 * last, 64) if is_full else min(last + 1 / 32, 2)
+        self._length[site] = self._left[site] = length
 
     def after_warning(self, site: Site) -> None:
-        self._set(site, math.inf)
-
-    def _set(self, site: Site, length: float) -> None:
-        self._length[site] = self._left[site] = length
+        self._left[site] = math.inf
 
 
 class RoundOff:
@@ -151,18 +151,14 @@ class RoundOff:
     def _examine(self, call: Call, spectrum: Spectrum, gradient: Tensor) -> None:
         z, site = spectrum.result.tensor, call.site
         is_its_own_pole = spectrum.power is not None and spectrum.power < 2
-        is_known = (
-            spectrum.result.intact and spectrum.dims and z.numel() and z.shape == gradient.shape
-        )
+        is_known = spectrum.result.intact and spectrum.dims and z.shape == gradient.shape
         if not ((self._poles or is_its_own_pole) and is_known and self._pauses.is_due(site)):
             return
         z = _as_rows(z, spectrum)
         z = z if spectrum.power is None else z ** (1 / spectrum.power)
-        if (rows := _suspect_rows(z)) is None:
-            self._pauses.after_quick_test(site)
-            return
-        self._pauses.after_full_test(site)
-        if not (noise := _round_off_in(z, rows)).any():
+        rows = _suspect_rows(z)
+        self._pauses.after_test(site, is_full=rows is not None)
+        if rows is None or not (noise := _round_off_in(z, rows, not spectrum.advice)).any():
             return
 
         gradient = _as_rows(gradient.detach(), spectrum)
@@ -178,7 +174,8 @@ class RoundOff:
             f"{int(noise.sum())} of the {z.numel()} bins of {call.op} hold only round-off, and "
             f"they carry most of the gradient of {whose}, which is therefore noise."
         )
-        self.warnings.append((call, f"{message} {spectrum.advice} {_AFTER_CHOP}"))
+        advice = f"{spectrum.advice} {_AFTER_CHOP}" if spectrum.advice else _IN_THE_SIGNAL
+        self.warnings.append((call, f"{message} {advice}"))
 
     def _pole_after(self, transform: Call, noise: Tensor, share: float) -> Call | None:
         """The one nearest to the loss whose gradient goes mostly to elements of round-off."""
@@ -202,9 +199,7 @@ def _input_at_pole(call: Call) -> Input | None:
     elif name == "abs":
         is_pole = any(given.tensor.is_complex() for given in call.inputs)
     else:
-        is_pole = name in _POLES or (
-            name == "div" and isinstance(call.argument(1, "other"), Tensor)
-        )
+        is_pole = isinstance(call.argument(1, "other"), Tensor) if name == "div" else name in _POLES
     if not is_pole or not call.inputs:
         return None
     given = call.inputs[-1 if name == "div" else 0]
@@ -245,11 +240,16 @@ def _suspect_rows(z: Tensor) -> Tensor | None:
     return rows if rows.any() else None
 
 
-def _round_off_in(z: Tensor, rows: Tensor) -> Tensor:
+def _round_off_in(z: Tensor, rows: Tensor, is_chopped: bool) -> Tensor:
     """Which bins are round-off and not 0, in those of `rows` that have many empty bins."""
     suspects, noise = z[rows], torch.zeros_like(z, dtype=torch.bool)
     is_empty = is_round_off(suspects, (1,))
     has_many = is_empty.sum(1, keepdim=True) > max(1, _EMPTY_SHARE * z.shape[1])
+    if is_chopped:  # what is left is noise too if it is jagged, unlike a spectrum's own tail
+        sizes = suspects.abs()
+        is_empty = is_round_off(suspects, (1,), _JUST_OVER) & (sizes > 0)
+        spikes = (is_empty & (sizes > sizes.roll(1, 1)) & (sizes > sizes.roll(-1, 1))).sum(1, True)
+        has_many &= (spikes >= 4) & (4 * spikes > is_empty.sum(1, keepdim=True))
     noise[rows] = is_empty & has_many & (suspects != 0)
     return noise
 

@@ -33,10 +33,8 @@ def owner_of(filename: str) -> Owner:
     path, torch_root = Path(filename), Path(torch.__file__).parent
     if path.is_relative_to(torch_root / "optim"):
         return Owner.OPTIMIZER
-    if path.is_relative_to(torch_root) and path.name.endswith("grad_scaler.py"):
-        return Owner.SCALER
     if path.is_relative_to(torch_root):
-        return Owner.FRAMEWORK
+        return Owner.SCALER if path.name.endswith("grad_scaler.py") else Owner.FRAMEWORK
     if path.is_relative_to(Path(__file__).parents[1]):
         return Owner.SAFEFFT
     if {"site-packages", "dist-packages"} & set(path.parts):

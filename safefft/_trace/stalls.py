@@ -1,13 +1,19 @@
 """Warnings of gradients that are finite and useless: all zero, or too large to square."""
 
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import Node
+
 from .advice import where_to_pass_eps
-from .calls import Call
+from .calls import Call, graph_of
 from .entries import Advice
-from .values import peak
+from .values import is_dense, peak
 
 _LEAVE_ZERO = Advice(
-    "Start from small random values; or take a magnitude with safefft.to_polar, whose gradient "
-    "leads away from 0."
+    "Start from small random values; or take a magnitude with safefft.to_polar(z).magnitude, "
+    "whose gradient leads away from 0."
 )
 _LARGER_EPS = Advice("Pass a larger eps= {where}, such as 1e-6 of the size of your data.")
 _CLIP_SAFELY = Advice(
@@ -17,22 +23,39 @@ _CLIP_SAFELY = Advice(
 _USE_OURS = Advice("Near a pole, use safefft's op, with an eps that tapers it.")
 
 
-def is_stuck_at_zero(call: Call) -> bool:
-    """Whether a call that passed on no gradient did so because all of its input is at a kink."""
-    entry = call.op.entry
-    if entry is None or not call.inputs or not entry.has_kink(*call.args, **call.kwargs):
-        return False
-    trained = [given for given in call.inputs if given.requires_grad]
-    return all(
-        given.intact and given.tensor.numel() and not peak(given.tensor) for given in trained
-    )
+class Stalls:
+    """Finds the calls of one backward pass whose zeros stop all learning before them."""
+
+    def __init__(self) -> None:
+        self._stuck: list[Call] = []  # their whole input is 0
+        self._suspects: dict[Node, Call] = {}  # most of it is, and the loss wants that larger
+
+    def after(self, call: Call, node: Node, grads: Sequence[Tensor | None], is_idle: bool) -> None:
+        """`grads` came into the node. If it `is_idle`, it passed on a gradient of zeros."""
+        entry, is_power = call.op.entry, call.op.name in ("pow", "square", "abs_pow")
+        if not (entry or is_power) or (grad := grads[0]) is None or not is_dense(grad):
+            return
+        trained = [x.tensor if x.intact else torch.empty(0) for x in call.inputs if x.requires_grad]
+        if not trained or any(2 * x.count_nonzero() >= x.numel() for x in trained):
+            return
+        has_kink = entry and entry.has_kink(*call.args, **call.kwargs)
+        if has_kink and is_idle and peak(grad) > 0 and not any(map(peak, trained)):
+            self._stuck.append(call)
+        elif (has_kink or is_power) and _is_wanted_larger(trained[0], grad):
+            self._suspects[node] = call
+
+    def warnings(self, idle_leaves: set[Node]) -> Iterator[tuple[Call, str]]:
+        text = "{} input of {} is 0, where its gradient is 0, so {}. " + _LEAVE_ZERO
+        for call in self._stuck:
+            yield call, text.format("the whole", call.op, "nothing before it learns from this term")
+        for node, call in self._suspects.items() if idle_leaves and not self._stuck else ():
+            if not idle_leaves.isdisjoint(graph_of([node])):
+                result = "a leaf before it got a gradient of only zeros, and training stalls"
+                yield call, text.format("most of the", call.op, result)
 
 
-def zero_warning(call: Call) -> str:
-    return (
-        f"the whole input of {call.op} is 0, where its gradient is 0, so nothing before it learns "
-        f"from this term. {_LEAVE_ZERO}"
-    )
+def _is_wanted_larger(x: Tensor, grad: Tensor) -> bool:
+    return grad.shape == x.shape and bool((grad.real[x == 0] < 0).any())
 
 
 def spike_warning(size: float, steepest: Call | None, gain: float) -> str:

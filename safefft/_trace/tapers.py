@@ -144,13 +144,9 @@ def taper_warning(call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     if 2 * count <= non_zero:
         return None
     typical = sizes[under].median().item()
+    smaller = f"{10.0 ** (math.floor(math.log10(typical)) - 3):.0e}"
     return (
         f"safefft.{op}: {count / non_zero:.0%} of the non-zero inputs lie under its {keyword} of "
         f"{limits[under].max().item():.3g} (their median size is {typical:.3g}), so their "
-        f"gradients are tapered. {_SMALLER_EPS.format(keyword=keyword, eps=_smaller_eps(typical))}"
+        f"gradients are tapered. {_SMALLER_EPS.format(keyword=keyword, eps=smaller)}"
     )
-
-
-def _smaller_eps(size: float) -> str:
-    """An eps that leaves data of this size alone."""
-    return f"{10.0 ** (math.floor(math.log10(size)) - 3):.0e}"

@@ -14,21 +14,22 @@ from typing import Any, Literal, NamedTuple
 
 from torch import Tensor
 from torch.optim import Optimizer
+from torch.overrides import TorchFunctionMode
 
 from .._core import torch_internals
-from .._patch.block import Block
+from .._patch.block import Block, Switch
 from .advice import USE_PATCH
 from .backward import BackwardPass
 from .calls import Call, Op, in_backward, op_of
 from .faults import Cause, Fault, most_to_blame
 from .forward import Origins
-from .hooks import Hooks, Watcher
+from .hooks import Hooks
 from .inplace import explain_leaf_write, explain_overwrite
 from .missing_grad import explain_missing_graph, history
 from .replay import is_mended_by_patch, save_replay
 from .round_off import TRANSFORMS, Pauses, spectrum_of
 from .sites import Owner, Site, owner_of
-from .stalls import spike_warning, zero_warning
+from .stalls import spike_warning
 from .tapers import may_taper, taper_warning
 from .values import grad_fn_of, is_dense, is_finite, tensors_in
 from .writes import Write, Writes
@@ -53,8 +54,8 @@ def trace(
     `GradScaler`'s overflows pass. In a block with no backward pass, any that is not masked out
     again is reported when the block ends. Autograd's errors about in-place writes gain the lines
     at fault. A gradient large enough to ruin Adam or clipping, one that comes from an FFT's
-    round-off, an input that lies mostly under an op's `eps`, and one that is all 0 and so gets no
-    gradient, each get a `RuntimeWarning`, once for each line.
+    round-off, an input that lies mostly under an op's `eps`, and zeros through which nothing
+    learns, each get a `RuntimeWarning`, once for each line.
 
     Args:
         action: `"raise"` raises `NonFiniteError`; `"warn"` warns once for each line and goes on.
@@ -84,33 +85,40 @@ _tracer: Tracer | None = None
 
 
 @contextmanager
-def _tracing(options: _Options) -> Iterator[None]:
+def _tracing(options: _Options) -> Iterator[Switch]:
     """Blocks that nest or overlap share one tracer, and the newest one's options hold."""
-    global _tracer
-    with _lock:
-        tracer = _tracer = _tracer or Tracer()
-        tracer.options.append(options)
-    passes = tracer.passes
+    tracer, passes = Tracer(), 0
+
+    @contextmanager
+    def on() -> Iterator[None]:
+        global _tracer
+        nonlocal tracer, passes
+        with _lock:
+            _tracer = tracer = _tracer or tracer.installed()
+            tracer.options.append(options)
+        before = tracer.passes
+        try:
+            with tracer.hooks.this_thread():
+                yield
+        finally:
+            passes += tracer.passes - before
+            with _lock:
+                tracer.options.remove(options)
+                if not tracer.options:
+                    _tracer = None
+                    tracer.close()
+
     try:
-        with tracer.hooks.this_thread():
-            yield
+        yield on
     except Exception:
-        # The program may have died of the fault, in a check of its own.
-        if tracer.passes == passes:
+        if not passes:  # the program may have died of the fault, in a check of its own
             tracer.report_loose(options._replace(action="warn"))
         raise
-    else:
-        if tracer.passes == passes:
-            tracer.report_loose(options)
-    finally:
-        with _lock:
-            tracer.options.remove(options)
-            if not tracer.options:
-                _tracer = None
-                tracer.close()
+    if not passes:
+        tracer.report_loose(options)
 
 
-class Tracer(Watcher):
+class Tracer(TorchFunctionMode):
     """Sees every op, and is told of every backward pass and optimizer step."""
 
     def __init__(self) -> None:
@@ -122,9 +130,12 @@ class Tracer(Watcher):
         self._running: list[BackwardPass] = []
         self._warned: set[object] = set()
         self._pauses = Pauses()
+
+    def installed(self) -> Tracer:
         with ExitStack() as stack:
             self.hooks.extend(stack)
             self.close = stack.pop_all().close
+        return self
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -140,14 +151,11 @@ class Tracer(Watcher):
         return self.watch(op, func, tuple(args), kwargs, caller)
 
     @property
-    def is_open(self) -> bool:
-        return bool(self.options)
-
-    @property
     def _can_look(self) -> bool:
         """Under a transform or another tracer, tensors hold no numbers or our ops would count."""
-        return self.is_open and not (
-            torch_internals.transforms_active()
+        return bool(self.options) and not (
+            self.hooks.thread.in_our_op  # which may differentiate a user's function for itself
+            or torch_internals.transforms_active()
             or torch_internals.dispatch_stack_size()
             or torch_internals.is_jit_tracing()
             or torch_internals.is_torch_function_disabled()  # as it is during our own work
@@ -164,7 +172,7 @@ class Tracer(Watcher):
         """Run one op, and note what it did."""
         if not self._can_look:
             return func(*args, **kwargs)
-        scope, site = self.hooks.scope, self.hooks.site()
+        scope, site = self.hooks.thread.scope, self.hooks.site()
         with torch_internals.DisableTorchFunction():
             inputs = tensors_in((args, kwargs) if kwargs else args)
             in_place = op.in_place or kwargs.get("inplace") is True
@@ -175,15 +183,11 @@ class Tracer(Watcher):
             overwritten = [self._origins.of(t, site, scope) for t in targets if not is_finite(t)]
             if "out" in kwargs:
                 targets += tensors_in(kwargs["out"])
-            if (
-                op.name in _READS_THE_LOSS
-                and inputs
-                and not inputs[0].dim()
-                and grad_fn_of(inputs[0])
-            ):
+            is_read = op.name in _READS_THE_LOSS and inputs and not inputs[0].dim()
+            if is_read and grad_fn_of(inputs[0]):
                 self._check_loss(inputs[0], site, masks_too=False)
 
-        first_node = torch_internals.next_node_number()
+        first_node, self.hooks.thread.in_our_op = torch_internals.next_node_number(), op.ours
         try:
             result = func(*args, **kwargs)
         except RuntimeError as error:
@@ -191,6 +195,8 @@ class Tracer(Watcher):
                 with torch_internals.DisableTorchFunction():
                     _append(error, explain_leaf_write(error, call, targets[0], scope))
             raise
+        finally:
+            self.hooks.thread.in_our_op = False
 
         with torch_internals.DisableTorchFunction():
             outputs = targets or tensors_in(result)
@@ -206,7 +212,10 @@ class Tracer(Watcher):
                 self._origins.follow(call, outputs, scope, overwritten)
             if not in_backward():
                 history.note_call(call, inputs, outputs)
-                self._check_taper(call, args, kwargs)
+                key = "taper", site.line, op.name
+                is_due = may_taper(call) and key not in self._warned
+                if is_due and (message := taper_warning(call, args, kwargs)):
+                    self._warn(key, message, site)
         return result
 
     def backward(
@@ -257,15 +266,8 @@ class Tracer(Watcher):
         with torch_internals.DisableTorchFunction():
             self._writes.record_step(optimizer, self.hooks.site())
 
-    def _check_taper(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        key = "taper", call.site.line, call.op.name
-        is_due = may_taper(call) and key not in self._warned
-        if is_due and (message := taper_warning(call, args, kwargs)):
-            self._warn(key, message, call.site)
-
     def report_loose(self, options: _Options) -> None:
-        faults = list(self._origins.loose.values())
-        if faults:
+        if faults := list(self._origins.loose.values()):
             with torch_internals.DisableTorchFunction():
                 self._report(most_to_blame(faults), options)
 
@@ -284,8 +286,8 @@ class Tracer(Watcher):
             call = spike.steepest if math.isfinite(spike.gain) else None
             where = call.site if call else site
             self._warn(("spike", where.line), spike_warning(spike.size, call, spike.gain), where)
-        for call in watched.stuck:
-            self._warn(("zero", call.site.line), zero_warning(call), call.site)
+        for call, message in watched.stalls.warnings(watched.idle_leaves()):
+            self._warn(("zero", call.site.line), message, call.site)
         for call, message in watched.round_off.warnings if watched.round_off else ():
             self._warn(("round-off", call.site.line), message, call.site)
         if faults := [fault for fault in watched.faults if fault.kind is not Cause.SCALED]:

@@ -72,8 +72,7 @@ def storage_of(tensor: Tensor) -> torch.UntypedStorage | None:
 
 
 def _reals(tensor: Tensor) -> Tensor:
-    if tensor.requires_grad:
-        tensor = tensor.detach()
+    tensor = tensor.detach() if tensor.requires_grad else tensor
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 

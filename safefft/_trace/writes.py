@@ -19,9 +19,6 @@ class Write(NamedTuple):
 
 
 class _Log(deque[Write]):
-    def __init__(self) -> None:
-        super().__init__(maxlen=256)
-
     def add(self, write: Write) -> None:
         if self and self[-1][:2] == write[:2]:
             self.pop()  # a loop takes one entry
@@ -39,12 +36,12 @@ class Writes:
 
     def record(self, tensor: Tensor, write: Write) -> None:
         if (storage := storage_of(tensor)) is not None:
-            self._direct.setdefault(storage, _Log()).add(write)
+            self._direct.setdefault(storage, _Log(maxlen=256)).add(write)
 
     def record_step(self, optimizer: Optimizer, site: Site) -> None:
         """Note a step that is about to be taken."""
         weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-        log, count = self._optimizers.get(optimizer) or (_Log(), 0)
+        log, count = self._optimizers.get(optimizer) or (_Log(maxlen=256), 0)
         if count != len(weights):
             self._optimizers[optimizer] = log, len(weights)
             for weight in weights:
@@ -53,8 +50,7 @@ class Writes:
         log.add(Write(f"{type(optimizer).__name__}.step", site, next(clock)))
 
     def first_after(self, tensor: Tensor, time: int) -> Write | None:
-        storage = storage_of(tensor)
-        if storage is None:
+        if (storage := storage_of(tensor)) is None:
             return None
         writes = [*self._direct.get(storage, ()), *self._weights.get(storage, ((), False))[0]]
         return min((w for w in writes if w.time > time), key=lambda w: w.time, default=None)

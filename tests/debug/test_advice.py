@@ -43,6 +43,8 @@ ROTATE = "u = torch.tensor([1.0, 2, 3]); t = x.norm(); cross = torch.linalg.cros
 UNIT = "u = torch.cat([x.cos(), x.sin()]); v = torch.tensor([1.0, 0]); "
 EYE, EIGH = [[1.0, 0], [0, 1]], "w, U = torch.linalg.eigh((x + x.T) / 2); "
 TONE = [math.cos(2 * math.pi * 7 * i / 61) for i in range(61)]
+HALF = "torch.autocast('cpu', torch.float16)"
+ROUGH = "t = torch.arange(976){}; tone = (t * (2 * pi * 7 / 61)).cos().float(); "
 POLAR_MASKS = [
     "r = (x.real**2 + x.imag**2) ** 0.5; r.tanh() * x.real / (r + 1e-8)",
     "r = torch.view_as_real(x).square().sum(-1).sqrt(); r.tanh() * x.real / (r + 1e-8)",
@@ -82,6 +84,19 @@ CASES = [
     ([-1.0, 1], "x ** 1.5", "safefft.pow(x.clamp(min=0), 1.5)", "safefft.pow(x.clamp(min=0), 1.5)",
      [0, 1.5]),
     ([-1.0, 2], "x.log()", "x.clamp(min=floor).log()", "x.clamp(min=1e-5).log()", [0, 0.5]),
+    ([4097.0, 4097.5], "(x.square().mean() - (x.mean() + 0.001) ** 2).log()", "the input is wrong",
+     "(x - x.mean()).square().mean().log()", [-4, 4]),
+    ([1e-4], HALF + "(lambda: (x @ x).log10())()", "Run the product that made it in float32",
+     "(x @ x).log10()", [2e4 / LN10]),
+    ([0.0, 1], "x * (x / x.sin()) / 2", "1 / safefft.sinc(t / pi)", "x / safefft.sinc(x / pi) / 2",
+     [0.5, (2 - 1 / math.tan(1)) / math.sin(1) / 2]),
+    ([0.0], "x * x / (2 * x.sin())", "1 / safefft.sinc(t / pi)", "x / safefft.sinc(x / pi) / 2",
+     [0.5]),
+    # Two bins, each of size n / 2 = 488.
+    ([1.0], ROUGH.format("") + "safefft.abs_pow(safefft.fft.fft(x * tone, chop=True), 0.5)",
+     "make the signal in float64",
+     ROUGH.format(".double()") + "safefft.abs_pow(safefft.fft.fft(x * tone, chop=True), 0.5)",
+     [488**0.5]),
     ([-1.0, 2], "x.log2()", "safefft.log2(x + 0j)", "safefft.log2(x + 0j).real",
      [-1 / LN2, 0.5 / LN2]),
     ([0.0, 2], "x.log()", "safefft.log_abs(x, floor=...): ", "safefft.log_abs(x, floor=1e-5)",
@@ -374,6 +389,27 @@ def test_a_sum_of_squares_that_ruins_clipping():
 def test_zeros_that_are_no_fault_get_no_warning():
     for source in "x**2", "x.abs()", "(x + 0j).abs() ** 2", "(x + torch.arange(2) * 1j).abs()":
         assert not gradient([0.0, 0], source, safefft.trace).any()
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        (HALF + "(lambda: (x @ x).log10())()", "in float32"),
+        (HALF + "(lambda: (x @ x).float().log10())()", "in float32"),
+        (HALF + "(lambda: (x.detach() @ x.detach()).log10())() + x", "in float32"),
+        ("1 / (x.half() * x.half())", "in float32"),
+        ("(x.half() ** 2).rsqrt()", "in float32"),
+        ("(x * x - x).log10()", "input is wrong"),
+        ("(x.detach() - 1).log() + x", "input is wrong"),
+        ("t = x * 0; t / t.sin()", "1 / safefft.sinc(t / pi)"),
+        ("t = x * 0; t.sin() / t", "safefft.sinc(t / pi) for sin(t) / t"),
+        ("t = x * 0; torch.where(t != 0, t / t.sin(), 1)", "1 / safefft.sinc(t / pi)"),
+    ],
+)
+def test_no_advice_to_hide_a_wrong_value(source, words):
+    advice = fault_of(lambda: gradient([1e-4], source)).advice
+    assert words in advice
+    assert not re.search("log_abs|clamp|where|mask", advice)
 
 
 def test_no_advice_goes_untried(package):

@@ -16,7 +16,7 @@ NAMES = {"torch": torch, "safefft": safefft, "window": torch.hann_window(64)}
 
 def tone(dtype=torch.float32):
     """Whole periods in each frame, and in the whole."""
-    return (torch.arange(960).double() * (2 * math.pi * 5 / 64) + 0.3).cos().to(dtype)
+    return ((torch.arange(960) % 64).double() * (2 * math.pi * 5 / 64) + 0.3).cos().to(dtype)
 
 
 def speech():

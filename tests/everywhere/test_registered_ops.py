@@ -51,6 +51,7 @@ def exercise():
     for type in 1, 2, 3, 4:
         safefft.fft.dctn(x, type, (70, 4, 6))
     safefft.fft.fftn(z, dim=(0, 2), centered=True, chop=True)
+    safefft.patch(chop=True)(evaluate)(lambda z: z.abs(), [z])
     for function in safefft.log_abs, safefft.nn.functional.normalize:
         evaluate(function, [x.half()])
     for function in safefft.linalg.vector_norm, safefft.nn.functional.normalize:
