@@ -169,8 +169,8 @@ OPS = [
     *[holomorphic("reciprocal", safefft.reciprocal, torch.reciprocal, kind, lambda x: 1 / x,
                   lambda x: [-1 / x**2], pole=(0,), default_eps=kind == "c") for kind in "rc"],
     *[holomorphic("rsqrt", safefft.rsqrt, torch.rsqrt, kind, lambda x: 1 / mp.sqrt(x),
-                  lambda x: [-0.5 / (x * mp.sqrt(x))], pole=(0,), default_eps=kind == "c",
-                  whole_range=kind == "p") for kind in "pc"],
+                  lambda x: [-0.5 / (x * mp.sqrt(x))], pole=(0,), default_eps=kind == "c")
+      for kind in "pc"],
     *[holomorphic("sinc", safefft.sinc, torch.sinc, kind, mp.sincpi,
                   lambda x: [(mp.cospi(x) - mp.sincpi(x)) / x], whole_range=False)
       for kind in "rc"],

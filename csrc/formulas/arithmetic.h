@@ -8,6 +8,17 @@ namespace safefft::formulas {
 
 SAFEFFT_FORMULA real_sqrt_forward(T x, T& out) { out = sqrt(x); }
 
+// The larger part is √((|z| + |re|)/2), and twice the product of the two is im.
+SAFEFFT_FORMULA sqrt_forward(Complex<T> z, Complex<T>& out) {
+  Split<T> s(R, z);
+  T half = R == kModerate ? T(0) : nearest_integer(s.point.exponent / 2);
+  T sum = abs(s.point.mantissa.re) + s.radius.mantissa;
+  T large = sqrt(sum * two_to(s.point.exponent - 2 * half - 1)) * two_to(half);
+  large = s.far ? infinity<T>() : large;
+  T small = abs(z.im) / (((large == 0) | is_infinite(z.im)) ? T(1) : 2 * large);
+  out = {z.re < 0 ? small : large, copysign(z.re < 0 ? large : small, z.im)};
+}
+
 // From the result: 1/(2·root), tapered by |x|/eps² = ratio². The root of a negative number is NaN,
 // and may be masked afterwards.
 SAFEFFT_FORMULA real_sqrt_backward(T grad, T root, Eps<T> eps, T& grad_x) {
@@ -125,6 +136,13 @@ SAFEFFT_FORMULA div_forward(Complex<T> a, Complex<T> b, Complex<T>& out) {
   Wide<T> square = rescaled(s.point, s.square.mantissa);
   Complex<T> signed_a{a.re + copysign(T(0), a.im), a.im - copysign(T(0), a.re)};
   out = select(b.im == 0, signed_a / b.re, rounded(conj(s.point.mantissa) * wide(R, a) / square));
+}
+
+// For p of −1 or −1/2.
+SAFEFFT_FORMULA inverse_complex_pow_forward(Complex<T> z, Number p, Complex<T>& out) {
+  Complex<T> root;
+  sqrt_forward<R>(z, root);
+  div_forward<R>({1, 0}, select(p.as<T>() == -1, z, root), out);
 }
 
 // A zero gradient at a zero divisor must not become 0/0.

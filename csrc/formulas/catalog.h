@@ -37,6 +37,7 @@
   X(with_magnitude_backward, true) \
   X(slope_forward, true) \
   X(slope_backward, true) \
+  X(sqrt_forward, true) \
   X(real_sqrt_forward, false) \
   X(sqrt_backward, true) \
   X(real_sqrt_backward, true) \
@@ -44,6 +45,7 @@
   X(pow_backward, true) \
   X(whole_pow_backward, true) \
   X(inverse_pow_backward, true) \
+  X(inverse_complex_pow_forward, true) \
   X(complex_pow_backward, true) \
   X(whole_complex_pow_backward, true) \
   X(log_forward, true) \

@@ -1,5 +1,6 @@
 """Square roots and quotients. They serve far beyond spectra, so they guard less."""
 
+import math
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
@@ -17,17 +18,31 @@ from .building_blocks import abs_pow_gradient, direction, radius_of, taper_ratio
 from .formula import Formula
 from .pair import Pair, Value, conj, mapped, tensor_of
 from .real import tapered, unless_zero
-from .split import MODERATE, Split
+from .split import MODERATE, Split, parts
 
 
 class _Sqrt(Pointwise):
     gives = ("same",)
-    native = ("real forward", "real backward", "complex backward")
-    value_is_torchs = True
+    native = ("real forward", "complex forward", "real backward", "complex backward")
 
     @staticmethod
-    def value(x: Tensor) -> Tensor:
-        return stock.sqrt(x)
+    def value(x: Tensor) -> Value:
+        if not x.is_complex():
+            return stock.sqrt(x)
+        # On a GPU, torch's own overflows with |x|, and loses the digits of a subnormal one.
+        z, lift = parts(x), 2.0**27
+        size = z.map(Tensor.abs)
+        is_large = (size.larger_part() > 1).to(size.re.dtype)
+        root = (lift - is_large * lift).clamp_(min=0.5)
+        scaled = size * root.square()
+        # The larger part is √((|z| + |re|)/2), and twice the product of the two is im.
+        large = stock.sqrt((stock.hypot(scaled.re, scaled.im) + scaled.re) / 2) / root
+        large = large.masked_fill(z.im.isinf(), math.inf)
+        small = size.im / (2 * large).masked_fill((large == 0) | z.im.isinf(), 1)
+        is_left = z.re < 0
+        return Pair(
+            torch.where(is_left, small, large), torch.where(is_left, large, small).copysign(z.im)
+        )
 
     @staticmethod
     def pullback(grad: Tensor, root: Tensor, eps: Tensor) -> Value:

@@ -13,7 +13,14 @@ from .base import Pointwise
 from .building_blocks import abs_pow_gradient
 from .pair import Pair, Value, scaled
 from .real import tapered
-from .split import parts
+from .split import Split
+
+
+def _square_less_one(z: Pair) -> Tensor:
+    """|z|² − 1, for parts under 2. Their leading digits have exact squares."""
+    unit = 2.0 ** (24 if z.re.dtype == torch.float64 else 10)
+    high = z.map(lambda part: (part * unit).round() / unit)
+    return (high.dot(high) - 1) + Pair(z.re - high.re, z.im - high.im).dot(z + high)
 
 
 class _Log(Pointwise):
@@ -26,12 +33,11 @@ class _Log(Pointwise):
     def value(z: Tensor) -> Value:
         if not z.is_complex():
             return stock.log(z)
-        # torch's is right while |z| is moderate, and near 1 keeps more digits than log(hypot).
-        point, info = parts(z), torch.finfo(z.dtype)
-        larger = point.larger_part()
-        scale = (larger / larger.clamp(2.0**-24, 2.0**24)).nan_to_num(1).clamp(min=info.tiny)
-        size = stock.log((point / scale).tensor()).real + stock.log(scale)
-        return Pair(size, stock.atan2(point.im, point.re))
+        s = Split(z)
+        size = (stock.log(s.length) + stock.log(s.scale)).masked_fill(z.isinf(), math.inf)
+        is_near = (s.scale > 0.5) & (s.scale < 2)  # where those logarithms would cancel
+        size = torch.where(is_near, _square_less_one(s.z).log1p() / 2, size)
+        return Pair(size, stock.atan2(s.z.im, s.z.re))
 
     @staticmethod
     def pullback(grad: Tensor, z: Tensor, eps: Tensor) -> Value:

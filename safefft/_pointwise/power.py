@@ -14,7 +14,15 @@ from .._core.public import public
 from .._native.interface import Twins
 from .arithmetic import quotient, square_root
 from .base import Pointwise
-from .building_blocks import abs_pow_gradient, heading, radius_of, taper_ratio, times, times_op
+from .building_blocks import (
+    abs_pow_gradient,
+    direction,
+    heading,
+    radius_of,
+    taper_ratio,
+    times,
+    times_op,
+)
 from .logarithm import log
 from .operands import operands, rounded
 from .pair import Value, conj, scaled, tensor_of
@@ -73,14 +81,27 @@ class _ComplexPow(Pointwise):
     value_is_torchs = True
 
     @staticmethod
-    def value(z: Tensor, p: float) -> Tensor:
-        return stock.pow(z, p)
+    def value(z: Tensor, p: float) -> Value:
+        if p in (2, 3):  # as on a CPU; a GPU may take the logarithm
+            return z * z if p == 2 else z * z * z
+        if p in (-1, -0.5):  # torch's own overflow on the way
+            divisor = z if p == -1 else tensor_of(square_root.value(z))
+            return quotient.value(torch.ones_like(z), divisor)
+        result = stock.pow(z, p)
+        return result.masked_fill(z == 0, 0) if p > 0 else result  # NaN on an Apple GPU
 
     @staticmethod
     def pullback(grad: Tensor, z: Tensor, eps: Tensor, p: float) -> Value:
+        if p in (-1, -0.5):  # the gradient of |z|^p, turned back by p·angle(z)
+            turn = direction(z if p == -1 else square_root.inline(z))
+            return times(turn, abs_pow_gradient(grad, z, eps, p))
         if p < 1:
             return _base_gradient(grad, z, eps.new_full((), p), eps)
         return times(grad, scaled(conj(_masked(pow(z, p - 1, eps=0), grad, z)), p))
+
+    @staticmethod
+    def choose_forward(twins: Twins, local_eps: Tensor | None, eps: float, p: float) -> Twins:
+        return twins._replace(complex="inverse_complex_pow_forward") if p in (-1, -0.5) else twins
 
     @staticmethod
     def choose_backward(twins: Twins, local_eps: Tensor | None, eps: float, p: float) -> Twins:
@@ -100,7 +121,11 @@ class _TensorPow(Pointwise):
 
     @staticmethod
     def value(x: Tensor, y: Tensor) -> Tensor:
-        return stock.pow(x, y)
+        result = stock.pow(x, y)
+        if not result.is_complex():
+            return result
+        # torch's 0^0 is NaN, and on an Apple GPU so is every power of 0.
+        return torch.where((x == 0) & ((y == 0) | (y.real > 0)), y == 0, result)
 
     @staticmethod
     def pullback(grad: Tensor, x: Tensor, y: Tensor, eps: Tensor) -> tuple[Value, Value]:
@@ -182,7 +207,9 @@ def _to_a_number(x: Tensor, p: float, eps: Eps) -> Tensor:
     given, precision = None if eps is None else checked_eps("pow", eps, x), arguments.REAL[x.dtype]
     x = arguments.autocast_to_float32(x)
     if p in (0, 1):
-        return rounded(stock.pow(arguments.widened(x), p), arguments.REAL[x.dtype])
+        base = arguments.widened(x)  # an Apple GPU has no complex powers of 0
+        result = base.clone() if p else stock.pow(base.masked_fill(base == 0, 1), 0)
+        return rounded(result, arguments.REAL[x.dtype])
     if p == 0.5:
         return square_root(x, eps=square_root.default_eps(precision, x) if given is None else given)
     limit = _under_root(precision, given, p, p) if 0 < p < 1 else given if p < 0 else None

@@ -83,7 +83,8 @@ def test_binary_ops_promote_as_torch_does(name):
 @pytest.mark.parametrize("dtype", DTYPES[1:], ids=str)
 def test_unary_ops_take_real_input_as_torch_does(name, dtype):
     x = torch.tensor([-2, -0.0, 0, 3]).to(dtype)
-    torch.testing.assert_close(getattr(safefft, name)(x), getattr(torch, name)(x), equal_nan=True)
+    expected = getattr(torch, name)(x.cpu()).to(x.device)  # CUDA has no half-precision `angle`
+    torch.testing.assert_close(getattr(safefft, name)(x), expected, equal_nan=True)
 
 
 def test_numbers_are_not_rounded_to_half_precision():

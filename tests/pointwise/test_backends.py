@@ -83,11 +83,9 @@ def test_lengths_around_the_vector_and_block_widths(op):
 def assert_alike(op, got, expected):
     """The same bits from a kernel. torch's own loops round differently in their scalar tails."""
     torchs = (
-        1
-        if op.name.startswith(("sqrt", "rsqrt", "log ", "log2", "log10", "div", "rec", "pow"))
-        else 0
+        1 if op.name.startswith(("rsqrt p", "log ", "log2", "log10", "div", "rec", "pow")) else 0
     )
-    if not (op.whole_range and op.kernels) or op.name.startswith(("abs_pow 9", "pow 12", "sqrt c")):
+    if not (op.whole_range and op.kernels) or op.name.startswith(("abs_pow 9", "pow 12")):
         torchs = len(expected)
     assert_same_bits(got[torchs:], expected[torchs:])
     info = torch.finfo(expected[0].dtype)
