@@ -111,7 +111,7 @@ def test_differentiated(compare, name, label, step, target):
 WHOLE = {
     "map_magnitude with tanh": (
         Work(lambda z: safefft.map_magnitude(z, torch.tanh), lambda z: z.sgn() * z.abs().tanh()),
-        3,
+        2.5,
     ),
     "acos": (Work(safefft.acos, lambda x: x.clamp(-1 + 1e-7, 1 - 1e-7).acos(), "u"), 1.2),
     "asin": (Work(safefft.asin, lambda x: x.clamp(-1 + 1e-7, 1 - 1e-7).asin(), "u"), 1.2),
@@ -127,12 +127,21 @@ def test_against_what_people_write(compare, name):
     run(compare, f"{name}, 2^20", work, inputs, target)
 
 
-@pytest.mark.parametrize(("label", "scale"), [("quiet", 1e-6), ("silent", 0)])
+@pytest.mark.parametrize(("label", "scale"), [("quiet", 1e-6), ("0", 0)])
 def test_map_magnitude_near_zero(compare, label, scale):
-    work, _ = WHOLE["map_magnitude with tanh"]
+    work, target = WHOLE["map_magnitude with tanh"]
     (z,) = work.data(2**20)
-    z[::10] *= scale
-    run(compare, f"map_magnitude with tanh, 2^20, a tenth {label}", work, [z], None)
+    z[::5] *= scale
+    run(compare, f"map_magnitude with tanh, 2^20, a fifth {label}", work, [z], target)
+
+
+def test_map_magnitude_with_a_parameter(compare):
+    work = Work(
+        lambda z, t: safefft.map_magnitude(z, lambda r: (r - t).relu()),
+        lambda z, t: z.sgn() * (z.abs() - t).relu(),
+    )
+    inputs = [*work.data(2**20), torch.tensor(0.3)]
+    run(compare, "map_magnitude with a learned threshold, 2^20", work, inputs, None)
 
 
 @pytest.mark.parametrize("name", ["abs", "angle", "to_polar, polar", "compress(z, 0.3)"])

@@ -4,6 +4,7 @@
 #include "arithmetic.h"
 #include "losses.h"
 #include "pointwise.h"
+#include "radial.h"
 #include "special.h"
 
 // X(formula, scales): whether it scales its inputs, and so is quicker on moderate ones.
@@ -35,6 +36,11 @@
   X(modulate_backward, true) \
   X(with_magnitude_forward, true) \
   X(with_magnitude_backward, true) \
+  X(map_radius_forward, true) \
+  X(map_radius_backward, true) \
+  X(map_region, false) \
+  X(map_magnitude_forward, false) \
+  X(map_magnitude_backward, false) \
   X(slope_forward, true) \
   X(slope_backward, true) \
   X(sqrt_forward, true) \

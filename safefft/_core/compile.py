@@ -19,6 +19,12 @@ def apply_in_graph(name: str, *args: Any) -> Any:
     return Operator.named[name].apply(*fixed)
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def is_exporting_with_dynamo() -> bool:
+    """Run, not traced: older torch's Dynamo answers yes whenever it compiles."""
+    return torch.compiler.is_exporting()
+
+
 # A cached graph holds the rules and formulas that were traced, so any change to them must miss.
 _sources = sorted(Path(__file__).parents[1].rglob("*.py"))
 allow_caching(apply_in_graph, hashlib.sha256(b"".join(map(Path.read_bytes, _sources))).hexdigest())

@@ -64,11 +64,3 @@ def push_forward(
         for t, y in zip(found, several(like), strict=True)
     ]
     return tuple(pushed) if isinstance(like, tuple) else pushed[0]
-
-
-def elementwise_slope(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """The derivative of a user's elementwise function."""
-    if torch.compiler.is_compiling():
-        return torch.func.jvp(function, (x,), (torch.ones_like(x),))[1]
-    slope = next(iter(pull_back(function, [torch.ones_like(x)], [x], [True])), None)
-    return torch.zeros_like(x) if slope is None else slope

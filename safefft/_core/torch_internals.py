@@ -98,6 +98,12 @@ def below_autograd(op: Callable[..., Any], *args: Any) -> Any:
     return result.clone() if isinstance(result, Tensor) else tuple(y.clone() for y in result)
 
 
+# Hides calls from `__torch_function__`, and so from `trace()`.
+unwatched: Callable[[], contextlib.AbstractContextManager[Any]] = _find(
+    "torch._C:DisableTorchFunction", contextlib.nullcontext
+)
+
+
 def edits_of(x: Tensor) -> object:
     """What changes when `x` is edited in place, other than through `.data`."""
     return None if x.is_inference() else getattr(x, "_version", object())

@@ -36,6 +36,7 @@ class Pointwise(Formula):
     # that, and the compiler fuses it and `value` with their neighbours.
     real_pullback: Callable[..., Any] | None = None
     takes: ClassVar[tuple[Operand, ...]] = ("tensor",)
+    constants: ClassVar[int] = 0  # leading inputs that the pullback skips; see gains.py
     gives: ClassVar[tuple[Literal["real", "complex", "same"], ...]]  # "same" as its inputs
     # Its twins in csrc/formulas, such as `<name>_backward`. An entry may be for one kind of input:
     # "complex backward" has that same name, and "real backward" is `real_<name>_backward`.
@@ -72,7 +73,7 @@ class Pointwise(Formula):
         self.backward_op = Formula(
             f"{name}_backward",
             self.pullback,
-            ("gradient",) * self.arity,
+            ("gradient",) * (self.arity - self.constants),
             *twins("backward"),
             cls.choose_backward,
             on_reals=self.real_pullback,

@@ -1,36 +1,36 @@
 """f(|z|)·sgn(z), as one function. The chain rule through `abs` and `sgn` loses its limit at 0.
 
-Along z its derivative is f′(r), and across z it is f(r)/r. Near 0 both come from a probe: f and its
-slope at the radius eps.
+This file calls f; gains.py makes the derivative of its values and slopes.
 """
 
-from collections.abc import Callable
+import math
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
+from torch.autograd.graph import get_gradient_edge
 
 from .._core import arguments, onnx
-from .._core.context import is_exporting_without_dynamo, is_moved, is_readable, is_static
-from .._core.derivatives import elementwise_slope
+from .._core.context import is_exporting_without_dynamo, is_moved, is_plain
 from .._core.eps import default_eps
 from .._core.errors import ArgumentError, ArgumentTypeError
-from . import magnitude, phase
+from .._core.torch_internals import is_eager
+from .gains import BROKEN, FAR, LINE, SMALL, mapped_op, radius_op, regions
 from .operands import rounded
-from .polar import with_magnitude
+from .slopes import Function, exported_slope, has_parameters, is_exporting, slope_of, with_slope
 
 
 # Not `@public`, which would hide f from a tracer, and its slope from `torch.export`.
-def map_magnitude(z: Tensor, f: Callable[[Tensor], Tensor]) -> Tensor:
+def map_magnitude(z: Tensor, f: Function) -> Tensor:
     """`f(abs(z)) * sgn(z)`, with the gradient of the whole function at 0.
 
-    If f(0) = 0, that gradient is f's slope from the right. Where that is infinite, or f(0) is not
-    0, it tapers under the default eps.
+    If f(0) is 0 or only round-off, that gradient is f's slope from the right. Otherwise, or where
+    that slope is infinite, it tapers under the default eps. Where f's own backward is not finite
+    near 0, f(r)/r stands in for its slope.
 
     Args:
         z: Real or complex, of any shape, which the result keeps.
         f: Elementwise torch code, on magnitudes in at least float32. Its parameters get their
-            gradients. It is called more than once, so it must not be random.
+            gradients. For a gradient it is called more than once, so it must not be random.
 
     >>> z = torch.tensor([0j, 3 + 4j], requires_grad=True)
     >>> torch.autograd.grad(safefft.map_magnitude(z, torch.tanh).real.sum(), z)[0]
@@ -41,10 +41,10 @@ def map_magnitude(z: Tensor, f: Callable[[Tensor], Tensor]) -> Tensor:
         raise ArgumentTypeError(f"map_magnitude: f must be callable, got {type(f).__name__}")
 
     def checked(radius: Tensor) -> Tensor:
-        y = arguments.tensor("map_magnitude", "f's result", f(radius.clone()), real=True)
-        if radius.shape == z.shape != y.shape:  # a traced probe may be smaller, and broadcast
+        y = arguments.tensor("map_magnitude", "f's result", f(radius), real=True)
+        if radius.shape == z.shape != y.shape:  # an exported probe may be smaller, and broadcast
             raise ArgumentError(
-                f"map_magnitude: f must keep the shape {tuple(radius.shape)}, got {tuple(y.shape)}"
+                f"map_magnitude: f must keep the shape {tuple(z.shape)}, got {tuple(y.shape)}"
             )
         return y.to(radius.dtype)
 
@@ -52,65 +52,65 @@ def map_magnitude(z: Tensor, f: Callable[[Tensor], Tensor]) -> Tensor:
     return rounded(_mapped(arguments.widened(z), checked, default_eps(precision)), precision)
 
 
-def _mapped(z: Tensor, f: Callable[[Tensor], Tensor], taper: float) -> Tensor:
-    radius, eps = magnitude.abs(z), default_eps(z.dtype)
-    size = radius.detach()
-    quiet = torch.finfo(size.dtype).eps ** 0.5  # above it, a quotient keeps half its digits
-    least = size.amin() if is_readable(size) and size.numel() else 0
-    if least >= max(quiet, taper):
-        return _with_size(z, f(radius))
-    probe = torch.full_like(size, eps)
+def _mapped(z: Tensor, f: Function, taper: float) -> Tensor:
+    """f may work in place, so each call gets a tensor of its own."""
     if onnx.is_exporting() or not is_moved(z):
-        return _with_size(z, f(torch.where(size == 0, probe, radius)) * size.sign())
-    start = f(probe).detach()
-    if least >= taper and start.abs().amin() > 0:  # f does not cancel
-        return _with_size(z, f(radius))
+        y = f(radius_op(z))
+        if onnx.is_exporting() or not is_moved(y):
+            return mapped_op(y, y, y, y, z, is_alone=0.0)  # the value reads only the last two
 
+    radius = radius_op(z)
+    if is_eager() and is_plain(z) and z.requires_grad:
+        edge = get_gradient_edge(radius)
+        y = f(radius)
+        slope = slope_of(y, edge)
+        if not has_parameters(y, edge):
+            return mapped_op(*_probe(f, radius), slope, y, z, eps=taper, is_alone=1.0)
+        radius = radius_op(z)
+        known = *_probe(f, radius), slope, y
+    elif is_exporting():
+        known = _estimates(f, radius.detach())
+    else:
+        y, slope = with_slope(f, radius.detach())
+        known = *(_probe(f, radius) if is_moved(z) else (y, slope)), slope, y
+
+    # A parameter's gradient is a sum, which one NaN spoils. So f is called again, where it is safe.
+    start, start_slope, slope, y, fixed = [x.detach() for x in (*known, radius)]
+    region = regions(start, start_slope, slope, y, z, taper=taper)
+    is_broken, is_line = region == BROKEN, region == LINE
+    safe = torch.where(region == FAR, radius, fixed.masked_fill(is_broken, SMALL))
+    y = torch.where(is_broken, y, f(safe))
+    if is_moved(z):  # on a line, the gradient by z follows the parameters through the slope
+        if is_exporting():
+            moving = exported_slope(f, default_eps(y.dtype), y)
+            moving = slope + (moving - moving.detach())
+        else:
+            moving = with_slope(f, torch.where(is_line, fixed, SMALL), create_graph=True)[1]
+        slope = torch.where(is_line, moving, slope)
+    return mapped_op(start, start_slope, slope, y, z, eps=taper, is_alone=0.0)
+
+
+def _probe(f: Function, like: Tensor) -> tuple[Tensor, Tensor]:
+    """f and its slope at eps. They have z's shape, since f may differ from element to element."""
+    y, slope = with_slope(f, torch.full_like(like, default_eps(like.dtype)))
+    return y.detach(), slope.detach()
+
+
+def _estimates(f: Function, radius: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The probe, f's slope and its value, for `torch.export`. The slope matters only near 0, where
+    f is taken for a parabola, or a power."""
     if is_exporting_without_dynamo() and torch.__version__ < "2.13":
         raise RuntimeError(
             f"map_magnitude: torch {torch.__version__} cannot export the slope of f; use torch "
             "2.13 or later"
         )
-    # A tracer's forward mode would fix a dynamic size at its present value, so there we broadcast.
-    static = [n if is_static(n) else 1 for n in z.shape]
-    slope = elementwise_slope(f, size.new_full(static, eps) if is_compiling() else probe)
-    is_steep = start.abs() > 1.001 * eps * slope.abs()  # f(r)/r grows without bound
-    if taper > eps:  # float16 cannot hold such a gradient down to eps
-        gain = torch.where(is_steep, (size / taper).clamp(max=1).square(), 1)
-        z = torch.where(gain < 1, z.detach() + (z - z.detach()) * gain, z)
-        radius = magnitude.abs(z)
-
-    # The chain rule serves down to eps. f never sees 0, where its own backward may give NaN.
-    is_small = size < eps
-    outer = torch.where(is_small, z.detach(), z)
-    at = torch.where(is_small, torch.where(size == 0, probe, size), radius)
-    y = f(at)
-    result = _with_size(outer, y * size.sign())
-    if z.is_complex() and not (is_readable(start) and start.all()):
-        # f cancels, like 1 − exp(−r), and is so near to its tangent that rounding is all we see.
-        rounding = 4 * torch.finfo(size.dtype).eps * slope.abs().clamp(min=1)
-        is_lost = (start == 0) & (slope != 0) & (size < quiet) & ~is_small
-        is_lost = is_lost & ((y - slope * size).abs() <= rounding)
-        radius, y = torch.where(is_lost, size, probe), torch.where(is_lost, y.detach(), 0)
-        result = result + _lost_digits(f, torch.where(is_lost, z, 0), radius, y)
-
-    # Under eps the function is linear in a step, which is 0 but carries the derivative.
-    inner = torch.where(is_small, z, 0)
-    step = inner - inner.detach()
-    if is_readable(is_steep) and not is_steep.any():
-        return torch.addcmul(result, step, slope)
-    direction, ratio = phase.sgn(inner.detach()), torch.where(is_small, size / eps, 0)
-    across = torch.where(is_steep, start * ratio / eps, slope)
-    excess = torch.where(is_steep, slope.detach() * ratio - across.detach(), 0)  # along z
-    return result + step * across + direction * ((direction.conj() * step).real * excess)
-
-
-def _with_size(z: Tensor, size: Tensor) -> Tensor:
-    return with_magnitude(z, size, eps=0.0) if z.is_complex() else size * phase.sgn(z)
-
-
-def _lost_digits(f: Callable[[Tensor], Tensor], z: Tensor, radius: Tensor, y: Tensor) -> Tensor:
-    """A zero, whose derivative across z replaces y/r, f's mean slope, by its slope halfway."""
-    across = phase.sgn(z.detach()) * 1j
-    step = (across.conj() * (z - z.detach())).real
-    return across * (f(radius / 2 + step) - f(radius / 2) - step * (y / radius))
+    eps, step = default_eps(radius.dtype), torch.finfo(radius.dtype).eps ** (1 / 3)
+    start, y = f(torch.full_like(radius, eps)), f(radius.clone())
+    start_slope = exported_slope(f, eps, radius)
+    first, second = (x.nan_to_num(0, 0, 0) for x in (start_slope, exported_slope(f, step, radius)))
+    slope = first + (second - first) * (radius.clamp(max=SMALL) / step)
+    power = first * eps / start
+    slope = torch.where((power.abs() > 2.0**-20) & (power < 0.999), y / radius * power, slope)
+    # Where f is all but 0, its backward may be NaN, and nothing is lost by doing without it.
+    is_flat = (first == 0) & (radius < 2.0**-20) & ~(y.abs() > radius * step**3)
+    return start, start_slope, slope.masked_fill(is_flat, math.nan), y

@@ -91,6 +91,13 @@ SCENARIOS = {
         )
         for dtype in (torch.float32, torch.float64)
     },
+    **{
+        f"a learned gain {dtype}": Scenario(
+            lambda z, gain: safefft.map_magnitude(z, lambda r: (gain * r).tanh()),
+            lambda dtype=dtype: [torch.randn(900, dtype=d) for d in (dtype.to_complex(), dtype)],
+        )
+        for dtype in (torch.float32, torch.float64)
+    },
     "eps for each row": Scenario(
         lambda z: safefft.angle(z, eps=torch.arange(3.0)[:, None]),
         lambda: BY_NAME["angle"].example(3, 900, dtype=torch.float32),
