@@ -14,7 +14,7 @@ from .._core.options import choice
 
 PAD_MODES = ("constant", "reflect", "replicate", "circular")
 _LONGEST_PADDED_FRAME = 2**22
-_MOST_CHANNELS, _FAR_MORE = 32, 32
+_MOST_CHANNELS = 32
 
 
 class Framing(NamedTuple):
@@ -107,7 +107,8 @@ def check_time_is_last(
     rows, width = shape[-2], shape[-1]
     if not 0 < width <= _MOST_CHANNELS:
         return
-    if (width < fewest and rows > width) or (width < enough and rows > _FAR_MORE * width):
+    far_more = max(32 * width, 256)
+    if (width < fewest and rows > width) or (width < enough and rows > far_more):
         raise ArgumentError(
             f"{op}: time must be the last dimension, but an input of shape {tuple(shape)} looks "
             "like (samples, channels); pass input.transpose(-1, -2). If clips this short are "
