@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 
 from .._core import arguments
-from .._core.arguments import broadcast_shape, working_dtype
+from .._core.arguments import working_dtype
 from .._core.autograd import Args, function_for
 from .._core.context import is_differentiating, is_plain
 from .._core.derivatives import Gradients, one_or_several, several
 from .._core.eps import Eps, checked_eps, default_eps
-from .._core.shards import is_sharded, on_shards
 from .._core.torch_internals import apply_without_transforms, is_eager
 from .._native.interface import Twins
 from .formula import Formula, cast
@@ -129,14 +128,6 @@ class Pointwise(Formula):
         """That of a derivative like 1/|z|. An op with another says so here, for float16."""
         return default_eps(precision)
 
-    def __call__(self, *inputs: Tensor, eps: float | Tensor = 0.0, **numbers: float) -> Any:
-        """The op on checked tensors."""
-        limits = (eps, 0.0) if isinstance(eps, Tensor) else (None, eps)
-        args = (*inputs, *limits, *([numbers[name] for name in self.numbers] or [0.0]))
-        if is_sharded(*inputs, eps):
-            return on_shards(self.apply, args, _free_dimensions(args))
-        return self.apply(*args)
-
     def inline(self, *inputs: Value, **options: Any) -> Value:
         """The op inside another's pullback: just its formula, unless that is differentiated."""
         parts = [x.re if isinstance(x, Pair) else x for x in inputs]
@@ -212,16 +203,6 @@ def _function_for_kernels(op: Pointwise) -> Any:
         return None, *op.wanted_gradients(grads, ctx.needs_input_grad[1:], kept)
 
     return function_for(op, forward=forward, backward=backward)
-
-
-def _free_dimensions(args: Args) -> list[dict[int, int]]:
-    shapes = [x.shape if isinstance(x, Tensor) else () for x in args]
-    full = broadcast_shape(shapes)
-    assert full is not None
-    return [
-        {d: to for d, to in enumerate(range(len(full) - len(s), len(full))) if s[d] == full[to]}
-        for s in shapes
-    ]
 
 
 def _from_part(x: Tensor, part: int) -> Tensor:

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._core.arguments import precision, working_dtype
+from .._core.arguments import broadcast_shape, precision, working_dtype
 from .._core.autograd import Args, Operator, broadcast_batches
 from .._core.context import check_storages
 from .._core.derivatives import one_or_several, several
+from .._core.shards import is_sharded, on_shards
 from .._core.torch_internals import is_eager
 from .._native.interface import Twins
 from .pair import Pair
@@ -61,6 +62,14 @@ class Formula(Operator):
         numbers = "".join(f", float {name}" for name in self.numbers or ["p"])
         results = "Tensor" if len(gives) == 1 else f"({', '.join(['Tensor'] * len(gives))})"
         super().__init__(name, f"({inputs}Tensor? local_eps, float eps{numbers}) -> {results}")
+
+    def __call__(self, *inputs: Tensor, eps: float | Tensor = 0.0, **numbers: float) -> Any:
+        """The op on checked tensors."""
+        limits = (eps, 0.0) if isinstance(eps, Tensor) else (None, eps)
+        args = (*inputs, *limits, *([numbers[name] for name in self.numbers] or [0.0]))
+        if is_sharded(*inputs, eps):
+            return on_shards(self.apply, args, _free_dimensions(args))
+        return self.apply(*args)
 
     def apply(self, *args: Any) -> Any:
         # The kernel's entry tells plain tensors sooner than Python can.
@@ -152,6 +161,16 @@ def cast(value: Tensor | Pair, dtype: torch.dtype) -> Tensor:
     elif value.is_complex() and not dtype.is_complex:
         value = value.real
     return value if value.dtype == dtype else value.to(dtype)
+
+
+def _free_dimensions(args: Args) -> list[dict[int, int]]:
+    shapes = [x.shape if isinstance(x, Tensor) else () for x in args]
+    full = broadcast_shape(shapes)
+    assert full is not None
+    return [
+        {d: to for d, to in enumerate(range(len(full) - len(s), len(full))) if s[d] == full[to]}
+        for s in shapes
+    ]
 
 
 def _are_alike(inputs: Args, local_eps: Tensor | None) -> bool:

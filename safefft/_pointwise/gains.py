@@ -190,4 +190,4 @@ _region_op = Formula("map_region", _region, ("real",), "map_region", "map_region
 
 def regions(*inputs: Tensor, taper: float) -> Tensor:
     """For the inputs of `mapped_op`."""
-    return _region_op.apply(*[x.detach() for x in inputs], None, taper, 0.0)
+    return _region_op(*[x.detach() for x in inputs], eps=taper)
