@@ -20,7 +20,6 @@ sigmoid = torch.sigmoid
 sqrt = torch.sqrt
 linalg_norm = torch.linalg.norm
 vector_norm = torch.linalg.vector_norm
-get_total_norm = torch.nn.utils.get_total_norm
 
 fft = torch.fft.fft
 ifft = torch.fft.ifft

@@ -17,6 +17,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
+from . import stock
+
 
 def _find(path: str, fallback: Any = None) -> Any:
     try:
@@ -130,9 +132,25 @@ def _multiply_each_(tensors: list[Tensor], factor: Tensor) -> None:
         x.mul_(factor)
 
 
+def _norm_of_each(tensors: list[Tensor], order: float, dtype: torch.dtype) -> list[Tensor]:
+    return [stock.vector_norm(x, order, dtype=dtype) for x in tensors]
+
+
 # One launch for many tensors.
-multiply_each = _find("torch:_foreach_mul", lambda tensors, factor: [x * factor for x in tensors])
+norm_of_each = _find("torch:_foreach_norm", _norm_of_each)
+divide_each = _find("torch:_foreach_div", lambda xs, divisor: [stock.div(x, divisor) for x in xs])
 multiply_each_ = _find("torch:_foreach_mul_", _multiply_each_)
+_unscale_ = _find("torch:_amp_foreach_non_finite_check_and_unscale_")
+
+
+def multiply_halves_(tensors: list[Tensor], factor: Tensor) -> None:
+    """float16 tensors by a float32 factor, which `mul_` on a GPU would first round to float16."""
+    if _unscale_ is not None and factor.device.type in ("cpu", "cuda"):
+        _unscale_(tensors, torch.empty_like(factor), factor)  # `GradScaler`'s; its flag goes unread
+    else:
+        for x in tensors:
+            x.copy_(x.float() * factor)
+
 
 current_stream: Callable[[int], int] = _find(
     "torch._C:_cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream

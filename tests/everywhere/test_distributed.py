@@ -73,14 +73,16 @@ def dtensor(mesh):
         assert_sharded(op.call, op.stock, inputs, [Shard(0)] * len(inputs), Shard(0), mesh)
 
     # One process has no row of the second gradient.
-    grads = [torch.randn(3, 4) * 1e25, torch.randn(1, 4) * 1e25]
-    weights = [distribute_tensor(torch.zeros_like(g), mesh, [Shard(0)]) for g in grads]
-    for weight, grad in zip(weights, grads, strict=True):
-        weight.grad = distribute_tensor(grad, mesh, [Shard(0)])
-    norm, exact = safefft.nn.utils.clip_grad_norm_(weights, 1), torch.cat(grads).double().norm()
-    torch.testing.assert_close(norm.full_tensor(), exact.float())
-    clipped = torch.cat([weight.grad.full_tensor() for weight in weights])
-    torch.testing.assert_close(clipped, torch.cat(grads) / exact.item())
+    for dtype, size in (torch.float32, 1e25), (torch.float64, 1e200), (torch.float16, 1e4):
+        grads = [(torch.randn(n, 4, dtype=torch.float64) * size).to(dtype) for n in (3, 1)]
+        weights = [distribute_tensor(torch.zeros_like(g), mesh, [Shard(0)]) for g in grads]
+        for weight, grad in zip(weights, grads, strict=True):
+            weight.grad = distribute_tensor(grad.clone(), mesh, [Shard(0)])
+        norm = safefft.nn.utils.clip_grad_norm_(weights, 1).full_tensor()
+        whole = torch.cat(grads).double() / size
+        torch.testing.assert_close(norm, (whole.norm() * size).to(norm.dtype))
+        clipped = torch.cat([weight.grad.full_tensor() for weight in weights])
+        torch.testing.assert_close(clipped, (whole / whole.norm()).to(dtype))
 
     x, row, window = (
         torch.rand(shape, dtype=torch.float64) + 1 for shape in ((3, 20), (20,), (8,))
