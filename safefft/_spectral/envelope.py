@@ -134,6 +134,8 @@ def inverse_window(
             scaled = scaled * check_coverage(window.detach(), *geometry)
         return scaled, gains
 
+    if needed > _covered(size, hop, frames, left):  # the sizes tell, so no cache may hide it
+        _check(window.detach(), *geometry)
     extra = max(frames - 2 * ((size - 1) // hop) - 3, 0)  # frames that only repeat the middle
     returned = max(length - extra * hop, min(length, size + 2 * hop))
     key = window.dtype, size, hop, frames - extra, left, returned, needed > 0, needed == length

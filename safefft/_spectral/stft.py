@@ -154,7 +154,8 @@ def istft(
 ) -> Tensor:
     """`torch.istft`, from `(..., bins, frames)`, or real pairs of those, to `(..., samples)`.
 
-    A sample that no window covers is an error. With `center=False`, those at the ends are 0.
+    A sample that no window covers is an error, past the last frame too. With `center=False`, those
+    at the ends are 0.
 
     The other arguments are those of `stft`.
 
@@ -243,7 +244,7 @@ def _plan_istft(
     samples = whole if length is None else arguments.integer("istft", "length", length)
     if samples < 0:
         raise ArgumentError(f"istft: length must not be negative, got {length}")
-    needed = samples if padding else min(samples, covered) if center or strict else 0
+    needed = samples if padding or center else min(samples, covered) if strict else 0
     worked = max(samples, 1)  # the kernels want a sample, even where none is returned
     framing = Framing(n_fft, hop, frames, left, worked, worked, PAD_MODES.index("constant"))
     return _Inverse(framing, width, samples, needed, covered)

@@ -89,6 +89,32 @@ def test_a_lost_last_sample_is_an_error_unless_uncentred(compiled, backend):
             inverse(z, 16383)
 
 
+@pytest.mark.parametrize("way", ["eager", "compiled", "exported"])
+@pytest.mark.parametrize(("hop", "window"), [(300, torch.hann_window), (400, torch.ones)])
+def test_a_centred_length_past_the_last_frame_is_an_error(way, hop, window):
+    z, covered = spectrum(201, 54), 53 * hop + 200
+
+    def inverse(length):
+        layer = safefft.nn.InverseSpectrogram(400, hop_length=hop, window_fn=window)
+        if way == "exported":
+            layer = torch.export.export(layer, (z, length)).module()
+        elif way == "compiled":
+            layer = torch.compile(layer, fullgraph=True, backend="aot_eager")
+        return layer(z, length)
+
+    assert inverse(covered).all()
+    with pytest.raises(ValueError, match=f"length={covered + 90} uncovered"):
+        inverse(covered + 90)
+
+
+@pytest.mark.filterwarnings("ignore:.*istft", "ignore:The length")
+def test_under_the_patch_a_length_past_the_last_frame_stays_torchs():
+    z, window = spectrum(9, 20), torch.hann_window(16).double()
+    with safefft.patch():
+        got = torch.istft(z, 16, window=window, length=100)
+    torch.testing.assert_close(got, torch.istft(z, 16, window=window, length=100))
+
+
 @pytest.mark.filterwarnings("ignore:istft")
 def test_uncentred_ends_are_zeros_but_not_under_the_patch():
     window = torch.hann_window(64)
