@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._core import onnx
 from ..._core.autograd import Args, Gradients, Operator, batch_first, define
 from ..._core.context import check_storages, is_differentiating, is_eager, is_plain
 from ..._core.derivatives import pull_back, push_forward
@@ -103,7 +104,8 @@ def loss_terms(call: Call) -> Tensor:
     is_in_torch = is_eager() and is_plain(call.x) and not call.is_for_the_sweep()
     if is_in_torch and all(is_one_block(call.x, s.framing) for s in Sizes.each(call.sizes)):
         return TERMS.portable(*call)  # its spectra may as well be kept for backward
-    return TERMS.apply(*call)[0]
+    result = TERMS.apply(*call)
+    return result if onnx.is_exporting() else result[0]  # `portable` gives no slopes
 
 
 def _add_gradients(call: Call, r: Resolution, grad: Tensor, totals: list[Tensor | None]) -> None:
