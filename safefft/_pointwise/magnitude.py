@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core import arguments, stock
+from .._core import arguments, onnx, stock
 from .._core.eps import Eps, checked_eps, default_eps
 from .._core.errors import ArgumentError
 from .._core.public import public
@@ -101,6 +101,8 @@ class _AbsPow(Pointwise):
 
     @staticmethod
     def value(z: Tensor, p: float) -> Tensor:
+        if p == 2 and onnx.is_exporting():  # a power spectrogram, in three nodes and not forty
+            return Pair.of(z).dot(Pair.of(z))
         return abs_power(parts(z), p)
 
     @staticmethod
