@@ -12,6 +12,7 @@ from .._core.errors import ArgumentError
 from .._core.public import public
 from .._pointwise.building_blocks import taper_ratio
 from .._pointwise.operands import operands, rounded
+from .._pointwise.pair import Pair, parts_of
 from .._pointwise.phase import atan2
 from .operators import norm_op, unit_vectors
 
@@ -33,7 +34,12 @@ def vector_angle(a: Tensor, b: Tensor, dim: int = -1, *, eps: Eps = None) -> Ten
     op = "vector_angle"
     inputs, precision = operands(op, {"a": a, "b": b}, ("tensor", "tensor"))
     limit = default_eps(precision) if eps is None else checked_eps(op, eps, *inputs)
-    a, b = torch.broadcast_tensors(*inputs)
+    a, b = inputs
+    if onnx.is_exporting() and (a.is_complex() or b.is_complex()):  # as real vectors
+        (d,) = arguments.dimensions(op, arguments.integer(op, "dim", dim), max(a.ndim, b.ndim))
+        parts = torch.broadcast_tensors(*parts_of(Pair.of(a)), *parts_of(Pair.of(b)))
+        return vector_angle(torch.cat(parts[:2], d), torch.cat(parts[2:], d), d, eps=eps)
+    a, b = torch.broadcast_tensors(a, b)
     dims = arguments.dimensions(op, arguments.integer(op, "dim", dim), a.ndim)
     if a.shape[dims[0]] == 0:
         raise ArgumentError(f"{op}: the vectors along dim={dim} are empty")

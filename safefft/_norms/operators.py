@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._core import stock
+from .._core import onnx, stock
 from .._core.arguments import REAL, widened, working_dtype
 from .._core.autograd import (
     Args,
@@ -36,7 +36,8 @@ Function = Callable[..., Tensor]
 def _precise(x: Tensor, ord: float) -> Tensor:
     """An uncommon order multiplies rounding errors by itself or its reciprocal. So the native
     backend, whose devices all have float64, works in that."""
-    if ord in (1, 2, math.inf, -math.inf) or _native.backend(x.device) != "native":
+    has_float64 = _native.backend(x.device) == "native" and not onnx.is_exporting()
+    if ord in (1, 2, math.inf, -math.inf) or not has_float64:
         return widened(x)
     return x.to(torch.complex128 if x.is_complex() else torch.float64)
 

@@ -5,11 +5,12 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from .._core import arguments
+from .._core import arguments, onnx
 from .._core.arguments import like_input, widened
 from .._core.errors import ArgumentError
 from .._core.options import count, non_negative, positive
 from .._pointwise import magnitude, phase
+from .._pointwise.pair import Pair
 from .._pointwise.polar import MagnitudePhase, polar, to_polar
 from ._common import Layer
 
@@ -106,8 +107,11 @@ def mod_relu(input: Tensor, bias: Tensor | float, *, eps: float | None = None) -
     bias = arguments.tensor("mod_relu", "bias", bias, real=True)
     bias = arguments.on_device("mod_relu", "bias", bias, z.device)
     bias = bias.reshape(-1, *[1] * (z.ndim - 2)) if bias.ndim else bias
+    direction = phase.sgn(z, eps=eps)
+    if onnx.is_exporting() and z.is_complex():  # which can detach and choose only real tensors
+        return (Pair.of(direction) * (magnitude.abs(z) + bias).relu()).tensor()
     is_off = magnitude.abs(z.detach()) + bias.detach() < 0
-    return like_input(torch.where(is_off, 0, z + bias * phase.sgn(z, eps=eps)), input)
+    return like_input(torch.where(is_off, 0, z + bias * direction), input)
 
 
 class ModReLU(_Guarded):
