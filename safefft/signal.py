@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from . import fft
-from ._core import arguments
+from ._core import arguments, onnx
 from ._core.arguments import is_integral, widened, working_dtype
 from ._core.context import is_static
 from ._core.errors import ArgumentError
@@ -42,7 +42,7 @@ def hilbert(x: Tensor, N: int | None = None, dim: int = -1) -> Tensor:
 
     def run(x: Tensor) -> Tensor:
         parts = torch.view_as_real(fft.rfft(x, size, d))
-        bins = torch.arange(size // 2 + 1, device=x.device)
+        bins = onnx.arange(size // 2 + 1, x.device)
         weights = 1 + (bins * (size - 2 * bins) > 0)  # for the mirror images, which are dropped
         parts = parts * weights.reshape(-1, *[1] * (x.ndim - d))
         return fft.ifft(torch.complex(parts[..., 0], parts[..., 1]), size, d)
@@ -69,10 +69,8 @@ def fftconvolve(x: Tensor, y: Tensor, mode: str = "full", dim: int | Sequence[in
     choice(op, "mode", mode, ("full", "same", "valid"))
     shapes, rank = (x.shape, y.shape), max(x.ndim, y.ndim)
     dims, precision = arguments.dimensions(op, dim, rank), arguments.precision(x, y)
-    x, y = (
-        s.to(working_dtype(precision, complex=s.is_complex()))[(None,) * (rank - s.ndim)]
-        for s in (x, y)
-    )
+    x, y = (s.to(working_dtype(precision, complex=s.is_complex())) for s in (x, y))
+    x, y = (s.reshape((1,) * (rank - s.ndim) + s.shape) for s in (x, y))
     pairs = [(x.shape[d], y.shape[d]) for d in dims]
     batches = [[1 if d in dims else n for d, n in enumerate(s.shape)] for s in (x, y)]
     if not dims or any(n == 0 or m == 0 for n, m in pairs):
@@ -81,7 +79,8 @@ def fftconvolve(x: Tensor, y: Tensor, mode: str = "full", dim: int | Sequence[in
         raise ArgumentError(
             f"{op}: the dimensions besides dim={dim} must broadcast, got {_both(*shapes)}"
         )
-    if mode == "valid" and any(n > m for n, m in pairs) and any(n < m for n, m in pairs):
+    must_fit = mode == "valid" and len(dims) > 1
+    if must_fit and any(n > m for n, m in pairs) and any(n < m for n, m in pairs):
         raise ArgumentError(
             f"{op}: for mode='valid', one must fit within the other, got {_both(*shapes)}"
         )
@@ -116,7 +115,8 @@ def _both(x: torch.Size, y: torch.Size) -> str:
 def _kept(mode: str, n: int, m: int) -> tuple[int, int]:
     """The first sample of the full convolution that a mode keeps, and how many."""
     if mode == "valid":
-        return min(n, m) - 1, max(n, m) - min(n, m) + 1
+        shorter, longer = torch.sym_min(n, m), torch.sym_max(n, m)
+        return shorter - 1, longer - shorter + 1
     return ((m - 1) // 2, n) if mode == "same" else (0, n + m - 1)
 
 
@@ -124,6 +124,8 @@ def _fast_length(least: int) -> int:
     """The first length from `least` on that has only small factors."""
     if not is_static(least):
         return (least + 63) // 64 * 64
+    if onnx.is_exporting():  # any other length takes a runtime several transforms, in float64
+        return 1 << (int(least) - 1).bit_length()
     odd = 1, 3, 5, 7, 9, 15, 21, 25, 27, 35, 45, 63, 75, 225
     return min([f << max(((least - 1) // f).bit_length(), 1) for f in odd])
 

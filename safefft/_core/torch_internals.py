@@ -10,6 +10,7 @@ import operator
 import pkgutil
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -70,6 +71,52 @@ def allow_caching(function: Callable[..., Any], key: str) -> None:
     """Let the compiler keep graphs that call `function` on disk, for as long as `key` holds."""
     marked = _find("torch._inductor.config:unsafe_marked_cacheable_functions", {})
     marked[f"{function.__module__}.{function.__name__}"] = key
+
+
+def on_examples(function: Callable[..., Any], x: Tensor, *sizes: int) -> None:
+    """While `torch.export` traces, call `function` on the values that x and the sizes have for the
+    example inputs. If those cannot be had, it is not called."""
+    try:
+        proxies = pkgutil.resolve_name("torch.fx.experimental.proxy_tensor")
+        tracer = proxies.get_proxy_mode().tracer
+        fakes = x.fake_mode.fake_tensor_converter.meta_converter  # type: ignore[attr-defined]
+        known = {
+            slot.proxy.node: real
+            for real, key in fakes.describer.lookup_tensor.items()
+            if (fake := fakes.tensor_memo.get(key)) is not None
+            and (slot := proxies.get_proxy_slot(fake, tracer, None))
+        }
+        node = proxies.get_proxy_slot(x, tracer).proxy.node
+        hints = [n if isinstance(n, int) else int(n.node.hint) for n in sizes]
+    except (ImportError, AttributeError, RuntimeError, TypeError):
+        return
+    with ThreadPoolExecutor(1) as thread:  # which no tracer or mode follows
+        replayed = thread.submit(_replayed, node, known, tracer.root)
+        if replayed.exception() is None and not x.is_meta:
+            thread.submit(function, replayed.result(), *hints).result()
+
+
+def _replayed(last: Any, known: dict[Any, Tensor], root: torch.nn.Module) -> Tensor:
+    """A node's value, from the nodes that lead to it or that share memory with one of those."""
+
+    def memory(node: Any) -> Any:
+        value = node.meta.get("val")
+        return value.untyped_storage() if isinstance(value, Tensor) else node
+
+    needed, nodes = {memory(last)}, []
+    for node in reversed(last.graph.nodes):
+        if memory(node) in needed:
+            nodes.append(node)
+            needed.update(map(memory, node.all_input_nodes))
+    values: dict[Any, Any] = {}
+    for node in reversed(nodes):
+        if node.op == "call_function":
+            args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
+            values[node] = node.target(*args, **kwargs)
+        else:  # copied, since the graph may edit it
+            real = known[node] if node.op == "placeholder" else getattr(root, node.target)
+            values[node] = real.detach().clone()
+    return values[last]
 
 
 def apply_without_transforms(function: Any) -> Callable[..., Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._core import onnx
 from .._core.autograd import Args, Gradients, Operator
 from .._core.context import check_storage, is_static
 
@@ -47,15 +48,13 @@ class _Shift(Operator):
         return x.new_empty(x.shape)
 
     def portable(self, x: Tensor, dims: Sequence[int], inverse: bool) -> Tensor:
+        """For a shift that is not signed."""
         if x.is_complex():
             return torch.view_as_complex(self.portable(torch.view_as_real(x), dims, inverse))
         for d in dims:
-            size, target = x.shape[d], torch.arange(x.shape[d], device=x.device)
-            source = (target + (size + (not inverse)) // 2) % size
-            x = x.index_select(d, source)
-            if self.signed and size % 2 == 0:
-                signs = 1 - 2 * ((target if inverse else source) % 2)
-                x = x * signs.to(x.dtype).reshape(-1, *[1] * (x.ndim - 1 - d)) + 0.0
+            size = x.shape[d]
+            source = onnx.arange(size, x.device) - (size + int(inverse)) // 2
+            x = x.index_select(d, torch.where(source < 0, source + size, source))
         return x
 
     def keep(self, result: Tensor, x: Tensor, *options: Any) -> tuple[Args, Args]:
@@ -86,7 +85,7 @@ def _checkerboard(
 def centred(transform: Callable[[Tensor], Tensor], x: Tensor, dims: tuple[int, ...]) -> Tensor:
     """`fftshift(transform(ifftshift(x)))`. To negate every other sample of a signal shifts its
     spectrum by half, so along a dimension of even size the second pass is saved."""
-    if not all(is_static(x.shape[d]) for d in dims):
+    if onnx.is_exporting() or not all(is_static(x.shape[d]) for d in dims):
         return _shift.apply(transform(_shift.apply(x, dims, True)), dims, False)
     y = transform(_signed_shift.apply(x, dims, True))
     odd = tuple([d for d in dims if x.shape[d] % 2])
@@ -95,8 +94,10 @@ def centred(transform: Callable[[Tensor], Tensor], x: Tensor, dims: tuple[int, .
 
 def about_centre(x: Tensor, dim: int, size: int) -> Tensor:
     """x cropped, or padded with zeros, so that its centre stays the centre."""
+    before = size // 2 - x.shape[dim] // 2
+    if onnx.is_exporting():
+        return onnx.cut(x, dim, -before, size)
     if size == x.shape[dim]:
         return x
-    before = size // 2 - x.shape[dim] // 2
     padding = [0, 0] * (x.ndim - 1 - dim) + [before, size - x.shape[dim] - before]
     return torch.constant_pad_nd(x, padding)

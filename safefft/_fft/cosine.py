@@ -18,6 +18,7 @@ from .._core.plans import in_compiled_graph, planned, tables
 from .._core.shards import all_but, is_sharded, on_shards
 from .._native.cpu import has_fft
 from .._native.interface import Array, KernelCall
+from . import exported
 from .fourier import SAME_SCALE, TRANSFORM, checked_norm, geometry, resized
 
 _TRANSPOSED = {1: 1, 2: 3, 3: 2, 4: 4}
@@ -52,9 +53,8 @@ class _Cosine(Operator):
         with in_compiled_graph():
             return self.compute(*args)
 
-    def portable(self, x: Tensor, type: int, dim: int, *options: Any) -> Tensor:
-        matrix = _matrix(x.shape[dim], x.new_ones(()), type, *options)
-        return (x.movedim(dim, -1) @ matrix).movedim(-1, dim)
+    def portable(self, x: Tensor, type: int, dim: int, norm: str, *edges: float) -> Tensor:
+        return exported.cosine(x.movedim(dim, -1), type, _POWERS[norm], *edges).movedim(-1, dim)
 
     def keep(self, result: Tensor, x: Tensor, *options: Any) -> tuple[Args, Args]:
         return (), options
@@ -99,17 +99,6 @@ def _plan(
         Array(dtype, tuple(shape)),
     )
     return KernelCall("Cosines", dtype, [numbers], {"x": array, "out": array})
-
-
-def _matrix(size: int, one: Tensor, type: int, norm: str, before: float, after: float) -> Tensor:
-    """In the dtype of `one`. Angles are reduced as integers, so that they stay exact."""
-    index, period = torch.arange(size, device=one.device), 8 * (size - (type == 1))
-    turns = (2 * index[:, None] + (type in (2, 4))) * (2 * index + (type in (3, 4)))
-    step = one / period
-    waves = ((turns - turns // period * period) * step * math.tau).cos()
-    is_edge = (index == 0) | (index == (size - 1 if type == 1 else 0))
-    weights = [torch.where(is_edge, one * w, one) for w in (before, after)]
-    return weights[0][:, None] * waves * weights[1] * (2 * (4 * step) ** _POWERS[norm])
 
 
 def _fft(kind: str, x: Tensor, length: int) -> Tensor:
@@ -200,8 +189,7 @@ def cosine_transform(
         if x.is_complex():
             return torch.complex(run(x.real), run(x.imag))
         for d, size in zip(dims, sizes, strict=True):
-            x = x if size == x.shape[d] else resized(x, d, size)
-            x = _COSINE.apply(x, type, d, norm, before, after)
+            x = _COSINE.apply(resized(x, d, size), type, d, norm, before, after)
         return x if dims else x.clone()
 
     return on_shards(run, [x], [all_but(x, dims)]) if is_sharded(x) else run(x)

@@ -13,7 +13,8 @@ from .._core.context import check_storage, is_eager, is_plain
 from .._core.errors import ArgumentError, ArgumentTypeError, DimensionError
 from .._core.plans import planned
 from .._core.shards import all_but, is_sharded, on_shards
-from .._pointwise.pair import Pair
+from .._pointwise.pair import conj, tensor_of
+from . import exported
 from .centring import about_centre, centred
 from .edges import mirrored, weighed
 from .round_off import chopped
@@ -103,29 +104,12 @@ class _Transform(Operator):
     def portable(
         self, x: Tensor, kind: str, dims: Sequence[int], length: int, norm: str, weight: float
     ) -> Tensor:
-        """By complex FFTs alone: runtimes infer a wrong shape for a one-sided inverse."""
-        last, z = dims[-1], Pair.of(x)
+        """For a forward pass, in which `weight` is 1."""
         if kind in ("hfft", "ihfft"):
-            z, norm = z.conj(), SAME_SCALE[norm]
-        if kind in ("irfft", "hfft"):
-            for d in dims[:-1]:
-                z = Pair.of(stock.ifftn(z.tensor(), dim=(d,), norm=norm))
-            index = torch.arange(length, device=x.device)
-            z = z.map(lambda part: part.index_select(last, torch.minimum(index, length - index)))
-            z = Pair(z.re, z.im * _along(last, x, length - 2 * index).sign())
-            return stock.ifftn(z.tensor(), dim=(last,), norm=norm).real
-
-        step = stock.ifftn if kind == "ifft" else stock.fftn
-        z = Pair.of(step(z.tensor(), dim=(last,), norm=norm))
-        if kind in ("rfft", "ihfft"):
-            # Noise in the imaginary parts of real bins would flip their phases from π to −π.
-            index = torch.arange(length // 2 + 1, device=x.device)
-            z = z.map(lambda part: part.index_select(last, index))
-            is_edge = (index == 0) | (index >= mirrored(length).stop)
-            z = Pair(z.re, z.im.masked_fill(_along(last, x, is_edge), 0))
-        for d in dims[:-1]:
-            z = Pair.of(step(z.tensor(), dim=(d,), norm=norm))
-        return (z.conj() if kind == "ihfft" else z).tensor()
+            z = tensor_of(conj(x))
+            kind = "irfft" if kind == "hfft" else "rfft"
+            return tensor_of(conj(exported.fourier(z, kind, dims, length, SAME_SCALE[norm])))
+        return exported.fourier(x, kind, dims, length, norm)
 
     def keep(self, result: Tensor, x: Tensor, *options: Any) -> tuple[Args, Args]:
         return (), (x.is_complex(), *options)
@@ -189,10 +173,6 @@ def _irfft_on_gpu(x: Tensor, length: int, norm: str) -> Tensor:
     return stock.irfft(cleared, length, -1, norm)
 
 
-def _along(dim: int, x: Tensor, values: Tensor) -> Tensor:
-    return values.reshape(-1, *[1] * (x.ndim - 1 - dim))
-
-
 def transform_1d(
     kind: TransformName,
     input: Tensor,
@@ -235,8 +215,13 @@ def transform(
         raise ArgumentTypeError(f"{op} expects a real input tensor, but got {input.dtype}")
     dims, sizes = geometry(op, kind, x.shape, s, dim)
 
+    way = _run_centred if centered else _run
+
     def run(x: Tensor) -> Tensor:
-        y = (_run_centred if centered else _run)(kind, x, dims, sizes, norm)
+        if chop and onnx.is_exporting():  # a runtime's own round-off is more than `chop` removes
+            y = onnx.in_double(lambda x: way(kind, x, dims, sizes, norm), x)
+        else:
+            y = way(kind, x, dims, sizes, norm)
         return chopped(y, dims) if chop and dims else y
 
     result = on_shards(run, [x], [all_but(x, dims)]) if is_sharded(x) else run(x)
@@ -263,8 +248,7 @@ def _run(
         x = arguments.converted(x, working_dtype(x.dtype, complex=True))
         sizes = (*sizes[:-1], length // 2 + 1)
     for d, size in zip(dims, sizes, strict=True):
-        if size != x.shape[d]:
-            x = resized(x, d, size)
+        x = resized(x, d, size)
 
     # From complex input, torch's own backward saves nothing, is as quick, and needs no Python.
     if x.is_complex() and x.numel() and not torch.compiler.is_compiling():
@@ -280,9 +264,11 @@ def _run(
 
 def resized(x: Tensor, dim: int, size: int) -> Tensor:
     """x cropped, or padded with zeros, at the end of a dimension counted from the front."""
-    if x.is_complex() and onnx.is_exporting():  # which pads only real tensors
-        return torch.view_as_complex(resized(torch.view_as_real(x), dim, size))
-    if size <= x.shape[dim]:
+    if onnx.is_exporting():
+        return onnx.cut(x, dim, 0, size)
+    if size == x.shape[dim]:
+        return x
+    if size < x.shape[dim]:
         return x.narrow(dim, 0, size)
     return torch.constant_pad_nd(x, [0, 0] * (x.ndim - 1 - dim) + [0, size - x.shape[dim]])
 

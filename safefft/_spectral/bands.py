@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from .. import fft
+from .._core import onnx
 from .._core.context import is_eager, is_static
 from .._core.matmul import matmul
 from .._core.plans import tables
@@ -30,6 +31,9 @@ class Band(NamedTuple):
     @staticmethod
     def of(size: int, most: int, one_sided: bool) -> "Band":
         """As many of the `most` lowest frequencies as a signal of this size has."""
+        if onnx.is_exporting() and not is_static(size):  # all, and `_waves` masks those it lacks
+            high = 0 if one_sided else most // 2
+            return Band(size, most - high, high, one_sided, True)
         if one_sided:
             low, high = min(most, size // 2 + 1), 0
         else:
@@ -86,11 +90,12 @@ def _waves(band: Band, inverse: bool, dtype: torch.dtype, device: torch.device) 
     inverse is its transpose, with a weight for each frequency."""
     size, k = band.size, torch.arange(band.low + band.high, device=device)
     k = torch.where(k < band.low, k, k - (band.low + band.high))[:, None]
-    steps = (k * torch.arange(size, device=device) + size // 2) % size - size // 2
+    steps = (k * onnx.arange(size, device) + size // 2) % k.new_full((), size) - size // 2
     angle = steps.to(dtype) / size * math.tau  # within ±π, where it has the most digits
     cos, sin = angle.cos(), angle.sin().masked_fill(2 * steps == -size, 0)
     waves = torch.stack([cos, -sin] if band.one_sided else [cos, -sin, sin, cos])
     if inverse:
         mirrors = (k > 0) & (2 * k < size) if band.one_sided else 0
-        waves = waves * (1 + mirrors) / size
+        is_there = 2 * k <= size if band.one_sided else (2 * k >= -size) & (2 * k < size)
+        waves = waves * ((1 + mirrors) * is_there) / size
     return waves.view(-1, 2 * len(k), size)

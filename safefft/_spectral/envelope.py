@@ -15,7 +15,7 @@ from .. import _native
 from .._core import onnx, plans, torch_internals
 from .._core.arguments import contiguous
 from .._core.autograd import define
-from .._core.context import is_eager, is_plain
+from .._core.context import is_eager, is_plain, is_static
 from .._core.errors import ArgumentError, warn
 from .._native.cuda.kernels import sample
 from .._native.interface import THREADS, Array, KernelCall, Run
@@ -34,6 +34,9 @@ def _envelope(window: Tensor, hop: int, frames: int) -> Tensor:
     size = window.shape[0]
     width, pieces = min(hop, size), (size - 1) // hop + 1
     squares = torch.constant_pad_nd(window * window, (0, pieces * width - size)).view(pieces, width)
+    if onnx.is_exporting() and window.dtype == torch.float32:  # in far fewer nodes
+        is_there = (torch.arange(pieces, device=window.device)[None, None] < frames).float()
+        return torch.conv_transpose1d(is_there, squares.T[None]).view(width, -1).T
     if not torch.compiler.is_compiling() and frames < pieces:  # the differences below may cancel
         is_native = _native.backend(window.device) == "native"
         squares = (
@@ -96,7 +99,7 @@ def for_each_sample(table: Tensor, framing: Framing) -> Tensor:
 
 def for_each_position(table: Tensor, framing: Framing, low: int, high: int) -> Tensor:
     (rows, width), hop = table.shape, framing.hop
-    position = torch.arange(low, high, device=table.device) + framing.left
+    position = onnx.arange(high - low, table.device) + (low + framing.left)
     block = position // hop
     repeats = framing.frames - rows // 2 - 1
     later = (block - repeats).clamp(min=rows // 2)
@@ -129,10 +132,12 @@ def inverse_window(
     size, hop, frames, left = framing[:4]
     geometry = width, hop, frames, left, length, needed
     if not (is_eager() and is_plain(window)):
+        if onnx.is_exporting():
+            torch_internals.on_examples(_check, window, *geometry)
+            scaled, gains = _gains(window + onnx.zeros(1, window.device), hop, frames)
+            return scaled, _failing_if_end_is_lost(gains, framing, needed)
         scaled, gains = _gains(window, hop, frames)
-        if not onnx.is_exporting():
-            scaled = scaled * check_coverage(window.detach(), *geometry)
-        return scaled, gains
+        return scaled * check_coverage(window.detach(), *geometry), gains
 
     if needed > _covered(size, hop, frames, left):  # the sizes tell, so no cache may hide it
         _check(window.detach(), *geometry)
@@ -188,6 +193,19 @@ def assert_coverage(gains: Tensor, framing: Framing, length: int, needed: int) -
     )
     is_whole = ~(_holes(lost).any() | lost[:needed].any())
     torch_internals.assert_async(is_whole, "istft: the window leaves samples uncovered")
+
+
+def _failing_if_end_is_lost(gains: Tensor, framing: Framing, needed: int) -> Tensor:
+    """ONNX has no assertions, but an index out of range is an error. Of all that `_check` looks
+    at, only the last sample can be covered at the example's sizes and lost at others."""
+    if onnx.are_equal(needed, 0) or (is_static(needed) and is_static(framing.frames)):
+        return gains
+    hop, middle, last = framing.hop, gains.shape[0] // 2, framing.left + needed - 1
+    repeats = torch.sym_max(framing.frames - middle - 1, 0)
+    at = torch.sym_max(last - repeats * hop, torch.sym_min(last, middle * hop))
+    gain = gains.flatten().index_select(0, torch.full((1,), at, device=gains.device))
+    rows = torch.arange(len(gains), device=gains.device)
+    return gains.index_select(0, torch.where(gain == 0, len(gains), rows))
 
 
 def _covered(size: int, hop: int, frames: int, start: int) -> int:
@@ -257,6 +275,12 @@ def _holes(lost: Tensor) -> Tensor:
     return lost & (before > 0) & (before < before[-1:])
 
 
+def _fake_check(window: Tensor, *_: int) -> Tensor:
+    if onnx.is_in_exporter():  # its second try, by Dynamo, which would hide the error of its first
+        raise RuntimeError("istft: ONNX needs a module that torch.export takes with strict=False")
+    return window.new_empty(())
+
+
 def _check_each(info: Any, dims: Any, windows: Tensor, *rest: int) -> tuple[Tensor, int]:
     return torch.stack([check_coverage(w, *rest) for w in windows.movedim(dims[0], 0)]), 0
 
@@ -266,6 +290,6 @@ check_coverage = define(
     "(Tensor window, SymInt width, SymInt hop, SymInt frames, SymInt start, SymInt length,"
     " SymInt needed=0) -> Tensor",
     _check_coverage,
-    lambda window, *_: window.new_empty(()),
+    _fake_check,
     _check_each,
 )

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .._core import arguments
-from .._core.arguments import widened, working_dtype
+from .._core.arguments import widened
 from .._core.errors import ArgumentError
 from .._core.options import count, non_negative, positive
 from .._pointwise import magnitude
@@ -54,10 +54,12 @@ def griffinlim(
         return istft(spectrum, n_fft, hop, width, window, onesided=True, length=samples)
 
     size = magnitude.abs_pow(specgram, 1 / positive(op, "power", power))
-    # Contiguous, so that a seed gives each bin the start that it has in torchaudio.
-    start = torch.rand_like if rand_init else torch.ones_like
-    dtype = working_dtype(size.dtype, complex=True)
-    spectrum = size * start(size, dtype=dtype, memory_format=torch.contiguous_format)
+    if rand_init:  # contiguous, so that a seed gives each bin the start that it has in torchaudio
+        pairs = size[..., None].expand(*size.shape, 2)
+        start = torch.rand_like(pairs, memory_format=torch.contiguous_format)
+        spectrum = torch.view_as_complex(start * pairs)
+    else:
+        spectrum = torch.complex(size, torch.zeros_like(size))
     previous = None
     for _ in range(n_iter):
         clips = signal_of(spectrum).unsqueeze(-2)  # so that short ones do not pass for channels

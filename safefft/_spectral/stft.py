@@ -16,7 +16,7 @@ from .._core.public import public
 from .._core.shards import all_but, is_sharded, on_shards
 from .._fft.edges import mirrored
 from .._fft.round_off import chopped
-from .._pointwise.pair import parts_of
+from .._pointwise.pair import Pair, parts_of
 from .envelope import for_each_sample, inverse_window
 from .framing import (
     PAD_MODES,
@@ -92,15 +92,20 @@ def stft(
         raise ArgumentError("stft: Cannot have onesided output if window or input is complex")
     scale = n_fft**-0.5 if normalized else 1.0
 
-    def run(signal: Tensor, window: Tensor) -> Tensor:
+    def transform(signal: Tensor, window: Tensor) -> Tensor:
         if onesided:
-            spectrum = analysis.apply(signal, window, None, geometry, 1.0, scale)
+            return analysis.apply(signal, window, None, geometry, 1.0, scale)
+        return by_parts(
+            lambda x, w: _two_sided(analysis(x, w, geometry, scale=scale), n_fft),
+            parts_of(signal),
+            window,
+        )
+
+    def run(signal: Tensor, window: Tensor) -> Tensor:
+        if chop and onnx.is_exporting():  # a runtime's own round-off is more than `chop` removes
+            spectrum = onnx.in_double(transform, signal, window)
         else:
-            spectrum = by_parts(
-                lambda x, w: _two_sided(analysis(x, w, geometry, scale=scale), n_fft),
-                parts_of(signal),
-                window,
-            )
+            spectrum = transform(signal, window)
         spectrum = (chopped(spectrum, (spectrum.ndim - 1,)) if chop else spectrum).mT
         return torch.view_as_real(spectrum) if return_complex is False else spectrum
 
@@ -290,11 +295,15 @@ def by_parts(
     op: Callable[[Tensor, Tensor], Tensor], parts: tuple[Tensor, ...], window: Tensor
 ) -> Tensor:
     terms = [
-        op(x, w) * 1j ** (i + j) if i + j else op(x, w)
+        _as_complex(op(x, w)) * 1j ** (i + j) if i + j else op(x, w)
         for i, x in enumerate(parts)
         for j, w in enumerate(parts_of(window))
     ]
     return sum(terms[1:], terms[0])
+
+
+def _as_complex(y: Tensor) -> Tensor:
+    return y if y.is_complex() else Pair.of(y).tensor()  # ONNX's exporter would not promote it
 
 
 def _two_sided(half: Tensor, n_fft: int) -> Tensor:
