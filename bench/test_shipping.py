@@ -106,7 +106,7 @@ def exported(model, inputs, is_dynamic):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), options)
-    feed = {"audio": inputs[0].numpy(), "mask": inputs[1].numpy()}
+    feed = {given.name: x.numpy() for given, x in zip(session.get_inputs(), inputs, strict=True)}
     return lambda: session.run(None, feed)[0]
 
 
@@ -129,3 +129,20 @@ def test_in_onnxruntime(compare, note, model, n_fft, hop, length):
     ours, peer = ((torch.tensor(step()) - exact).abs().max() for step in steps)
     note(f"{work}: the largest error is {ours:.1e}, and the peer's {peer:.1e}")
     assert ours < 2e-6
+
+
+class PowerByHand(MaskedByHand):
+    def forward(self, audio):
+        real, imag = F.conv1d(audio[:, None], self.analysis, stride=self.hop).chunk(2, 1)
+        return real * real + imag * imag
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("length", ["fixed", "dynamic"])
+def test_a_spectrogram_in_onnxruntime(compare, length):
+    models = safefft.nn.Spectrogram(320, hop_length=80, center=False), PowerByHand(320, 80)
+    inputs = (torch.randn(1, 160000),)
+    ours, peer = (exported(model, inputs, length == "dynamic") for model in models)
+    torch.testing.assert_close(ours(), peer(), rtol=1e-4, atol=1e-2)
+    work = f"Spectrogram in onnxruntime, 10 s, 320/80, uncentred, {length} length"
+    compare(work, ours, peer, at_least=0.85)
