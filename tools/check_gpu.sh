@@ -80,7 +80,7 @@ workers() {
 
 wants kernels && whole_step kernels 290 "${pytest[@]}" $(workers kernels) tests/cuda/test_on_gpu.py &
 wants tests && step tests 290 env SAFEFFT_TEST_DEVICE=cuda "${pytest[@]}" $(workers tests) \
-  tests/pointwise tests/transforms tests/nn tests/test_norms.py tests/test_matrices.py \
+  tests/pointwise tests/transforms tests/nn tests/test_norms.py tests/test_matri*.py \
   tests/everywhere/test_transforms.py tests/debug/test_testing.py \
   --ignore-glob 'tests/nn/test_example*' --ignore tests/nn/test_sweep.py &
 for tool in memcheck racecheck; do wants $tool && sanitize $tool & done
