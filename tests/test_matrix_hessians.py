@@ -217,7 +217,7 @@ def test_an_f_with_no_second_derivative_keeps_its_first():
 
         @staticmethod
         def backward(ctx, g):
-            return g * torch.nextafter(2 * ctx.saved_tensors[0], torch.tensor(0.0))
+            return g * torch.nextafter(2 * ctx.saved_tensors[0], g.new_zeros(()))
 
     a = torch.eye(2, requires_grad=True)
     for f, slope in (Square.apply, 2), (lambda w: (w - 1) ** 1.5, 0):

@@ -122,8 +122,9 @@ def test_a_silent_top_of_the_spectrum_learns_if_it_is_wide(build, silent, learns
     is_low = torch.arange(129) < 129 * (1 - silent)
     # Even and periodic, so that nothing leaks from the ends.
     low, high = (torch.fft.irfft(y[:129] * part).repeat(5)[:1025] for part in (is_low, ~is_low))
+    x = 0.9 * low + 1e-7 * high  # equal bands would lie on a kink, where round-off picks the slope
     tapered, plain = (
-        torch.autograd.functional.vjp(lambda x, f=f: f(x, low + high), low + 1e-7 * high)[1]
+        torch.autograd.functional.vjp(lambda x, f=f: f(x, low + high), x)[1]
         for f in (build(), build(taper=False))
     )
     if learns:

@@ -11,6 +11,7 @@ import torch
 import safefft
 from safefft import nn
 
+from ..conftest import DEVICE
 from .catalog import AUDIO_LOSSES, LOSSES, RESOLUTIONS, assert_near, signals, with_gradients
 
 MEL = {"scale": "mel", "n_bins": 20, "sample_rate": 16000}
@@ -256,9 +257,11 @@ def test_silence_takes_its_slopes_at_the_target(backend):
 
 @pytest.mark.parametrize("name", AUDIO_LOSSES[:3])
 def test_a_network_whose_last_layer_starts_at_zero_learns(name):
-    x = torch.randn(2, 1, 400)
+    with torch.device("cpu"):  # the same start on any device, whose random numbers differ
+        x = torch.randn(2, 1, 400).to(DEVICE)
+        model = torch.nn.Sequential(torch.nn.Conv1d(1, 4, 3, padding=1), torch.nn.Conv1d(4, 1, 1))
     y, loss = torch.conv1d(x, torch.tensor([[[0.5, -0.3, 0.1]]]), padding=1), LOSSES[name].build()
-    model = torch.nn.Sequential(torch.nn.Conv1d(1, 4, 3, padding=1), torch.nn.Conv1d(4, 1, 1))
+    model.to(DEVICE)
     for weight in model[1].parameters():
         torch.nn.init.zeros_(weight)
     optimizer, first = torch.optim.Adam(model.parameters(), 0.01), loss(model(x), y)

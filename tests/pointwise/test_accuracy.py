@@ -28,6 +28,17 @@ def test_every_export_has_a_row():
     assert exported == {op.name.split()[0] for op in OPS}
 
 
+def torchs_errors(op, dtype):
+    """The kernels give a CPU's bits on any device, and the plain path those of its own device."""
+
+    def on_the_cpu(*inputs):
+        return op.stock(*[x.cpu() for x in inputs]).to(inputs[0].device)
+
+    functions = [op.stock] if torch.empty(0).is_cpu else [op.stock, on_the_cpu]
+    errors = [[error for error, _ in worst(op, dtype, 0, 300, f)] for f in functions]
+    return map(max, zip(*errors, strict=True))
+
+
 @each_op
 @both_precisions
 def test_within_the_budget(op, dtype, backend):
@@ -36,7 +47,7 @@ def test_within_the_budget(op, dtype, backend):
         (value, value_at), (gradient, gradient_at) = worst(op, dtype, eps, 300, plain=plain)
         value_budget, gradient_budget = [PLAIN_ULPS] * 2 if plain else (op.ulps, GRADIENT_ULPS)
         if not op.whole_range:  # the promise is torch's own accuracy
-            (stock_value, _), (stock_gradient, _) = worst(op, dtype, 0, 300, op.stock)
+            stock_value, stock_gradient = torchs_errors(op, dtype)
             value_budget = stock_value if op.torchs_value else value_budget
             gradient_budget = stock_gradient + GRADIENT_ULPS
         assert value <= value_budget, f"{value:.3g} ulps at inputs, grad = {value_at}"

@@ -131,7 +131,9 @@ def test_the_limit_is_kept_everywhere(how):
 def test_a_constant_in_f_leaves_sizes_dynamic(how):
     class Shrink(torch.nn.Module):
         def forward(self, x):
-            return map_magnitude(x, lambda r: r - r.clamp(max=0.5) * torch.tensor([1, 0.25]))
+            return map_magnitude(
+                x, lambda r: r - r.clamp(max=0.5) * torch.tensor([1, 0.25], device=r.device)
+            )
 
     example = torch.ones(7, 2)
     if how == "export":
