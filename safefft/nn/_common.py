@@ -86,7 +86,9 @@ def make_window(op: str, window: Window, width: int, name: str = "window") -> Co
 def _checked(op: str, window: Tensor | Callable[[int], Tensor], width: int, name: str) -> Tensor:
     if callable(window):
         with torch.device("cpu"):  # the same values under any default device, meta too
-            window = window(width)
+            made = window(width)
+        is_misplaced = isinstance(made, torch.nn.Parameter) and not torch.empty(0).is_cpu
+        window = window(width) if is_misplaced else made  # a weight belongs on the default device
     if not isinstance(window, Tensor):
         raise ArgumentTypeError(
             f"{op}: {name} must be a name, a function or a tensor, got {type(window).__name__}"

@@ -29,3 +29,9 @@ def test_assert_safe():
         with pytest.raises(AssertionError, match=r"gradcheck: input 0 at index \(0,\)") as caught:
             assert_safe(lambda z: z * z.detach(), z)
     assert "raised" not in str(caught.value)
+
+
+def test_a_learned_window_is_made_where_other_weights_are():
+    with torch.device("meta"):
+        layer = safefft.nn.Spectrogram(window_fn=lambda n: torch.nn.Parameter(torch.rand(n)))
+    assert layer.window.is_meta
