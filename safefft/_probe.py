@@ -43,11 +43,16 @@ def _cast(tensor: Tensor, real: torch.dtype) -> Tensor:
     return tensor.to(real.to_complex() if tensor.is_complex() else real)
 
 
+def _random_states(devices: list[torch.device]) -> list[list[int]]:
+    return [torch.get_device_module(d).get_rng_state(d).tolist() for d in devices]
+
+
 class Probe:
     """A function or a module, as a function of a flat list of tensors: inputs, then parameters."""
 
     def __init__(self, fn: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         self._fn, self._arguments = fn, arguments
+        self.is_random_on_a_gpu = False
         named = {}
         for i, argument in enumerate(arguments):
             for j, tensor in enumerate(filter(is_inexact, tensors_in(argument))):
@@ -99,7 +104,10 @@ class Probe:
         device = point[0].device
         devices, kind = ([], "cuda") if device.type == "cpu" else ([device], device.type)
         with torch.random.fork_rng(devices, device_type=kind):
-            return list(filter(is_inexact, tensors_in(fn(*arguments))))
+            before = _random_states(devices)
+            result = fn(*arguments)
+            self.is_random_on_a_gpu |= before != _random_states(devices)
+        return list(filter(is_inexact, tensors_in(result)))
 
     @staticmethod
     def project(tensors: Sequence[Tensor]) -> Tensor:

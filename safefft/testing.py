@@ -80,7 +80,8 @@ def assert_safe(fn: Callable[..., Any], *example_inputs: Any, skip: Iterable[str
     - `"gradcheck"`: the gradient against finite differences, to 1e-4
     - `"forward mode"`: forward-mode derivatives against the gradient, to 1e-7
     - `"gradgradcheck"`: second derivatives against finite differences, to 1e-4
-    - `"float32"`: values and gradients in single precision against double, to 1e-3 of the largest
+    - `"float32"`: values and gradients in single precision against double, to 1e-3 of the largest;
+      but not if `fn` draws random numbers on a GPU, where dropout differs between the two
 
     Then at each of `hard_inputs`, in the examples' own dtypes, for all inputs at once and for each
     alone. There a NaN fails, and so does an infinity unless the true result is one or is too large
@@ -171,6 +172,8 @@ def _forward_mode(probe: Probe) -> Iterator[str]:
 
 
 def _float32(probe: Probe) -> Iterator[str]:
+    if probe.is_random_on_a_gpu:
+        return
     single = probe.point(torch.float32)
     got, expected = probe.evaluate(single), probe.evaluate(probe.point(torch.float64, single))
     overall = _overall_size(expected[1])
