@@ -97,11 +97,18 @@ def _time_in_kernels(step, figures, count=3):
 
 
 def pytest_generate_tests(metafunc):
-    """With the session's scope, pytest runs all tests of one measure before any of the next."""
     if "race" in metafunc.fixturenames:
         measures = {"wall": _time_on_the_wall, "kernels": _time_in_kernels}
         measures = {"untimed": lambda *_: None} if metafunc.config.option.untimed else measures
-        metafunc.parametrize("measure", measures.values(), ids=measures, scope="session")
+        metafunc.parametrize("measure", measures.values(), ids=measures)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    def is_profiled(item):
+        return hasattr(item, "callspec") and item.callspec.params.get("measure") is _time_in_kernels
+
+    items.sort(key=is_profiled)
 
 
 @pytest.fixture
