@@ -147,6 +147,7 @@ def test_compiled_to_reduce_overhead(name):
 
 ASSERTED = {
     "lengths must be between": "nn.SNRLoss()(x, x, torch.tensor([9, 21], device='cuda'))",
+    "f must be elementwise": "linalg.map_eigenvalues(x[:, :2], lambda w: w / w.sum())",
     "leaves samples uncovered": """
 window = torch.ones(16, device="cuda", requires_grad=True)
 istft(x[0, :9, None].expand(9, 20) + 0j, 16, 8, window=window).sum().item()
@@ -158,7 +159,8 @@ istft(x[0, :9, None].expand(9, 20) + 0j, 16, 8, window=window)""",
 @pytest.mark.parametrize("words", ASSERTED)
 def test_a_device_assertion(words):
     """In a process of its own, since none can use the GPU afterwards."""
-    start = "import torch; from safefft import istft, nn; x = torch.randn(2, 20, device='cuda')"
+    start = "import torch; from safefft import istft, linalg, nn\n"
+    start += "x = torch.randn(2, 20, device='cuda')"
     program = f"{start}\n{ASSERTED[words]}\ntorch.cuda.synchronize()"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode != 0
