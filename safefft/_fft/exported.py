@@ -55,7 +55,7 @@ def cosine(x: Tensor, type: int, power: float, before: float, after: float) -> T
     """y[k] = Σₙ 2·cos(2π·k′·n′/period)·x[n] / period^power along the last dimension, with the
     edges, k′ and n′ of cosine.py."""
     size, one = x.shape[-1], x.new_ones(())
-    index, period = onnx.arange(size, x.device), 2 * (size - (type == 1))
+    index, period = onnx.arange(size, x.device), 2 * (size - int(type == 1))
     is_edge = (index == 0) | (index == (size - 1 if type == 1 else 0))
     inward, outward = (torch.where(is_edge, one * w, one) for w in (before, after))
     outward = outward * (2 * (one / period) ** power)
