@@ -8,6 +8,7 @@ conjugate views and cannot be traced; `torch.library.custom_op` gives zero tange
 `torch.func.jvp`. So a Function with every rule sits on top of the registered op.
 """
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
@@ -39,10 +40,27 @@ def define(
     LIBRARY.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
     LIBRARY.impl(name, lambda *args: compute(*_with_tuples(args)), "CompositeExplicitAutograd")
     op = getattr(torch.ops.safefft, name).default
-    torch.library.register_fake(op, fake, lib=LIBRARY)
+
+    def traced(*args: Any) -> Any:
+        # The class takes a second to import, so the rule waits until a compiler may need it.
+        if (split := torch_internals.split_complex_class()) is not None:
+            _accept_split_complex(op, split)
+        return fake(*args)
+
+    torch.library.register_fake(op, traced, lib=LIBRARY)
     if vmap is not None:
         torch.library.register_vmap(op, vmap, lib=LIBRARY)
     return op
+
+
+@functools.cache
+def _accept_split_complex(op: Any, split: Any) -> None:
+    """The op joins the parts again, and so keeps its kernel. The compiler splits the results."""
+
+    def joined(cls: Any, func: Any, types: Any, args: Args, kwargs: Any) -> Any:
+        return func(*[torch.complex(x.re, x.im) if isinstance(x, split) else x for x in args])
+
+    torch.library.register_torch_dispatch(op, split, joined, lib=LIBRARY)
 
 
 class Operator:

@@ -67,6 +67,12 @@ def is_fusing() -> bool:
     return _compile_context() is not None and not torch.compiler.is_exporting()
 
 
+def split_complex_class() -> type | None:
+    """The subclass by which the compiler, if asked to, splits complex tensors into real ones."""
+    is_asked = getattr(sys.modules.get("torch._functorch.config"), "enable_complex_wrapper", False)
+    return _find("torch._subclasses.complex_tensor:ComplexTensor") if is_asked else None
+
+
 def allow_caching(function: Callable[..., Any], key: str) -> None:
     """Let the compiler keep graphs that call `function` on disk, for as long as `key` holds."""
     marked = _find("torch._inductor.config:unsafe_marked_cacheable_functions", {})
