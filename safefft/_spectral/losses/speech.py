@@ -169,7 +169,7 @@ def _mean_of_spectra(
     def run(x: Tensor, y: Tensor, lengths: Tensor | None) -> Tensor:
         batch, (bins, frames) = x.shape[:-2], x.shape[-2:]
         rows = math.prod(batch)
-        ones = x.new_ones(*batch, frames, dtype=REAL[x.dtype])
+        ones = torch.ones(*batch, frames, dtype=REAL[x.dtype], device=x.device)
         weight = without_padding(ones, lengths).reshape(rows, frames)
         x, y = (without_padding(z, lengths).reshape(rows, bins, frames).mT for z in (x, y))
         unit = weight.new_ones(rows, 1, 1)
