@@ -45,7 +45,8 @@ def operands(
         if arguments.is_integral(value):
             value = arguments.converted(value, working_dtype(precision, complex=False))
         value = arguments.tensor(op, name, value)
-        if torch.promote_types(REAL[value.dtype], precision) != precision:
+        # Not by `torch.promote_types`, which `torch.export` records and the compiler refuses.
+        if REAL[value.dtype] is not precision and REAL[value.dtype].itemsize >= precision.itemsize:
             value = value.to(working_dtype(precision, complex=value.is_complex()))
         results.append(arguments.on_device(op, name, value, device))
 
