@@ -125,8 +125,9 @@ def _copies(groups: list[Group], dtype: torch.dtype, unit: Tensor) -> Iterator[G
 def clip_(groups: list[Group], norm: Norm, most: float) -> None:
     """Multiply the tensors by min(most/(norm + 1e-6), 1), as torch does."""
     size = _local(norm.size)
+    large: float | Tensor = 1.0
     if norm.unit is None:
-        divisor, large = size + 1e-6, 1.0
+        divisor = size + 1e-6
     else:
         large = norm.unit.clamp(min=1)
         divisor = size * norm.unit.clamp(max=1) + 1e-6 / large
