@@ -36,15 +36,16 @@ struct RadialGains {
     bend = abs(bend) <= 4 * ulp * unit ? T(0) : bend;
     T mean = slope - bend / 2, miss = y - r * mean;
     T noise = 16 * ulp * clamp(unit, T(1), T(1024));
-    bool cancels = (unit != 0) & (abs(start) <= noise) &
-                   ((start == 0) | (abs(start_gain) > T(0x1p20) * unit));
+    T start_size = abs(start_gain), bend_size = abs(bend), miss_size = abs(miss);
+    bool cancels =
+        (unit != 0) & (abs(start) <= noise) & ((start == 0) | (start_size > T(0x1p20) * unit));
     bool is_offset = (start != 0) & (y != start) & (abs(miss - start) <= 4 * ulp * abs(y));
     bool is_lost =
-        cancels & !is_offset & (abs(miss) <= noise) & ((abs(bend) <= unit / 8) | (y == start));
+        cancels & !is_offset & (miss_size <= noise) & ((bend_size <= unit / 8) | (y == start));
     bool is_straight =
-        (r < quiet) & (abs(bend) <= 64 * ulp * unit) & (abs(miss) <= 64 * ulp * abs(y));
-    bool is_steep = !cancels & (start != 0) &
-                    (abs(start_gain) > T(1.001) * flip_sign(start_slope, bits(start)));
+        (r < quiet) & (bend_size <= 64 * ulp * unit) & (miss_size <= 64 * ulp * abs(y));
+    bool is_steep =
+        !cancels & (start != 0) & (start_size > T(1.001) * flip_sign(start_slope, bits(start)));
     bool is_tapered = is_steep & (size < taper);
     bool is_mean = is_small & !is_tapered & (is_lost | is_straight | is_tiny);
     is_far = !(is_mean | is_tapered | is_broken);

@@ -14,9 +14,9 @@ from .._core.context import is_differentiating
 from .._core.derivatives import Gradients
 from .._core.eps import default_eps
 from .base import Pointwise
-from .building_blocks import abs_pow_gradient, across, direction, heading, radius_of, times
+from .building_blocks import direction, heading, radius_of, times
 from .formula import Formula, cast
-from .pair import Pair, Value, conj, tensor_of
+from .pair import Pair, Value, tensor_of
 
 SMALL = 2.0**-6  # from this size on, f's numbers are taken as they are
 
@@ -134,27 +134,25 @@ class _Mapped(Pointwise):
         share: float,
     ) -> tuple[Tensor, Value]:
         """In the region `FAR`, z gets `share` of its gradient along z, and y has the rest."""
-        size, fixed = radius_of(z.detach()), slope.detach()
+        radius, fixed = radius_of(z), slope.detach()
+        size = radius.detach()
         gains = _gains(start, start_slope, fixed, y.detach(), size, eps)
-        is_far, g = gains.region == FAR, Pair.of(grad)
-
-        outer = torch.where(is_far, z, 1)
-        u = Pair.of(direction(outer))
-        outward = torch.where(is_far & ~(y.isinf() & (grad == 0)), y, 0)
-        far = across(u, times(conj(grad), abs_pow_gradient(outward, outer, torch.zeros_like(eps))))
-        if share:
-            far = Pair.of(far) + Pair.of(times(u, times(u.dot(g), fixed * share)))
+        is_far, is_zero, g, u = gains.region == FAR, size == 0, Pair.of(grad), heading(z)
 
         # `growth` is 1 and `drift` is 0, but they carry the derivatives by r and by f's parameters.
-        is_fixed = is_far | (size == 0)
-        inner = torch.where(is_fixed, 1, z)
-        u, growth = heading(inner), radius_of(inner) / size.masked_fill(is_fixed, 1)
+        is_fixed = is_far | is_zero
+        growth = radius.masked_fill(is_fixed, 1) / size.masked_fill(is_fixed, 1)
         drift = torch.where(gains.region == LINE, slope - fixed, 0)
-        local = Pair(u.dot(g) * gains.along, u.cross(g) * gains.across)
-        near = Pair.of(times(g, gains.constant.masked_fill(is_far, 0) + drift)) + u * local * growth
+        quotient = y.where(is_far, 0) / radius.where(is_far, 1).clamp(max=torch.finfo(y.dtype).max)
+        along = torch.where(is_far, fixed * share if share else 0, gains.along * growth)
+        across = torch.where(is_far, quotient, gains.across * growth)
 
-        by_z = torch.where(is_far, cast(far, z.dtype), cast(near, z.dtype))
-        return Pair.of(direction(z)).dot(g), by_z
+        outward = u.dot(g)
+        local = Pair(tensor_of(times(outward, along)), tensor_of(times(u.cross(g), across)))
+        by_z = g * (gains.constant.masked_fill(is_far, 0) + drift) + u * local
+        # Elsewhere it is `slope` that tells how y's gradient changes with z.
+        by_y = torch.where(is_far, outward, u.map(Tensor.detach).dot(g))
+        return by_y.masked_fill(is_zero, 0), by_z
 
     def backward(self, grads: Gradients, needed: Sequence[bool], *kept: Any) -> Gradients:
         *inputs, _, taper, is_alone = kept
@@ -175,7 +173,8 @@ class _Mapped(Pointwise):
         if of_z is not None:  # the derivative by z is its own transpose
             total = total + self.backward_op.apply(of_z, *inputs, None, taper, 0.0)[1]
         if of_y is not None:
-            total = total + cast(direction(z) * of_y, z.dtype)
+            frame = torch.where(regions(*inputs, taper=taper) == FAR, z, z.detach())
+            total = total + cast(direction(frame) * of_y, z.dtype)
         return total if of_slope is None else total + cast(_step(z) * of_slope, z.dtype)
 
 

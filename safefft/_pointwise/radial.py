@@ -71,7 +71,7 @@ def _mapped(z: Tensor, f: Function, taper: float) -> Tensor:
     elif is_exporting():
         known = _estimates(f, radius.detach())
     else:
-        y, slope = with_slope(f, radius.detach())
+        y, slope = with_slope(f, radius.detach(), radius)
         known = *(_probe(f, radius) if is_moved(z) else (y, slope)), slope, y
 
     # A parameter's gradient is a sum, which one NaN spoils. So f is called again, where it is safe.
@@ -85,14 +85,14 @@ def _mapped(z: Tensor, f: Function, taper: float) -> Tensor:
             moving = exported_slope(f, default_eps(y.dtype), y)
             moving = slope + (moving - moving.detach())
         else:
-            moving = with_slope(f, torch.where(is_line, fixed, SMALL), create_graph=True)[1]
+            moving = with_slope(f, torch.where(is_line, fixed, SMALL), fixed, create_graph=True)[1]
         slope = torch.where(is_line, moving, slope)
     return mapped_op(start, start_slope, slope, y, z, eps=taper, is_alone=0.0)
 
 
 def _probe(f: Function, like: Tensor) -> tuple[Tensor, Tensor]:
     """f and its slope at eps. They have z's shape, since f may differ from element to element."""
-    y, slope = with_slope(f, torch.full_like(like, default_eps(like.dtype)))
+    y, slope = with_slope(f, like.new_full((), default_eps(like.dtype)), like)
     return y.detach(), slope.detach()
 
 

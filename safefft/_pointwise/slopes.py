@@ -14,13 +14,18 @@ from .._core.torch_internals import is_transforming, unwatched
 Function = Callable[[Tensor], Tensor]
 
 
-def with_slope(f: Function, x: Tensor, create_graph: bool = False) -> tuple[Tensor, Tensor]:
-    """f(x) and f′(x). By reverse mode, so that the slope is NaN wherever f's backward would be."""
+def with_slope(
+    f: Function, at: Tensor, like: Tensor, create_graph: bool = False
+) -> tuple[Tensor, Tensor]:
+    """f and f′ at `at`, in the shape of `like`.
+
+    By reverse mode, so that the slope is NaN wherever f's backward would be.
+    """
     if torch.compiler.is_compiling() or is_transforming():
-        y, pull_back, *_ = torch.func.vjp(lambda x: f(x.clone()), x)
+        y, pull_back, *_ = torch.func.vjp(lambda x: f(x.clone()), torch.zeros_like(like) + at)
         return y, pull_back(torch.ones_like(y))[0]
     with torch.enable_grad():  # torch.func refuses to run under checkpointing
-        x = x.detach().requires_grad_().clone()
+        x = torch.empty_like(like).copy_(at.detach().requires_grad_())
         edge = get_gradient_edge(x)
         y = f(x)
         return y, slope_of(y, edge, create_graph)

@@ -220,6 +220,22 @@ def test_a_gradient_penalty_reaches_the_parameters_through_zeros(name):
     assert gradgradcheck(mapped(name), (z, *given), atol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore:There is a performance drop")
+@pytest.mark.parametrize("size", [0, 1e-10, 1e-4])
+@pytest.mark.parametrize("modes", ["rr", "fr", "rf", "ff"])
+def test_mixed_second_derivatives_near_zero(size, modes):
+    """The function is rate·(x + 2y), less terms of the second order."""
+
+    def function(v):
+        result = mapped("1 - exp(-r)")(torch.complex(v[0], v[1]), v[2])
+        return result.real + 2 * result.imag
+
+    outer, inner = ({"r": torch.func.jacrev, "f": torch.func.jacfwd}[mode] for mode in modes)
+    hessian = outer(inner(function))(torch.tensor([0.6 * size, 0.8 * size, 1.5]))
+    for mixed in hessian[2, :2], hessian[:2, 2]:
+        assert mixed.tolist() == pytest.approx([1, 2], abs=1e-6 + 6 * size)
+
+
 @on_both_paths
 def test_a_threshold_learns_from_zero():
     z, threshold = torch.tensor([0, 1e-25, 1e-9, 1]) + 0j, torch.zeros(())
