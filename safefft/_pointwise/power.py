@@ -88,7 +88,7 @@ class _ComplexPow(Pointwise):
             divisor = z if p == -1 else tensor_of(square_root.value(z))
             return quotient.value(torch.ones_like(z), divisor)
         result = stock.pow(z, p)
-        return result.masked_fill(z == 0, 0) if p > 0 else result  # NaN on an Apple GPU
+        return torch.where(z == 0, 0, result) if p > 0 else result  # NaN on an Apple GPU
 
     @staticmethod
     def pullback(grad: Tensor, z: Tensor, eps: Tensor, p: float) -> Value:
@@ -208,7 +208,7 @@ def _to_a_number(x: Tensor, p: float, eps: Eps) -> Tensor:
     x = arguments.autocast_to_float32(x)
     if p in (0, 1):
         base = arguments.widened(x)  # an Apple GPU has no complex powers of 0
-        result = base.clone() if p else stock.pow(base.masked_fill(base == 0, 1), 0)
+        result = base.clone() if p else stock.pow(torch.where(base == 0, 1, base), 0)
         return rounded(result, arguments.REAL[x.dtype])
     if p == 0.5:
         return square_root(x, eps=square_root.default_eps(precision, x) if given is None else given)
