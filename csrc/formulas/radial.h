@@ -29,8 +29,7 @@ struct RadialGains {
     T start_gain = start * (1 / probe), r = is_tiny ? probe : size;
     start_slope = has_start ? start_slope : start_gain;
     y = is_tiny ? start : y;
-    T gain = is_infinite(y) ? y : y / r;
-    slope = is_tiny ? start_slope : is_broken ? gain : slope;
+    slope = is_tiny ? start_slope : slope;
 
     T unit = abs(start_slope), bend = slope - start_slope;
     bend = abs(bend) <= 4 * ulp * unit ? T(0) : bend;
@@ -51,10 +50,11 @@ struct RadialGains {
     is_far = !(is_mean | is_tapered | is_broken);
     is_line = is_mean & has_start;
 
-    T share = r * (1 / taper);
+    // The rules above do not wait for this division: a broken slope fails each of them.
+    T gain = is_infinite(y) ? y : y / r, share = r * (1 / taper);
     T ratio = is_tapered ? share * share * (is_tiny ? size * (1 / probe) : T(1)) : T(1);
-    along = times(ratio, slope);
-    across = times(ratio, is_mean ? mean : gain);
+    along = ratio == 0 ? T(0) : ratio * ((is_broken & !is_tiny) ? gain : slope);
+    across = ratio == 0 ? T(0) : ratio * (is_mean ? mean : gain);
   }
 
   // a·b, where 0·∞ is 0.

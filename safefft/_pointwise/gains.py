@@ -68,7 +68,7 @@ def _gains(
     # f(r)/r grows without bound.
     is_steep = ~cancels & (start != 0) & (start_gain.abs() > 1.001 * start_slope * start.sign())
     is_tapered = is_steep & (size < taper)
-    is_mean = is_small & ~is_tapered & (is_lost | is_straight | is_tiny)
+    is_mean = is_small & ~is_tapered & ((is_lost | is_straight) & ~is_broken | is_tiny)
 
     region = torch.full_like(size, FAR).masked_fill(is_mean | is_tapered, HELD)
     region = region.masked_fill(is_mean & has_start, LINE).masked_fill(is_broken, BROKEN)
