@@ -3,6 +3,7 @@
 It uses the speech example's clips, and is skipped without pocketsphinx-testdata.
 """
 
+import contextlib
 import functools
 import statistics
 
@@ -13,6 +14,9 @@ import torch
 import safefft
 from examples import speech_enhancement as example
 from safefft import nn
+from tests.cuda import works
+from tests.cuda.ptx.emulator import Emulator
+from tests.cuda.scenario import as_on_a_gpu
 
 pytestmark = pytest.mark.skipif(not example.SPEECH.exists(), reason="there is no speech")
 
@@ -91,3 +95,45 @@ def test_the_distance_from_auralosss_gradient(note):
         x = y.roll(16000, -1).requires_grad_()
         ours, peer = (torch.autograd.grad(loss(x, y), x)[0] for loss in losses)
         note(f"At a gain of {gain}, {(ours - peer).norm() / peer.norm():.1g} from auraloss's.")
+
+
+def mel_peer(x, y):
+    return works.mel_loss([5 << i for i in range(7)], [32 << i for i in range(7)], x.dtype)(x, y)
+
+
+def of_spectra(loss):
+    def run(*signals):
+        window = torch.hann_window(512, dtype=signals[0].dtype)
+        return loss(*[works.spectrum(signal, 512, 128, window) for signal in signals])
+
+    return run
+
+
+PEERS = {
+    "MultiResolutionSTFTLoss": (
+        nn.MultiResolutionSTFTLoss(),
+        lambda x, y: auraloss.freq.MultiResolutionSTFTLoss()(x[:, None], y[:, None]),
+    ),
+    "MultiScaleMelLoss": (nn.MultiScaleMelLoss(16000), mel_peer),
+    "CompressedSpectralLoss": (nn.CompressedSpectralLoss(), of_spectra(works.compressed_loss)),
+    "PhaseLoss": (nn.PhaseLoss(), of_spectra(works.phase_loss)),
+}
+
+
+@pytest.mark.parametrize("name", PEERS)
+@pytest.mark.parametrize("device", ["CPU", "emulated GPU"])
+def test_the_round_off_of_the_gradient(note, name, device):
+    """Each against its own float64: the median over pieces, as one bin on a kink can decide."""
+    clean, noisy = speech()[0][:, : 12 * 8000].view(2, 12, 8000)
+
+    def error(loss, context):
+        x, y = noisy.clone().requires_grad_(), clean
+        exact = torch.autograd.grad(loss(x.double(), y.double()), x)[0]
+        with context:
+            got = torch.autograd.grad(loss(x, y), x)[0]
+        return ((got - exact).norm(dim=1) / exact.norm(dim=1)).median()
+
+    route = contextlib.nullcontext() if device == "CPU" else as_on_a_gpu(Emulator())
+    ours, peer = error(PEERS[name][0], route), error(PEERS[name][1], contextlib.nullcontext())
+    note(f"{name}, {device}: {ours:.1e} from float64, and its peer {peer:.1e}.")
+    assert ours <= 2 * peer

@@ -8,17 +8,16 @@ import torch
 from torch import Tensor
 
 from . import nn
-from ._core.autograd import LIBRARY, Operator
+from ._core import stock
+from ._core.autograd import LIBRARY
 from ._fft.edges import weigh_edges
 from ._pointwise.logarithm import log_to_base
-from ._spectral.filter_tables import filter_tables
-from ._spectral.framing import Framing
-from ._spectral.losses.call import Call, Loss, Sizes
-from ._spectral.losses.engine import TERMS
-from ._spectral.losses.multi_resolution import stft_loss
+from ._spectral.framing import Framing, centred
+from ._spectral.losses.formula import Loss, Spectra, convergence
 from ._spectral.operators import analysis, synthesis
 from ._spectral.portable import analyse, synthesise
 from ._spectral.spectrogram import band_powers, band_powers_backward
+from ._spectral.swept import filter_tables
 from .nn._constants import LayerWithConstants
 from .nn._fft import _Transform
 
@@ -103,14 +102,58 @@ _retired(
 )
 
 
+def _loss_terms(x: Tensor, y: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
+    """Each row's sums at each resolution; and the slopes by x of the first one or two."""
+    floor, target_floor, unit, batch_unit, weight, windows, banks, sizes, name, options, wanted = (
+        args
+    )
+    loss, ones = Loss.named[name], torch.ones_like(floor)
+    unit = ones if unit is None else unit
+    levels = [
+        t[:, None, None]
+        for t in (floor, floor if target_floor is None else target_floor, unit, unit)
+    ]
+    share = (ones if batch_unit is None else unit / batch_unit)[:, None]
+
+    def sums(x: Tensor) -> Tensor:
+        found, window_at, bank_at = [], 0, 0
+        for i in range(0, len(sizes), 10):
+            framing, (width, bands, divisor) = Framing(*sizes[i : i + 7]), sizes[i + 7 : i + 10]
+            window = centred(windows[window_at : (window_at := window_at + width)], framing.size)
+            bank = banks[bank_at : (bank_at := bank_at + framing.bins * bands)] if bands else None
+            bank = bank if bank is None else bank.view(-1, bands)
+            valid = ones.new_ones(()) if weight is None else weight[..., None]
+            spectra = analysis(x, window, framing), analysis(y, window, framing)
+            fields: Any = *spectra, valid, *levels, bank
+            own = loss.sums(Spectra(*fields), options, divisor)
+            found.append(torch.cat([own[:, :1], own[:, 1:3] * share * share, own[:, 3:]], 1))
+        return torch.stack(found, 1)
+
+    result = sums(x)
+    if not wanted:
+        return result, x.new_empty(*result.shape[:2], 0, x.shape[1])
+    with torch.no_grad():  # only a program that was exported with its backward reads these
+        slopes = torch.func.jacrev(lambda x: sums(x)[..., :2].sum(0), chunk_size=1)(x.detach())
+    return result, slopes.permute(2, 0, 1, 3)
+
+
+_retired(
+    "loss_terms(Tensor x, Tensor y, Tensor floor, Tensor? target_floor, Tensor? unit,"
+    " Tensor? batch_unit, Tensor? weight, Tensor windows, Tensor? filters, SymInt[] sizes,"
+    " str loss, float[] options, bool wants_gradient) -> (Tensor, Tensor)",
+    _loss_terms,
+)
+
+
 def _spectral_terms(*args: Any) -> tuple[Tensor, Tensor]:
     x, y, floor, weight, window, filters, geometry, name, options, side, *units = args
     # Options that came later are 0.
     options = (*options, *[0.0] * (len(Loss.named[name].Options._fields) - len(options)))
     bands, filters = (0, None) if filters is None else (filters.shape[1], filters.reshape(-1))
     tensors = x, y, floor, None, units[0] if units else None, None, weight, window, filters
-    sizes = Sizes.flat([Sizes(Framing(*geometry), window.shape[0], bands, 1)])
-    sums, slopes = TERMS.apply(*Call(*tensors, sizes, name, options, side == 1))
+    sums, slopes = _loss_terms(
+        *tensors, (*geometry, len(window), bands, 1), name, options, side == 1
+    )
     return sums[:, 0], slopes[:, 0]
 
 
@@ -122,23 +165,44 @@ _retired(
 )
 
 
-def _pointwise(name: str, inputs: int, results: str, function: Callable[..., Any]) -> None:
+def _pointwise(
+    name: str, inputs: int, results: int, function: Callable[..., Any], *numbers: str
+) -> None:
     tensors = "".join(f"Tensor x{i}, " for i in range(inputs))
-    _retired(f"{name}({tensors}Tensor? local_eps, float eps, float p) -> {results}", function)
+    rest = "".join(f", float {number}" for number in numbers or "p")
+    returns = ", ".join(["Tensor"] * results)
+    _retired(f"{name}({tensors}Tensor? local_eps, float eps{rest}) -> ({returns})", function)
 
 
-def _with_weights(op: Operator) -> Callable[..., Any]:
-    """They stood under the names `eps` and `p`."""
-
-    def run(*args: Any) -> Any:
-        *tensors, _, w_sc, w_distance = args
-        return op.apply(*tensors, None, 0.0, w_distance, w_sc)
-
-    return run
+def _clip_unit(a: Tensor, b: Tensor, _: None, eps: float, loudest: float) -> Tensor:
+    peak = torch.maximum(a.nan_to_num(0, 0), b.nan_to_num(0, 0))
+    return stock.log2((peak / loudest).clamp(min=1)).floor().exp2()
 
 
-_FOUR = "(Tensor, Tensor, Tensor, Tensor)"
-_pointwise("scaled_log", 1, "Tensor", log_to_base.apply)
-_pointwise("scaled_log_backward", 2, "Tensor", log_to_base.backward_op.apply)
-_pointwise("resolution_loss", 4, "Tensor", _with_weights(stft_loss))
-_pointwise("resolution_loss_backward", 5, _FOUR, _with_weights(stft_loss.backward_op))
+def _own_floor(own: Tensor, other: Tensor, _: None, eps: float, share: float) -> Tensor:
+    return (torch.where(own == 0, other, own).nan_to_num(0, 0) * share).clamp(min=eps)
+
+
+def _stft_loss(distance: Tensor, gap: Tensor, energy: Tensor, heard: Tensor, *rest: Any) -> Tensor:
+    """The last two numbers are the weights of the distance and of the convergence."""
+    return rest[-2] * distance + convergence(gap, energy, heard, rest[-1])
+
+
+def _resolution_loss(*args: Any) -> Tensor:
+    return _stft_loss(*args[:4], args[-1], args[-2])
+
+
+def _backward_of(function: Callable[..., Tensor]) -> Callable[..., Any]:
+    return lambda grad, *args: torch.func.vjp(lambda *x: function(*x, *args[4:]), *args[:4])[1](
+        grad
+    )
+
+
+_pointwise("scaled_log", 1, 1, log_to_base.apply)
+_pointwise("scaled_log_backward", 2, 1, log_to_base.backward_op.apply)
+_pointwise("clip_unit", 2, 1, _clip_unit, "loudest")
+_pointwise("own_floor", 2, 1, _own_floor, "share")
+_pointwise("resolution_loss", 4, 1, _resolution_loss)
+_pointwise("resolution_loss_backward", 5, 4, _backward_of(_resolution_loss))
+_pointwise("stft_loss", 4, 1, _stft_loss, "w_distance", "w_sc")
+_pointwise("stft_loss_backward", 5, 4, _backward_of(_stft_loss), "w_distance", "w_sc")

@@ -1,5 +1,6 @@
 """A kernel gets only what its call declares, and the declaration is its C++ struct."""
 
+import math
 import shutil
 import subprocess
 from pathlib import Path
@@ -34,6 +35,10 @@ def launches():
             x, y = torch.randn(2, 4, 600, dtype=dtype)
             for name in "Spectrogram", *AUDIO_LOSSES:
                 evaluate(lambda x, c=CASES[name], y=y: c.call(c.build(), x, y), [x])
+            evaluate(lambda x, y=y: safefft.nn.STFTLoss(w_phs=1, w_complex=1)(x, y), [x])
+            a, b = torch.randn(2, 2, 5, 6, dtype=dtype.to_complex())
+            for loss in safefft.nn.CompressedSpectralLoss(), safefft.nn.PhaseLoss():
+                evaluate(lambda a, b=b, loss=loss: loss(a, b), [a])
             for n_fft in 16, 17:
                 evaluate(safefft.nn.STFT(n_fft, 4), [x])
             safefft.fft.fft(safefft.nn.functional.normalize(safefft.fft.dct(x)), chop=True)
@@ -50,7 +55,6 @@ def compiles(calls):
     lines = ['#include "cpu/struct_kernels.h"', "using namespace safefft; using namespace cpu;"]
     for i, call in enumerate(calls):
         struct = {"Frame": "FrameBlock", "OverlapAdd": "FrameBlock"}.get(call.name, call.name)
-        struct += "Sweep" if "analysed" in call.arrays else ""
         real = "double" if call.dtype == torch.float64 else "float"
         lines.append(f"namespace n{i} {{\n{call.layout_checks(f'{struct}<{real}>')}}}")
     command = ["c++", "-std=c++17", "-fsyntax-only", "-w", "-xc++", "-", "-Icsrc"]
@@ -89,9 +93,20 @@ MISFITS = {
 def test_a_tensor_that_does_not_fit_is_refused(launches, misfit):
     for call, tensors in [found for key, found in launches.items() if key[1] == torch.float32]:
         assert call.pack(CPU, tensors)
-        for name in [name for name, x in tensors.items() if x is not None]:
+        for name in [name for name, x in tensors.items() if x is not None and name != "scratch"]:
             with pytest.raises(ValueError, match=f"needs {name}=|freed or resized"):
                 call.pack(CPU, tensors | {name: MISFITS[misfit](tensors[name].detach())})
+
+
+@pytest.mark.parametrize("misfit", [name for name in MISFITS if name != "longer"])
+def test_a_scratch_that_does_not_hold_every_part_is_refused(launches, misfit):
+    call, tensors = launches["Magnitudes", torch.float32]
+    end = max(x.offset + math.prod(x.shape) for x in call.arrays.values() if x.offset >= 0)
+    scratch = tensors["scratch"].detach()[:end].clone()
+    assert call.pack(CPU, tensors | {"scratch": scratch})
+    scratch = scratch[:-1] if misfit == "shorter" else MISFITS[misfit](scratch)
+    with pytest.raises(ValueError, match=r"needs \w+=|freed or resized"):
+        call.pack(CPU, tensors | {"scratch": scratch})
 
 
 def test_a_dense_array_is_dense_and_an_unused_one_is_missing(launches):

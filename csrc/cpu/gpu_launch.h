@@ -2,7 +2,7 @@
 // would take three times as long.
 #pragma once
 
-#include "../formulas/walk.h"
+#include "../formulas/config.h"
 
 namespace safefft::cpu {
 
@@ -14,6 +14,7 @@ struct GpuKernel {
   int (*launch_kernel)(void* function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                        unsigned shared_bytes, void* stream, const void** parameters, void** extra);
   void *context, *function;
+  Index threads, shared_bytes;  // of a block
 
   // Returns the driver's status. The calling thread may have another device's context, or none yet.
   int launch(unsigned blocks, void* stream, const void* parameter) const {
@@ -21,8 +22,8 @@ struct GpuKernel {
     get_context(&current);
     bool is_foreign = current != context;
     if (int status = is_foreign ? push_context(context) : 0) return status;
-    int status = launch_kernel(function, blocks, 1, 1, cuda::kThreads, 1, 1, 0, stream, &parameter,
-                               nullptr);
+    int status = launch_kernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream,
+                               &parameter, nullptr);
     if (is_foreign) pop_context(&current);
     return status;
   }

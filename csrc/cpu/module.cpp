@@ -1,5 +1,6 @@
 // The Python module safefft._native._cpu. It links to nothing of torch, so one binary serves every
 // torch, and every Python from 3.10 that has a GIL.
+#include <algorithm>
 #include <cstring>
 #include <iterator>
 #include <new>
@@ -84,39 +85,59 @@ PyObject* pointwise(PyObject* device, PyObject* prepare, PyObject* twins, PyObje
   return is_recorded && results != Py_None ? call.go_to(record, results) : results.shared();
 }
 
-// Appends a tensor's address, and perhaps its strides. Returns whether it is what `array` says: the
-// fields of `Array` in safefft/_native/interface.py.
-bool append(std::string& packed, PyObject* x, PyObject* array, PyObject* device) {
-  PyObject *dtype = item(array, 0), *shape = item(array, 1);
-  bool is_strided = item(array, 2) == Py_True, is_used = item(array, 3) == Py_True;
-  View view;
-  view.data = nullptr, view.rank = PyTuple_Size(shape);
-  if (view.rank < 0 || view.rank > kMaxDims || is_used != (x && x != Py_None)) return false;
-  std::fill_n(view.strides, view.rank, 0);
-  if (is_used) {
-    Index rank = view.rank;
-    view.dtype = dtype_of(x);
-    if (view.dtype < 0 || torch.dtypes[view.dtype] != dtype || !view.read(x)) return false;
-    if (!is_on(x, device) || !(is_strided ? view.rank == rank : view.is_contiguous())) return false;
-    Index count = 1;
-    for (Index d = 0; d < rank; ++d) {
-      Index size = integer(item(shape, d));
-      if (size < 0 || __builtin_mul_overflow(count, size, &count)) return false;
-      if (is_strided && view.shape[d] != size) return false;
-    }
-    if (view.count != count) return false;
+// Fills in `view`. Returns whether x is a plain tensor of that dtype, on that device.
+bool read(View& view, PyObject* x, PyObject* dtype, PyObject* device) {
+  if (!x || !PyObject_TypeCheck(x, reinterpret_cast<PyTypeObject*>(torch.tensor))) return false;
+  if (attribute(x, SAFEFFT_NAME("dtype")) != dtype) return false;
+  view.dtype = std::find(torch.dtypes, torch.dtypes + kDTypes, dtype) - torch.dtypes;
+  if (view.dtype == kDTypes) {  // only its size matters
+    if (integer(attribute(dtype, SAFEFFT_NAME("itemsize"))) != kItemSizes[kDouble]) return false;
+    view.dtype = kDouble;
   }
-  packed.append(reinterpret_cast<char*>(&view.data), sizeof view.data);
-  if (is_strided) packed.append(reinterpret_cast<char*>(view.strides), view.rank * sizeof(Index));
+  return view.read(x) && is_on(x, device);
+}
+
+// Appends a tensor's address, and perhaps its strides. Returns whether it is what `array` says: the
+// fields of `Array` in safefft/_native/interface.py. `scratch` is read once for all its parts.
+bool append(std::string& packed, PyObject* name, PyObject* array, PyObject* tensors,
+            PyObject* device, View& scratch) {
+  PyObject *dtype = item(array, 0), *shape = item(array, 1), *x = PyDict_GetItem(tensors, name);
+  bool is_strided = item(array, 2) == Py_True, is_used = item(array, 3) == Py_True;
+  Index rank = PyTuple_Size(shape), offset = integer(item(array, 4)), count = 1;
+  if (rank < 0 || rank > kMaxDims || (is_used && offset < 0) != (x && x != Py_None)) return false;
+  if (!is_used) return packed.append(sizeof(void*) + is_strided * rank * sizeof(Index), 0), true;
+
+  View view;
+  if (offset < 0) {
+    if (!read(view, x, dtype, device)) return false;
+    if (!(is_strided ? view.rank == rank : view.is_contiguous())) return false;
+  } else if (scratch.count < 0) {
+    x = PyDict_GetItem(tensors, SAFEFFT_NAME("scratch"));
+    if (!read(scratch, x, dtype, device) || !scratch.is_contiguous()) return false;
+  }
+  for (Index d = 0; d < rank; ++d) {
+    Index size = integer(item(shape, d));
+    if (size < 0 || __builtin_mul_overflow(count, size, &count)) return false;
+    if (is_strided && (offset >= 0 || view.shape[d] != size)) return false;
+  }
+  if (offset < 0 ? view.count != count
+                 : torch.dtypes[scratch.dtype] != dtype || count > scratch.count - offset)
+    return false;
+  char* data = offset < 0 ? view.data : scratch.data + offset * kItemSizes[scratch.dtype];
+  if (std::uintptr_t(data) % std::max<Index>(integer(item(array, 5)), 1)) return false;
+  packed.append(reinterpret_cast<char*>(&data), sizeof data);
+  if (is_strided) packed.append(reinterpret_cast<char*>(view.strides), rank * sizeof(Index));
   return true;
 }
 
 PyObject* pack(PyObject* device, PyObject* numbers, PyObject* arrays, PyObject* tensors) {
   if (!PyDict_Check(arrays) || !PyDict_Check(tensors)) fail("arrays and tensors must be dicts");
   std::string packed(bytes_of(numbers));
+  View scratch;
+  scratch.count = -1;
   PyObject *name, *array;
   for (Py_ssize_t position = 0; PyDict_Next(arrays, &position, &name, &array);) {
-    if (!append(packed, PyDict_GetItem(tensors, name), array, device)) return Py_NewRef(name);
+    if (!append(packed, name, array, tensors, device, scratch)) return Py_NewRef(name);
   }
   return PyBytes_FromStringAndSize(packed.data(), packed.size());
 }

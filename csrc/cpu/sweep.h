@@ -1,61 +1,40 @@
-// A sweep frames signals, transforms them, runs a task on their spectra, and turns the task's
-// slopes back into signals. It holds only one vector of frames at a time.
+// The sweep on a CPU, and the small kernels around a loss's.
 #pragma once
 
-#include "../formulas/frames.h"
-#include "../formulas/losses.h"
+#include "../formulas/tasks.h"
+#include "../formulas/totals.h"
 
 namespace safefft::cpu {
 
-// safefft/_spectral/sweep.py declares this. An array that a task does not use is null.
+// Defines a kernel's struct, and declares the kernel. That throws std::bad_alloc if its buffers do
+// not fit. It adds to `segments`, and leaves some of `sums` as they are, so both start as zeros.
+#define SAFEFFT_SWEEP(Name, ...) \
+  template <class T>             \
+  struct Name : __VA_ARGS__ {};  \
+  template <class T>             \
+  void sweep(const Name<T>& job);
+
+SAFEFFT_SWEEP(Analysis, tasks::Analysis<T>, Sweep<T>)
+SAFEFFT_SWEEP(Synthesis, tasks::Synthesis<T>, Sweep<T>)
+SAFEFFT_SWEEP(Powers, tasks::PowerOptions<T>, Sweep<T>)
+SAFEFFT_SWEEP(PowersBackward, tasks::PowerOptions<T>, Sweep<T>)
+SAFEFFT_SWEEP(Magnitudes, tasks::Magnitudes<T>, Sweep<T>)
+SAFEFFT_SWEEP(Angles, tasks::Angles<T>, Sweep<T>)
+SAFEFFT_SWEEP(Differences, tasks::Differences<T>, Sweep<T>)
+SAFEFFT_SWEEP(Mels, tasks::Mels<T>, Sweep<T>)
+SAFEFFT_SWEEP(Compressed, tasks::Compressed<T>, Sweep<T>)
+SAFEFFT_SWEEP(Phases, tasks::Phases<T>, Sweep<T>)
+SAFEFFT_SWEEP(CompressedSpectra, tasks::Compressed<T>, SpectraLayout, Sweep<T, Complex<T>>)
+SAFEFFT_SWEEP(PhasesSpectra, tasks::Phases<T>, SpectraLayout, Sweep<T, Complex<T>>)
+
 template <class T>
-struct Sweep : Framing {
-  Index rows;
-  Index grads, outputs;  // how many numbers each frame takes, and gives
-  Index bands;           // of the filters, or 0
-  double scale;          // of the window
+using PrepareSpectra = Prepare<T, Complex<T>>;
 
-  const T *x, *y;                 // (rows, samples): the signals
-  T *gradient, *second_gradient;  // likewise: the task's slopes are added to these
-  const T* window;                // (size)
-  const T* gains;                 // of the samples; safefft/_spectral/envelope.py has the layout
-  const T* filters;               // (size/2 + 1, bands)
-  const T* grad;                  // (rows, grads, frames)
-  T* output;                      // (rows, outputs, frames)
-  Complex<T>* analysed;           // (rows, frames, bins): the spectrum to write
-  Strided<const Complex<T>, 3> spectrum;           // the one to read
-  Strided<const T, 2> weights;                     // (rows, frames)
-  Strided<const T, 1> floors, units, batch_units;  // (rows); see `Spectra` in losses/call.py
-
-  Index bins() const { return size / 2 + 1; }
-  Index inputs() const { return y ? 2 : x ? 1 : 0; }
-  Index slopes() const { return second_gradient ? 2 : gradient ? 1 : 0; }
-  const T* signal(Index i) const { return i ? y : x; }
-  T* gradient_of(Index slope) const { return slope ? second_gradient : gradient; }
-};
-
-struct EdgeOptions {
-  double edge;  // the weight of DC and Nyquist
-};
-struct SpectrogramOptions {
-  double p, eps;
-};
-
-// Defines the struct `<Task>Sweep`, and declares its kernel. That throws std::bad_alloc if its
-// buffers do not fit.
-#define SAFEFFT_SWEEP(Task, Options)            \
-  template <class T>                            \
-  struct Task##Sweep : Options, Sweep<T> {};    \
-  template <class T>                            \
-  void sweep(const Task##Sweep<T>& job);
-
-SAFEFFT_SWEEP(Analysis, EdgeOptions)
-SAFEFFT_SWEEP(Synthesis, EdgeOptions)
-SAFEFFT_SWEEP(Spectrogram, SpectrogramOptions)
-SAFEFFT_SWEEP(Magnitudes, MagnitudesOptions)
-SAFEFFT_SWEEP(Differences, DifferencesOptions)
-SAFEFFT_SWEEP(Mels, MelsOptions)
-SAFEFFT_SWEEP(Compressed, CompressedOptions)
-SAFEFFT_SWEEP(Phases, PhasesOptions)
+template <class T, class X>
+void prepare(const Prepare<T, X>& job);
+template <class T>
+void finish(const Finish<T>& job);
+template <class T>
+void gather(const Gather<T>& job);
 
 }  // namespace safefft::cpu

@@ -7,6 +7,8 @@
 #include <cpuid.h>
 #endif
 
+#include "../formulas/config.h"
+
 namespace safefft::cpu {
 
 struct Target {
@@ -69,6 +71,3 @@ void run_vectorised(Args&&... args) {
 }
 
 }  // namespace safefft::cpu
-
-// A lambda in a loop must be inlined, or it is compiled for no instruction set.
-#define SAFEFFT_LAMBDA __attribute__((always_inline))

@@ -1,7 +1,8 @@
-// The FFT of a real frame in shared memory, and its adjoint. A team of threads shares each frame.
+// The FFT of a real frame by a few threads, and its adjoint.
 //
-// A frame's even and odd samples are the parts of a complex signal of half its size, which goes
-// through Stockham's passes. Two frames in one FFT would leak round-off from one into the other.
+// A frame's even and odd samples are the parts of a complex signal of half its size. That goes
+// through two or three passes, each a whole small transform in one thread's registers; between
+// them the points change threads in shared memory. Two frames in one FFT would leak round-off.
 #pragma once
 
 #include "grid.cuh"
@@ -14,7 +15,7 @@ using Point = Aligned<float>;
 SAFEFFT_INLINE constexpr Complex<float> root(int k, int n) {
   int quarters = (4 * k + n / 2) / n;
   double angle = Format<double>::half_pi * (4 * k - quarters * n) / n, cosine = 1, sine = 1;
-  for (int i = 12; i > 0; i -= 2) {
+  for (int i = 10; i > 0; i -= 2) {
     cosine = 1 - cosine * angle * angle / (i * (i - 1));
     sine = 1 - sine * angle * angle / (i * (i + 1));
   }
@@ -23,169 +24,203 @@ SAFEFFT_INLINE constexpr Complex<float> root(int k, int n) {
   return z;
 }
 
-// root((k + 1)·j, N) at [k][j], so that neighbouring threads read neighbouring roots.
-template <int Rows, int Columns, int N>
+// root(k, N) for each k under Count.
+template <int Count, int N>
 struct Roots {
-  alignas(Point) Complex<float> values[Rows][Columns] = {};
+  alignas(Point) Complex<float> at[Count] = {};
 
   SAFEFFT_INLINE constexpr Roots() {
-    for (int k = 0; k < Rows; ++k)
-      for (int j = 0; j < Columns; ++j) values[k][j] = root((k + 1) * j, N);
-  }
-
-  SAFEFFT_INLINE Point operator()(int k, unsigned j) const {
-    return reinterpret_cast<const Point&>(values[k][j]);
+    for (int k = 0; k < Count; ++k) at[k] = root(k, N);
   }
 };
 
-template <int Rows, int Columns, int N>
-__device__ const Roots<Rows, Columns, N> kRoots;
+// root(k·column, Radix·Columns) for k = 1, 2, 3, 4, 8, 12, …: the others are products of two.
+template <int Radix, int Columns>
+struct Twiddles {
+  static constexpr int rows = Radix <= 4 ? Radix - 1 : 3 + (Radix - 1) / 4;
+  alignas(Point) Complex<float> at[rows][Columns] = {};
 
-// The DFT of 2, 4, 8 or an odd number of values, in place.
+  SAFEFFT_INLINE constexpr Twiddles() {
+    for (int row = 0; row < rows; ++row)
+      for (int j = 0; j < Columns; ++j)
+        at[row][j] = root((row < 3 ? row + 1 : 4 * (row - 2)) * j, Radix * Columns);
+  }
+};
+
+template <class Table>
+__device__ const Table kTable;
+
+SAFEFFT_INLINE Complex<float> load(const void* pair) {
+  float2 z = __ldg(static_cast<const float2*>(pair));
+  return {z.x, z.y};
+}
+
+SAFEFFT_INLINE Complex<float> swapped(Complex<float> z) { return {z.im, z.re}; }
+
+// The DFT of a few values, in place.
 template <int N>
-SAFEFFT_INLINE void butterfly(Complex<float> (&v)[N]) {
-  constexpr Roots<1, N, N> roots;
-  if constexpr (N % 2 == 0) {
-    Complex<float> even[N / 2], odd[N / 2];
-    SAFEFFT_UNROLL
-    for (int k = 0; k < N / 2; ++k) even[k] = v[2 * k], odd[k] = v[2 * k + 1];
-    butterfly(even), butterfly(odd);
-    SAFEFFT_UNROLL
-    for (int k = 0; k < N / 2; ++k) {
-      Complex<float> z = odd[k];
-      if (k) z = 4 * k == N ? Complex<float>{z.im, -z.re} : z * roots.values[0][k];
-      v[k] = even[k] + z, v[k + N / 2] = even[k] - z;
-    }
-  } else if constexpr (N > 1) {
+SAFEFFT_INLINE void dft(Complex<float> (&v)[N]) {
+  constexpr int prime = N % 2 == 0 ? 2 : N % 3 == 0 ? 3 : N % 5 == 0 ? 5 : 7, rest = N / prime;
+  constexpr Roots<N, N> roots;
+  if constexpr (N == 1) {
+  } else if constexpr (prime == 2 || rest > 1) {
+    Complex<float> parts[prime][rest];
+    unrolled<N>([&](int k) { parts[k % prime][k / prime] = v[k]; });
+    unrolled<prime>([&](int j) { dft(parts[j]); });
+    unrolled<rest>([&](int k) {
+      if constexpr (prime == 2) {
+        // With the root's larger part factored out, a butterfly is six fused operations.
+        auto [c, s] = roots.at[k];
+        Complex<float> a = parts[0][k], b = parts[1][k];
+        float larger = c * c >= s * s ? c : s;
+        if (k == 0 || 4 * k == N) b = k ? times_i(b) : b;
+        else b = c * c >= s * s ? fma(times_i(b), s / c, b) : fma(b, c / s, times_i(b));
+        v[k] = fma(b, larger, a), v[k + rest] = fma(b, -larger, a);
+      } else {
+        Complex<float> w[prime];
+        unrolled<prime>([&](int j) { w[j] = j * k ? parts[j][k] * roots.at[j * k] : parts[j][k]; });
+        dft(w);
+        unrolled<prime>([&](int j) { v[k + j * rest] = w[j]; });
+      }
+    });
+  } else {
     Complex<float> first = v[0], sums[N / 2], gaps[N / 2];
-    SAFEFFT_UNROLL
-    for (int j = 0; j < N / 2; ++j) {
+    unrolled<N / 2>([&](int j) {
       sums[j] = v[j + 1] + v[N - 1 - j], gaps[j] = v[j + 1] - v[N - 1 - j];
       v[0] = v[0] + sums[j];
-    }
-    SAFEFFT_UNROLL
-    for (int k = 1; k <= N / 2; ++k) {
-      Complex<float> along = first, across{0, 0};
-      SAFEFFT_UNROLL
-      for (int j = 0; j < N / 2; ++j) {
-        Complex<float> w = roots.values[0][k * (j + 1) % N];
-        along = fma(sums[j], w.re, along), across = fma(gaps[j], w.im, across);
-      }
-      v[k] = along + times_i(across), v[N - k] = along - times_i(across);
-    }
+    });
+    unrolled<N / 2>([&](int k) {
+      Complex<float> along = first, across = gaps[0] * roots.at[k + 1].im;
+      unrolled<N / 2>([&](int j) {
+        Complex<float> w = roots.at[(k + 1) * (j + 1) % N];
+        along = fma(sums[j], w.re, along), across = j ? fma(gaps[j], w.im, across) : across;
+      });
+      v[k + 1] = along + times_i(across), v[N - 1 - k] = along - times_i(across);
+    });
   }
 }
 
-// A frame's samples, or its bins. A gap after every eight points spreads a pass over the banks.
-struct Points {
-  Point* data;
+template <int Columns, int Radix>
+SAFEFFT_INLINE void twiddle(Complex<float> (&v)[Radix], unsigned column) {
+  Complex<float> w[Radix] = {};
+  unrolled<Radix>([&](int k) {
+    if (k == 0) return;
+    if (k > 4 && k % 4) w[k] = w[k - k % 4] * w[k % 4];
+    else w[k] = load(&kTable<Twiddles<Radix, Columns>>.at[k < 4 ? k - 1 : 2 + k / 4][column]);
+    v[k] = v[k] * w[k];
+  });
+}
 
-  SAFEFFT_INLINE Point& operator[](unsigned i) const { return data[i + i / 8]; }
-
-  // The point i + step. For a constant step over whole gaps, the instruction holds the offset.
-  SAFEFFT_INLINE Point& operator()(unsigned i, int step) const {
-    return step % 8 ? (*this)[i + step] : (&(*this)[i])[step + step / 8];
-  }
-
-  SAFEFFT_INLINE float& sample(unsigned j) const {
-    return reinterpret_cast<float*>(data)[j + j / 16 * 2];
-  }
+// Bins k and half − k of the real signal, which both come from those two points of the complex one.
+struct Pair {
+  Complex<float> low, high;
 };
 
-// A power of two that leaves each thread at most 16 samples. `_frames_in_group` in
-// safefft/_spectral/gpu_sweep.py follows from this.
-SAFEFFT_INLINE constexpr unsigned team_for(unsigned size) {
-  return size <= 32 ? 2 : 2 * team_for(divided_up(size, 2));
-}
+// One thread's part in a transform of 2·R1·R2·R3 samples by `Lanes` threads. With an R2 of 1 there
+// are two passes. All of a block's threads must call `forward` and `adjoint`, the idle ones too.
+template <int R1, int R2, int R3, int Lanes>
+struct Fft {
+  static constexpr int half = R1 * R2 * R3, size = 2 * half, lanes = Lanes;
+  static constexpr int radix = R1, columns = R2 * R3;  // of the first pass
+  // Odd strides keep each pass free of conflicts among the banks.
+  static constexpr int middle_stride = R3 | 1, stride = R2 * middle_stride | 1;
+  static constexpr int room = R1 * stride;  // in points
 
-// The whole block calls `forward` and `adjoint`, after a barrier. They end with one.
-template <unsigned Size>
-class RealTransform {
- public:
-  static constexpr unsigned half = Size / 2, bins = half + 1, team = team_for(Size);
-  static constexpr unsigned pitch = half + half / 8 + 1;  // the points that a frame takes up
+  Point* points;
+  unsigned lane;
+  bool is_idle;
 
-  // From samples to twice their spectrum.
-  static SAFEFFT_INLINE void forward(Points frame) {
-    passes<1, false>(frame);
-    untangle<false>(frame);
+  // read(column, v, spare) gives the pairs of samples v[j] at column + j·columns. It may use
+  // spare[j·stride]. Afterwards the points are the complex signal's spectrum.
+  template <class Read>
+  SAFEFFT_INLINE void forward(Read read) const {
+    each<columns>([&](int, unsigned column) {
+      Complex<float> v[R1];
+      Point* own = points + column / R3 * middle_stride + column % R3;
+      read(column, v, own);
+      dft(v), twiddle<columns>(v, column);
+      unrolled<R1>([&](int j) { own[j * stride] = v[j]; });
+    });
+    __syncthreads();
+    middle_pass<false>(), last_pass<false>();
   }
 
-  // From bins S to twice the samples Re Σ S[k]·exp(2πi·k·j/Size).
-  static SAFEFFT_INLINE void adjoint(Points frame) {
-    untangle<true>(frame);
-    passes<1, true>(frame);
+  // The same passes backwards, on points whose parts are swapped. Ends with write(column, v).
+  template <class Write>
+  SAFEFFT_INLINE void adjoint(Write write) const {
+    last_pass<true>(), middle_pass<true>();
+    each<columns>([&](int, unsigned column) {
+      Complex<float> v[R1];
+      const Point* own = points + column / R3 * middle_stride + column % R3;
+      unrolled<R1>([&](int j) { v[j] = Point(own[j * stride]); });
+      twiddle<columns>(v, column), dft(v);
+      unrolled<R1>([&](int j) { v[j] = swapped(v[j]); });
+      write(column, v);
+    });
+    __syncthreads();
+  }
+
+  static SAFEFFT_INLINE Complex<float> turn(int k) {
+    return load(&kTable<Roots<half / 2 + 1, size>>.at[k]);
+  }
+
+  // The bins times 2·gain.
+  static SAFEFFT_INLINE Pair untangled(const Point* points, unsigned k, float gain) {
+    Point a = points[k], b = points[k ? half - k : 0];
+    Complex<float> sum = a + conj(b), gap = a - conj(b), w = turn(k) * gain;
+    Complex<float> odd = times_i(gap * w);
+    return {fma(sum, gain, Complex<float>{-odd.re, -odd.im}), conj(fma(sum, gain, odd))};
+  }
+
+  // After this, `adjoint` gives twice the samples Re Σ bin[k]·exp(2πi·k·j/size).
+  static SAFEFFT_INLINE void tangle(Point* points, unsigned k, Pair p) {
+    if (k == 0) p = {{2 * p.low.re, 0}, {2 * p.high.re, 0}};
+    Complex<float> sum = p.low + conj(p.high), gap = p.low - conj(p.high), w = turn(k);
+    Complex<float> odd = times_i(gap * conj(w));
+    points[k] = swapped(sum + odd), points[half - k] = swapped(conj(sum - odd));
   }
 
  private:
-  // Joins transforms of `Span` points into larger ones, and so on to the whole.
-  template <unsigned Span, bool Conjugates>
-  static SAFEFFT_INLINE void passes(Points frame) {
-    constexpr unsigned rest = half / Span;
-    constexpr unsigned radix = rest % 8 == 0   ? 8
-                               : rest % 4 == 0 ? 4
-                               : rest % 2 == 0 ? 2
-                               : rest % 3 == 0 ? 3
-                               : rest % 5 == 0 ? 5
-                                               : 7;
-    static_assert(rest % radix == 0, "a prime factor over 7");
-    constexpr unsigned count = half / radix, rounds = divided_up(count, team);
-    constexpr bool is_last = rest == radix;
-
-    Complex<float> v[rounds][radix];
-    each_round<count>([&](unsigned member, unsigned round) {
-      unsigned j = member + round * team;
-      SAFEFFT_UNROLL
-      for (unsigned k = 0; k < radix; ++k) {
-        Point z = frame(j, k * count);
-        if constexpr (Span > 1)
-          if (k) z = z * kRoots<radix - 1, Span, Span * radix>(k - 1, j % Span);
-        v[round][k] = z;
-      }
-      butterfly(v[round]);
-    });
-    if (!is_last) __syncthreads();  // the last pass writes where it has read
-    each_round<count>([&](unsigned member, unsigned round) {
-      unsigned j = member + round * team, first = j / Span * Span * radix + j % Span;
-      SAFEFFT_UNROLL
-      for (unsigned k = 0; k < radix; ++k) {
-        Point& out = Span == 1 && radix == 8 ? (&frame[first])[k] : frame(first, k * Span);
-        out = is_last && Conjugates ? conj(v[round][k]) : v[round][k];
-      }
-    });
-    __syncthreads();
-    if constexpr (!is_last) passes<Span * radix, Conjugates>(frame);
+  template <int Count, class Visit>
+  SAFEFFT_INLINE void each(Visit visit) const {
+    if (is_idle) return;
+    in_rounds<Count, Lanes>(lane, [&](unsigned round) { visit(round, lane + round * Lanes); });
   }
 
-  // Between the complex signal's spectrum and the real one's. On conjugates, the same step goes
-  // the other way.
   template <bool Adjoint>
-  static SAFEFFT_INLINE void untangle(Points frame) {
-    constexpr unsigned count = half / 2;
-    each_round<count>([&](unsigned member, unsigned round) {
-      int step = round * team;
-      Point &low = frame(member + 1, step), &high = frame(half - 1 - member, -step);
-      Point own = low, mirrored = high;
-      Complex<float> a = Adjoint ? conj(own) : own, b = Adjoint ? mirrored : conj(mirrored);
-      Point turn = kRoots<1, count + 1, Size>(0, member + 1 + step);
-      Complex<float> turned = times_i((b - a) * turn);
-      low = a + b + turned, high = conj(a + b - turned);
-    });
-    bool is_first = threadIdx.x % team == 0;
-    if (is_first && Adjoint) {
-      float first = 2 * frame[0].re, last = 2 * frame[half].re;
-      frame[0] = Complex<float>{first + last, last - first};
-    } else if (is_first) {
-      Point z = frame[0] * 2.f;
-      frame[0] = Complex<float>{z.re + z.im, 0}, frame[half] = Complex<float>{z.re - z.im, 0};
+  SAFEFFT_INLINE void middle_pass() const {
+    if constexpr (R2 > 1) {
+      each<R1 * R3>([&](int, unsigned item) {
+        Complex<float> v[R2];
+        Point* own = points + item % R1 * stride + item / R1;
+        unrolled<R2>([&](int j) { v[j] = Point(own[j * middle_stride]); });
+        if (!Adjoint) dft(v);
+        twiddle<R3>(v, item / R1);
+        if (Adjoint) dft(v);
+        unrolled<R2>([&](int j) { own[j * middle_stride] = v[j]; });
+      });
+      __syncthreads();
     }
-    __syncthreads();
   }
 
-  template <unsigned Count, class Visit>
-  static SAFEFFT_INLINE void each_round(Visit visit) {
-    unsigned member = thread_anew() % team;
-    in_rounds<Count, team>(member, [&](unsigned round) { visit(member, round); });
+  // Between the rows of the passes before it, and the bins' own order.
+  template <bool Adjoint>
+  SAFEFFT_INLINE void last_pass() const {
+    constexpr int count = R1 * R2;
+    Complex<float> v[divided_up(count, Lanes)][R3] = {};
+    auto place = [&](unsigned item, int j, bool is_bin) -> Point& {
+      unsigned row = R2 == 1 ? item * stride : item % R1 * stride + item / R1 * middle_stride;
+      return is_bin ? (points + item)[j * count] : (points + row)[j];
+    };
+    each<count>([&](int round, unsigned item) {
+      unrolled<R3>([&](int j) { v[round][j] = Point(place(item, j, Adjoint)); });
+    });
+    __syncthreads();
+    each<count>([&](int round, unsigned item) {
+      dft(v[round]);
+      unrolled<R3>([&](int j) { place(item, j, !Adjoint) = v[round][j]; });
+    });
+    __syncthreads();
   }
 };
 

@@ -5,83 +5,89 @@
 
 namespace safefft::cuda {
 
-// The columns or the rows of a matrix: `count` lines of `length` weights. Each line is a column of
-// this table, so that neighbouring threads read together. It is written only as far as is needed.
-template <class Float>
-struct Lines {
-  enum Row : unsigned { kFirst, kSpan, kNonzeros, kWeights };
-  Float* table;
-  unsigned count, length;
-
-  SAFEFFT_INLINE Float& at(unsigned row, unsigned line) const { return table[row * count + line]; }
-
-  // Calls visit(place in the line, weight).
-  template <class Visit>
-  SAFEFFT_INLINE void for_each(unsigned line, Visit visit) const {
-    unsigned first = min(unsigned(at(kFirst, line)), length);
-    unsigned span = min(unsigned(at(kSpan, line)), length - first);
-    SAFEFFT_NO_UNROLL
-    for (unsigned j = 0; j < span; ++j) visit(first + j, at(kWeights + j, line));
-  }
-
-  template <class Value>
-  SAFEFFT_INLINE float dot(unsigned line, Value value) const {
-    float sum = 0;
-    for_each(line, [&](unsigned i, float weight) { sum = fma(weight, value(i), sum); });
-    return sum;
-  }
-};
-
-// Two such tables, one after the other.
+// Three tables, of entries that one instruction loads. Only what is needed of the last is written.
 template <class Float>
 struct Filters {
-  Lines<Float> of_band, of_bin;
+  Float* tables;
+  unsigned bins, bands;
 
-  SAFEFFT_INLINE Filters(Float* tables, unsigned bins, unsigned bands)
-      : of_band{tables, bands, bins},
-        of_bin{tables + (of_band.kWeights + bins) * bands, bins, bands} {}
-};
+  // Of a band, in fours of bins: the first, and how many. Then the bins that it covers.
+  SAFEFFT_INLINE float4* span(unsigned band) const { return (float4*)tables + band; }
+  // Of a bin: its first band, how many there are from that to its last, and its weights in the
+  // first two.
+  SAFEFFT_INLINE float4* of_bin(int bin) const { return span(bands) + bin; }
+  // A band's weights for its first four bins. The next four lie `bands` entries on.
+  SAFEFFT_INLINE float4* weights(unsigned band) const { return of_bin(bins) + band; }
 
-// Makes the tables. A block takes eight bands or eight bins, and 32 threads search each.
-template <class T>
-struct PackFilters {
-  struct Parameters {
-    Index bins, bands;
-    const T* filters;  // (bins, bands)
-    T* tables;
-  };
+  // sums[i] is the band of column i, whose bins lie `pitch` apart, with zeros up to a whole four.
+  // `entry` is the band's span. The loads of `Batch` fours are under way together.
+  template <int Batch, int Count>
+  SAFEFFT_INLINE void gather(unsigned band, float4 entry, const float* columns, int pitch,
+                             float (&sums)[Count]) const {
+    unsigned fours = divided_up(bins, 4), first = min(bits(entry.x), fours);
+    const float4* at = (const float4*)columns + first;
+    int steps = min(bits(entry.y), fours - first);
+    SAFEFFT_NO_UNROLL
+    for (unsigned own = band; steps > 0; steps -= Batch, at += Batch) {
+      float4 batch[Batch];
+      unrolled<Batch>([&](int j) {
+        if (j == 0 || j < steps) batch[j] = __ldg((float4*)tables + (bands + bins + own));
+        own += bands;
+      });
+      unrolled<Batch * Count>([&](int k) {
+        int j = k / Count, i = k % Count;
+        if (j && j >= steps) return;
+        float4 w = batch[j], v = at[j + i * pitch / 4];
+        sums[i] = fma(v.x, w.x, fma(v.y, w.y, fma(v.z, w.z, fma(v.w, w.w, sums[i]))));
+      });
+    }
+  }
 
-  static SAFEFFT_INLINE void run(const Parameters& p, Place place) {
-    constexpr unsigned together = kThreads / kWarp;
-    __shared__ unsigned lows[kWarp][together], highs[kWarp][together], counts[kWarp][together];
-    unsigned bands = p.bands, band_blocks = divided_up(bands, together), thread = place.thread;
-    Filters<T> tables(p.tables, p.bins, bands);
-    bool are_bands = place.block < band_blocks;
-    Lines<T> lines = are_bands ? tables.of_band : tables.of_bin;
-    // Either way, neighbouring threads read along a row of the matrix.
-    unsigned own = are_bands ? thread % together : thread / kWarp;
-    unsigned part = are_bands ? thread / together : thread % kWarp;
-    unsigned line = (place.block - (are_bands ? 0 : band_blocks)) * together + own;
-    unsigned length = line < lines.count ? lines.length : 0, step = are_bands ? bands : 1;
-    const T* weights = p.filters + (are_bands ? line : line * bands);
+  // The sum of a bin's first two weights, times those bands' values. There must be two bands.
+  SAFEFFT_INLINE float first_two(const float4* bin, const float* values, unsigned& widest) const {
+    float4 entry = __ldg(bin);
+    values += min(bits(entry.x), bands - 2), widest = max(widest, bits(entry.y));
+    return fma(values[0], entry.z, values[1] * entry.w);
+  }
 
+  // The same for its other bands.
+  SAFEFFT_INLINE float others(unsigned bin, const float* values, const float* matrix) const {
+    float4 entry = __ldg(of_bin(bin));
+    float sum = 0;
+    SAFEFFT_NO_UNROLL
+    for (unsigned i = bits(entry.x) + 2; i < min(bits(entry.x) + bits(entry.y), bands); ++i)
+      sum = fma(values[i], __ldg(matrix + (bin * bands + i)), sum);
+    return sum;
+  }
+
+  // Makes a band's entries, by a whole block.
+  SAFEFFT_INLINE void pack_band(unsigned band, const float* matrix, unsigned thread) const {
+    auto weight = [&](unsigned i) { return i < bins ? __ldg(matrix + i * bands + band) : 0; };
+    auto [low, high, count] = extent<kThreads>(weight, bins, thread);
+    unsigned first = low / 4, steps = count ? divided_up(high, 4) - first : 0;
+    for (unsigned i = thread, bin = (first + i) * 4; i < steps; i += kThreads, bin += 4 * kThreads)
+      weights(band)[i * bands] = {weight(bin), weight(bin + 1), weight(bin + 2), weight(bin + 3)};
+    if (thread == 0) *span(band) = {bit_cast<float>(first), bit_cast<float>(steps), float(count)};
+  }
+
+  // A bin's, by a whole warp.
+  SAFEFFT_INLINE void pack_bin(unsigned bin, const float* matrix, unsigned lane) const {
+    auto weight = [&](unsigned i) { return __ldg(matrix + bin * bands + i); };
+    auto [low, high, count] = extent<kWarp>(weight, bands, lane);
+    low = min(low, bands - 2), count = count ? high - low : 0;
+    if (lane == 0)
+      *of_bin(bin) = {bit_cast<float>(low), bit_cast<float>(count), weight(low), weight(low + 1)};
+  }
+
+  // The first weight that is not 0, the one after the last, and how many there are.
+  template <int Team, class Weight>
+  static SAFEFFT_INLINE uint3 extent(Weight weight, unsigned length, unsigned member) {
     unsigned low = length, high = 0, count = 0;
-    for (unsigned i = part; i < length; i += kWarp) {
-      bool counts = weights[i * step] != 0;
-      low = counts ? min(low, i) : low, high = counts ? i + 1 : high, count += counts;
+    _Pragma("unroll 4") for (unsigned i = member; i < length; i += Team) {
+      if (weight(i) != 0) low = min(low, i), high = i + 1, ++count;
     }
-    lows[part][own] = low, highs[part][own] = high, counts[part][own] = count;
-    __syncthreads();
-    count = 0;
-    for (unsigned i = 0; i < kWarp; ++i)
-      low = min(low, lows[i][own]), high = max(high, highs[i][own]), count += counts[i][own];
-
-    for (unsigned i = low + part; i < high; i += kWarp)
-      lines.at(lines.kWeights + i - low, line) = weights[i * step];
-    if (part == 0 && length) {
-      lines.at(lines.kFirst, line) = low, lines.at(lines.kSpan, line) = count ? high - low : 0;
-      lines.at(lines.kNonzeros, line) = count;
-    }
+    return {length - max_across<Team>(length - low), max_across<Team>(high),
+            sum_across<Team>(count)};
   }
 };
 

@@ -10,9 +10,7 @@ namespace safefft::cuda {
 struct Stretch : FramingIn<int> {
   int first = 0, end = 0;
 
-  SAFEFFT_INLINE explicit Stretch(const Framing& f)
-      : FramingIn<int>{int(f.size),    int(f.hop),    int(f.frames), int(f.left),
-                       int(f.samples), int(f.period), int(f.padding)} {}
+  SAFEFFT_INLINE explicit Stretch(const Framing& f) : FramingIn<int>(f.of_clip<int>()) {}
 
   // The positions that the frames cover.
   SAFEFFT_INLINE int low() const { return start(first); }

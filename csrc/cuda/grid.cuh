@@ -18,7 +18,7 @@ struct Place {
 SAFEFFT_INLINE unsigned thread_anew() {
   unsigned thread;
   asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
-  return thread % kThreads;
+  return thread;
 }
 
 // Calls visit(i) for this thread's share of `count` items. Any number of blocks is right.
@@ -41,6 +41,12 @@ SAFEFFT_INLINE Index divide(Index& index, Index size) {
 
 SAFEFFT_INLINE constexpr unsigned divided_up(unsigned a, unsigned b) { return (a + b - 1) / b; }
 
+template <int Count, class Visit>
+SAFEFFT_INLINE void unrolled(Visit visit) {
+  SAFEFFT_UNROLL
+  for (int i = 0; i < Count; ++i) visit(i);
+}
+
 // Shares out `Count` items, of which a thread takes member + round·Team. Calls visit(round).
 template <unsigned Count, unsigned Team, class Visit>
 SAFEFFT_INLINE void in_rounds(unsigned member, Visit visit) {
@@ -57,38 +63,43 @@ struct alignas(2 * sizeof(T)) Aligned : Complex<T> {
 };
 
 // Combines the values of each `Team` neighbouring threads, in a fixed order, and gives each of them
-// the result. The whole block must call it.
-template <unsigned Team, class T, class Combine>
+// the result. The whole block must call it, with any threads that are left over from the teams.
+template <unsigned Team, unsigned Threads, class T, class Combine>
 SAFEFFT_INLINE T across(T value, Combine combine) {
+  constexpr unsigned part = Team % kWarp ? Team & (0 - Team) : kWarp;  // a power of two
   SAFEFFT_UNROLL
-  for (unsigned step = 1; step < Team && step < kWarp; step *= 2)
+  for (unsigned step = 1; step < part; step *= 2)
     value = combine(value, __shfl_xor_sync(~0u, value, step));
-  if constexpr (Team > kWarp) {
-    __shared__ T of_warps[kThreads / kWarp];
+  if constexpr (Team > part) {
+    __shared__ T of_parts[Threads / part];
     __syncthreads();  // an earlier call may still be reading
-    if (threadIdx.x % kWarp == 0) of_warps[threadIdx.x / kWarp] = value;
+    if (threadIdx.x % part == 0) of_parts[threadIdx.x / part] = value;
     __syncthreads();
-    const T* own = of_warps + threadIdx.x / Team * (Team / kWarp);
+    const T* own = of_parts + min(threadIdx.x / Team, Threads / Team - 1) * (Team / part);
+    if constexpr (Team == kWarp * kWarp)
+      return across<kWarp, kWarp>(own[threadIdx.x % kWarp], combine);
     value = own[0];
     SAFEFFT_UNROLL
-    for (unsigned i = 1; i < Team / kWarp; ++i) value = combine(value, own[i]);
+    for (unsigned i = 1; i < Team / part; ++i) value = combine(value, own[i]);
   }
   return value;
 }
 
-template <unsigned Team, class T>
+template <unsigned Team, unsigned Threads = kThreads, class T>
 SAFEFFT_INLINE T sum_across(T value) {
-  return across<Team>(value, [](T a, T b) { return a + b; });
+  return across<Team, Threads>(value, [](T a, T b) { return a + b; });
 }
 
 // A NaN wins.
-template <unsigned Team, class T>
+template <unsigned Team, unsigned Threads = kThreads, class T>
 SAFEFFT_INLINE T max_across(T value) {
-  return across<Team>(value, [](T a, T b) { return b != b ? b : max(a, b); });
+  return across<Team, Threads>(value, [](T a, T b) { return b != b ? b : max(a, b); });
 }
 
-// The blocks of a kernel that a multiprocessor should hold at once. Three allow 80 registers; left
-// to itself, the assembler spills to save a few.
+// A kernel's threads in a block, and the blocks that a multiprocessor should hold at once. Three of
+// the usual size allow 80 registers; left to itself, the assembler spills to save a few.
+template <class Body>
+constexpr int kBlockSize = kThreads;
 template <class Body>
 constexpr int kResident = 3;
 
@@ -101,9 +112,9 @@ constexpr int kResident = 3;
 #endif
 
 // Defines the kernel `name`, which runs `Body::run` on its one parameter.
-#define SAFEFFT_KERNEL(name, ...)                                                          \
-  extern "C" __global__ void                                                               \
-  __launch_bounds__(safefft::cuda::kThreads, (safefft::cuda::kResident<__VA_ARGS__>))      \
-      name(const SAFEFFT_GRID_CONSTANT __VA_ARGS__::Parameters parameters) {               \
-    __VA_ARGS__::run(parameters, {blockIdx.x, gridDim.x, threadIdx.x});                    \
+#define SAFEFFT_KERNEL(name, ...)                                                        \
+  extern "C" __global__ void __launch_bounds__((safefft::cuda::kBlockSize<__VA_ARGS__>), \
+                                               (safefft::cuda::kResident<__VA_ARGS__>))  \
+      name(const SAFEFFT_GRID_CONSTANT __VA_ARGS__::Parameters parameters) {             \
+    __VA_ARGS__::run(parameters, {blockIdx.x, gridDim.x, threadIdx.x});                  \
   }

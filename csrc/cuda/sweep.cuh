@@ -1,295 +1,243 @@
-// The sweep on a GPU: it frames signals, transforms them in shared memory, runs a task on their
-// spectra, and turns the task's slopes back into signals.
-//
-// A block owns a run of one row's frames, and the samples at which those start. It also works
-// through the other frames that reach its samples, so no two blocks write to one place.
+// The sweep on a GPU. A team of threads, which is often one warp, walks a run of one row's frames.
+// It adds their slopes into a segment of its own, so it needs no atomics and repeats no frame.
+// `Gather` in totals.cuh then adds up the segments.
 #pragma once
 
-#include "fft.cuh"
-#include "filters.cuh"
-#include "frames.cuh"
+#include "../formulas/storage.h"
+#include "team.cuh"
 
 namespace safefft::cuda {
 
-// safefft/_spectral/gpu_sweep.py declares this. Comments say how it differs from a CPU's `Sweep`.
-struct Job : Framing {
-  Index rows, grads, outputs, bands;
-  double scale;
-  Index width;      // of the window, which lies in the middle of the frame
-  Index run, runs;  // the frames of a block, and the blocks of a row; the last ones may be idle
-
-  const float *x, *y;
-  float *gradient, *second_gradient;  // these are written, and not added to
-  const float *window, *gains;
-  const float* filters;  // the tables of `Filters`
-  Strided<const float, 3> grad;
-  Strided<float, 3> output;  // a loss gives the sums of each run, and not of each frame
-  Point* analysed;
-  Strided<const Point, 3> spectrum;
-  Strided<const float, 2> weights;  // null for weights of 1
-  Strided<const float, 1> floors, units, batch_units;
+// What safefft/_spectral/gpu_sweep.py has chosen for a kernel.
+template <int Threads, int Resident, int Pitch, int Slopes, int Zeros, bool HasBands, bool HasGains,
+          bool IsHopEven>
+struct Shape {
+  static constexpr int threads = Threads, resident = Resident;  // see `kResident`
+  static constexpr int pitch = Pitch;                           // between frames' points
+  static constexpr int slopes = Slopes;
+  static constexpr int zeros = Zeros;  // the window is 0 for so many points at each end of a column
+  static constexpr bool has_bands = HasBands, has_gains = HasGains;
+  static constexpr bool is_hop_even = IsHopEven;  // so that segments can be written in pairs
 };
 
-// The frames that a block holds at once, as one of its threads sees them. A task replaces their
-// spectra with its first and second slopes.
-template <unsigned Size>
-struct Group {
-  using Transform = RealTransform<Size>;
-  static constexpr unsigned bins = Transform::bins, team = Transform::team;
-  static constexpr unsigned frames = kThreads / team;
-
-  const Job& job;
-  Point* points;  // (signals, frames, pitch)
-  Index row;
-  unsigned thread;
-  int owned_first, owned_end;  // the block's run
-  int first;                   // the frame in slot 0; those outside the row are silent
-
-  // This thread's team has the frame in this slot.
-  SAFEFFT_INLINE unsigned slot() const { return thread / team; }
-  SAFEFFT_INLINE unsigned member() const { return thread % team; }
-
-  SAFEFFT_INLINE Points signal(unsigned i, unsigned slot) const {
-    return {points + (i * frames + slot) * Transform::pitch};
-  }
-  SAFEFFT_INLINE Points x() const { return signal(0, slot()); }
-  SAFEFFT_INLINE Points y() const { return signal(1, slot()); }
-
-  // A spare number for each of a frame's bins.
-  static SAFEFFT_INLINE float* spare(unsigned slot) {
-    __shared__ float numbers[frames][bins];
-    return numbers[slot];
-  }
-
-  SAFEFFT_INLINE bool exists(unsigned slot) const { return first + slot < unsigned(job.frames); }
-  SAFEFFT_INLINE bool is_owned(unsigned slot) const {
-    return first + int(slot) >= owned_first && first + int(slot) < owned_end;
-  }
-
-  SAFEFFT_INLINE float weight(unsigned slot) const {
-    return !exists(slot) ? 0 : job.weights.data ? job.weights(row, first + int(slot)) : 1;
-  }
-
-  SAFEFFT_INLINE Filters<const float> filters() const {
-    return {job.filters, bins, unsigned(job.bands)};
-  }
-
-  // Over the team. The whole block must call it.
-  static SAFEFFT_INLINE float sum(float value) { return sum_across<team>(value); }
-
-  // Calls visit(i) for this thread's share of its frame's bins or bands.
-  template <class Visit>
-  SAFEFFT_INLINE void share(unsigned count, Visit visit) const {
-    SAFEFFT_NO_UNROLL
-    for (unsigned i = member(); i < count; i += team) visit(i);
-  }
-
-  // Shares out the frames' bins or bands so that neighbouring threads meet neighbours in an array,
-  // whose strides along those and along the frames are given. For the item first + step, at an
-  // offset from the group's, it calls visit(slot, first, step, offset). The row's last frame stands
-  // in for any after it.
-  template <class Visit>
-  SAFEFFT_INLINE void in_order(Index stride, Index frame_stride, Visit visit) const {
-    bool by_frame = frame_stride < stride;
-    unsigned own = by_frame ? thread % frames : slot();
-    unsigned item = by_frame ? thread / frames : member();
-    Index offset = min<unsigned>(own, job.frames - 1 - first) * frame_stride + item * stride;
-    in_rounds<bins, team>(item, [&](unsigned round) {
-      visit(own, item, round * team, offset);
-      offset += team * stride;
-    });
-  }
-};
-
-// What a task is, unless it says otherwise.
-template <unsigned Size>
-struct Task {
-  static constexpr unsigned size = Size;
-  static constexpr int signals = 1;  // that it transforms
-  static constexpr int slopes = 1;   // at most
-  static constexpr int context = 0;  // the earlier frames that a frame's terms depend on
-  static constexpr bool takes_gains = false;
-
-  SAFEFFT_INLINE void finish(const Group<Size>&, unsigned run) {}
-};
-
-template <class Task>
-class Sweep {
-  using Frames = Group<Task::size>;
-  using Transform = typename Frames::Transform;
-
+// Walks the table of safefft/_spectral/envelope.py in equal steps, without dividing at each. It
+// starts `along` samples after the first frame does.
+class GainsWalk {
  public:
-  struct Parameters : Task::Options, Job {};
+  SAFEFFT_INLINE GainsWalk(const FramingIn<int>& f, int along, unsigned step)
+      : f_(f),
+        hop_(unsigned(along) / f.hop),
+        offset_(along - hop_ * f.hop),
+        hops_(step / f.hop),
+        rest_(step % f.hop) {}
 
-  static SAFEFFT_INLINE void run(const Parameters& p, Place place) {
-    __shared__ Point points[(Task::signals == 2 ? 2 : 1) * Frames::frames * Transform::pitch];
-    unsigned row = unsigned(place.block) / unsigned(p.runs), run = place.block - row * p.runs;
-    int first = min(run * p.run, p.frames), end = min(first + p.run, p.frames);
-    Frames group{p, points, row, place.thread, first, end};
-    Sweep sweep(group);
-    Task task(p, group);
-
-    constexpr int step = Frames::frames - Task::context;
-    for (int frame = sweep.next(0); frame < sweep.under_.frames; frame = sweep.next(frame + step)) {
-      group.first = frame - Task::context, group.thread = thread_anew();
-      sweep.under_.first = max(group.first, 0);
-      sweep.under_.end = min(frame + step, sweep.under_.frames);
-      if constexpr (Task::signals > 0) sweep.analyse();
-      task.run(group);
-      __syncthreads();
-      if (sweep.slopes_) sweep.synthesise();
-    }
-    task.finish(group, run);
+  SAFEFFT_INLINE float of(const float* gains) const {
+    return __ldg(gains + (f_.gains_at(hop_) + offset_));
+  }
+  SAFEFFT_INLINE bool is_covered() const {
+    return max(hop_ - f_.frames + 1, 0) * f_.hop + offset_ < f_.size;
+  }
+  SAFEFFT_INLINE void step() {
+    hop_ += hops_, offset_ += rest_;
+    if (offset_ >= f_.hop) offset_ -= f_.hop, ++hop_;
   }
 
  private:
-  // Works out the block's samples and the frames that reach them, and clears their gradients.
-  SAFEFFT_INLINE explicit Sweep(const Frames& group)
-      : group_(group),
-        job_(group.job),
-        under_(job_),
-        lead_((Task::size - int(job_.width)) / 2),
-        scale_(narrow<float>(job_.scale) / 2),  // the transform doubles
-        slopes_(Task::slopes == 0 || !job_.gradient ? 0
-                : Task::slopes == 2 && job_.second_gradient ? 2 : 1),
-        first_(group.owned_first),
-        end_(group.owned_end),
-        tail_(under_.frames) {
-    Stretch& f = under_;
-    f.size = job_.width, f.left -= lead_;
-    if (!slopes_ || first_ == end_) return;
-    low_ = first_ ? clamp(f.start(first_), 0, f.samples) : 0;
-    high_ = end_ < f.frames ? clamp(f.start(end_), 0, f.samples) : f.samples;
-    first_ -= (f.size - 1) / f.hop, end_ += Task::context;
-    if (f.padding != kConstant) {
-      bool is_early = low_ <= f.margin(), is_late = high_ >= f.period - f.margin();
-      if (f.padding == kCircular ? is_late : is_early)
-        head_ = divided_up(max(f.left, 0), f.hop) + Task::context;
-      if (f.padding == kCircular ? is_early : is_late)
-        tail_ = max(f.period + f.left - f.size + f.hop, 0) / f.hop;
-    }
-    for (int sample = low_ + group.thread; sample < high_; sample += kThreads) {
-      gradient(0)[sample] = 0;
-      if (slopes_ == 2) gradient(1)[sample] = 0;
-    }
-  }
-
-  // The first frame, from this one on, that the block needs.
-  SAFEFFT_INLINE int next(int frame) const {
-    if (frame < head_ || frame >= tail_) return frame;
-    return frame < end_ && first_ < end_ ? min(max(frame, first_), tail_) : tail_;
-  }
-
-  SAFEFFT_INLINE float* gradient(int i) const {
-    return (i ? job_.second_gradient : job_.gradient) + group_.row * job_.samples;
-  }
-
-  SAFEFFT_INLINE void analyse() const {
-    const Stretch& f = under_;
-    bool is_inside = f.end - f.first == Frames::frames && f.low() >= lead_ &&
-                     f.high() + (int(Task::size) - f.size - lead_) <= f.samples;
-    if (has_gains())
-      is_inside &= f.gains_at(f.first) == f.gains_at(f.end - 1 + (f.size - 1) / f.hop);
-    is_inside ? read_inside() : read_anywhere();
-    __syncthreads();
-    SAFEFFT_NO_UNROLL
-    for (int i = 0; i < Task::signals; ++i) Transform::forward(group_.signal(i, group_.slot()));
-  }
-
-  SAFEFFT_INLINE bool has_gains() const { return Task::takes_gains && job_.gains; }
-
-  // For frames that have no padding, and all the same gains. With no branch between them, all of a
-  // thread's loads are under way at once.
-  SAFEFFT_INLINE void read_inside() const {
-    constexpr unsigned side = Frames::team < 16 ? 16 * Frames::team : kThreads;  // on one frame
-    constexpr unsigned rounds = divided_up(Task::size, side), together = kThreads / side;
-    const Stretch& f = under_;
-    unsigned column = group_.thread % side, slot = group_.thread / side;
-    float factors[rounds];
-    in_rounds<Task::size, side>(column, [&](unsigned k) {
-      unsigned offset = column + k * side - lead_;
-      factors[k] = __ldg(job_.window + min<unsigned>(offset, f.size - 1)) *
-                   (offset < f.size ? scale_ : 0);
-    });
-    if (has_gains()) {
-      const float* gains = job_.gains + f.gains_at(f.first);
-      in_rounds<Task::size, side>(column, [&](unsigned k) {
-        factors[k] *= __ldg(gains + (column + k * side) % f.hop);
-      });
-    }
-    Index first = group_.row * job_.samples + (f.start(f.first + slot) - lead_ + int(column));
-    SAFEFFT_UNROLL
-    for (int i = 0; i < Task::signals; ++i) {
-      const float* in = (i ? job_.y : job_.x) + first;
-      SAFEFFT_UNROLL
-      for (unsigned later = 0; later < Frames::frames; later += together, in += together * f.hop) {
-        float* out = &group_.signal(i, slot).sample(column) + 2 * later * Transform::pitch;
-        in_rounds<Task::size, side>(column, [&](unsigned k) {
-          out[k * (side + side / 8)] = __ldg(in + k * side) * factors[k];
-        });
-      }
-    }
-  }
-
-  SAFEFFT_INLINE void read_anywhere() const {
-    const Stretch& f = under_;
-    SAFEFFT_NO_UNROLL
-    for (unsigned k = group_.thread; k < Frames::frames * Task::size; k += kThreads) {
-      unsigned slot = k / Task::size, j = k % Task::size, offset = j - lead_;
-      float samples[2] = {};
-      if (offset < f.size && group_.exists(slot)) {
-        int position = f.start(group_.first + slot) + offset, index = f.source(position);
-        float factor = __ldg(job_.window + offset) * scale_;
-        if (has_gains()) factor *= f.gain(job_.gains, position);
-        Index at = group_.row * job_.samples + index;
-        SAFEFFT_UNROLL
-        for (int i = 0; i < Task::signals; ++i)
-          samples[i] = (index < 0 ? 0 : __ldg((i ? job_.y : job_.x) + at)) * factor;
-      }
-      SAFEFFT_UNROLL
-      for (int i = 0; i < Task::signals; ++i) group_.signal(i, slot).sample(j) = samples[i];
-    }
-  }
-
-  SAFEFFT_INLINE void synthesise() const {
-    SAFEFFT_NO_UNROLL
-    for (int i = 0; i < slopes_; ++i)
-      Transform::adjoint(group_.signal(i, group_.slot()));
-
-    const Stretch& f = under_;
-    int low = f.folds() ? low_ : max(low_, f.low()), skipped = f.first - group_.first;
-    int high = f.folds() ? high_ : min(high_, f.high());
-    SAFEFFT_NO_UNROLL
-    for (int sample = low + group_.thread; sample < high; sample += kThreads) {
-      float sums[2] = {}, factor = scale_;
-      float before[2] = {gradient(0)[sample], slopes_ == 2 ? gradient(1)[sample] : 0};
-      f.for_each_element(sample, [&](int frame, int offset) {
-        float window = __ldg(job_.window + offset);
-        SAFEFFT_UNROLL
-        for (int i = 0; i < Task::slopes; ++i)
-          sums[i] = fma(group_.signal(i, skipped + frame).sample(lead_ + offset), window, sums[i]);
-      });
-      if (has_gains() && f.covers(sample)) factor *= f.gain(job_.gains, sample);
-      gradient(0)[sample] = fma(sums[0], factor, before[0]);
-      if (slopes_ == 2) gradient(1)[sample] = fma(sums[1], factor, before[1]);
-    }
-    __syncthreads();
-  }
-
-  const Frames& group_;
-  const Job& job_;
-  Stretch under_;  // the group's frames that exist, less the zeros beside their window
-  int lead_;       // those zeros before it
-  float scale_;
-  int slopes_;
-  int low_ = 0, high_ = 0;  // the block's samples
-  // It needs the frames [first_, end_); and for the padding, [0, head_) and those from tail_ on.
-  int first_, end_, head_ = 0, tail_;
+  const FramingIn<int> f_;
+  int hop_, offset_, hops_, rest_;
 };
 
-// A task with slopes needs more registers. A loss's shared memory leaves most GPUs room for two
-// blocks anyway.
-template <class Task>
-constexpr int kResident<Sweep<Task>> = Task::signals && Task::slopes ? 2 : 3;
+template <class Task, class Fft, class Shape, class X, class Y>
+class Sweeper {
+  using Job = Sweep<float, X, Y>;
+  using Frame = TeamsFrame<Task, Fft, Shape, Job>;
+  using Column = Complex<float>[Fft::radix];
+  static constexpr int team = Frame::team, teams = Shape::threads / team;
+  static constexpr bool is_alone = team == Shape::threads;
+  static constexpr int step = 2 * Fft::columns;  // between the samples of a column's points
+
+ public:
+  struct Parameters : Task, Job {};
+
+  static SAFEFFT_INLINE void run(const Parameters& p, Place place) {
+    extern __shared__ __align__(16) Point shared[];
+    unsigned slot = is_alone ? 0 : place.thread / team;
+    unsigned walker = unsigned(place.block) * teams + slot, runs = p.runs;
+    bool has_run = is_alone || (slot < teams && walker < unsigned(p.rows) * runs);
+    int row = has_run ? walker / runs : 0, run = has_run ? walker - row * runs : 0;
+    FramingIn<int> framing = Task::is_loss ? p.framing_of(row) : p.template of_clip<int>();
+    int first = run * int(p.run), end = has_run ? min(first + int(p.run), framing.frames) : 0;
+    typename Frame::Team kept{p, shared + slot * Frame::sides * Shape::pitch, unsigned(row)};
+    if constexpr (Task::is_loss) kept.clip = clip_of(p, row, place.thread % team);
+
+    const Task& task = p;
+    float terms[kTerms] = {};
+    // The block's teams go in step. With nothing to add up, each takes one frame.
+    constexpr int around = Task::looks_around, threads = Shape::threads;
+    int steps = is_alone ? end - first : p.run;
+    if constexpr (Task::is_loss && !is_alone) steps = max_across<threads, threads>(end - first);
+    if constexpr (!Task::is_loss && !Shape::slopes) steps = 1;
+    int last = first < end ? min(end + around, framing.frames) : 0;
+    SAFEFFT_NO_UNROLL
+    for (int i = -around; i < steps + around; ++i) {
+      Frame frame(kept, first + i, (is_alone && !around) || unsigned(first + i) < last);
+      if constexpr (Task::signals > 0) analyse(frame, framing), frame.untangle(p.scale / 2);
+      if constexpr (around) frame.step_back(i > 0 && frame.index <= end);
+      task.apply(frame);
+      unrolled<kTerms * Task::is_loss>([&](int k) {
+        terms[k] += frame.is_wanted ? frame.terms[k] * (k == kDistance ? p.weight : 1) : 0;
+        asm volatile(""
+                     : "+f"(terms[k]));  // or the compiler sums them after the adjoint, and spills
+      });
+      if constexpr (Shape::slopes > 0) synthesise(frame, walker, i - around);
+      else if (Task::is_loss) __syncthreads();
+    }
+    if constexpr (Task::is_loss) {
+      unrolled<kTerms>([&](int k) { terms[k] = sum_across<team, threads>(terms[k]); });
+      if (has_run && place.thread % team == 0)
+        p.write_sums(row, run, terms, max(end - first, 0), kept.clip);
+    }
+  }
+
+ private:
+  static SAFEFFT_INLINE bool is_zero(int j) { return min(j, Fft::radix - 1 - j) < Shape::zeros; }
+
+  static SAFEFFT_INLINE Clip<float> clip_of(const Job& job, Index row, int member) {
+    const float* peaks = job.peaks + 2 * row * job.chunks;
+    float x = 0, y = 0;
+    SAFEFFT_NO_UNROLL
+    for (int i = member, chunks = job.chunks; i < chunks; i += team)
+      x = max(x, __ldg(peaks + i)), y = max(y, __ldg(peaks + chunks + i));
+    return job.clip_of(row, max_across<team, Shape::threads>(x),
+                       max_across<team, Shape::threads>(y));
+  }
+
+  // This thread's side, and its part in that side's transform.
+  static SAFEFFT_INLINE Fft fft_of(const Frame& frame, int& side) {
+    unsigned member = thread_anew() % team;
+    side = member / Fft::lanes;
+    return {frame.points + side * Shape::pitch, member % Fft::lanes, frame.is_idle()};
+  }
+
+  static SAFEFFT_INLINE void analyse(const Frame& frame, const FramingIn<int>& framing) {
+    const Job& job = frame.job;
+    const Index origin = Index(frame.row) * int(job.samples);
+    int side, start = framing.start(frame.index);
+    Fft fft = fft_of(frame, side);
+    fft.forward([&](unsigned column, Column& v, Point* spare) {
+      const float* window = job.window + 2 * column;
+      int position = start + 2 * column;
+      bool is_inside = start >= 0 && start + Fft::size <= framing.samples && frame.clip.scale == 1;
+      auto read = [&](auto* signal) {
+        if (is_inside) read_inside(signal + origin + position, v);
+        else
+          read_anywhere(signal + origin, position, framing, quick::reciprocal(frame.clip.scale), v,
+                        spare);
+      };
+      if constexpr (kIsSame<X, Y>) read(side ? job.y : job.x);
+      else side ? read(job.y) : read(job.x);
+      if constexpr (Shape::has_gains) {
+        GainsWalk even(framing, position + framing.left, step),
+            odd(framing, position + framing.left + 1, step);
+        unrolled<Fft::radix>([&](int j) {
+          float second = Shape::is_hop_even ? even.of(job.gains + 1) : odd.of(job.gains);
+          v[j] = {v[j].re * even.of(job.gains), v[j].im * second}, even.step(), odd.step();
+        });
+      }
+      unrolled<Fft::radix>([&](int j) {
+        Complex<float> w = load(window + j * step);
+        v[j] = is_zero(j) ? Complex<float>{} : Complex<float>{v[j].re * w.re, v[j].im * w.im};
+      });
+    });
+  }
+
+  // Straight from memory into the registers of the first pass.
+  template <class Sample>
+  static SAFEFFT_INLINE void read_inside(const Sample* in, Column& v) {
+    using Two = Aligned<Sample>;
+    if (reinterpret_cast<unsigned long long>(in) % sizeof(Two) == 0) {
+      unrolled<Fft::radix>([&](int j) { assign<Sample>(Two(*(const Two*)(in + j * step)), v[j]); });
+    } else {
+      unrolled<Fft::radix>([&](int j) { v[j] = {in[j * step], in[j * step + 1]}; });
+    }
+  }
+
+  // By way of shared memory, so that its loops can stay short. A run that is slow here holds up the
+  // whole kernel, so the usual padding, which is shorter than the signal, has no branches.
+  template <class Sample>
+  static SAFEFFT_INLINE void read_anywhere(const Sample* signal, int position,
+                                           const FramingIn<int>& f, float shrink, Column& v,
+                                           Point* spare) {
+    auto sample = [&](unsigned i) {
+      float found = signal[i < f.samples ? i : 0] * shrink;
+      return i < f.samples ? found : 0;
+    };
+    auto copy = [&](int j, auto source) {
+      int first = position + j * step;
+      spare[j * Fft::stride] = Complex<float>{sample(source(first)), sample(source(first + 1))};
+    };
+    if (f.padding == kConstant || f.margin() < f.period) {
+      // The nearest sample, and a step from it for each position outside the signal.
+      const int last = f.period - 1, slope = f.padding == kReflect ? -1 : f.padding != kReplicate;
+      const int wrap = f.padding == kCircular ? f.period : 0;
+      auto source = [&](int i) {
+        int nearest = max(min(i, last), 0), outside = i - nearest;
+        return nearest + slope * outside - wrap * max(min(outside, 1), -1);
+      };
+      _Pragma("unroll 8") for (int j = Shape::zeros; j < Fft::radix - Shape::zeros; ++j)
+          copy(j, source);
+    } else {
+      SAFEFFT_NO_UNROLL
+      for (int j = 0; j < Fft::radix; ++j) copy(j, [&](int i) { return f.source(i); });
+    }
+    unrolled<Fft::radix>([&](int j) { v[j] = Point(spare[j * Fft::stride]); });
+  }
+
+  // Adds frame i of the run to its segment, of which the frames before have written a part.
+  static SAFEFFT_INLINE void synthesise(Frame& frame, unsigned walker, int i) {
+    const Job& job = frame.job;
+    frame.tangle();
+    int side;
+    Fft fft = fft_of(frame, side);
+    fft.is_idle |= Shape::slopes < Frame::sides && side >= Shape::slopes;
+    const unsigned width = frame.is_wanted ? job.width : 0,
+                   written = i && width ? width - job.hop : 0;
+    float* segment =
+        job.segments + (Index(walker) * Shape::slopes + side) * int(job.pitch) + i * int(job.hop);
+    fft.adjoint([&](unsigned column, Column& v) {
+      const int first = 2 * column - int(job.lead);
+      const float* window = job.window + 2 * column;
+      float* out = segment + first;
+      // Bit j says whether the segment's sample at + j·step is from 0 and under the limit.
+      auto within = [](int at, int limit) {
+        auto under = [](int room) {
+          return unsigned((1ull << divided_up(max(room, 0), step)) - 1);
+        };
+        return under(limit - at) & ~under(-at);
+      };
+      const unsigned old_re = within(first, written), old_im = within(first + 1, written);
+      unrolled<Fft::radix>([&](int j) {
+        if (is_zero(j)) return;
+        // Not by `load`, or the assembler keeps the whole window in registers from `analyse` on.
+        Complex<float> w = Point(*(const Point*)(window + j * step)), sum{};
+        if (Shape::is_hop_even && old_re & 1u << j) sum = Point(*(Point*)(out + j * step));
+        if (!Shape::is_hop_even && old_re & 1u << j) sum.re = out[j * step];
+        if (!Shape::is_hop_even && old_im & 1u << j) sum.im = out[j * step + 1];
+        v[j] = {fma(v[j].re, w.re, sum.re), fma(v[j].im, w.im, sum.im)};
+      });
+      const unsigned covered = within(first, width);
+      unrolled<Fft::radix>([&](int j) {
+        if (is_zero(j) || !(covered & 1u << j)) return;
+        if (Shape::is_hop_even) *(Point*)(out + j * step) = v[j];
+        else out[j * step] = v[j].re, out[j * step + 1] = v[j].im;
+      });
+    });
+  }
+};
+
+template <class Task, class Fft, class Shape, class X, class Y>
+constexpr int kBlockSize<Sweeper<Task, Fft, Shape, X, Y>> = Shape::threads;
+template <class Task, class Fft, class Shape, class X, class Y>
+constexpr int kResident<Sweeper<Task, Fft, Shape, X, Y>> = Shape::resident;
 
 }  // namespace safefft::cuda

@@ -129,6 +129,13 @@ SAFEFFT_FORMULA log_backward(Complex<T> grad, Complex<T> z, Eps<T> eps, Complex<
   log_to_base_backward<R>(grad, z, eps, {1}, grad_z);
 }
 
+SAFEFFT_FORMULA clamped_log10_backward(T grad, T x, T low, T& grad_x, T& grad_low) {
+  bool is_under = x < low;
+  T slope = grad * T(0.4342944819032518) / (is_under ? low : x);  // that is 1/ln 10
+  grad_x = is_under ? T(0) : slope;
+  grad_low = is_under ? slope : T(0);
+}
+
 // a·conj(b)/|b|². A real divisor, which may be 0, just divides each part; zeros then get
 // torch's signs, which choose the side of a later logarithm's cut.
 SAFEFFT_FORMULA div_forward(Complex<T> a, Complex<T> b, Complex<T>& out) {

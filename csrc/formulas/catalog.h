@@ -2,7 +2,6 @@
 #pragma once
 
 #include "arithmetic.h"
-#include "losses.h"
 #include "pointwise.h"
 #include "radial.h"
 #include "special.h"
@@ -76,9 +75,5 @@
   X(real_sinc_backward, false) \
   X(real_tensor_pow_backward, true) \
   X(clamped_log10_backward, false) \
-  X(clip_unit, false) \
-  X(own_floor, false) \
-  X(stft_loss_forward, false) \
-  X(stft_loss_backward, false) \
   X(floored_abs_forward, false) \
   X(floored_abs_backward, false)

@@ -14,6 +14,9 @@
 #define SAFEFFT_NO_UNROLL
 #endif
 
+// A lambda in a loop must be inlined, or on a CPU it is compiled for no instruction set.
+#define SAFEFFT_LAMBDA __attribute__((always_inline))
+
 // Results never overlap inputs; without this a host's compiler would test every pair of pointers.
 #if defined(__CUDACC__)
 #define SAFEFFT_INDEPENDENT

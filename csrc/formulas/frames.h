@@ -20,6 +20,18 @@ struct FramingIn {
 
   SAFEFFT_INLINE Int start(Int frame) const { return frame * hop - left; }
 
+  // The same in another integer type; and given a length, that of a clip which ends there.
+  template <class To>
+  SAFEFFT_INLINE FramingIn<To> of_clip(const Index* length = nullptr) const {
+    FramingIn<To> f{To(size), To(hop), To(frames), To(left), To(samples), To(period), To(padding)};
+    if (length) {
+      f.samples = f.period = To(clamp<Index>(*length, 0, samples));
+      To room = f.samples + 2 * f.left - f.size;
+      f.frames = f.samples && room >= 0 ? min<To>(room / f.hop + 1, f.frames) : 0;
+    }
+    return f;
+  }
+
   // Where the gains for the hop at which a frame starts are, in the table that
   // safefft/_spectral/envelope.py describes.
   SAFEFFT_INLINE Int gains_at(Int frame) const {

@@ -86,6 +86,15 @@ SAFEFFT_FORMULA compress_backward(Complex<T> grad, Complex<T> z, Eps<T> eps, Num
   grad_z = rounded(power_slope(s, eps, p.value) * rescaled(g, local));
 }
 
+// max(|z|, floor), where squares are in range.
+SAFEFFT_FORMULA floored_abs_forward(Complex<T> z, T floor, T& out) {
+  out = max(sqrt(dot(z, z)), floor);
+}
+
+SAFEFFT_FORMULA floored_abs_backward(T grad, Complex<T> z, T floor, Complex<T>& grad_z) {
+  grad_z = z * (grad / max(sqrt(dot(z, z)), floor));
+}
+
 // Phases
 
 SAFEFFT_FORMULA angle_forward(Complex<T> z, T& out) { out = argument(z); }

@@ -50,6 +50,9 @@ template <class T>
 SAFEFFT_INLINE T infinity() { return bit_cast<T>(kExponentField<T>); }
 
 template <class T>
+SAFEFFT_INLINE T least_normal() { return bit_cast<T>(kExponentUnit<T>); }
+
+template <class T>
 SAFEFFT_INLINE bool is_infinite(T x) { return abs(x) == infinity<T>(); }
 
 // Unlike fmin and fmax these vectorise. A NaN in `a` comes back.

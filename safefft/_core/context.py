@@ -41,7 +41,7 @@ def may_need_derivative(x: Tensor) -> bool:
     return x.requires_grad or not (is_eager() and is_plain(x))
 
 
-def is_moved(x: Tensor) -> bool:
+def may_be_differentiated(x: Tensor) -> bool:
     """Whether derivatives by x may be taken, now or from a recorded graph."""
     is_traced = torch.compiler.is_compiling() or is_jit_tracing()
     return is_traced or (is_differentiating() and may_need_derivative(x))

@@ -37,6 +37,9 @@ dispatch_modes: Callable[[], int] = _find("torch._C:_len_torch_dispatch_stack", 
 is_wrapper = _find("torch._C._functorch:is_functorch_wrapped_tensor", lambda _: False)
 
 
+BUFFERS = "_buffers"  # a module's dict of them, which is quicker than its `__getattr__`
+
+
 def in_forward_mode() -> bool:
     return getattr(forward_ad, "_current_level", 0) >= 0
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .. import _native
 from .._core.autograd import Args, Gradients, Operator, broadcast_batches, laid_out_like
-from .._core.context import check_storage, is_moved
+from .._core.context import check_storage, may_be_differentiated
 from .._core.eps import Eps
 from .._core.plans import planned
 from .._native.interface import Array, KernelCall
@@ -130,4 +130,4 @@ _LEAVES_ZERO = _LeavesZero("leaves_zero", "(Tensor size, Tensor real) -> Tensor"
 def abs_of_chopped(z: Tensor, *, eps: Eps = None) -> Tensor:
     """|z|, through which a chopped bin can learn, as it would have from its round-off."""
     size = magnitude.abs(z, eps=eps)
-    return _LEAVES_ZERO.apply(size, z.real) if is_moved(z) else size
+    return _LEAVES_ZERO.apply(size, z.real) if may_be_differentiated(z) else size

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .._core.arguments import REAL, converted, integer, tensor, widened
-from .._core.context import is_moved
+from .._core.context import may_be_differentiated
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.public import public
 from .bases import is_square
@@ -92,7 +92,7 @@ def map_eigenvalues(A: Tensor, f: Elementwise) -> Tensor:
     moving, u, change = eigh.apply(x, True)
     w, u = moving.detach(), u.detach()
     mapped = _mapped(op, f, w)
-    if not is_moved(x):
+    if not may_be_differentiated(x):
         return converted(compose.apply(mapped, change, None, None, u, None, None), a.dtype)
     if (points := points_of(f, w, mapped, w)) is None:
         change = along(f, change, *between_pairs(f, w, mapped, largest(w)))
@@ -126,7 +126,7 @@ def map_singular_values(A: Tensor, f: Elementwise) -> Tensor:
     moving, u, v, *parts = svd.apply(x, True)
     s, u, v = moving.detach(), u.detach(), v.detach()
     mapped, at_zero = _mapped(op, f, s), f(torch.zeros_like(s)).detach()
-    if is_moved(x) and (n := s.shape[-1]):
+    if may_be_differentiated(x) and (n := s.shape[-1]):
         # At 0, autograd gives `relu` and `abs` the slope 0. So derivatives are taken just above it.
         points = points_of(f, s, mapped, s.clamp(min=torch.finfo(s.dtype).tiny))
         if points is None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._core.context import is_moved, is_static
+from .._core.context import is_static, may_be_differentiated
 from .._core.torch_internals import is_jit_tracing, is_transforming
 
 Elementwise = Callable[[Tensor], Tensor]
@@ -69,7 +69,7 @@ def points_of(f: Elementwise, values: Tensor, mapped: Tensor, at: Tensor) -> Poi
             f1, f2 = _by_autograd(f, at)
         except RuntimeError:  # f has no second derivative
             return None
-    return Points(values, mapped, f1 if is_moved(mapped) else f1.detach(), f2.detach())
+    return Points(values, mapped, f1 if may_be_differentiated(mapped) else f1.detach(), f2.detach())
 
 
 class Pairs(NamedTuple):

@@ -26,8 +26,8 @@ class CpuKernels(Kernels):
         self._names = frozenset(module.struct_kernel_names())
         self.pointwise = functools.partial(module.pointwise, None, None)  # type: ignore[method-assign]
 
-    def has(self, call: KernelCall) -> bool:
-        return call.name in self._names
+    def has(self, *calls: KernelCall) -> bool:
+        return calls[0].name in self._names
 
     def launch(self, call: KernelCall, **tensors: Tensor | None) -> None:
         self._module.run(call.name, call.dtype is torch.float64, call.pack(None, tensors))

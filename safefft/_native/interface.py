@@ -4,8 +4,8 @@ import functools
 import importlib
 import os
 import struct
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -68,6 +68,21 @@ class Array(NamedTuple):
     shape: tuple[int, ...]  # a contiguous tensor need only have as many elements
     is_strided: bool = False  # a C++ `Strided`, which has the strides after the address
     is_used: bool = True  # or else null
+    offset: int = -1  # unless negative, it is no tensor of its own, but lies here in `scratch`
+    alignment: int = 0  # in bytes, if the kernel loads several numbers at once
+
+
+# A number that is given in the kernel's own precision: `alignas(8) T` in C++. A GPU reads it as a
+# constant, where a double would have to be rounded into a register.
+Real = Annotated[float, "T"]
+
+
+class Gpu(NamedTuple):
+    """What decides how a sweep shares out its frames."""
+
+    multiprocessors: int
+    shared_bytes: int  # of each
+    longest_run: int = 128  # in frames: a thread sums its terms over a run in float32
 
 
 Run = Callable[..., None]  # of a `KernelCall` and its tensors by name
@@ -87,40 +102,54 @@ class KernelCall:
         *,
         cpp_type: str = "",
         threads: int = 0,
+        block: tuple[int, int] = (THREADS, 0),
         trial: Trial | None = None,
         tolerance: float = 16,
     ) -> None:
         """`numbers` are NamedTuples of ints, bools and floats, in the order of the struct's fields.
+        For an array of such structs there is a dict, from its name to its items.
 
-        A GPU's kernel says how many `threads` it has a use for. Its `trial` must hold to within
-        `tolerance` ULP of the largest result. Its C++ type is by default `name<dtype>`.
+        A GPU's kernel says how many `threads` it has a use for, and the threads and shared bytes of
+        a `block`. Its `trial` must hold to within `tolerance` ULP of the largest result. Its C++
+        type is by default `name<dtype>`.
         """
         if dtype not in (torch.float32, torch.float64):
             raise TypeError(f"the kernel {name} cannot take {dtype}")
         self.name, self.dtype, self.numbers, self.arrays = name, dtype, numbers, arrays
         self.cpp_type = cpp_type or f"{name}<{DTYPES[dtype]}>"
-        self.blocks = min(-(-threads // THREADS), _MOST_BLOCKS)  # a kernel with more work strides
-        self.trial, self.tolerance = trial, tolerance
-        self._packed = b"".join([_packer(group.__class__)(*group) for group in numbers])
+        self.blocks = min(-(-threads // block[0]), _MOST_BLOCKS)  # a kernel with more work strides
+        self.block, self.trial, self.tolerance = block, trial, tolerance
+        groups = [group for _, group in self._groups()]
+        self._packed = b"".join([_packer(each.__class__, dtype)(*each) for each in groups])
+
+    def _groups(self) -> Iterator[tuple[str, Any]]:
+        """The numbers, each with what comes before its fields' names in C++."""
+        for group in self.numbers:
+            if isinstance(group, dict):
+                ((name, items),) = group.items()
+                yield from [(f"{name}[{i}].", item) for i, item in enumerate(items)]
+            else:
+                yield "", group
 
     def pack(self, device: torch.device | None, tensors: dict[str, Tensor | None]) -> bytes:
         """Raise unless the tensors are as declared, and on `device`; None is the CPU."""
         packed = extension().pack(device, self._packed, self.arrays, tensors)
         if isinstance(packed, bytes):
             return packed
-        if (x := tensors.get(packed)) is not None:
+        if (x := tensors.get(packed if self.arrays[packed].offset < 0 else "scratch")) is not None:
             check_storage(x)
         given = x if x is None else f"{x.dtype} {tuple(x.shape)} on {x.device}"
         raise ValueError(f"{self.name} needs {packed}={self.arrays[packed]}, got {given}")
 
     def layout_checks(self, struct: str) -> str:
         """C++ that compiles only if `struct` has these very fields, at these offsets."""
+        types = {float: "double", Real: DTYPES[self.dtype]}
         fields = [
-            (name, 8, f"kIsSame<decltype(S::{name}), {'double' if kind is float else 'Index'}>")
-            for group in self.numbers
+            (at + name, 8, f"kIsSame<decltype(S().{at}{name}), {types.get(kind, 'Index')}>")
+            for at, group in self._groups()
             for name, kind in type(group).__annotations__.items()
         ]
-        for name, (dtype, shape, is_strided, _) in self.arrays.items():
+        for name, (dtype, shape, is_strided, *_) in self.arrays.items():
             pointer = f"S().{name}.data" if is_strided else f"S().{name}"
             size = 8 + 8 * len(shape) * is_strided
             fields.append((name, size, f"sizeof(*{pointer}) == {dtype.itemsize}"))
@@ -134,14 +163,16 @@ class KernelCall:
 
 
 @functools.cache
-def _packer(group: Any) -> Callable[..., bytes]:
-    return struct.Struct("".join("qd"[x is float] for x in group.__annotations__.values())).pack
+def _packer(group: Any, dtype: torch.dtype) -> Callable[..., bytes]:
+    codes = {float: "d", Real: "f4x" if dtype == torch.float32 else "d"}
+    return struct.Struct("".join([codes.get(x, "q") for x in group.__annotations__.values()])).pack
 
 
 class Kernels:
     """A device that has none. Whatever is declined here, the caller does in plain torch."""
 
     are_native = False
+    gpu: Gpu | None = None
 
     def __init__(self, description: str) -> None:
         self.description = description
@@ -155,7 +186,8 @@ class Kernels:
         declined, and if it is None the call is past autograd and any subclass's own rules.
         """
 
-    def has(self, call: KernelCall) -> bool:
+    def has(self, *calls: KernelCall) -> bool:
+        """Kernels that work together are asked for together, and have the first one's trial."""
         return False
 
     def launch(self, call: KernelCall, **tensors: Tensor | None) -> None:

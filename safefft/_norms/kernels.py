@@ -134,7 +134,7 @@ def _gpu_calls(v: _Vectors, has_local_eps: bool) -> list[KernelCall]:
     fewest = min(_SECTOR // (4 * v.parts * columns), _next_power_of_two(v.length))
     team = min(max(_next_power_of_two(v.length // 8), fewest), THREADS // columns)
     threads = v.outer * -(-v.inner // columns) * columns * team
-    # A thread has 16 elements at least, and a squad more of those than of the pieces' sums.
+    # A thread has 16 elements at least, and each group reads more elements than partial sums.
     pieces = min(v.length // (16 * team), math.isqrt(v.length // 12))
     pieces = 1 if pieces < 4 or threads >= _PLENTY else pieces
 

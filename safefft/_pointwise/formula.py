@@ -91,7 +91,7 @@ class Formula(Operator):
             return self.on_reals(*inputs, *[eps][: self.takes_eps], *numbers[: len(self.numbers)])
         pairs = zip(several(self.in_plain_torch(*args)), several(self.fake(*args)), strict=True)
         return one_or_several(
-            [y if _will_do(y, empty, args) else empty.copy_(y) for y, empty in pairs]
+            [y if _can_skip_copy(y, empty, args) else empty.copy_(y) for y, empty in pairs]
         )
 
     def is_cheap(self, *args: Any) -> bool:
@@ -182,7 +182,7 @@ def _are_alike(inputs: Args, local_eps: Tensor | None) -> bool:
     return local_eps is None and dtype in (torch.float32, torch.float64)
 
 
-def _will_do(y: Tensor, empty: Tensor, args: Args) -> bool:
+def _can_skip_copy(y: Tensor, empty: Tensor, args: Args) -> bool:
     """Whether a formula's value can be the op's result as it is. A real part is only a view."""
     is_whole = y.untyped_storage().nbytes() == y.nbytes and not (y.is_conj() or y.is_neg())
     is_alike = y.shape == empty.shape and y.stride() == empty.stride()

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 
 from .._core import arguments, onnx
-from .._core.context import is_exporting_without_dynamo, is_moved, is_plain
+from .._core.context import is_exporting_without_dynamo, is_plain, may_be_differentiated
 from .._core.eps import default_eps
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.torch_internals import is_eager
@@ -54,9 +54,9 @@ def map_magnitude(z: Tensor, f: Function) -> Tensor:
 
 def _mapped(z: Tensor, f: Function, taper: float) -> Tensor:
     """f may work in place, so each call gets a tensor of its own."""
-    if onnx.is_exporting() or not is_moved(z):
+    if onnx.is_exporting() or not may_be_differentiated(z):
         y = f(radius_op(z))
-        if onnx.is_exporting() or not is_moved(y):
+        if onnx.is_exporting() or not may_be_differentiated(y):
             return mapped_op(y, y, y, y, z, is_alone=0.0)  # the value reads only the last two
 
     radius = radius_op(z)
@@ -72,7 +72,7 @@ def _mapped(z: Tensor, f: Function, taper: float) -> Tensor:
         known = _estimates(f, radius.detach())
     else:
         y, slope = with_slope(f, radius.detach(), radius)
-        known = *(_probe(f, radius) if is_moved(z) else (y, slope)), slope, y
+        known = *(_probe(f, radius) if may_be_differentiated(z) else (y, slope)), slope, y
 
     # A parameter's gradient is a sum, which one NaN spoils. So f is called again, where it is safe.
     start, start_slope, slope, y, fixed = [x.detach() for x in (*known, radius)]
@@ -80,7 +80,9 @@ def _mapped(z: Tensor, f: Function, taper: float) -> Tensor:
     is_broken, is_line = region == BROKEN, region == LINE
     safe = torch.where(region == FAR, radius, fixed.masked_fill(is_broken, SMALL))
     y = torch.where(is_broken, y, f(safe))
-    if is_moved(z):  # on a line, the gradient by z follows the parameters through the slope
+    if may_be_differentiated(
+        z
+    ):  # on a line, the gradient by z follows the parameters through the slope
         if is_exporting():
             moving = exported_slope(f, default_eps(y.dtype), y)
             moving = slope + (moving - moving.detach())

@@ -1,140 +1,70 @@
-"""The sweep on a GPU: how its frames are shared out among blocks, and its trial.
-
-csrc/cuda/sweep.cuh says how its arrays differ from the CPU's.
-"""
+"""How a GPU's threads share a sweep: the passes of its FFT, its blocks, and its runs of frames."""
 
 import functools
-from collections.abc import Iterator
+import math
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
+from .._native.interface import WARP, Gpu
 
-from .._native.cpu import run_as_reference
-from .._native.interface import THREADS, KernelCall, Run
-from .filter_tables import filter_tables, table_size
-from .framing import PAD_MODES, Framing, centred
-from .sweep import Task, arrays_of, cpu_sweep, is_gpu_size, numbers_of
-
-_BUSY_BLOCKS = 384  # enough to fill the largest GPUs
-_RESULTS = "analysed", "output", "gradient", "second_gradient"
+_LARGEST_RADIX = 32  # points, which a thread holds in its registers
+_SIZES = {*range(16, 2049, 2), 4096, 8192}
 
 
-class _Runs(NamedTuple):
-    width: int
-    run: int
-    runs: int
+class Layout(NamedTuple):
+    """The arguments of `Fft` in csrc/cuda/fft.cuh, and of `Shape` in sweep.cuh beside it."""
+
+    radices: tuple[int, int, int]
+    lanes: int  # threads for one transform
+    threads: int  # in a block
+    teams: int  # likewise; each has one frame at a time
+    resident: int  # blocks on a multiprocessor, for which there must be registers
+    pitch: int  # the points that a transform takes up
+    shared_bytes: int
 
 
-def gpu_sweep(
-    task: Task, dtype: torch.dtype, framing: Framing, rows: int, width: int = 0, sums: int = 0
-) -> KernelCall | None:
-    """None for what a GPU cannot sweep. The window may have a `width` under the frame's size.
-
-    A loss says for how many `sums` each row has room: at least its `runs_of`.
-    """
-    numbers, size, width = numbers_of(task, framing, rows), framing.size, width or framing.size
-    needed = runs_of(task, framing, rows, width)
-    runs, band_slopes = sums or needed, task.bands * (2 if task.name == "Magnitudes" else 1)
-    if not (is_gpu_size(dtype, size) and framing.fits_32_bits() and 0 < rows * runs < 2**31):
-        return None
-    if not (0 < width <= size and band_slopes <= framing.bins and runs >= needed):
-        raise ValueError(f"{task} with a window of {width} and {runs} runs does not fit {framing}")
-    shapes = {
-        "window": (width,),
-        "filters": (table_size(framing.bins, task.bands),),
-        "output": (rows, task.outputs, sums or framing.frames),
-    }
-    return KernelCall(
-        f"{task.name} on a GPU",
-        dtype,
-        (*numbers, _Runs(width, _run_of(task, framing, rows, width), runs)),
-        arrays_of(task, dtype, framing, rows, **shapes),
-        cpp_type=f"Sweep<{task.name}<{size}>>",
-        threads=rows * runs * THREADS,
-        trial=functools.partial(_trial, task, size),
-        tolerance=2**10,
-    )
+def is_gpu_size(size: int) -> bool:
+    return size in _SIZES
 
 
-def runs_of(task: Task, framing: Framing, rows: int, width: int) -> int:
-    """How many blocks a row needs."""
-    framing.check(rows)
-    return -(-framing.frames // _run_of(task, framing, rows, width))
+@functools.cache
+def layout_of(size: int, sides: int, is_heavy: bool, holds_a_frame: bool) -> Layout:
+    """For a team that transforms one signal on each of its `sides`. A task `is_heavy` if it does
+    more than write what it finds. One that `holds_a_frame` leaves the FFT half the registers."""
+    first, middle, last = radices = _radices(size // 2, _LARGEST_RADIX >> holds_a_frame)
+    # Each thread has one transform in the first pass; or if it could not hold its share of the
+    # last, one in that.
+    lanes = middle * last
+    if -(-first * middle // lanes) * last > max(first, _LARGEST_RADIX >> holds_a_frame):
+        lanes = first * middle
+    team = sides * lanes
+    # The smallest block in which few threads are left over: a single warp needs no barriers.
+    sizes = [WARP * (-(-team // WARP) + more) for more in range(4)]
+    threads = min(sizes, key=lambda n: max(n % team / n, 0.125))
+    # These leave a thread 168 registers, 128, or 102.
+    warps = (12 if first > 16 else 16) if is_heavy else (16 if first > 20 else 20)
+    # Transforms in one warp lie `lanes` points apart among the banks of shared memory.
+    room = max(first * (middle * (last | 1) | 1), size // 2 + 4)
+    pitch = -(-room // 16) * 16 + (lanes % 16 + 1) // 2 * 2
+    teams, resident = threads // team, max(warps * WARP // threads, 1)
+    return Layout(radices, lanes, threads, teams, resident, pitch, 8 * pitch * sides * teams)
 
 
-def _run_of(task: Task, framing: Framing, rows: int, width: int) -> int:
-    """How many frames a block owns. For a gradient it also repeats its neighbour's last frames:
-    as many as its own, at most; and an eighth of that where there is work for all."""
-    step = _frames_in_group(framing.size) - task.context
-    repeated = (width - 1) // framing.hop + task.context if "gradient" in task.uses else 0
-    own = min(max(rows * framing.frames // _BUSY_BLOCKS, repeated, 1), 8 * repeated + 4 * step)
-    return -(-(own + repeated) // step) * step - repeated
+def _radices(points: int, wanted: int) -> tuple[int, int, int]:
+    """Up to the `wanted` one if possible; then in as few passes, and as even, as can be."""
+    divisors = [n for n in range(1, _LARGEST_RADIX + 1) if points % n == 0]
+    found = [
+        (first, middle, last)
+        for first in divisors
+        for last in divisors
+        for middle in divisors
+        if first * middle * last == points and first >= last >= middle
+    ]
+    return min(found, key=lambda r: (r[0] > wanted, r[1] > 1, r[0], -r[2]))
 
 
-def _frames_in_group(size: int) -> int:
-    """`Group::frames`. The kernel is right for any run, but a part of a group is wasted work."""
-    return max(16 * THREADS >> (max(size, 32) - 1).bit_length(), 2)
-
-
-def _trial(task: Task, size: int, run: Run, like: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-    """Against the CPU's sweep, with gradients."""
-    pairs = [pair for each in _tame(task) for pair in _compare(each, size, run, like)]
-    return [ours for ours, _ in pairs], [reference for _, reference in pairs]
-
-
-def _tame(task: Task) -> list[Task]:
-    """Each of the kernel's paths, with options of its own, since a caller's may be 0 or huge."""
-    options = task.options._make([0.75] * len(task.options))
-    task = task._replace(options=options, scale=0.5)
-    if task.name == "Spectrogram":
-        forward = task._replace(uses=["x", "output"], bands=3, grads=0, outputs=3)
-        return [forward, forward._replace(uses=["x", "grad", "gradient"], grads=3, outputs=0)]
-    if "y" not in task.uses:
-        return [task._replace(uses={*task.uses} - {"gains"})]
-    uses = ["x", "y", "output", "weights", "floors", "gradient"]
-    if task.name == "Magnitudes":
-        options, uses = options._replace(p=1.0), [*uses, "second_gradient"]
-        return [task._replace(options=options, uses=uses, bands=n, outputs=4) for n in (0, 3)]
-    return [task._replace(uses=uses, bands=3 * (task.bands > 0))]
-
-
-def _compare(task: Task, size: int, run: Run, like: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """The results of both sweeps on three short rows of noise."""
-    is_loss, reflect = "y" in task.uses, PAD_MODES.index("reflect")
-    framing = Framing(size, size // 2 + 1, 7, size // 2, 3 * size, 3 * size, reflect)
-    width = size - 4 if is_loss else size
-    sums = runs_of(task, framing, 3, width) if is_loss else 0
-    on_cpu = cpu_sweep(task, like.dtype, framing, 3)
-    on_gpu = gpu_sweep(task, like.dtype, framing, 3, width, sums)
-    assert on_gpu is not None
-
-    given = _noise_for(on_cpu)
-    given["window"] = given["window"][:width]
-    ours = {name: x.to(like.device, copy=True) for name, x in given.items()}
-    if task.bands:
-        ours["filters"] = filter_tables(ours["filters"])
-    if is_loss:
-        ours["output"] = like.new_empty(on_gpu.arrays["output"].shape)
-    run(on_gpu, **ours)
-    run_as_reference(on_cpu, **given | {"window": centred(given["window"], size)})
-
-    for name in given.keys() & _RESULTS:
-        got, expected = ours[name].cpu(), given[name]
-        if not is_loss:
-            yield got, expected
-        elif name == "output":
-            yield from zip(got.sum(-1).unbind(1), expected.sum(-1).unbind(1), strict=True)
-        else:  # round-off decides the slope of a bin on a kink, so the worst row is excused
-            best = (got - expected).abs().amax(1).argsort()[:-1]
-            yield got[best], expected[best]
-
-
-def _noise_for(call: KernelCall) -> dict[str, Tensor]:
-    """Its tensors on the CPU, made without touching the user's random state."""
-    noise, tensors = torch.Generator("cpu"), {}
-    for name, (dtype, shape, _, is_used) in call.arrays.items():
-        if is_used:
-            x = torch.rand(shape, dtype=dtype, device="cpu", generator=noise)
-            tensors[name] = x.zero_() if name in _RESULTS else x - 0.5 * (name in ("x", "y"))
-    return tensors
+def run_of(gpu: Gpu, layout: Layout, rows: int, frames: int) -> int:
+    """The frames that a team walks: so many that all teams just fill the GPU, once or more."""
+    blocks = min(layout.resident, gpu.shared_bytes // (layout.shared_bytes + 1024))
+    teams = gpu.multiprocessors * blocks * layout.teams
+    waves = math.ceil(rows * frames / (max(teams, 1) * gpu.longest_run))
+    return min(-(-frames // max(teams * waves // rows, 1)), gpu.longest_run)

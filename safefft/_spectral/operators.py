@@ -19,31 +19,30 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._core.arguments import contiguous, working_dtype
+from .._core.arguments import contiguous, widened, working_dtype
 from .._core.autograd import Args, Gradients, Operator, batch_first
 from .._core.context import check_storages, may_need_derivative
 from .._core.plans import planned
 from .._fft.edges import weigh_edges, weighed
 from .._fft.fourier import transform_1d
-from .._native.cpu import has_fft
-from .._native.interface import KernelCall
+from .._native.interface import Gpu, Real
 from .envelope import for_each_sample
 from .frames import Window, add_waves, bare_frames, blocks, is_one_block, spectra
 from .framing import Framing
-from .gpu_sweep import gpu_sweep
 from .portable import analyse, synthesise
-from .sweep import Task, blank_gradient, cpu_sweep
+from .sweep import Task
+from .swept import Swept, for_strided, swept
 
 
 class _EdgeOptions(NamedTuple):
-    edge: float
+    edge: Real
 
 
 class _Plan(NamedTuple):
     framing: Framing
     rows: int
     shape: tuple[int, ...]  # of the result
-    sweep: KernelCall | None
+    sweep: Swept | None
 
 
 @planned
@@ -51,25 +50,22 @@ def _plan(
     name: str,
     batch: tuple[int, ...],
     dtype: torch.dtype,
-    is_cpu: bool,
+    gpu: Gpu | None,
     has_gains: bool,
     geometry: Args,
     edge: float,
     scale: float,
 ) -> _Plan:
-    framing, rows, sweep = Framing(*geometry), math.prod(batch), None
+    framing, rows = Framing(*geometry), math.prod(batch)
     if name == "Analysis":
-        shape, uses = (*batch, framing.frames, framing.bins), ["x", "analysed"]
+        shape = *batch, framing.frames, framing.bins
+        task = Task(name, _EdgeOptions(edge), scale=scale)
     else:  # the sweep's inverse is an adjoint, which counts each bin once
-        shape, uses = (*batch, framing.samples), ["gradient", "spectrum"]
-        edge, scale = edge / 2, 2 * scale
-    task = Task(name, _EdgeOptions(edge), uses + ["gains"] * has_gains, scale)
-    # torch's FFT is quicker where frames outgrow the cache, or many rows leave lanes empty.
+        shape = *batch, framing.samples
+        task = Task(name, _EdgeOptions(edge / 2), slopes=1, scale=2 * scale)
+    # On a CPU, torch's FFT is quicker where frames outgrow the cache, or leave many lanes empty.
     is_wasteful = framing.size > 2**13 or (framing.frames < 4 and rows * framing.size > 2**14)
-    if not is_cpu:
-        sweep = gpu_sweep(task, dtype, framing, rows)
-    elif has_fft(framing.size) and not is_wasteful:
-        sweep = cpu_sweep(task, dtype, framing, rows)
+    sweep = swept(gpu, task, dtype, framing, rows, has_gains) if gpu or not is_wasteful else None
     return _Plan(framing, rows, shape, sweep)
 
 
@@ -117,16 +113,15 @@ class _Analysis(_Bilinear):
     def compute(
         self, x: Tensor, window: Tensor, gains: Any, geometry: Args, edge: float, scale: float
     ) -> Tensor:
+        kernels, options = _native.kernels[x.device], (gains is not None, geometry, edge, scale)
+        x = x if kernels.gpu else widened(x)
         framing, rows, shape, sweep = _plan(
-            "Analysis", x.shape[:-1], x.dtype, x.is_cpu, gains is not None, geometry, edge, scale
+            "Analysis", x.shape[:-1], x.dtype, kernels.gpu, *options
         )
-        kernels = _native.kernels[x.device]
-        if sweep and kernels.has(sweep):
-            out = x.new_empty(*shape, dtype=x.dtype.to_complex())
-            kernels.launch(
-                sweep, x=contiguous(x), window=contiguous(window), gains=gains, analysed=out
-            )
-            return out
+        if sweep and kernels.has(*sweep.calls):
+            out = x.new_empty(*shape, dtype=window.dtype.to_complex())
+            return sweep.launch(kernels.launch, out, window, x=contiguous(x), gains=gains)
+        x = widened(x)
 
         def part(signal: Tensor, frames: slice) -> Tensor:
             spectrum = spectra([signal], Window(window, scale, gains), framing, frames)
@@ -146,7 +141,7 @@ class _Analysis(_Bilinear):
         self, x: Tensor, window: Tensor, gains: None, geometry: Args, edge: float, scale: float
     ) -> Tensor:
         """For a forward pass, in which `edge` is 1."""
-        return analyse(x, window * scale, Framing(*geometry))
+        return analyse(widened(x), window * scale, Framing(*geometry))
 
     def backward(self, grads: Any, needed: Sequence[bool], *kept: Any) -> Gradients:
         x, window, gains, geometry, edge, scale = kept
@@ -166,23 +161,13 @@ class _Synthesis(_Bilinear):
     def compute(
         self, x: Tensor, window: Tensor, gains: Any, geometry: Args, edge: float, scale: float
     ) -> Tensor:
-        framing, rows, shape, sweep = _plan(
-            "Synthesis",
-            x.shape[:-2],
-            window.dtype,
-            x.is_cpu,
-            gains is not None,
-            geometry,
-            edge,
-            scale,
-        )
-        spectrum, kernels = x if x.ndim == 3 else _as_rows(x, 2), _native.kernels[x.device]
-        if sweep and kernels.has(sweep):
-            out = blank_gradient(window, *shape)
-            kernels.launch(
-                sweep, spectrum=spectrum, window=contiguous(window), gains=gains, gradient=out
-            )
-            return out
+        kernels, options = _native.kernels[x.device], (gains is not None, geometry, edge, scale)
+        spectrum = x if x.ndim == 3 else _as_rows(x, 2)
+        gpu = kernels.gpu if spectrum.stride(2) <= 1 else for_strided(kernels.gpu)
+        framing, rows, shape, sweep = _plan("Synthesis", x.shape[:-2], window.dtype, gpu, *options)
+        if sweep and kernels.has(*sweep.calls):
+            out = window.new_empty(shape)
+            return sweep.launch(kernels.launch, out, window, spectrum=spectrum, gains=gains)
 
         def add(signal: Tensor, part: Tensor, frames: slice) -> None:
             part = part if edge == 1 and x.is_cpu else weighed(part, framing.size, 1.0, edge)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .. import _native
 from .._core import arguments
-from .._core.arguments import REAL, contiguous, converted, working_dtype
+from .._core.arguments import HALF, REAL, contiguous, converted, working_dtype
 from .._core.autograd import Args, Gradients, Operator, define
 from .._core.context import check_storages, is_differentiating, is_eager, is_plain
 from .._core.derivatives import pull_back
@@ -21,11 +21,10 @@ from .._core.plans import planned
 from .._core.public import public
 from .._core.shards import all_but, is_sharded, on_shards
 from .._core.torch_internals import in_forward_mode, is_transforming
-from .._native.interface import KernelCall
+from .._native.interface import Gpu, Real
 from .._norms.functions import vector_norm
 from .._pointwise import magnitude
 from .._pointwise.formula import LARGEST_NATIVE_POWER
-from .filter_tables import filter_tables
 from .framing import (
     Framing,
     centred,
@@ -37,10 +36,10 @@ from .framing import (
     framing_of,
     margin,
 )
-from .gpu_sweep import gpu_sweep
 from .operators import analysis
 from .stft import istft, stft
-from .sweep import Task, blank_gradient, can_sweep, cpu_sweep
+from .sweep import Task, is_sweep_size
+from .swept import Swept, filter_tables, for_strided, swept
 
 NORMALIZED = (False, True, "window", "frame_length")
 
@@ -91,7 +90,8 @@ def spectrogram(
     if pad:
         signal = torch.constant_pad_nd(signal, (pad, pad))
     if choice(op, "normalized", normalized, NORMALIZED) in (True, "window"):
-        window = window.to(working_dtype(arguments.precision(signal, window), complex=False))
+        precision = arguments.precision(signal, window)
+        window = window.to(working_dtype(precision, complex=window.is_complex()))
         window = window / vector_norm(window)
     by_length = normalized == "frame_length"
     if filters is not None:
@@ -113,10 +113,9 @@ def spectrogram(
         dtype = working_dtype(arguments.precision(signal, window), complex=False)
         batch, window = signal.shape[:-1], converted(window, dtype)
         rows = signal if len(batch) == 1 else signal.reshape(math.prod(batch), signal.shape[-1])
-        rows, window = (
-            converted(rows, dtype),
-            centred(window * n_fft**-0.5 if by_length else window, n_fft),
-        )
+        if rows.is_cpu or rows.dtype not in HALF or dtype == torch.float64:
+            rows = converted(rows, dtype)  # a GPU reads half precision as it is
+        window = centred(window * n_fft**-0.5 if by_length else window, n_fft)
         filters = None if filters is None else converted(filters, dtype)
         framing = tuple(framing_of(op, signal.shape[-1], n_fft, hop, center, pad_mode, padding))
         limit = default_eps(dtype) if eps is None else checked_eps(op, eps, rows)
@@ -198,7 +197,8 @@ class _BandPowers(Operator):
         x, window, filters, tables, geometry, p, eps = args
         learnt = window.requires_grad or (filters is not None and filters.requires_grad)
         size, bands = int(Framing(*geometry).size), 0 if filters is None else filters.shape[1]
-        is_fit = p <= LARGEST_NATIVE_POWER and can_sweep(x, size, bands)
+        is_fit = p <= LARGEST_NATIVE_POWER and is_sweep_size(x.is_cpu, window.dtype, size, bands)
+        is_fit = is_fit and _native.kernels[x.device].are_native
         if not is_fit or learnt or in_forward_mode() or is_transforming():
             return self.portable(*args)
         if bands and tables is None and not x.is_cpu:
@@ -215,12 +215,12 @@ class _BandPowers(Operator):
         framing, rows = Framing(*geometry), x.shape[0]
         frames, bands = framing.frames, framing.bins if filters is None else filters.shape[1]
         if x.is_cpu:  # its lanes hold frames, and a GPU's threads bins
-            return x.new_empty(rows, bands, frames)
-        return x.new_empty_strided((rows, bands, frames), (frames * bands, 1, bands))
+            return window.new_empty(rows, bands, frames)
+        return window.new_empty_strided((rows, bands, frames), (frames * bands, 1, bands))
 
     def compute(self, *args: Any) -> Tensor:
         output = self.fake(*args)
-        if not _sweep(*args, output=output):
+        if not _sweep(output if output.is_cpu else output.mT, None, *args):
             with torch.no_grad():
                 output.copy_(self.portable(*args))
         return output
@@ -234,8 +234,8 @@ class _BandPowers(Operator):
 
 
 def _backward(grad: Tensor, x: Tensor, *rest: Any) -> Tensor:
-    gradient = blank_gradient(x, *x.shape)
-    if not _sweep(x, *rest, grad=grad.contiguous() if x.is_cpu else grad, gradient=gradient):
+    gradient = x.new_empty(x.shape)
+    if not _sweep(gradient, grad.contiguous() if x.is_cpu else grad, x, *rest):
         with torch.inference_mode(False), torch.no_grad():  # a registered op runs past autograd
             found = pull_back(band_powers.portable, [grad], [x.detach(), *rest], [True])
             gradient.copy_(found[0])  # type: ignore[arg-type]
@@ -243,42 +243,47 @@ def _backward(grad: Tensor, x: Tensor, *rest: Any) -> Tensor:
 
 
 def _sweep(
-    x: Tensor, window: Tensor, filters: Any, tables: Any, *options: Any, **more: Tensor
+    out: Tensor,
+    grad: Tensor | None,
+    x: Tensor,
+    window: Tensor,
+    filters: Any,
+    tables: Any,
+    *rest: Any,
 ) -> bool:
-    """Returns whether it has run."""
+    """The powers; or given their `grad`, the gradient. Returns whether it has run."""
     bands, kernels = 0 if filters is None else filters.shape[1], _native.kernels[x.device]
-    call = _plan(x.dtype, x.is_cpu, x.shape[0], bands, "grad" in more, *options)
-    if not (call and kernels.has(call)):
+    is_strided = grad is not None and not bands and grad.stride(1) > 1
+    gpu = for_strided(kernels.gpu) if is_strided else kernels.gpu
+    sweep = _plan(gpu, x.dtype, x.shape[0], bands, grad is not None, *rest)
+    if not (sweep and kernels.has(*sweep.calls)):
         return False
-    filters = contiguous(filters) if bands and x.is_cpu else tables
-    kernels.launch(call, x=contiguous(x), window=contiguous(window), filters=filters, **more)
+    filters = contiguous(filters) if bands else None
+    sweep.launch(
+        kernels.launch, out, window, x=contiguous(x), grad=grad, filters=filters, tables=tables
+    )
     return True
 
 
 class _Options(NamedTuple):
     p: float
-    eps: float
+    eps: Real
 
 
 @planned
 def _plan(
+    gpu: Gpu | None,
     dtype: torch.dtype,
-    is_cpu: bool,
     rows: int,
     bands: int,
     is_backward: bool,
     geometry: Args,
     p: float,
     eps: float,
-) -> KernelCall | None:
-    # From p = 1 on, the slope is bounded, and needs no taper.
-    framing, options = Framing(*geometry), _Options(p, eps if p < 1 else 0.0)
-    count = bands or framing.bins
-    if is_backward:
-        task = Task("Spectrogram", options, ["x", "grad", "gradient"], bands=bands, grads=count)
-    else:
-        task = Task("Spectrogram", options, ["x", "output"], bands=bands, outputs=count)
-    return (cpu_sweep if is_cpu else gpu_sweep)(task, dtype, framing, rows)
+) -> Swept | None:
+    options = _Options(p, eps if p < 1 else 0.0)  # from 1 on, the slope needs no taper
+    task = Task("PowersBackward" if is_backward else "Powers", options, int(is_backward), bands)
+    return swept(gpu, task, dtype, Framing(*geometry), rows, False)
 
 
 _ARGUMENTS = (

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._core import arguments, onnx
-from .._core.arguments import REAL, converted, working_dtype
+from .._core.arguments import HALF, REAL, converted, working_dtype
 from .._core.context import may_need_derivative
 from .._core.errors import ArgumentError, ArgumentTypeError, warn
 from .._core.plans import planned
@@ -31,6 +31,8 @@ from .framing import (
     margin,
 )
 from .operators import analysis, synthesis
+
+_HALF_SAMPLES = torch.float16, torch.bfloat16
 
 
 @public
@@ -73,7 +75,7 @@ def stft(
     >>> safefft.stft(torch.randn(2, 3, 1000), 256, window=torch.hann_window(256)).shape
     torch.Size([2, 3, 129, 16])
     """
-    signal = arguments.widened(arguments.tensor("stft", "input", input))
+    signal = arguments.tensor("stft", "input", input)
     n_fft, width, geometry = _plan_stft(
         signal.shape,
         n_fft,
@@ -280,7 +282,9 @@ def with_window(
             f"{op}: window must be 1-D of size win_length={width}, got shape {tuple(window.shape)}"
         )
     window = arguments.on_device(op, "window", window, x.device)
-    if window.dtype is not REAL[x.dtype]:
+    # A GPU reads real samples in half precision as they are.
+    is_read = window.dtype == torch.float32 and x.dtype in _HALF_SAMPLES and not x.is_cpu
+    if (window.dtype is not REAL[x.dtype] or x.dtype in HALF) and not is_read:
         precision = arguments.precision(x, window)
         x, window = (
             converted(t, working_dtype(precision, complex=t.is_complex())) for t in (x, window)

@@ -1,115 +1,258 @@
-"""The sweep: one kernel that frames, transforms, runs a task and overlap-adds.
+"""The calls of the sweep, and of the small kernels around it, on either device.
 
-csrc/cpu/sweep.h explains its arrays. gpu_sweep.py has what is a GPU's own.
+csrc/formulas/sweep.h and totals.h explain their arrays. Here `gpu` is None for a CPU.
 """
 
-from collections.abc import Collection
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
-from .. import _native
-from .._core.plans import planned
 from .._native.cpu import has_fft
-from .._native.interface import Array, KernelCall
+from .._native.interface import DTYPES, THREADS, WARP, Array, Gpu, KernelCall, Real
 from .framing import Framing
+from .gpu_sweep import Layout, is_gpu_size, layout_of, run_of
 
-_GPU_SIZES = range(16, 2049)  # a block's frames must fit in 48 KB of shared memory
+MOST_PARTS = 12  # sweeps that one `Prepare`, `Finish` or `Gather` serves
+_TILE = 16 * WARP  # of `Gatherer` in csrc/cuda/totals.cuh
+_CPU_RUN = 16  # frames; its stretches are longer
+
+
+def is_sweep_size(is_cpu: bool, dtype: torch.dtype, size: int, bands: int = 0) -> bool:
+    """Whether this kind of device sweeps such frames. A GPU keeps bands where it kept the bins,
+    and reads them in twos."""
+    if is_cpu or not has_fft(size):
+        return has_fft(size)
+    return dtype == torch.float32 and is_gpu_size(size) and 1 != bands <= size // 2 + 1
 
 
 class Task(NamedTuple):
     """What a sweep does with its frames' spectra."""
 
-    name: str  # of the C++ class
+    name: str  # in csrc/formulas/tasks.h
     options: Any  # a NamedTuple of floats
-    uses: Collection[str]  # the arrays, other than the window and the filters
-    scale: float = 1.0  # of the window
+    slopes: int = 0  # that are wanted
     bands: int = 0
-    grads: int = 0
-    outputs: int = 0
-    context: int = 0  # the earlier frames that a frame depends on
+    scale: float = 1.0  # of the window
+    weight: float = 1.0  # of a loss's first term
+    is_loss: bool = False
 
 
-def is_sweep_size(signal: Tensor, size: int, band_slopes: int = 0) -> bool:
-    """Whether a sweep on this kind of device takes such frames. A GPU has room for one number for
-    each bin, in which a task with filters keeps the slopes of its bands."""
-    if signal.is_cpu:
-        return has_fft(size)
-    return is_gpu_size(signal.dtype, size) and band_slopes <= size // 2 + 1
+class Levels(NamedTuple):
+    """How a loss's floors and scales follow from a clip's peaks; see `Spectra` in losses/."""
+
+    floor: Real = 0.0  # the input's, at least
+    target_floor: Real = 0.0
+    share: Real = 0.0  # each is at least this much of its signal's peak, or if 0, of the other's
+    loudest: Real = float("inf")  # a clip with a higher peak is scaled down
 
 
-def is_gpu_size(dtype: torch.dtype, size: int) -> bool:
-    return dtype == torch.float32 and _GPU_SIZES.start <= size < _GPU_SIZES.stop and has_fft(size)
-
-
-def can_sweep(signal: Tensor, size: int, band_slopes: int = 0) -> bool:
-    """Whether the device has kernels too. On a GPU, the sweep may yet fail its trial."""
-    return is_sweep_size(signal, size, band_slopes) and _native.kernels[signal.device].are_native
-
-
-class _Sweep(NamedTuple):
+class Rows(NamedTuple):
     rows: int
-    grads: int
-    outputs: int
+    rows_per_length: int = 1
+    chunks: int = 1  # in which a row's peaks were found
+
+
+class Runs(NamedTuple):
+    lead: int
+    width: int
+    run: int
+    runs: int
+    slopes: int
+    pitch: int
+
+
+class _Numbers(NamedTuple):
     bands: int
-    scale: float
+    scale: Real
+    weight: Real
 
 
-def numbers_of(task: Task, framing: Framing, rows: int) -> tuple[Any, ...]:
+def runs_of(gpu: Gpu | None, task: Task, framing: Framing, rows: int, width: int) -> Runs | None:
+    """For a window that has this `width` between zeros. None if a GPU cannot count so far."""
     framing.check(rows)
-    return task.options, framing, _Sweep(rows, task.grads, task.outputs, task.bands, task.scale)
+    size, hop, frames = framing[:3]
+    if gpu is None:
+        return Runs(0, size, _CPU_RUN, -(-frames // _CPU_RUN), task.slopes, framing.samples)
+    spare = (size - width) // 2
+    lead, width = spare // 2 * 2, (width + spare % 2 + 1) // 2 * 2  # whole pairs of samples
+    # With nothing to add up, single frames keep their neighbours' samples in the cache.
+    is_walked = (task.slopes or task.is_loss) and hop <= width
+    run = run_of(gpu, _layout(task, size), rows, frames) if is_walked else 1
+    runs, pitch = -(-frames // run), -(-((run - 1) * hop + width) // 32) * 32
+    fits = framing.fits_32_bits() and rows * max(runs, framing.samples // THREADS) < 2**30
+    return Runs(lead, width, run, runs, task.slopes, pitch) if fits else None
 
 
-def cpu_sweep(task: Task, dtype: torch.dtype, framing: Framing, rows: int) -> KernelCall:
-    numbers = numbers_of(task, framing, rows)
-    if not has_fft(framing.size):
-        raise ValueError(f"the sweep has no transform of size {framing.size}")
-    return KernelCall(task.name, dtype, numbers, arrays_of(task, dtype, framing, rows))
+def segments_of(gpu: Gpu | None, rows: int, runs: Runs) -> int:
+    """The numbers in all of a sweep's segments."""
+    return rows * (runs.runs if gpu else 1) * runs.slopes * runs.pitch
 
 
-def arrays_of(
-    task: Task, dtype: torch.dtype, framing: Framing, rows: int, **gpu_shapes: tuple[int, ...]
-) -> dict[str, Array]:
-    signal, spectrum = (rows, framing.samples), (rows, framing.frames, framing.bins)
-    shapes = {
-        "window": (framing.size,),
-        "gains": framing.gains_shape,
-        "filters": (framing.bins, task.bands),
-        "grad": (rows, task.grads, framing.frames),
-        "output": (rows, task.outputs, framing.frames),
-        "analysed": spectrum,
-        "spectrum": spectrum,
-        "weights": (rows, framing.frames),
-        "floors": (rows,),
-        "units": (rows,),
-        "batch_units": (rows,),
-        **gpu_shapes,
+def _layout(task: Task, size: int) -> Layout:
+    return layout_of(size, 1 + task.is_loss, task.is_loss or task.slopes > 0, task.name == "Phases")
+
+
+@functools.cache
+def _unused(dtype: torch.dtype, rank: int = 0) -> Array:
+    return Array(dtype, (0,) * rank, is_strided=rank > 0, is_used=False)
+
+
+def each_part(
+    dtype: torch.dtype, numbers: Mapping[str, Sequence[Any]], **arrays: Sequence[Array | None]
+) -> tuple[Any, dict[str, Array]]:
+    """The numbers and the arrays that a struct has for each of `MOST_PARTS`."""
+    ((name, items),) = numbers.items()
+    if not 0 < len(items) <= MOST_PARTS:
+        raise ValueError(f"a kernel cannot take {len(items)} parts")
+    declared = {
+        f"{key}[{i}]": (each[i] if i < len(each) else None) or _unused(dtype)
+        for key, each in arrays.items()
+        for i in range(MOST_PARTS)
     }
-    arrays = _unused_arrays(dtype, bool(gpu_shapes)).copy()
-    for name in "window", *task.uses, *["filters"] * (task.bands > 0):
-        arrays[name] = Array(arrays[name].dtype, shapes.get(name, signal), arrays[name].is_strided)
-    return arrays
+    return {name: [*items, *[items[0]] * (MOST_PARTS - len(items))]}, declared
 
 
-@planned
-def _unused_arrays(dtype: torch.dtype, on_gpu: bool) -> dict[str, Array]:
-    """All of the struct's, in order. This part of a plan does not depend on a clip's length."""
+def _cpp_type(task: Task) -> str:
+    """A GPU's task is compiled for the usual options, if it has those."""
+    name, options = task.name, task.options
+    if name.startswith("Powers"):
+        return f"tasks::{name}<float, {int(options.p) if options.p in (1, 2) else 0}>"
+    is_usual = name == "Magnitudes" and options.p == 1 and not options.w_lin
+    return f"tasks::{name}<float{', true' * is_usual}>"
 
-    def unused(rank: int, dtype: torch.dtype = dtype) -> Array:
-        return Array(dtype, (0,) * rank, is_strided=rank > 0, is_used=False)
 
-    dense = "x", "y", "gradient", "second_gradient", "window", "gains", "filters"
-    return {
-        **dict.fromkeys(dense, unused(0)),
-        **dict.fromkeys(("grad", "output"), unused(3 if on_gpu else 0)),
-        "analysed": unused(0, dtype.to_complex()),
-        "spectrum": unused(3, dtype.to_complex()),
-        "weights": unused(2),
-        **dict.fromkeys(("floors", "units", "batch_units"), unused(1)),
+def sweep_call(
+    gpu: Gpu | None,
+    task: Task,
+    framing: Framing,
+    runs: Runs,
+    rows: Rows,
+    dtype: torch.dtype,
+    arrays: Mapping[str, Array],
+    levels: Levels = Levels(),  # noqa: B008
+    spectra: Any = None,
+    **trial: Any,
+) -> KernelCall:
+    """`arrays` are those that the task uses. A loss of two `spectra` gives their layout."""
+    x = arrays["x"].dtype if "x" in arrays else dtype
+    y = arrays["y"].dtype if "y" in arrays else x
+    declared = {
+        **{"x": _unused(x), "y": _unused(y), "lengths": _unused(torch.int64)},
+        **dict.fromkeys(("window", "gains", "filters", "tables", "peaks"), _unused(dtype)),
+        **{"least_floors": _unused(dtype, 1), "grad": _unused(dtype, 3)},
+        **{"spectrum": _unused(dtype.to_complex(), 3), "analysed": _unused(dtype.to_complex())},
+        **dict.fromkeys(("output", "sums", "segments"), _unused(dtype)),
+        **arrays,
     }
+    numbers = [framing, runs, levels, rows, _Numbers(task.bands, task.scale, task.weight)]
+    body, walkers = _cpp_type(task), rows.rows * runs.runs
+    if spectra is not None:
+        trial |= {"cpp_type": f"OfSpectra<{body}>", "threads": walkers * THREADS}
+        numbers = [task.options, spectra, *numbers]
+        return KernelCall(f"{task.name}Spectra", dtype, numbers, declared, **trial)
+    if not is_sweep_size(gpu is None, dtype, framing.size, task.bands):
+        raise ValueError(f"no sweep takes frames of {framing.size} with {task.bands} bands")
+    if gpu is not None:
+        radices, lanes, threads, teams, resident, pitch, shared = _layout(task, framing.size)
+        zeros = runs.lead * radices[0] // framing.size
+        is_hop_even = task.slopes and framing.hop % 2 == 0
+        flags = task.slopes, zeros, task.bands > 0, "gains" in arrays, is_hop_even
+        fft, shape = (*radices, lanes), (threads, resident, pitch, *map(int, flags))
+        types = body, f"Fft<{str(fft)[1:-1]}>", f"Shape<{str(shape)[1:-1]}>", DTYPES[x], DTYPES[y]
+        trial |= {"cpp_type": f"Sweeper<{', '.join(types)}>", "block": (threads, shared)}
+        trial["threads"] = -(-walkers // teams) * threads
+    return KernelCall(task.name, dtype, [task.options, *numbers], declared, **trial)
 
 
-def blank_gradient(like: Tensor, *shape: int) -> Tensor:
-    """A CPU's sweep adds to its gradients, and a GPU's writes them."""
-    return like.new_zeros(*shape) if like.is_cpu else like.new_empty(*shape)
+class _Gather(NamedTuple):
+    samples: int
+    parts: int
+    group: int
+    scale: Real
+
+
+_Swept = NamedTuple("_Swept", [(name, int) for name in Framing._fields + Runs._fields])  # type: ignore[misc]
+
+
+def gather_call(
+    parts: Sequence[tuple[Framing, Runs, Array]],
+    rows: Rows,
+    out: Array,
+    scale: float,
+    arrays: Mapping[str, Array],
+    group: int = 0,
+) -> KernelCall:
+    """From each part's segments to `out`. `arrays` are the others that it uses."""
+    dtype, samples = parts[0][2].dtype, parts[0][0].samples
+    swept = {"swept": [_Swept(*framing, *runs) for framing, runs, _ in parts]}  # type: ignore[call-arg]
+    each, declared = each_part(dtype, swept, segments=[segments for *_, segments in parts])
+    declared["lengths"] = _unused(torch.int64)
+    declared |= dict.fromkeys(("factors", "grad", "gains"), _unused(dtype)) | {**arrays, "out": out}
+    numbers = [rows, _Gather(samples, len(parts), group, scale), each]
+    threads = rows.rows * -(-samples // _TILE) * WARP  # a warp for each tile
+    cpp_type = f"Gatherer<{DTYPES[out.dtype]}>"
+    return KernelCall("Gather", dtype, numbers, declared, cpp_type=cpp_type, threads=threads)
+
+
+class Constants(NamedTuple):
+    size: int
+    width: int
+    bins: int
+    bands: int
+
+
+class Signals(NamedTuple):
+    """What `Prepare` reads of each row."""
+
+    items: int = 0
+    longest: int = 0
+    x_period: int = 0
+    x_step: int = 0
+    y_period: int = 0
+    y_step: int = 0
+
+
+class _Parts(NamedTuple):
+    parts: int
+    blocks_each: int
+
+
+def table_size(bins: int, bands: int) -> int:
+    """Of `Filters` in csrc/cuda/filters.cuh."""
+    return 4 * (bands + bins + -(-bins // 4) * bands)
+
+
+def prepare_call(
+    dtype: torch.dtype,
+    rows: Rows,
+    signals: Signals,
+    constants: Sequence[Constants],
+    centred: Sequence[Array | None],
+    tables: Sequence[Array | None],
+    arrays: Mapping[str, Array],
+    **trial: Any,
+) -> KernelCall:
+    """The `centred` windows and the `tables` are what it makes of the `constants`."""
+    each, of_parts = each_part(
+        dtype,
+        {"constants": constants},
+        windows=[Array(dtype, (c.width,)) if c.size else None for c in constants],
+        centred=centred,
+        filters=[Array(dtype, (c.bins, c.bands)) if c.bands else None for c in constants],
+        tables=tables,
+    )
+    declared = dict.fromkeys(("x", "y", "lengths", "peaks", "copy"), _unused(dtype))
+    declared |= {"lengths": _unused(torch.int64), **arrays, **of_parts}
+    x, y = declared["x"].dtype, declared["y"].dtype
+    blocks = 1 + max([c.bands - (-c.bins * WARP // THREADS) * (c.bands > 0) for c in constants])
+    return KernelCall(
+        "PrepareSpectra" if x.is_complex else "Prepare",
+        dtype,
+        [rows, signals, _Parts(len(constants), blocks), each],
+        declared,
+        cpp_type=f"Preparer<{DTYPES[x]}, {DTYPES[y]}>",
+        threads=(rows.rows * rows.chunks + len(constants) * blocks) * THREADS,
+        **trial,
+    )

@@ -10,6 +10,7 @@ from .._core import arguments
 from .._core.arguments import HALF, REAL, like_input, working_dtype
 from .._core.context import is_autocast, is_eager, is_plain
 from .._core.errors import ArgumentError, ArgumentTypeError
+from .._core.torch_internals import BUFFERS
 from ._common import Constant, InEachPrecision, Layer
 
 
@@ -49,10 +50,11 @@ class LayerWithConstants(Layer):
 
     def _constant(self, name: str, input: Tensor) -> Tensor:
         """A constant on the input's device and in its precision: nobody calls `.to()` on a loss."""
-        value: Tensor = getattr(self, name)
+        value: Any = getattr(self, BUFFERS, {}).get(name)
+        value = getattr(self, name) if value is None else value
         if not isinstance(input, Tensor) or input.dtype not in REAL:
             return value
-        dtype = working_dtype(input.dtype, complex=False)
+        dtype = torch.float64 if REAL[input.dtype] == torch.float64 else torch.float32
         if (value.device == input.device and value.dtype == dtype) or name not in self._constants():
             return value
         is_copy_kept = is_eager() and is_plain(input) and not value.requires_grad
@@ -63,6 +65,10 @@ class LayerWithConstants(Layer):
             value = self._restored(name, value, input)
         setattr(self, name, value)  # so it goes to a GPU only once
         return value
+
+    def _numbered(self, kind: str, count: int, input: Tensor) -> list[Tensor]:
+        """`_constant` for `kind_0`, `kind_1` and so on."""
+        return [self._constant(f"{kind}_{i}", input) for i in range(count)]
 
     def _as_feature(self, result: Tensor, input: Tensor) -> Tensor:
         """A spectrogram spans more than half precision holds. So it takes the input's dtype only

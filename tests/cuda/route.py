@@ -78,13 +78,16 @@ class Ledger(Untried):
 
     def launch(self, call, **tensors):
         call.pack(self._device, tensors)
-        self.enter(call.cpp_type, _bytes_in(tensors))
+        parts = [
+            x.dtype.itemsize * math.prod(x.shape) for x in call.arrays.values() if x.offset >= 0
+        ]
+        self.enter(call.cpp_type, _bytes_in(tensors | {"scratch": None}) + sum(parts))
 
-    def _try(self, body, *_):
-        def launch(blocks, walk):
+    def _try(self, bodies, *_):
+        def launch(body, blocks, walk):
             self.enter(body, sum(_bytes(*layout) for _, *layout in operands_of(body, walk)))
 
-        return self.tried.setdefault(body, launch)
+        self.tried |= {body: functools.partial(launch, body) for body in bodies}
 
     @contextlib.contextmanager
     def counting_torch(self):

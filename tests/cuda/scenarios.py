@@ -7,11 +7,14 @@ import torch
 
 import safefft
 from safefft._native.cuda import kernels as cuda
+from safefft._native.interface import Gpu
 
 from ..nn.catalog import LOSSES
 from ..table import OPS, penalty
 from .scenario import CPU, Scenario, as_on_a_gpu
-from .sweeps import SWEEPS
+from .sweeps import SWEEPS, of_size
+
+H100 = Gpu(132, 228 * 1024)
 
 
 def pointwise(op, dtype, view=lambda x: x):
@@ -180,30 +183,32 @@ class Untried(cuda.CudaKernels):
     """Kernels that are trusted with no trial, since their results are garbage."""
 
     def __init__(self, driver=None):
-        super().__init__("untried", CPU, None, driver, lambda: 0)
-        self.layout_checks = {}
+        super().__init__("untried", CPU, None, driver, lambda: 0, H100)
+        self.calls = {}  # by C++ type; None for a pointwise kernel
 
-    def _try(self, body, checks, *_):
-        self.layout_checks[body] = checks
-        return self.tried.setdefault(body, self._load(b"") if self._driver else lambda *_: None)
+    def _try(self, bodies, *_):
+        self.calls |= bodies
+        for body in bodies:
+            self.tried[body] = self._load(body, b"", (1, 0)) if self._driver else lambda *_: None
+
+
+def calls_of(scenarios):
+    """For the C++ type of each kernel that they launch, a call of it."""
+    with as_on_a_gpu(Untried()) as recorder, CPU:
+        for scenario in scenarios:
+            scenario.run()
+    return dict(sorted(recorder.calls.items()))
 
 
 @functools.cache
-def layout_checks():
-    """For the C++ type of each kernel that the scenarios launch, what checks its struct."""
-    with as_on_a_gpu(Untried()) as recorder, CPU:
-        for scenario in SCENARIOS.values():
-            scenario.run()
-    return recorder.layout_checks
+def calls():
+    return calls_of(SCENARIOS.values())
 
 
-def bodies():
-    return sorted(layout_checks())
+def sweeps_of_size(size):
+    return {body: call for body, call in calls_of(of_size(size)).items() if "Sweeper" in body}
 
 
-def definitions():
-    """C++ with the checks and the kernel k0, k1, … of each."""
-    return "".join(
-        f"namespace n{i} {{\n{layout_checks()[body]}}}\nSAFEFFT_KERNEL(k{i}, {body})\n"
-        for i, body in enumerate(bodies())
-    )
+def definitions(calls):
+    """C++ with the kernel k0, k1, … of each."""
+    return "".join(cuda.definition_of(*each, f"k{i}") for i, each in enumerate(calls.items()))

@@ -69,6 +69,23 @@ def by_bin(z):
     return safefft.istft(z, 64, window=torch.hann_window(64))
 
 
+def dense_filters(x):
+    filters = torch.arange(33 * 7.0).view(33, 7).sin().relu()
+    return nn.functional.spectrogram(
+        x, 0, torch.hann_window(64), 64, 32, 64, 2, False, filters=filters
+    )
+
+
+def of_spectra(build, order):
+    """The target lies bin by bin, and the input in that `order`."""
+
+    def function(z):
+        x = z if order == "by bin" else z.mT.contiguous().mT
+        return build()(x, z.detach().flip(-1).roll(1, 0) * (1 + 2j), [70, 1, 33])
+
+    return Scenario(function, lambda: [torch.randn(3, 17, 70, dtype=torch.complex64)], ulps=64)
+
+
 def convolutions(x, taps):
     """The second keeps samples from the middle, so that most frames lie in the padding."""
     pairs = (x, taps, "full"), (taps, x, "same"), (x, taps, "valid")
@@ -106,6 +123,27 @@ SWEEPS = {
     "mel loss, lengths": loss(mel_loss(taper=False, reduction="clip"), lengths=LENGTHS),
     "compressed loss": loss(compressed_loss(), edit=partly_silent),
     "compressed loss, lengths": loss(compressed_loss(reduction="clip"), lengths=LENGTHS),
+    "mel loss, loud": loss(mel_loss(w_mag=1e-30), edit=lambda x: x * 1e30),
+    "stft loss, phases": loss(stft_loss(w_phs=1), edit=partly_silent, lengths=LENGTHS),
+    "stft loss, gaps between frames": loss(
+        lambda: nn.STFTLoss(64, 50, 41, floor=0.3, rel_floor=0.1)
+    ),
+    "stft loss, very short clips": loss(stft_loss(), lengths=[1, 0, 9]),
+    "stft loss, 400 points": loss(lambda: nn.STFTLoss(400, 160, 400, floor=0.3), lengths=LENGTHS),
+    "stft loss, bfloat16": Scenario(
+        lambda x: stft_loss()()(x, x.detach().flip(-1).float() / 3).bfloat16(),
+        lambda: [torch.randn(2, 900).bfloat16()],
+    ),
+    "filters, float16": Scenario(
+        lambda x: nn.MelSpectrogram(8000, 64, n_mels=9)(x).half(),
+        lambda: [torch.randn(2, 901).half()],
+    ),
+    "dense filters": layer(lambda: dense_filters),
+    **{
+        f"{name} of spectra {order}": of_spectra(build, order)
+        for name, build in (("compressed loss", compressed_loss()), ("phase loss", nn.PhaseLoss))
+        for order in ("by bin", "by frame")
+    },
     "phase loss": loss(phase_loss(), edit=off_the_ends),
     "phase loss, lengths": loss(phase_loss(), lengths=[1500, 1490, 1470], edit=off_the_ends),
 }
@@ -114,7 +152,7 @@ SWEEPS = {
 def of_size(n):
     """Every task, on frames of this size."""
     hop, samples, bands = n // 4 + 1, 5 * n + 500, int(math.log2(n)) - 1
-    return [
+    scenarios = [
         round_trip(n, hop, samples),
         layer(lambda: nn.MelSpectrogram(8000, n, hop_length=hop, n_mels=bands), samples),
         loss(lambda: nn.STFTLoss(n, hop, n - 3, floor=0.3, w_complex=1), samples),
@@ -122,3 +160,4 @@ def of_size(n):
         loss(compressed_loss(n, hop), samples),
         loss(phase_loss(n, hop), samples, edit=lambda x: off_the_ends(x, n)),
     ]
+    return [scenario._replace(seeds=4) for scenario in scenarios]

@@ -21,7 +21,9 @@ def plant(tmp_path, monkeypatch):
     def run(file, old, new, edit=lambda source: source):
         for folder in "cuda", "formulas":
             shutil.copytree(source_folder() / folder, tmp_path / folder)
-        text = (path := tmp_path / "cuda" / file).read_text()
+        text = (
+            path := tmp_path / ("cuda" if file.endswith("cuh") else "formulas") / file
+        ).read_text()
         assert text.count(old) == 1
         path.write_text(text.replace(old, new))
         device = Emulator(lambda source: edit(source.replace('"cuda/', f'"{tmp_path}/cuda/')))
@@ -34,12 +36,20 @@ def plant(tmp_path, monkeypatch):
 
 
 PLANTED = {
-    "a race in shared memory": ("fft.cuh", "if (!is_last) __syncthreads();", ""),
-    "a race in global memory": ("sweep.cuh", "f.start(end_), 0,", "f.start(end_) + 1, 0,"),
-    "a stray access to global": ("spectra.cuh", "j < size ? __ldg(", "j <= size ? __ldg("),
-    "a stray access to the kernel's": ("sweep.cuh", "Frames::frames * Transform::pitch]", "99]"),
-    "not yet written": ("sweep.cuh", "k < Frames::frames * Task::size;", "k < Task::size;"),
-    "only some of a": ("sweep_tasks.cuh", "Point* out =", "__syncthreads(); Point* out ="),
+    "a race in shared memory": (
+        "fft.cuh",
+        "__syncthreads();\n    middle_pass<false>",
+        "middle_pass<false>",
+    ),
+    "a race in global memory": ("team.cuh", "number() * (half + 1);", "number() * half;"),
+    "a stray access to global": (
+        "sweep.cuh",
+        "job.window + 2 * column;\n      int",
+        "job.window + 2 + 2 * column;\n      int",
+    ),
+    "a stray access to the kernel's": ("sweep.cuh", "shared + slot *", "shared + 2 * slot *"),
+    "not yet written": ("team.cuh", "unrolled<Shape::slopes>", "unrolled<0>"),
+    "only some of a": ("team.cuh", "Point* out =", "if (index % 2) __syncthreads(); Point* out ="),
 }
 
 
@@ -51,7 +61,7 @@ def test_a_planted_fault(plant, fault):
 
 def test_fields_in_the_wrong_order(plant):
     with pytest.raises(RuntimeError, match=r"static assertion failed.*runs?"):
-        plant("sweep.cuh", "Index run, runs;", "Index runs, run;")
+        plant("sweep.h", "Index run, runs;", "Index runs, run;")
 
 
 def test_a_struct_of_the_wrong_size_that_the_compiler_has_not_checked(plant):
@@ -59,4 +69,4 @@ def test_a_struct_of_the_wrong_size_that_the_compiler_has_not_checked(plant):
         return re.sub(r"static_assert.*", "", source)
 
     with pytest.raises(Fault, match=r"takes a struct of \d+ bytes"):
-        plant("sweep.cuh", "Index run, runs;", "Index run, runs, more;", unchecked)
+        plant("sweep.h", "Index run, runs;", "Index run, runs, more;", unchecked)

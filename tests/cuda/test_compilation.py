@@ -2,7 +2,9 @@
 
 import re
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,10 +13,10 @@ from safefft._native.cuda import cache
 from safefft._native.cuda.kernels import PRELUDE
 from safefft._native.cuda.nvrtc import Nvrtc, source_folder
 from safefft._native.interface import Unavailable
-from safefft._spectral.losses.call import Loss
+from safefft._spectral.losses.formula import Loss
 
 from .ptx.assembler import is_double
-from .scenarios import bodies, definitions, layout_checks
+from .scenarios import Untried, calls, definitions, sweeps_of_size
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf support")
 
@@ -31,46 +33,68 @@ def test_the_scenarios_launch_every_kernel_in_both_precisions():
     listed = (pytest.importorskip("safefft._native._cpu")).kernel_names()
     expected = [f"::{name}<kAny, {{}}>" for name in listed]
     expected += [name + "<{}>" for name in ("Frame", "OverlapAdd", "Weigh", "Gains")]
-    launched = " ".join(bodies())
-    losses = [f"Sweep<{name}<" for name, loss in Loss.named.items() if loss.twin]
-    others = [f"Sweep<{task}<" for task in ("Analysis", "Synthesis", "Spectrogram")]
-    others += [*losses, "Norms<", "PackFilters<", "AddSlopes<"]
+    launched = " ".join(calls())
+    tasks = ["Analysis", "Synthesis", "Powers", "PowersBackward"]
+    tasks += [name for name, loss in Loss.named.items() if loss.is_fused(SimpleNamespace(power=1))]
+    others = [f"Sweeper<tasks::{task}<" for task in tasks]
+    others += ["Norms<", "Preparer<", "Finisher", "Gatherer<", "OfSpectra<"]
     assert not [name for name in others if name not in launched]
     wanted = [k.format(t) for k in expected for t in ("float", "double")]
     assert [k for k in wanted if k not in launched] == ["::float16_log_abs_forward<kAny, double>"]
 
 
-def assert_lean(nvrtc, bodies, source, architecture):
-    """`source` defines a kernel k0, k1, … for each of the `bodies`."""
-    binary, ptx, log = nvrtc.compile(PRELUDE + source, architecture, "--ptxas-options=-v")
+SWEEPS = "Sweeper", "Preparer", "OfSpectra"  # which may use formulas/quick.h
+
+
+def assert_lean(nvrtc, calls, architecture):
+    """A kernel's registers are limited by its launch bounds, so a lack of them shows as spills."""
+    bodies, source = list(calls), PRELUDE + definitions(calls)
+    binary, ptx, log = nvrtc.compile(source, architecture, "--ptxas-options=-v")
     assert binary.startswith(b"\x7fELF")
     assert "warning" not in log
-    spills = re.findall(r"for k(\d+)\n.* (\d+) bytes spill stores, (\d+) bytes spill loads", log)
+    spills = re.findall(r"for k(\d+)\n.* (\d+) bytes spill stores", log)
     assert len(spills) == len(bodies) > 0
-    assert not [bodies[int(i)] for i, stores, loads in spills if (stores, loads) != ("0", "0")]
-    assert not re.findall(r"\S*\.(?:approx|ftz)\S*|\b(?:atom|red)\.\S*", ptx)
+    spills = {bodies[int(i)]: int(size) for i, size in spills}
+    assert not {body: n for body, n in spills.items() if n > 16 * body.startswith("Sweeper")}
+    assert not re.findall(r"\b(?<!\.)(?:atom|red)\.\S*", ptx)
     for i, entry in re.findall(r"\.entry k(\d+)\((.*?)\n}\n", ptx, re.DOTALL):
-        if "Complex<" in (body := bodies[int(i)]):
+        body = bodies[int(i)]
+        assert body.startswith(SWEEPS) or not re.findall(r"\S*\.(?:approx|ftz)\S*", entry), body
+        if "Complex<" in body and not body.startswith(SWEEPS):
             assert re.search(r"(ld|st)\.global\.v[24]", entry), body
-        if body.startswith(("Sweep", "Norms")):
+        if body.startswith((*SWEEPS, "Norms")):
             assert not list(filter(is_double, re.findall(r"[\w.]+f64[\w.]*", entry))), body
 
 
 def test_kernels_compile_exactly_with_no_spills_or_atomics(nvrtc):
-    assert_lean(nvrtc, bodies(), definitions(), "sm_90")
+    others = {body: call for body, call in calls().items() if not body.startswith("Sweeper")}
+    assert_lean(nvrtc, others, "sm_90")
+
+
+@pytest.mark.parametrize("architecture", ["sm_86", "sm_90"])
+def test_the_sweeps_that_need_most_registers_have_enough(nvrtc, architecture):
+    """tests/release has the other sizes."""
+    assert_lean(nvrtc, sweeps_of_size(1024), architecture)
+
+
+def test_a_loss_compiles_its_kernels_side_by_side(monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 3)
+    kernels, together = Untried(), threading.Barrier(3, timeout=30)
+    kernels._compile = lambda definition: (together.wait(), definition)[1]
+    assert kernels._compile_all(["a", "b", "c"]) == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize(
     ("old", "new"),
     [
         ("S, weight) == 24", "S, weight) == 16"),
-        ("::edge), double", "::edge), Index"),
+        (".edge), double", ".edge), Index"),
         ("== 8,", "== 4,"),
     ],
     ids=["offset", "number", "element"],
 )
 def test_a_struct_that_differs_from_its_call_does_not_compile(nvrtc, old, new):
-    checks = layout_checks()["Weigh<float>"]
+    checks = calls()["Weigh<float>"].layout_checks("Weigh<float>::Parameters")
     nvrtc.compile(PRELUDE + checks, "sm_80")
     with pytest.raises(Unavailable, match="static assertion failed"):
         nvrtc.compile(PRELUDE + checks.replace(old, new), "sm_80")

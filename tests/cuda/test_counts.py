@@ -5,6 +5,7 @@ import torch
 
 import safefft
 from safefft import nn
+from safefft._native.interface import Gpu
 
 from ..table import evaluate
 from .scenario import CPU
@@ -33,10 +34,44 @@ def assert_coalesced(found, waste=1.1):
         assert each.sectors <= waste * each.fewest_sectors, name
 
 
-def test_a_frame_of_1024_points(counts):
-    found = counts(stft(1024), torch.randn(32000))
-    assert found["Sweep<Analysis<1024>>"].instructions <= 74_000 * 126
-    assert_coalesced(found)
+def mel(n_fft):
+    return nn.MelSpectrogram(16000, n_fft, hop_length=n_fft // 4, n_mels=80, mel_scale="slaney")
+
+
+def against_noise(loss):
+    return lambda x: loss(x, x.detach().flip(0))
+
+
+WORKS = {
+    "stft": stft,
+    "Spectrogram": lambda n: nn.Spectrogram(n, hop_length=n // 4),
+    "MelSpectrogram": mel,
+    "STFTLoss": lambda n: against_noise(nn.STFTLoss(n, n // 4, n)),
+    "MultiScaleMelLoss": lambda n: against_noise(
+        nn.MultiScaleMelLoss(16000, [64 if n < 512 else 80], [n])
+    ),
+}
+# For a frame in each sweep, by kernels that were tuned on a GPU and have no options at all.
+LEANEST = {
+    400: [(13497, 14609), (13901, 26959), (18294, 28876), (56610,), (46863,)],
+    512: [(14979, 16708), (15493, 30056), (20604, 32522), (63343,), (55824,)],
+    1024: [(30287, 34308), (30207, 62112), (37740, 66946), (131567,), (107482,)],
+    2048: [(63463, 70630), (63364, 129259), (79073, 138909), (275608,), (222821,)],
+}
+
+
+@pytest.mark.parametrize("n_fft", LEANEST)
+@pytest.mark.parametrize("name", WORKS)
+def test_the_instructions_for_a_frame(counts, emulated, monkeypatch, name, n_fft):
+    monkeypatch.setattr(emulated, "gpu", Gpu(0, 0, longest_run=8))
+    counts(WORKS[name](n_fft), torch.randn(47 * n_fft // 4))
+    found = [each.instructions / 48 for body, each in emulated.launches if "Sweeper" in body]
+    ratios = [a / b for a, b in zip(found, LEANEST[n_fft][[*WORKS].index(name)], strict=True)]
+    assert max(ratios) <= 1.2
+
+
+def test_a_spectrum_is_written_and_read_in_whole_sectors(counts):
+    assert_coalesced(counts(stft(1024), torch.randn(32000)), 1.2)
 
 
 @pytest.mark.parametrize(
@@ -52,6 +87,7 @@ def test_a_frame_of_1024_points(counts):
 def test_the_losses_load_whole_sectors(counts, build):
     loss, (x, y) = build(), torch.randn(2, 8192)
     found = counts(lambda x: loss(x, y), x)
+    del found["Preparer<float"]  # which reads the filters' columns
     assert any(name.startswith("Sweep") for name in found)
     assert_coalesced(found, 1.2)
 
@@ -63,7 +99,7 @@ def test_the_gains_walk_the_window_only_a_few_times(counts):
 
 
 def test_overlap_add_divides_in_32_bits(counts):
-    found = counts(stft(4096), torch.randn(64000))
+    found = counts(stft(4000), torch.randn(64000))
     assert found["OverlapAdd<float>"].instructions <= 300 * 64000
     assert_coalesced(found)
 

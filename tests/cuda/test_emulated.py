@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import shutil
 import warnings
 
 import pytest
@@ -9,10 +10,11 @@ import torch
 
 import safefft
 from safefft._native.cuda.driver import Driver
+from safefft._native.cuda.nvrtc import source_folder
 from safefft._native.interface import Unavailable
 
 from ..table import evaluate
-from .ptx.emulator import STREAM, Emulator, library, variable
+from .ptx.emulator import STREAM, Emulator, Fault, library, variable
 from .scenario import CPU, as_on_a_gpu
 from .scenarios import QUICK, SCENARIOS
 
@@ -34,7 +36,7 @@ def _on_the_cpu(monkeypatch):
 @pytest.mark.parametrize("name", QUICK)
 def test_against_plain_torch(name, emulated):
     SCENARIOS[name].check()
-    assert emulated.has_launched("Sweep<") or not name.startswith("sweep")
+    assert emulated.has_launched(("Sweeper<", "OfSpectra<")) or not name.startswith("sweep")
 
 
 def test_launches_go_to_the_current_stream(emulated):
@@ -101,6 +103,27 @@ def test_a_broken_kernel_falls_back_with_one_warning(edit, reason):
         assert safefft.backend() == "native"
     assert len(caught) == 1
     assert re.search(f"as plain torch on cpu: .*{reason}", str(caught[0].message))
+
+
+@pytest.mark.parametrize(
+    "fault", ["if (row == 1) sums[0] = infinity<float>() * 0;", "if (row > 1) sums[0] *= 2;"]
+)
+def test_a_trial_sees_a_fault_in_few_rows(fault, tmp_path):
+    for folder in "cuda", "formulas":
+        shutil.copytree(source_folder() / folder, tmp_path / folder)
+    path, line = tmp_path / "cuda/totals.cuh", "    X* out = p.out"
+    path.write_text(path.read_text().replace(line, fault + line))
+    device = Emulator(lambda source: source.replace('"cuda/', f'"{tmp_path}/cuda/'))
+    loss, (x, y) = safefft.nn.STFTLoss(16, 4, 16), torch.randn(2, 3, 99)
+    expected = evaluate(lambda x: loss(x, y), [x])
+    with as_on_a_gpu(device), pytest.warns(UserWarning, match="Gatherer.*disagrees"):
+        torch.testing.assert_close(evaluate(lambda x: loss(x, y), [x]), expected)
+
+
+def test_a_length_outside_the_signal_is_an_assertion(emulated):
+    x = torch.randn(2, 99)
+    with pytest.raises(Fault, match="assert"):
+        safefft.nn.STFTLoss(16, 4, 16)(x, x, torch.tensor([99, 100]))
 
 
 def test_a_broken_kernel_leaves_the_others_running():

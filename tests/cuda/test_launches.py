@@ -1,6 +1,8 @@
 """A GPU waits for launches at training sizes, so their counts are held. No GPU is needed."""
 
+import contextlib
 import functools
+import sys
 from operator import attrgetter
 
 import pytest
@@ -11,7 +13,7 @@ import safefft
 from bench.steps import training_step
 
 from ..nn.catalog import assert_near
-from .route import count, count_compiled
+from .route import count, count_compiled, on_the_route
 from .works import LIMITS, works
 
 
@@ -34,8 +36,10 @@ def test_launches_and_bytes(name):
 
 @pytest.mark.parametrize("name", [name for name, limit in LIMITS.items() if limit.is_compiled])
 def test_the_compiler_keeps_the_sweep(name):
-    work = works()[name]
-    assert_within(ledger := count_compiled(work.ours, work.input), LIMITS[name])
+    """A loss adds a copy of its target, one of its constants, and its seed."""
+    work, limit = works()[name], LIMITS[name]
+    limit = limit._replace(launches=limit.launches + 3 * name.endswith("Loss"))
+    assert_within(ledger := count_compiled(work.ours, work.input), limit)
     assert ledger.has_launched("Sweep")
 
 
@@ -48,10 +52,11 @@ def test_each_peer_does_the_same_work(name):
 @pytest.mark.parametrize(
     ("options", "lengths", "launches"),
     [
-        ({"w_complex": 1}, None, 30),
-        ({"reduction": "clip"}, None, 20),
-        ({"scale": "mel", "n_bins": [40, 80, 20], "sample_rate": 16000}, None, 24),
-        ({}, torch.tensor([8000, 5000]), 200),
+        ({"w_complex": 1}, None, 10),
+        ({"w_phs": 1}, None, 10),
+        ({"reduction": "clip"}, None, 7),
+        ({"scale": "mel", "n_bins": [40, 80, 20], "sample_rate": 16000}, None, 7),
+        ({}, torch.tensor([8000, 5000]), 7),
     ],
     ids=str,
 )
@@ -62,13 +67,44 @@ def test_the_options_of_a_loss_keep_the_sweep(options, lengths, launches):
     assert len(names) <= launches, names
 
 
+@pytest.mark.parametrize("loss", [safefft.nn.CompressedSpectralLoss, safefft.nn.PhaseLoss])
+@pytest.mark.parametrize("lengths", [None, torch.tensor([40, 9])], ids=str)
+def test_the_losses_of_spectra_are_fused(loss, lengths):
+    loss, (x, y) = loss(), torch.randn(2, 2, 257, 40, dtype=torch.complex64)
+    names = count(training_step(lambda x: loss(x, y, lengths), x)).names
+    assert len(names) <= 5, names
+
+
+@pytest.mark.parametrize("route", [contextlib.nullcontext, on_the_route])
+@pytest.mark.parametrize(
+    ("build", "lengths", "most"),
+    [
+        (safefft.nn.MultiResolutionSTFTLoss, None, 80),
+        (safefft.nn.MultiResolutionSTFTLoss, torch.tensor([4000, 3000]), 90),
+        (lambda: safefft.nn.MultiScaleMelLoss(16000), None, 110),
+        (safefft.nn.CompressedSpectralLoss, None, 70),
+    ],
+    ids=["stft", "lengths", "mel", "compressed"],
+)
+def test_the_python_calls_of_a_forward_pass(route, build, lengths, most):
+    loss, (x, y), events = build(), torch.randn(2, 2, 4000), []
+    with route():
+        loss(x.requires_grad_(), y, lengths)
+        sys.setprofile(lambda frame, event, _: events.append(event))
+        try:
+            loss(x, y, lengths)
+        finally:
+            sys.setprofile(None)
+    assert 0 < events.count("call") <= most
+
+
 def test_another_size_keeps_its_spectra_for_backward():
-    loss, (x, y) = safefft.nn.STFTLoss(4096, 1024, 4096), torch.randn(2, 16, 32000)
+    loss, (x, y) = safefft.nn.STFTLoss(4000, 1000, 4000), torch.randn(2, 16, 32000)
     names = count(training_step(lambda x: loss(x, y), x)).names
     assert (names.count("_fft_r2c"), names.count("_fft_c2r")) == (2, 1)
 
 
-@pytest.mark.parametrize("n_fft", [512, 4096])
+@pytest.mark.parametrize("n_fft", [512, 4000])
 def test_a_long_stft_moves_no_more_than_torchs(n_fft):
     x, window = torch.zeros(36, 2**17), torch.hann_window(n_fft)  # over 64 MiB of frames
     ours, peer = (

@@ -34,7 +34,7 @@ def test_against_plain_torch_and_itself(name):
     assert all(torch.equal(a.cdouble(), b.cdouble()) for a, b in zip(got, again, strict=True))
 
 
-@pytest.mark.parametrize("size", [*[2**k for k in range(5, 12)], 400])
+@pytest.mark.parametrize("size", [*[2**k for k in range(4, 14)], 400, 960])
 def test_every_task_at_a_size(size):
     for scenario in of_size(size):
         scenario.check()
@@ -147,6 +147,7 @@ def test_compiled_to_reduce_overhead(name):
 
 ASSERTED = {
     "lengths must be between": "nn.SNRLoss()(x, x, torch.tensor([9, 21], device='cuda'))",
+    "safefft: lengths must": "nn.STFTLoss(16, 4, 16)(x, x, torch.tensor([9, 21], device='cuda'))",
     "f must be elementwise": "linalg.map_eigenvalues(x[:, :2], lambda w: w / w.sum())",
     "leaves samples uncovered": """
 window = torch.ones(16, device="cuda", requires_grad=True)

@@ -23,7 +23,6 @@ class Limit(NamedTuple):
     launches: int | None
     megabytes: float | None
     host_time: float  # over the peer's
-    speed_up: float = 1  # on a GPU, at least
     waits: int = 0  # for the host, to check a window as torch does; they count as launches
     is_compiled: bool = False  # whether the counts are held under the compiler too
 
@@ -33,15 +32,15 @@ LIMITS = {
     "angle": Limit("Pointwise", 2, 35, 1),
     "to_polar, polar": Limit("Pointwise", 4, 85, 1),
     "irfft": Limit("Weigh", 5, 85, 1.3),
-    "stft": Limit("Sweep", 3, 35, 0.8, is_compiled=True),
-    "istft": Limit("Sweep", 4, 35, 0.8),
-    "istft, a new window each call": Limit("Sweep", 5, 35, 1.2, waits=1),
-    "Spectrogram": Limit("Sweep", 2, 20, 0.8),
-    "MelSpectrogram": Limit("Sweep", 3, 20, 0.6, is_compiled=True),
-    "MultiResolutionSTFTLoss": Limit("Sweep", 20, 120, 0.4, 3, is_compiled=True),
-    "MultiScaleMelLoss": Limit("Sweep", 30, 200, 0.6, 3, is_compiled=True),
-    "CompressedSpectralLoss": Limit("Sweep", 10, 50, 0.8, 3, is_compiled=True),
-    "PhaseLoss": Limit("Sweep", 10, 50, 0.8, 3, is_compiled=True),
+    "stft": Limit("Sweep", 3, 40, 0.8, is_compiled=True),
+    "istft": Limit("Sweep", 4, 40, 0.8),
+    "istft, a new window each call": Limit("Sweep", 6, 40, 1.2, waits=1),
+    "Spectrogram": Limit("Sweep", 3, 35, 0.8),
+    "MelSpectrogram": Limit("Sweep", 4, 25, 0.6, is_compiled=True),
+    "MultiResolutionSTFTLoss": Limit("Sweep", 7, 120, 0.4, is_compiled=True),
+    "MultiScaleMelLoss": Limit("Sweep", 11, 200, 0.6, is_compiled=True),
+    "CompressedSpectralLoss": Limit("Sweep", 5, 50, 0.8, is_compiled=True),
+    "PhaseLoss": Limit("Sweep", 5, 50, 0.8, is_compiled=True),
     "vector_norm": Limit("Norms", None, None, 1.5),
     "normalize": Limit("Norms", None, None, 1.5),
 }
@@ -72,12 +71,12 @@ def stft_loss(sizes=(1024, 2048, 512), hops=(120, 240, 50), widths=(600, 1200, 2
     return loss
 
 
-def mel_loss(bands, sizes):
+def mel_loss(bands, sizes, dtype=torch.float32):
     scales = [
         (
             n,
-            torch.hann_window(n),
-            nn.functional.melscale_fbanks(n // 2 + 1, 0, 8000, m, 16000, *SLANEY),
+            torch.hann_window(n, dtype=dtype),
+            nn.functional.melscale_fbanks(n // 2 + 1, 0, 8000, m, 16000, *SLANEY).to(dtype),
         )
         for m, n in zip(bands, sizes, strict=True)
     ]

@@ -122,6 +122,7 @@ def dtensor_layers(mesh):
         assert_sharded(layer, layer, [x], [Shard(0)], Shard(0), mesh)
     names = "MultiResolutionSTFTLoss", "CompressedSpectralLoss", "PhaseLoss", "SISDRLoss"
     losses = [getattr(safefft.nn, n)(reduction=r) for n in names for r in ("mean", "clip")]
+    losses.append(safefft.nn.STFTLoss(64, 16, 64, w_phs=1, w_complex=1))
     for loss in losses:
         got = evaluate(loss, [distribute_tensor(v, mesh, [Shard(0)]) for v in (x, target)])
         torch.testing.assert_close(

@@ -64,6 +64,7 @@ def exercise():
         case = CASES[name]
         evaluate(lambda a, case=case: case.call(case.build(), a, b), [a])
     safefft.nn.PhaseLoss(16, 4)(a, b, [90, 50, 70])
+    evaluate(safefft.nn.STFTLoss(16, 4, 16, reduction="none"), [a, b])
     torch.ops.safefft.filter_tables(torch.rand(9, 4).tril())  # which only a GPU calls
     stft = safefft.nn.STFT(16, 4)
     evaluate(lambda a: stft.inverse(stft(a).contiguous()), [a])

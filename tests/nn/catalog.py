@@ -163,6 +163,10 @@ def signals(batch=2, samples=110, dtype=torch.float32):
     return torch.randn(2, batch, samples, dtype=dtype).unbind()
 
 
+def without_fusing(monkeypatch):
+    monkeypatch.setattr("safefft._spectral.losses.engine.fused_for", lambda *_: None)
+
+
 def limit_blocks(monkeypatch, nbytes):
     for budget in "_CPU_BLOCK", "_DEVICE_BLOCK":
         monkeypatch.setattr(frames, budget, nbytes)

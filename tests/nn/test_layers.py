@@ -353,3 +353,10 @@ def test_a_matrix_product_keeps_float32_where_torchs_would_not(precision, monkey
     finally:
         torch.set_float32_matmul_precision("highest")
     assert_near(got, expected, 2e-6)
+
+
+def test_a_spectrogram_normalises_a_complex_window():
+    x, window = doubles(200), torch.randn(16, dtype=torch.complex128)
+    got = nn.functional.spectrogram(x, 0, window, 16, 4, 16, 2, True, onesided=False)
+    expected = torch.stft(x, 16, 4, window=window / window.norm(), return_complex=True)
+    assert_near(got, expected.abs().square(), 1e-12)

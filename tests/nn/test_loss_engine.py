@@ -5,10 +5,20 @@ import torch
 
 import safefft
 from safefft import nn
-from safefft._spectral.losses import call
-from safefft._spectral.losses.clips import Clips
+from safefft._spectral.losses import engine
+from safefft._spectral.losses.clips import waveform_clips
+from safefft._spectral.losses.formula import spectral_loss
+from safefft._spectral.sweep import Levels
 
-from .catalog import AUDIO_LOSSES, LOSSES, assert_near, limit_blocks, signals, with_gradients
+from .catalog import (
+    AUDIO_LOSSES,
+    LOSSES,
+    assert_near,
+    limit_blocks,
+    signals,
+    with_gradients,
+    without_fusing,
+)
 from .test_losses import doubles
 
 
@@ -17,7 +27,7 @@ from .test_losses import doubles
 def test_blocks_do_not_show(name, lengths, backend, monkeypatch):
     loss, (x, y) = LOSSES[name].build(), doubles(3, 300)
     expected = with_gradients(lambda x, y: loss(x, y, lengths), x, y)
-    monkeypatch.setattr(call, "can_sweep", lambda *_: False)
+    without_fusing(monkeypatch)
     limit_blocks(monkeypatch, 2048)
     assert_near(with_gradients(lambda x, y: loss(x, y, lengths), x, y), expected, 1e-12)
 
@@ -28,7 +38,9 @@ def test_backward_keeps_no_spectrogram_larger_than_a_block(name, backend, monkey
     loss, (x, y), sizes = LOSSES[name].build(), signals(samples=8000), []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.nbytes), lambda t: t):
         loss(x.requires_grad_(), y)
-    assert x.nbytes <= max(sizes) <= 2 * x.nbytes
+    # One allocation holds a copy of the target, and up to three slopes for each resolution.
+    resolutions = sum("window" in name for name, _ in loss.named_buffers())
+    assert x.nbytes <= max(sizes) <= (1.1 + 3 * resolutions) * x.nbytes
 
 
 @pytest.mark.parametrize("view", [torch.clone, torch._neg_view], ids=["plain", "negative view"])
@@ -43,16 +55,15 @@ def test_the_targets_gradient_is_taken_block_by_block(view, backend, monkeypatch
     assert max(sizes) <= x.nbytes
 
 
-def test_a_loss_with_no_twin_gets_everything_from_the_engine(backend, monkeypatch):
-    @call.spectral_loss("Cubes", context=1)
-    def cubes(s, weight):
+def test_a_loss_with_no_task_gets_everything_from_the_engine(backend, monkeypatch):
+    @spectral_loss("Cubes", context=1)
+    def cubes(s, share):
         size = safefft.abs(s.x - s.y)
-        return [
-            weight * size**3 + torch.nn.functional.pad(size[:, 1:] * size[:, :-1], (0, 0, 1, 0))
-        ]
+        return [share * size**3 + torch.nn.functional.pad(size[:, 1:] * size[:, :-1], (0, 0, 1, 0))]
 
     def loss(x, y, lengths=None):
-        return Clips("loss", x, y, lengths, 1e-4, None).total(cubes, [0.5], [(16, 4, 16, None)])
+        clips = waveform_clips("loss", x, y, lengths, [16], [4], [None], Levels(1e-4, 1e-4))
+        return engine.total(clips, (cubes.term(share=0.5),))
 
     def stock(x, y):
         size = torch.stft(

@@ -6,10 +6,9 @@ from functools import partial
 import pytest
 import torch
 
-import safefft
 from safefft import nn
 
-from .catalog import assert_near, limit_blocks, with_gradients
+from .catalog import assert_near, limit_blocks, with_gradients, without_fusing
 from .test_losses import MEL, auraloss, doubles, stft
 from .test_multi_scale_mel import formula, mel
 
@@ -20,7 +19,7 @@ SPEECH_LOSSES = [nn.CompressedSpectralLoss, nn.PhaseLoss]
 def route(request, backend, monkeypatch):
     """Both backends, each also with frames that go through torch's FFT a few at a time."""
     if request.param == "blocks":
-        monkeypatch.setattr(safefft._spectral.losses.call, "can_sweep", lambda *_: False)
+        without_fusing(monkeypatch)
         limit_blocks(monkeypatch, 2**14)
 
 

@@ -203,3 +203,15 @@ def test_an_attribute_that_is_set_is_followed_or_refused(kind):
 def test_the_error_names_our_attribute(name, ours):
     with pytest.raises(AttributeError, match=ours):
         setattr(nn.STFTLoss(), name, 1)
+
+
+@on_every_route
+@pytest.mark.parametrize("target", [0.0, 1.0])
+def test_a_huge_input_against_a_quiet_target(target):
+    x, y = 1e34 * torch.randn(2, 1, 4000), target * torch.randn(2, 1, 4000)
+    options = {"w_sc": target, "w_log_mag": 1.0}  # auraloss divides by a silent target's floor
+    exact = auraloss().MultiResolutionSTFTLoss(**options).double()
+    got = with_gradients(lambda x: nn.MultiResolutionSTFTLoss()(x, y), x)
+    expected = with_gradients(lambda x: exact(x, y.double()), x.double())
+    assert_near(got[0], expected[0], 1e-5)
+    assert_near(got[1], expected[1], 1e-2)  # 1/|z| multiplies the round-off of small bins

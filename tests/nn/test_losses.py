@@ -336,7 +336,7 @@ ONES = torch.ones(2, 99)
         (lambda: nn.functional.compressed_spectral_loss(ONES, ONES, 16), "p must be under 16"),
         (
             lambda: nn.functional.multi_resolution_stft_loss(
-                ONES, ONES, [8], [2], [8], filters=[torch.eye(5, 6)]
+                ONES.cpu(), ONES.cpu(), [8], [2], [8], filters=[torch.eye(5, 6).cpu()]
             ),
             "1 of the 6 filters cover no bin",
         ),

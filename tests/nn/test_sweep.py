@@ -15,7 +15,7 @@ from safefft._native.cpu import CpuKernels, has_fft
 from safefft._spectral import frames
 
 from ..conftest import DEVICE, kernels
-from .catalog import assert_near, with_gradients
+from .catalog import assert_near, with_gradients, without_fusing
 
 pytestmark = pytest.mark.skipif(
     DEVICE.type != "cpu" or safefft.backend() != "native", reason="there is no sweep kernel here"
@@ -84,8 +84,8 @@ def test_long_clips_agree_with_blocks_of_torchs_fft(dtype, monkeypatch):
     for module in modules(64, 5)[1:]:
         actual = step(module, x, y)
         with monkeypatch.context() as patch:
-            patch.setattr(safefft._spectral.losses.call, "can_sweep", lambda *_: False)
-            patch.setattr(safefft._spectral.operators, "cpu_sweep", pytest.fail)
+            without_fusing(patch)
+            patch.setattr(safefft._spectral.swept.Swept, "launch", pytest.fail)
             patch.setattr(frames, "_CPU_BLOCK", 2**16)
             plans.forget()
             expected = step(module, x.double(), y.double())

@@ -20,7 +20,7 @@ each_source = pytest.mark.parametrize("source", sorted(p.name for p in ROOT.glob
 def hot_lines(source):
     """Those in a source file and in the headers that only it includes."""
     headers = {
-        "sweep.cpp": ["lanes.h", "sweep_tasks.h", "sweep_losses.h"],
+        "sweep.cpp": ["lanes.h", "sweep_frames.h"],
         "norms.cpp": ["tiles.h"],
     }
     paths = [ROOT / "csrc/cpu" / name for name in (source, *headers.get(source, ()))]

@@ -46,6 +46,7 @@ from torch.autograd import forward_ad
 
 hidden, source = sys.argv[1], open(sys.argv[2]).read()
 module = sys.modules["safefft._core.torch_internals"] = types.ModuleType("torch_internals")
+module.__package__ = "safefft._core"
 source, count = re.subn(hidden, lambda match: match[0] + "_gone", source)
 assert count
 exec(source, vars(module))

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 import struct
 import subprocess
 
@@ -37,9 +38,12 @@ class RemoteKernels(CpuKernels):
 
     def launch(self, call, **tensors):
         packed, slots, memories = call.pack(CPU, tensors), [], []
-        offset = 8 * sum(map(len, call.numbers))
+        offset, scratch = len(call._packed), tensors.get("scratch")
         for name, array in call.arrays.items():
-            if (x := tensors.get(name)) is not None and x.numel():
+            x = tensors.get(name)
+            if array.offset >= 0:
+                x = scratch[array.offset :][: math.prod(array.shape)]
+            if x is not None and x.numel():
                 slots.append(offset)
                 memories.append(memory(x.data_ptr(), x.shape, x.stride(), x.dtype))
             offset += 8 + 8 * len(array.shape) * array.is_strided

@@ -6,14 +6,14 @@ import pytest
 
 from ..cuda.conftest import emulated  # noqa: F401
 from ..cuda.ptx.emulator import nvrtc
-from ..cuda.scenarios import QUICK, SCENARIOS, bodies, definitions
+from ..cuda.scenarios import QUICK, SCENARIOS, calls, sweeps_of_size
 from ..cuda.sweeps import of_size
 from ..cuda.test_compilation import assert_lean
 from .tools import run
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf support")
 
-POWERS_OF_TWO = [2**k for k in range(4, 12)]
+POWERS_OF_TWO = [2**k for k in range(4, 14)]
 
 
 @pytest.mark.parametrize("name", [name for name in SCENARIOS if name not in QUICK])
@@ -26,20 +26,18 @@ def test_against_plain_torch(name):
 def test_every_task_at_a_size(size, emulated):  # noqa: F811
     for scenario in of_size(size):
         scenario.check()
-    assert sum(body.startswith("Sweep<") for body in emulated.tried) == 8
+    assert sum(body.startswith("Sweeper<") for body in emulated.tried) >= 9
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_120"])
-def test_other_architectures(architecture):
-    assert_lean(nvrtc(), bodies(), definitions(), architecture)
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "sm_120"])
+def test_every_kernel_is_lean(architecture):
+    assert_lean(nvrtc(), calls(), architecture)
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("architecture", ["sm_86", "sm_90"])
 @pytest.mark.parametrize("size", [*POWERS_OF_TWO, 400])
 def test_no_sweep_spills(size, architecture):
-    sweeps = [body.replace("<64>", f"<{size}>") for body in bodies() if "<64>" in body]
-    source = "".join(f"SAFEFFT_KERNEL(k{i}, {body})\n" for i, body in enumerate(sweeps))
-    assert_lean(nvrtc(), sweeps, source, architecture)
+    assert_lean(nvrtc(), sweeps_of_size(size), architecture)
 
 
 def test_the_accuracy_of_ops_and_norms():

@@ -14,6 +14,7 @@ import torch
 import safefft
 from safefft import nn
 
+from ..conftest import kernels
 from . import contents, programs
 
 RELEASES = {path.stem: zipfile.Path(path) for path in sorted(Path(__file__).parent.glob("*.zip"))}
@@ -93,9 +94,21 @@ def assert_same(got, expected):
         torch.testing.assert_close(a, b, rtol=0, atol=2e-5 * b.abs().max().item())
 
 
+def assert_as_near_to_exact(got, expected, name, given):
+    """A-weighting leaves bins near 0, at which an FFT's round-off moves a gradient by 2e-4."""
+    given = {key: x.double() if x.is_floating_point() else x for key, x in given.items()}
+    with kernels("the reference"):
+        exact = contents.outcome(contents.Called(name, contents.LOSSES[name][0]()), given)
+    for new, old, right in zip(got, expected, exact, strict=True):
+        errors = [(x - right).abs().max() / right.abs().max() for x in (new, old)]
+        assert errors[0] - 2e-5 <= errors[1] <= 3e-4
+
+
 def assert_as_then(file, module, change):
     given, outcomes = load(file.parent / "outcomes.pt")
     got, expected = contents.outcome(module, given), outcomes[name_of(file)]
+    if change is None and name_of(file) == "STFTLoss":
+        return assert_as_near_to_exact(got, expected, name_of(file), given)
     if change is None:
         return assert_same(got, expected)
     with pytest.raises(AssertionError):  # or else it has no place in the table

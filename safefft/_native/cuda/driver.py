@@ -3,7 +3,7 @@
 import ctypes
 import sys
 from collections.abc import Callable
-from ctypes import POINTER, byref, c_char_p, c_int, c_uint, c_void_p
+from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_uint, c_void_p
 
 from ..interface import Unavailable, extension
 
@@ -20,10 +20,12 @@ _SIGNATURES: dict[str, list[type]] = {
     "cuCtxPopCurrent_v2": [_HANDLE],
     "cuModuleLoadData": [_HANDLE, c_char_p],
     "cuModuleGetFunction": [_HANDLE, c_void_p, c_char_p],
+    "cuFuncSetAttribute": [c_void_p, c_int, c_int],
     "cuLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, POINTER(c_char_p), _HANDLE],
 }
 # In the order of `GpuKernel` in csrc/cpu/gpu_launch.h.
 _TO_LAUNCH = "cuCtxGetCurrent", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuLaunchKernel"
+_MOST_SHARED_BYTES = 8  # an attribute of a function, without which it gets 48 KB at most
 
 
 class OutOfMemory(Unavailable):
@@ -52,13 +54,14 @@ class Driver:
         self._call_on_device("cuModuleGetFunction", byref(function), module, name.encode())
         return function
 
-    def launcher(self, function: c_void_p, current_stream: Callable[[], int]) -> Launcher:
+    def launcher(
+        self, function: c_void_p, block: tuple[int, int], current_stream: Callable[[], int]
+    ) -> Launcher:
         """What queues a kernel that takes one struct. The driver copies it, and nothing waits."""
+        self._call_on_device("cuFuncSetAttribute", function, _MOST_SHARED_BYTES, block[1])
         calls = [ctypes.cast(self._library[name], c_void_p) for name in _TO_LAUNCH]
-        addresses, send = (
-            b"".join(map(bytes, [*calls, self._context, function])),
-            extension().launch,
-        )
+        fields = [*calls, self._context, function, *map(c_int64, block)]
+        addresses, send = b"".join(map(bytes, fields)), extension().launch
 
         def launch(blocks: int, parameters: bytes) -> None:
             if status := send(addresses, blocks, current_stream(), parameters):

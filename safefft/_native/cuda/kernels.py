@@ -1,7 +1,10 @@
 """Compiles the kernels of csrc/cuda on first use, and gives each a trial before it is trusted."""
 
+import copy
 import functools
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -10,7 +13,17 @@ from torch import Tensor
 from ..._core import torch_internals
 from ..._core.derivatives import several
 from ..._core.errors import warn
-from ..interface import CHOICE, DTYPES, KernelCall, Kernels, Twins, Unavailable, extension
+from ..interface import (
+    CHOICE,
+    DTYPES,
+    THREADS,
+    Gpu,
+    KernelCall,
+    Kernels,
+    Twins,
+    Unavailable,
+    extension,
+)
 from .cache import cached
 from .driver import Driver, Launcher, OutOfMemory
 from .nvrtc import Nvrtc
@@ -20,7 +33,8 @@ PRELUDE = """\
 #include "cuda/norms.cuh"
 #include "cuda/pointwise.cuh"
 #include "cuda/spectra.cuh"
-#include "cuda/sweep_losses.cuh"
+#include "cuda/sweep.cuh"
+#include "cuda/totals.cuh"
 using namespace safefft;
 using namespace safefft::cuda;
 """
@@ -33,6 +47,7 @@ _FINE_POWERS = {
 }
 
 _Outcome = tuple[Sequence[Tensor], Sequence[Tensor]]
+_Launchers = Mapping[str, Launcher]
 
 
 class CudaKernels(Kernels):
@@ -45,26 +60,30 @@ class CudaKernels(Kernels):
         compile: Callable[[str], bytes],
         driver: Driver,
         current_stream: Callable[[], int],
+        gpu: Gpu,
     ) -> None:
         self.description, self._device, self._module = description, device, extension()
         self._compile, self._driver, self._current_stream = compile, driver, current_stream
         self.tried: dict[str, Launcher | None] = {}  # by C++ type; None if it has failed
+        self.gpu = gpu
 
     @classmethod
     def on(cls, device: torch.device) -> "CudaKernels":
         nvrtc = Nvrtc(str(torch.version.cuda).split(".")[0])
-        target = nvrtc.target_for(*torch.cuda.get_device_capability(device))
+        properties = torch.cuda.get_device_properties(device)
+        target = nvrtc.target_for(properties.major, properties.minor)
         return cls(
             f"{target}, compiled on first use",
             device,
             lambda definition: cached(nvrtc, PRELUDE + definition, target),
             Driver(device.index),
             functools.partial(torch_internals.current_stream, device.index),
+            Gpu(properties.multi_processor_count, properties.shared_memory_per_multiprocessor),
         )
 
     def pointwise(self, twins: Twins, args: tuple[Any, ...], record: Any) -> Any:
-        def trial(launcher: Launcher) -> _Outcome:
-            *tensors, eps = args[: twins.inputs + 2]
+        def trial(loaded: _Launchers) -> _Outcome:
+            (launcher,), (*tensors, eps) = loaded.values(), args[: twins.inputs + 2]
             samples = [x if x is None else sample(x, seed) for seed, x in enumerate(tensors)]
             # A kernel may be for some numbers only.
             numbers = [x if 0 < abs(x) <= 3 else 0.75 for x in args[twins.inputs + 2 :]]
@@ -74,55 +93,78 @@ class CudaKernels(Kernels):
                 return several(got), several(twins.in_torch(*tame))
 
         def prepare(name: str, in_double: bool, dtypes: tuple[Any, ...]) -> Launcher | None:
-            body = _pointwise_body(name, in_double, dtypes)
-            return self.tried[body] if body in self.tried else self._try(body, "", trial)
+            if (body := _pointwise_body(name, in_double, dtypes)) not in self.tried:
+                self._try({body: None}, trial)
+            return self.tried.get(body)
 
         return self._module.pointwise(self._device, prepare, twins, args, record)
 
-    def has(self, call: KernelCall) -> bool:
-        if (body := call.cpp_type) not in self.tried and call.trial:
-            like, trial = torch.empty(0, dtype=call.dtype, device=self._device), call.trial
-            checks = call.layout_checks(f"{body}::Parameters")
+    def has(self, *calls: KernelCall) -> bool:
+        found = [self.tried.get(call.cpp_type, ...) for call in calls]
+        if ... in found and None not in found and (trial := calls[0].trial):
+            like = torch.empty(0, dtype=calls[0].dtype, device=self._device)
 
-            def outcome(launcher: Launcher) -> _Outcome:
-                return trial(lambda call, **tensors: self._send(launcher, call, tensors), like)
+            def outcome(loaded: _Launchers) -> _Outcome:
+                trusting = copy.copy(self)
+                trusting.tried = {**self.tried, **loaded}
+                return trial(trusting.launch, like)
 
-            self._try(body, checks, outcome, call.tolerance)
-        return self.tried.get(body) is not None
+            new = {call.cpp_type: call for call in calls if call.cpp_type not in self.tried}
+            self._try(new, outcome, calls[0].tolerance)
+            found = [self.tried.get(call.cpp_type) for call in calls]
+        return ... not in found and None not in found
 
     def launch(self, call: KernelCall, **tensors: Tensor | None) -> None:
-        self._send(self.tried[call.cpp_type], call, tensors)
-
-    def _send(self, launcher: Any, call: KernelCall, tensors: dict[str, Tensor | None]) -> None:
-        launcher(call.blocks, call.pack(self._device, tensors))
+        self.tried[call.cpp_type](call.blocks, call.pack(self._device, tensors))  # type: ignore[misc]
 
     def _try(
-        self, body: str, checks: str, trial: Callable[[Launcher], _Outcome], tolerance: float = 16
-    ) -> Launcher | None:
+        self,
+        bodies: Mapping[str, KernelCall | None],
+        trial: Callable[[_Launchers], _Outcome],
+        tolerance: float = 16,
+    ) -> None:
+        """Enter these C++ types in `tried`, unless that must wait. None is for a pointwise one."""
         if self._device.type == "cuda" and torch.cuda.is_current_stream_capturing():
-            return None  # a trial waits for the device
+            return  # a trial waits for the device
         try:
-            launcher = self._load(self._compile(f"{checks}SAFEFFT_KERNEL(kernel, {body})\n"))
-            if not all(_agree(*pair, tolerance) for pair in zip(*trial(launcher), strict=True)):
-                raise Unavailable(f"the kernel {body} disagrees with its reference")
+            binaries = self._compile_all([definition_of(*each) for each in bodies.items()])
+            loaded = {
+                body: self._load(body, binary, call.block if call else (THREADS, 0))
+                for (body, call), binary in zip(bodies.items(), binaries, strict=True)
+            }
+            if not all(_agree(*pair, tolerance) for pair in zip(*trial(loaded), strict=True)):
+                raise Unavailable(f"the kernel {' or '.join(bodies)} disagrees with its reference")
         except OutOfMemory:
-            return None  # there may be room another time
+            return  # there may be room another time
         except Unavailable as reason:
             if CHOICE == "native":
                 message = f"SAFEFFT_BACKEND=native, but on {self._device} {reason}"
                 raise RuntimeError(message) from None
             if all(self.tried.values()):
                 warn(f"safefft runs a kernel's work as plain torch on {self._device}: {reason}")
-            return self.tried.setdefault(body, None)
-        return self.tried.setdefault(body, launcher)
+            loaded = {}
+        for body in bodies:
+            self.tried.setdefault(body, loaded.get(body))
 
-    def _load(self, binary: bytes) -> Launcher:
+    def _compile_all(self, definitions: list[str]) -> list[bytes]:
+        if len(definitions) == 1:
+            return [self._compile(definitions[0])]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:  # NVRTC runs without the GIL
+            return list(pool.map(self._compile, definitions))
+
+    def _load(self, body: str, binary: bytes, block: tuple[int, int]) -> Launcher:
         try:
             function = self._driver.load(binary, "kernel")
         except OutOfMemory:
             torch.cuda.empty_cache()  # torch holds on to memory that it has freed
             function = self._driver.load(binary, "kernel")
-        return self._driver.launcher(function, self._current_stream)
+        return self._driver.launcher(function, block, self._current_stream)
+
+
+def definition_of(body: str, call: KernelCall | None, name: str = "kernel") -> str:
+    """C++ for a kernel, which compiles only if its struct is what `call` declares."""
+    checks = call.layout_checks(f"{body}::Parameters") if call else ""
+    return f"namespace of_{name} {{\n{checks}}}\nSAFEFFT_KERNEL({name}, {body})\n"
 
 
 def sample(like: Tensor, seed: int) -> Tensor:

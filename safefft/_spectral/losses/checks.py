@@ -10,50 +10,39 @@ from ..._core import arguments
 from ..._core.arguments import precision, working_dtype
 from ..._core.autograd import Operator, batch_first
 from ..._core.errors import ArgumentError, ArgumentTypeError
-from ..._core.options import choice, non_negative, positive
+from ..._core.options import choice, non_negative
 from ..._core.shards import all_but, is_sharded, on_shards
 from ..._core.torch_internals import assert_async
 
 Lengths = Tensor | Sequence[int] | int | None
 
-# The floor's square must be a normal number.
-_FLOORS = {torch.float32: (1e-18, 1e18), torch.float64: (1e-150, 1e150)}
 
-
-def matching(op: str, input: Tensor, target: Tensor, *, real: bool) -> tuple[Tensor, Tensor]:
-    """A loss's two arguments, of one shape, on one device, in one working precision."""
+def paired(op: str, input: Tensor, target: Tensor, *, real: bool) -> tuple[Tensor, Tensor]:
+    """A loss's two arguments, of one shape, and on one device."""
     x = arguments.tensor(op, "input", input, real=real)
-    y = arguments.on_device(
-        op, "target", arguments.tensor(op, "target", target, real=real), x.device
-    )
+    y = arguments.tensor(op, "target", target, real=real)
+    y = arguments.on_device(op, "target", y, x.device)
     if x.shape != y.shape:
         raise ArgumentError(
             f"{op}: input and target must have one shape, got {tuple(x.shape)} and {tuple(y.shape)}"
         )
+    return x, y
+
+
+def matching(op: str, input: Tensor, target: Tensor, *, real: bool) -> tuple[Tensor, Tensor]:
+    """`paired`, and in one working precision."""
+    x, y = paired(op, input, target, real=real)
     dtype = working_dtype(precision(x, y), complex=x.is_complex() or y.is_complex())
     return arguments.converted(x, dtype), arguments.converted(y, dtype)
 
 
-def waveforms(op: str, input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    """`matching`, for real signals `(..., time)`."""
-    x, y = matching(op, input, target, real=True)
-    if x.ndim == 0 or x.shape[-1] == 0:
-        raise ArgumentError(f"{op}: input must have samples, got shape {tuple(x.shape)}")
-    return x, y
+def check_samples(op: str, shape: Sequence[int]) -> None:
+    if not shape or shape[-1] == 0:
+        raise ArgumentError(f"{op}: input must have samples, got shape {tuple(shape)}")
 
 
 def is_by_clip(op: str, reduction: str) -> bool:
     return choice(op, "reduction", reduction, ("mean", "clip")) == "clip"
-
-
-def checked_floor(op: str, floor: float, dtype: torch.dtype | None = None) -> float:
-    floor = positive(op, "floor", floor)
-    if dtype is not None and not _FLOORS[dtype][0] <= floor <= _FLOORS[dtype][1]:
-        least, most = _FLOORS[dtype]
-        raise ArgumentError(
-            f"{op}: floor must be between {least} and {most} in {dtype}, got {floor}"
-        )
-    return floor
 
 
 def checked_rel_floor(op: str, rel_floor: float | None) -> float | None:
@@ -111,12 +100,8 @@ _IN_RANGE = _InRange(
 )
 
 
-def checked_lengths(
-    op: str, lengths: Lengths, batch: Sequence[int], x: Tensor, counted: str
-) -> Tensor | None:
-    """Counts along the last dimension of `x`, for some of the leading dimensions `batch`."""
-    if lengths is None:
-        return None
+def as_lengths(op: str, lengths: Lengths, batch: Sequence[int], counted: str) -> Tensor:
+    """Counts for some of the leading dimensions `batch`. Their values go unread."""
     if not isinstance(lengths, Tensor):
         lengths = torch.tensor(lengths, device="cpu")
         lengths = lengths if lengths.numel() else lengths.long()  # torch makes [] float
@@ -127,7 +112,12 @@ def checked_lengths(
             f"{op}: lengths of shape {tuple(lengths.shape)} does not match the leading dimensions "
             f"of input, {tuple(batch)}"
         )
-    args = lengths.long(), x.shape[-1], op, counted
+    return lengths.long()
+
+
+def in_range(op: str, lengths: Tensor, x: Tensor, counted: str) -> Tensor:
+    """The lengths on x's device, which must fit its last dimension."""
+    args = lengths, x.shape[-1], op, counted
     if is_sharded(lengths):
         checked = on_shards(_IN_RANGE.apply, args, [all_but(lengths, []), {}, {}, {}])
     else:

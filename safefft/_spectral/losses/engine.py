@@ -1,86 +1,209 @@
-"""Runs a loss's formula over two signals' spectra, and differentiates it, in bounded memory.
-
-Long signals go one block of frames at a time, and backward computes each block again. A fused twin
-of the formula also turns its slopes back into signals as it goes, so that backward only scales
-those and adds them up.
-"""
+"""Takes checked clips to their loss: fused where a device's kernels can, or else in plain torch."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ... import _native
 from ..._core import onnx
-from ..._core.autograd import Args, Gradients, Operator, batch_first, define
+from ..._core.arguments import REAL
+from ..._core.autograd import Args, Gradients, Operator
 from ..._core.context import check_storages, is_differentiating, is_eager, is_plain
 from ..._core.derivatives import pull_back, push_forward
-from ..._fft.edges import weighed
-from ..._pointwise import magnitude
-from ..frames import Window, add_waves, blocks, is_one_block, spectra
-from ..framing import Framing
-from .call import Call, Loss, Resolution, Sizes
-from .twins import add_slopes, by_row, swept
+from ..._core.shards import all_but, is_sharded, on_shards
+from ..._core.torch_internals import apply_without_transforms, is_transforming
+from ..sweep import Levels
+from .clips import Clips, Resolution
+from .formula import SUMS, Loss, Term, losses_of
+from .fused import Fused, fused_for
+from .plain import as_rows, over_rows, plain_sums, with_relative_floor
+
+Terms = tuple[Term, ...]
 
 
-class _Terms(Operator):
-    """The sums `(rows, resolutions, terms)`; and for a loss with a twin, the slopes by x of the
-    first few, `(rows, resolutions, count, samples)`."""
+def total(
+    clips: Clips, terms: Terms, by_clip: bool = False, rel_floor: float | None = None
+) -> Tensor:
+    """The sum over the terms and the resolutions: for the whole batch, or `by_clip`."""
+    if is_sharded(clips.x, clips.y, clips.lengths):
+        return per_batch(lambda *s: losses_of(s[0], terms, s[1]), clips, terms, by_clip, rel_floor)
+    clips = with_relative_floor(clips, rel_floor) if rel_floor else clips
+    shape = clips.batch() if by_clip else ()
+    return _evaluate(clips, terms, math.prod(shape), shape)
 
-    def fake(self, *args: Any) -> tuple[Tensor, Tensor]:
-        call = Call(*args)
-        (terms, count), resolutions = call.counts(), len(Sizes.each(call.sizes))
-        count = count if call.is_for_the_sweep() else 0
-        slopes = by_row(call.x.new_empty(resolutions * count, *call.x.shape), resolutions, count)
-        return call.x.new_empty(call.x.shape[0], resolutions, terms), slopes
 
-    def portable(self, *args: Any) -> Tensor:
-        """Just the sums, from whole spectra."""
-        call = Call(*args)
-        loss, each = Loss.named[call.name], call.resolutions()
-        sums = [loss.sums(call.whole_spectra(r), call.options, r.weight, r.divisor) for r in each]
-        return torch.stack(sums, 1)
+def per_batch(
+    function: Any, clips: Clips, terms: Terms, by_clip: bool, rel_floor: float | None
+) -> Any:
+    """`function(sums, groups)`, whose results `(groups, ...)` are given the batch's shape if they
+    are `by_clip`. Of a sharded batch, only the sums are gathered."""
+    rank, parts = len(clips.batch()), len(terms) * len(clips.resolutions)
+
+    def sums(x: Tensor, y: Tensor, lengths: Tensor | None) -> Tensor:
+        own = Clips(clips.op, x, y, lengths, *clips[4:])
+        own = with_relative_floor(own, rel_floor) if rel_floor else own
+        return _evaluate(own, terms, None, (*own.batch(), parts, SUMS))
+
+    def finish(sums: Tensor) -> Tensor:
+        shape = sums.shape[:-2] if by_clip else ()
+        found = function(sums.reshape(math.prod(sums.shape[:-2]), parts, SUMS), math.prod(shape))
+        return found.reshape((*shape, *found.shape[1:]))
+
+    args, free = (clips.x, clips.y, clips.lengths), {d: d for d in range(rank)}
+    if not is_sharded(*args):
+        return finish(sums(*args))
+    found = on_shards(sums, args, [free, free, {} if args[2] is None else all_but(args[2], [])])
+    return on_shards(finish, [found], [free if by_clip else {}])
+
+
+def _evaluate(clips: Clips, terms: Terms, groups: int | None, shape: Sequence[int]) -> Tensor:
+    """The loss of each of some equal `groups` of rows; or if that is None, each row's sums."""
+    x, y = clips.x, clips.y
+    if is_eager() and is_plain(x) and is_plain(y):
+        return _eagerly(clips, terms, groups, shape)
+    # Of spectra, only a compiler needs the op: `torch.jit.trace` could not record it.
+    if onnx.is_exporting() or not (clips.windows or torch.compiler.is_compiling()):
+        return losses_of(plain_sums(clips, terms), terms, groups).reshape(shape)
+    clips = as_rows(clips)
+    x, y, is_recorded = clips.x, clips.y, torch.is_grad_enabled()
+    has_slopes = is_recorded and x.requires_grad and not y.requires_grad
+    has_slopes = has_slopes and (torch.compiler.is_compiling() or not is_transforming())
+    if is_recorded:  # backward keeps the signals, and a target may be refilled
+        x, y = (s if s.requires_grad else s.clone() for s in (x, y))
+    flat = [t.reshape(-1) for t in (*clips.windows, *clips.filters)]
+    tensors = x, y, clips.lengths, clips.least_floors, torch.cat(flat) if flat else None
+    sizes = tuple([n for r in clips.resolutions for n in r])
+    names = " ".join([clips.op, *[term.loss for term in terms]])
+    numbers = [n for t in terms for n in (t.weight, t.w_sc, float(t.is_mean), *t.options)]
+    result, _ = _LOSS.apply(*tensors, sizes, names, (*clips.levels, *numbers), groups, has_slopes)
+    return result.reshape(shape)
+
+
+def _eagerly(clips: Clips, terms: Terms, groups: int | None, shape: Sequence[int]) -> Tensor:
+    kernels, is_recorded = _native.kernels[clips.x.device], torch.is_grad_enabled()
+    if kernels.are_native and not (is_recorded and clips.y.requires_grad):
+        has_slopes = is_recorded and clips.x.requires_grad
+        if (fused := fused_for(kernels, clips, terms, groups, has_slopes)) is not None:
+            if has_slopes:
+                return _record(clips.x, (fused, clips, shape))
+            return fused.forward(kernels.launch, clips, shape)[0]
+        if len(terms) * len(clips.resolutions) > 1:  # some of them may be fused alone
+            one, each = (math.prod(clips.batch()), 1, SUMS), range(len(clips.resolutions))
+            sums = [_eagerly(_at(clips, i), (t,), None, one) for t in terms for i in each]
+            return losses_of(torch.cat(sums, 1), terms, groups).reshape(shape)
+    return losses_of(plain_sums(clips, terms), terms, groups).reshape(shape)
+
+
+def _at(clips: Clips, i: int) -> Clips:
+    """At one resolution."""
+    one, least = slice(i, i + 1), clips.least_floors
+    own = clips.resolutions[one], clips.windows[one], clips.filters[one]
+    return Clips(*clips[:4], *own, clips.levels, None if least is None else least[:, one])
+
+
+class SafeSpectralLoss(torch.autograd.Function):
+    """The fused loss of plain tensors. The sweeps leave its slopes, which backward only adds up."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, call: tuple[Fused, Clips, Sequence[int]]) -> Tensor:
+        (ctx.fused, clips, shape), ctx.op = call, call[1].op
+        result, scratch = ctx.fused.forward(_native.kernels[x.device].launch, clips, shape)
+        constants = *clips.windows, *clips.filters
+        ctx.save_for_backward(x, scratch, clips.lengths, clips.least_floors, *constants)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        fused, (x, scratch, lengths, least, *constants) = ctx.fused, ctx.saved_tensors
+        if is_eager() and is_plain(grad) and not torch.is_grad_enabled():
+            return fused.gradient(_native.kernels[x.device].launch, scratch, grad, lengths, x), None
+        check_storages((grad, x, scratch))
+        job, y, count = fused.job, fused.target(scratch), len(fused.job.resolutions)
+        rest = job.resolutions, constants[:count], constants[count:], job.levels, least
+
+        def loss(x: Tensor) -> Tensor:
+            sums = plain_sums(Clips(ctx.op, x, y, lengths, *rest), job.terms, is_whole=True)
+            return losses_of(sums, job.terms, job.groups).reshape(grad.shape)
+
+        return pull_back(loss, [grad], [x], [True])[0], None
+
+
+_record = apply_without_transforms(SafeSpectralLoss)
+
+
+class _Loss(Operator):
+    """`_evaluate` for tracers and transforms, on rows. The second result holds the slopes by x,
+    `(rows, any, ...)`: of the loss, or of each part's first two sums."""
+
+    def parsed(self, *args: Any) -> tuple[Clips, Terms]:
+        x, y, lengths, least, constants, sizes, names, numbers, *_ = args
+        resolutions = tuple([Resolution(*sizes[i : i + 5]) for i in range(0, len(sizes), 5)])
+        shapes: list[Any] = [(r.width,) for r in resolutions if r.n_fft]
+        shapes += [(r.n_fft // 2 + 1, r.bands) for r in resolutions if r.bands]
+        pieces = constants.split([math.prod(shape) for shape in shapes]) if shapes else []
+        tensors = [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+        (op, *losses), terms, at, count = names.split(), [], len(Levels._fields), len(resolutions)
+        for loss in map(Loss.named.__getitem__, losses):
+            start, at = at, at + 3 + len(loss.Options._fields)
+            weight, w_sc, is_mean, *options = numbers[start:at]
+            terms.append(Term(loss.name, (*options,), weight, w_sc, is_mean > 0, loss.is_filtered))
+        rest = tensors[:count], tensors[count:], Levels(*numbers[: len(Levels._fields)]), least
+        return Clips(op, x, y, lengths, resolutions, *rest), (*terms,)
+
+    def fake(self, x: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
+        *_, sizes, names, _, groups, has_slopes = args
+        parts = len(sizes) // 5 * names.count(" ")
+        shape, count = ((x.shape[0], parts, SUMS), 2 * parts) if groups is None else ((groups,), 1)
+        slopes = x.new_empty(x.shape[0], count * has_slopes, *x.shape[1:])
+        return x.new_empty(shape, dtype=REAL[x.dtype]), slopes
+
+    def portable(self, *args: Any, is_whole: bool = True) -> Tensor:
+        """Just the first result."""
+        clips, terms = self.parsed(*args)
+        return losses_of(plain_sums(clips, terms, is_whole), terms, args[-2])
 
     def compute(self, *args: Any) -> tuple[Tensor, Tensor]:
-        call = Call(*args)
-        check_storages((call.windows, call.filters))
-        if call.is_for_the_sweep() and (results := swept(call)) is not None:
-            return results
         check_storages(args)
-        sums, slopes = self.fake(*args)
-        # `fake` has promised slopes even if a GPU's twin then fails its trial. They need autograd,
-        # which a registered op has left behind.
-        with torch.inference_mode(sums.is_inference()), torch.no_grad():
-            sums.zero_(), slopes.zero_()
-            for i, r in enumerate(call.resolutions()):
-                for block, (x, y), weight in call.blocks(r):
-                    sums[block.rows, i] += call.sums(r, x, y, block.rows, weight)
-                for term in range(slopes.shape[2]):
-                    grad = torch.zeros_like(sums[:, i])
-                    grad[:, term] = 1
-                    _add_gradients(call, r, grad, [slopes[:, i, term], None])
-        return sums, slopes
+        (clips, terms), (groups, has_slopes) = self.parsed(*args), args[-2:]
+        (result, slopes), x = self.fake(*args), clips.x.detach()
+        seeds = [torch.ones_like(result)] if has_slopes and groups is not None else []
+        for i in range(slopes.shape[1] if groups is None else 0):
+            seeds.append(torch.zeros_like(result))
+            seeds[i][:, i // 2, i % 2] = 1
+        kernels = _native.kernels[x.device]
+        if kernels.are_native and (fused := fused_for(kernels, clips, terms, groups, has_slopes)):
+            result, scratch = fused.forward(kernels.launch, clips, result.shape)
+            each = [fused.gradient(kernels.launch, scratch, g, clips.lengths, x) for g in seeds]
+        else:  # with autograd, which a registered op has left behind
+            with torch.inference_mode(False), torch.set_grad_enabled(has_slopes):
+                x = x.clone().requires_grad_(has_slopes)
+                own = _eagerly(clips._replace(x=x, y=clips.y.detach()), terms, groups, result.shape)
+                each = [torch.autograd.grad(own, x, g.clone(), retain_graph=True)[0] for g in seeds]
+            result.copy_(own.detach())
+        if len(each) == 1 and each[0].is_contiguous():
+            return result, each[0].resize_(slopes.shape)  # which, unlike `view`, makes no view
+        return result, torch.stack(each, 1, out=slopes) if each else slopes
 
     def keep(self, result: Any, *args: Any) -> tuple[Args, Args]:
         (_, slopes), (tensors, options) = result, super().keep(result, *args)
         return (slopes, *tensors), options
 
     def backward(self, grads: Any, needed: Sequence[bool], slopes: Tensor, *args: Any) -> Gradients:
-        (grad, _), (needs_x, needs_y, *_) = grads, needed
-        if slopes.shape[2] and not (needs_y or is_differentiating()):
-            check_storages((grad, slopes))
-            return [add_slopes(slopes, grad)]
-        check_storages((grad, *args))
-        resolved: list[Any] = [a.resolve_neg() if isinstance(a, Tensor) else a for a in args]
-        call, grad, wanted = Call(*resolved), grad.resolve_neg(), (needs_x, needs_y)
-        tensors = [t for t in (grad, *call) if isinstance(t, Tensor)]
-        if is_differentiating() or not (is_eager() and all(map(is_plain, tensors))):
-            return pull_back(self.portable, [grad], call, wanted)
-        totals = [call.x.new_zeros(call.x.shape) if want else None for want in wanted]
-        for r, own in zip(call.resolutions(), grad.unbind(1), strict=True):
-            _add_gradients(call, r, own, totals)
-        return totals
+        (grad, _), (needs_x, needs_y, *_), groups = grads, needed, args[-2]
+        check_storages((grad, slopes, *args))
+        if not slopes.shape[1] or needs_y or is_differentiating():
+            resolved = [a.resolve_neg() if isinstance(a, Tensor) else a for a in args]
+            portable = functools.partial(self.portable, is_whole=is_differentiating())
+            return pull_back(portable, [grad], resolved, (needs_x, needs_y))
+        rows, rest = slopes.shape[0], [1] * (slopes.ndim - 2)
+        if groups is None:
+            return [(slopes * grad[..., :2].reshape(*slopes.shape[:2], *rest)).sum(1)]
+        by_row = grad[:, None].expand(-1, rows // torch.sym_max(groups, 1))
+        return [slopes.squeeze(1) * by_row.reshape(rows, *rest)]
 
     def jvp(self, tangents: Gradients, slopes: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
         of_signals = [*tangents[:2], *[None] * (len(args) - 2)]
@@ -88,75 +211,15 @@ class _Terms(Operator):
         return pushed, torch.zeros_like(slopes)
 
     def vmap(self, size: int, batch_dims: Sequence[Any], *args: Any) -> Any:
-        return _over_rows(self.apply, size, batch_dims, args, Call._fields.index("windows"))
+        def apply(calls: int, *args: Any) -> Any:
+            *rest, groups, has_slopes = args
+            return self.apply(*rest, None if groups is None else groups * calls, has_slopes)
+
+        return over_rows(apply, size, batch_dims, args, 4)
 
 
-TERMS = _Terms(
-    "loss_terms",
-    "(Tensor x, Tensor y, Tensor floor, Tensor? target_floor, Tensor? unit, Tensor? batch_unit,"
-    " Tensor? weight, Tensor windows, Tensor? filters, SymInt[] sizes, str loss, float[] options,"
-    " bool wants_gradient) -> (Tensor, Tensor)",
-)
-
-
-def loss_terms(call: Call) -> Tensor:
-    """The loss's terms, summed over each row's frames. Only x and y get gradients."""
-    is_in_torch = is_eager() and is_plain(call.x) and not call.is_for_the_sweep()
-    if is_in_torch and all(is_one_block(call.x, s.framing) for s in Sizes.each(call.sizes)):
-        return TERMS.portable(*call)  # its spectra may as well be kept for backward
-    result = TERMS.apply(*call)
-    return result if onnx.is_exporting() else result[0]  # `portable` gives no slopes
-
-
-def _add_gradients(call: Call, r: Resolution, grad: Tensor, totals: list[Tensor | None]) -> None:
-    """Add to the `totals` of x and y, block by block, given the gradient by a resolution's sums."""
-    halved, wanted = Window(r.window, 0.5), [total is not None for total in totals]
-    for block, pair, weight in call.blocks(r):
-        sums = functools.partial(call.sums, r, rows=block.rows, weight=weight)
-        parts = pull_back(sums, [grad[block.rows]], pair.unbind(), wanted)
-        for total, part in zip(totals, parts, strict=False):
-            if total is not None and part is not None:  # the adjoint of `spectra`
-                doubled = weighed(part, r.framing.size, 1.0, 2.0)
-                add_waves(total[block.rows], doubled, halved, r.framing, block.frames, False)
-
-
-def _peak(signal: Tensor, weight: Tensor, window: Tensor, geometry: Args) -> Tensor:
-    framing, peak = Framing(*geometry), signal.new_zeros(len(signal))
-    for block in blocks(signal, framing):
-        sizes = magnitude.abs(
-            spectra([signal[block.rows]], Window(window), framing, block.frames)
-        ).amax(-1)
-        peak[block.rows] = torch.maximum(peak[block.rows], (sizes * weight[block]).amax(-1))
-    return peak
-
-
-def _over_rows(op: Any, size: int, dims: Sequence[Any], args: Args, count: int) -> Any:
-    """The vmap rule of an op that works row by row on its first `count` arguments."""
-    pairs = list(zip(args, dims, strict=True))
-    if any(isinstance(d, int) for d in dims[count:]):
-        results = [  # each call has its own window or filters
-            op(*[a.select(d, i) if isinstance(d, int) else a for a, d in pairs])
-            for i in range(size)
-        ]
-        return tuple([torch.stack(parts) for parts in zip(*results, strict=True)])
-    folded = [
-        batch_first(a, d, size).flatten(0, 1) if i < count and a is not None else a
-        for i, (a, d) in enumerate(pairs)
-    ]
-    rows = size, batch_first(*pairs[0], size).shape[1]
-    return tuple([result.unflatten(0, rows) for result in op(*folded)])
-
-
-def _peak_of_each(info: Any, dims: Sequence[Any], *args: Any) -> tuple[Tensor, int]:
-    (peaks,) = _over_rows(lambda *a: (spectral_peak(*a),), info.batch_size, dims, args, count=2)
-    return peaks, 0
-
-
-# Each row's largest magnitude in the frames that count. It has no derivative.
-spectral_peak = define(
-    "spectral_peak",
-    "(Tensor signal, Tensor weight, Tensor window, SymInt[] framing) -> Tensor",
-    _peak,
-    lambda signal, *_: signal.new_empty(signal.shape[0]),
-    _peak_of_each,
+_LOSS = _Loss(
+    "spectral_loss",
+    "(Tensor x, Tensor y, Tensor? lengths, Tensor? least_floors, Tensor? constants, SymInt[] sizes,"
+    " str names, float[] numbers, SymInt? groups, bool has_slopes) -> (Tensor, Tensor)",
 )

@@ -1,4 +1,4 @@
-"""Each audio loss as a function of its two spectra. The sweep's tasks are their fused twins.
+"""Each audio loss as a function of its two spectra. csrc/formulas/tasks.h has their fused forms.
 
 Under the floor, gradients taper. Where a bin is exactly 0, they are taken at the other signal's
 bin: so silence moves towards the target, at the pace that it will have on arrival. The gradient at
@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import mse_loss
 
 from ..._core import stock
-from ..._core.context import is_moved, is_readable
+from ..._core.context import is_readable, may_be_differentiated
 from ..._core.matmul import matmul
 from ..._pointwise import magnitude
 from ..._pointwise.base import Pointwise
@@ -23,7 +24,7 @@ from ..._pointwise.formula import LARGEST_NATIVE_POWER
 from ..._pointwise.magnitude import abs_pow, abs_pow_op, compress_op
 from ..._pointwise.pair import Pair
 from ..._pointwise.phase import angle
-from .call import Spectra, Twin, spectral_loss
+from .formula import Spectra, spectral_loss
 
 
 class _FlooredAbs(Pointwise):
@@ -44,6 +45,10 @@ class _FlooredAbs(Pointwise):
 _floored_abs = _FlooredAbs("floored_abs")
 
 
+def _always(options: object) -> bool:
+    return True
+
+
 def _from_silence(
     found: list[Tensor], function: Callable[[Tensor], list[Tensor]], x: Tensor, anchor: Tensor
 ) -> list[Tensor]:
@@ -58,7 +63,6 @@ class Measures(NamedTuple):
     linear: Tensor
     log: Tensor
     size: Tensor  # what is compared with the floor
-    tapers: Tensor | None  # (rows, frames, 1): whether a frame does; None if that cannot matter
 
 
 def is_over(size: Tensor, limit: Tensor | float) -> Tensor:
@@ -91,9 +95,11 @@ def _flat_unless_stuck(
 
     def one(x: Tensor, y: Tensor, size: Tensor, other: Tensor) -> Measures:
         is_visible, tapers = is_readable(x), None
-        if not is_moved(x) or (is_visible and (size.amin((1, 2), keepdim=True) > s.floor).all()):
+        if not may_be_differentiated(x) or (
+            is_visible and (size.amin((1, 2), keepdim=True) > s.floor).all()
+        ):
             linear, log = measure(size, size)
-            return Measures(linear, log, size, None)
+            return Measures(linear, log, size)
         moves = is_over(size, s.floor)
         if taper:
             tapers = _is_stuck(moves, is_over(other, s.floor), filters)
@@ -105,7 +111,7 @@ def _flat_unless_stuck(
         found = held(size)
         if tapers is not None and not (is_visible and x.detach()[tapers[..., 0]].all()):
             found = _from_silence(found, lambda z: held(size_of(z)), x, y.detach() * tapers)
-        return Measures(found[0], found[1], size, tapers)
+        return Measures(found[0], found[1], size)
 
     x, y = size_of(s.x), size_of(s.y)
     return one(s.x, s.y, x, y), one(s.y, s.x, y, x)
@@ -115,54 +121,99 @@ def _banded(radius: Tensor, filters: Tensor | None) -> Tensor:
     return radius if filters is None else matmul(radius, filters)
 
 
-def floored_magnitudes(s: Spectra, taper: bool) -> tuple[Measures, Measures]:
+def _floored(s: Spectra, z: Tensor) -> Tensor:
+    """max(|z|, floor). In a clip that was scaled down, a square over the floor may underflow."""
+    if s.scale is None:
+        return _floored_abs(z, eps=s.floor)
+    size = magnitude.abs(z).detach().maximum(s.floor)
+    size = stock.log2(size).floor().exp2()  # so that other clips keep their bits
+    return _floored_abs(z * size.reciprocal(), eps=s.floor / size) * size
+
+
+def _floored_magnitudes(s: Spectra, taper: bool) -> tuple[Measures, Measures]:
     """For each spectrum, max(|z|, floor) through the filters, and its logarithm."""
 
     def measure(_: Tensor, held: Tensor) -> list[Tensor]:
         banded = _banded(held, s.filters)
         return [banded, stock.log(banded)]
 
-    return _flat_unless_stuck(s, lambda z: _floored_abs(z, eps=s.floor), measure, taper)
+    return _flat_unless_stuck(s, lambda z: _floored(s, z), measure, taper)
 
 
-def in_batch_unit(s: Spectra, squares: Tensor) -> Tensor:
-    """In two steps, since the square of the units' ratio may underflow."""
-    share = s.unit / s.batch_unit
-    return squares * share * share
+def _compared(s: Spectra, x: Measures, y: Measures, *options: float) -> list[Tensor]:
+    w_log, w_lin, p, w_sc = options
+    gap = x.linear - y.linear
+
+    def distance(gap: Tensor) -> Tensor:
+        return gap * gap if p == 2 else gap.abs()
+
+    total = distance(x.log - y.log)
+    total = total if w_log == 1 else total * w_log
+    if w_lin:
+        total = total + w_lin * distance(gap if s.scale is None else gap * s.scale)
+    if not w_sc:
+        return [total]
+    size = y.linear if s.scale is None else y.linear * (s.scale / s.target_scale)  # type: ignore[operator]
+    return [total, gap * gap, size * size, (y.size.amax(-1, keepdim=True) > s.floor).to(gap.dtype)]
 
 
-@spectral_loss(
-    "Magnitudes",
-    terms=lambda options: (4, 2) if options.convergence else (1, 1),
-    twin=Twin(weights=("w_log", "w_lin"), band_slopes=2),
-)
+@spectral_loss("Magnitudes", is_fused=_always, is_filtered=True)
 def magnitudes(
-    s: Spectra, w_log: float, w_lin: float, p: float, convergence: float, untapered: float
+    s: Spectra, w_log: float, w_lin: float, p: float, w_sc: float, untapered: float
 ) -> list[Tensor]:
     """The distance, to the power p, between floored magnitudes. For spectral convergence there
     follow their squared gap, the target's energy, and whether the target is above the floor."""
-    (x, log_x, *_), (y, log_y, loudness, _) = floored_magnitudes(s, not untapered)
-    gap = x - y
-
-    def distance(gap: Tensor) -> Tensor:
-        return (gap * gap if p == 2 else gap.abs()).sum(-1, keepdim=True)
-
-    total = w_log * distance(log_x - log_y)
-    if w_lin:
-        total = total + w_lin * s.unit**p * distance(gap)
-    if not convergence:
-        return [total]
-    squares = [in_batch_unit(s, (v * v).sum(-1, keepdim=True)) for v in (gap, y)]
-    return [total, *squares, (loudness.amax(-1, keepdim=True) > s.floor).to(y.dtype)]
+    return _compared(s, *_floored_magnitudes(s, not untapered), w_log, w_lin, p, w_sc)
 
 
-@spectral_loss("Differences", twin=Twin(weights=("w_complex",)))
+@spectral_loss("FittedMagnitudes", context=None, is_filtered=True)
+def fitted_magnitudes(
+    s: Spectra, w_log: float, w_lin: float, p: float, w_sc: float, untapered: float
+) -> list[Tensor]:
+    """The same, with each clip's target first scaled to fit its input."""
+    x, y = _floored_magnitudes(s, not untapered)
+    peak = stock.log2(y.linear.detach().amax((1, 2), keepdim=True)).floor().exp2()  # so it is exact
+    shape, is_empty = y.linear / peak, s.valid.sum(1, keepdim=True) == 0
+    along, energy = (
+        (v.sum(2, keepdim=True) * s.valid).sum(1, keepdim=True)
+        for v in (x.linear * shape, shape * shape)
+    )
+    gain = (along + is_empty) / (energy + is_empty)
+    y = Measures(shape * gain, y.log + (stock.log(gain) - stock.log(peak)), y.size)
+    return _compared(s._replace(target_scale=s.scale), x, y, w_log, w_lin, p, w_sc)
+
+
+@spectral_loss("Angles", is_fused=_always)
+def angles(s: Spectra, eps: float, round_off: float, untapered: float) -> list[Tensor]:
+    """The squared gap between phases. A turn does not count where the FFT's `round_off`, a share of
+    its largest bin, may have put them on two sides of the cut at ±π. It does in a reflected frame,
+    whose spectrum is real."""
+    x, y = magnitude.abs(s.x.detach()), magnitude.abs(s.y.detach())
+
+    def phase(z: Tensor, size: Tensor, other: Tensor) -> Tensor:
+        z = z + 0  # which clears the signs of zeros: they differ between FFTs
+        if untapered or not may_be_differentiated(z):
+            return angle(z, eps=eps)
+        tapers = _is_stuck(is_over(size, s.floor), is_over(other, s.floor), None)
+        return angle(z, eps=torch.where(tapers, s.floor, eps))
+
+    a, b = phase(s.x, x, y), phase(s.y, y, x)
+    error_x, error_y = (size.amax(2, keepdim=True) * round_off for size in (x, y))
+    slack = torch.addcdiv(error_x / x, error_y, y).clamp(max=1)  # in radians
+    wraps = is_over(slack + (a - b).detach().abs(), math.tau)
+    return [
+        mse_loss(a, torch.addcmul(b, wraps, a.detach().sign(), value=math.tau), reduction="none")
+    ]
+
+
+@spectral_loss("Differences", is_fused=_always)
 def differences(s: Spectra, w_complex: float) -> list[Tensor]:
     """The distance between complex bins. It has no floor."""
-    return [magnitude.abs(s.x - s.y).sum(-1, keepdim=True) * (w_complex * s.unit)]
+    weight = w_complex if s.scale is None else w_complex * s.scale
+    return [magnitude.abs(s.x - s.y).sum(-1, keepdim=True) * weight]
 
 
-@spectral_loss("Mels", twin=Twin(weights=("w_log", "w_lin"), band_slopes=1))
+@spectral_loss("Mels", is_fused=_always, is_filtered=True)
 def mels(s: Spectra, w_log: float, w_lin: float, untapered: float) -> list[Tensor]:
     """The distance between filtered magnitudes, and between their logarithms over the floor."""
 
@@ -174,25 +225,20 @@ def mels(s: Spectra, w_log: float, w_lin: float, untapered: float) -> list[Tenso
             return [size, stock.log(held.clamp(min=s.floor))]
         return [size, magnitude.log_abs(held, s.floor)]
 
-    (x, log_x, *_), (y, log_y, *_) = _flat_unless_stuck(s, bands, measure, not untapered, s.filters)
+    (x, log_x, _), (y, log_y, _) = _flat_unless_stuck(s, bands, measure, not untapered, s.filters)
     total = w_log * (log_x - log_y).abs()
     return [total + w_lin * (x - y).abs() if w_lin else total]
 
 
-@spectral_loss(
-    "Compressed",
-    twin=Twin(
-        weights=("w_mag", "w_complex"), takes=lambda options: options.p <= LARGEST_NATIVE_POWER
-    ),
-)
-def compressed(s: Spectra, p: float, w_mag: float, w_complex: float) -> list[Tensor]:
+@spectral_loss("Compressed", is_fused=lambda options: options.power <= LARGEST_NATIVE_POWER)
+def compressed(s: Spectra, power: float, w_mag: float, w_complex: float) -> list[Tensor]:
     """The squared errors of compressed magnitudes and of compressed complex bins."""
 
     def compress(own: Tensor, other: Tensor, floor: Tensor) -> list[Tensor]:
         def powers(z: Tensor) -> list[Tensor]:
-            return [abs_pow_op(z, eps=floor, p=p), compress_op(z, eps=floor, p=p)]
+            return [abs_pow_op(z, eps=floor, p=power), compress_op(z, eps=floor, p=power)]
 
-        if not is_moved(own) or (is_readable(own) and own.all()):
+        if not may_be_differentiated(own) or (is_readable(own) and own.all()):
             return powers(own)
         return _from_silence(powers(own), powers, own, other)
 
@@ -200,7 +246,7 @@ def compressed(s: Spectra, p: float, w_mag: float, w_complex: float) -> list[Ten
     return [w_mag * (abs_x - abs_y).square() + w_complex * abs_pow(x - y, 2.0)]
 
 
-@spectral_loss("Phases", context=1, twin=Twin(weights=("w_phase", "w_group_delay", "w_frequency")))
+@spectral_loss("Phases", context=1, is_fused=_always)
 def phases(s: Spectra, w_phase: float, w_group_delay: float, w_frequency: float) -> list[Tensor]:
     """The arcs between phases, and between their steps from bin to bin and from frame to frame."""
 

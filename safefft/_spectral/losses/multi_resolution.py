@@ -1,43 +1,33 @@
 """The multi-resolution STFT loss, with auraloss's arguments."""
 
-import functools
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import mse_loss
 
-from ..._core import stock
+from ..._core.arguments import widened, working_dtype
 from ..._core.context import is_readable
 from ..._core.eps import default_eps
 from ..._core.errors import ArgumentError
-from ..._core.options import choice
-from ..._pointwise import magnitude
-from ..._pointwise.arithmetic import square_root
-from ..._pointwise.base import Pointwise
-from ..._pointwise.building_blocks import abs_pow_gradient
-from ..._pointwise.pair import Value
-from ..._pointwise.phase import angle
-from ..._pointwise.split import nan_of
+from ..._core.options import choice, positive
+from ..._core.plans import planned
+from ..._core.shards import all_but, is_sharded, on_shards
 from ..mel import empty_filters
-from .call import Spectra
-from .checks import Lengths, check_counts, some_weights
-from .clips import Clips
-from .formulas import differences, floored_magnitudes, in_batch_unit, is_over, magnitudes
+from ..sweep import Levels
+from .checks import Lengths, check_counts, checked_rel_floor, some_weights, without_padding
+from .clips import Clips, constants, waveform_clips
+from .engine import Terms, per_batch, total
+from .formula import Loss, Term, terms_of
+from .formulas import angles, differences, fitted_magnitudes, magnitudes
+from .plain import framed, with_relative_floor
+from .weighting import correlated
 
 _POWERS = {"L1": 1.0, "L2": 2.0}
 FLOOR = 1e-4
 _ROUND_OFF = 8  # of an FFT, at most: in units of finfo.eps times its largest bin
-
-
-class _Settings(NamedTuple):
-    weights: Sequence[float]  # of convergence, log magnitude, linear magnitude and phase
-    p: float
-    reduction: str
-    scale_invariance: bool
-    taper: bool
+# Under twice this, the squares of a whole batch's spectra have a finite sum.
+_LOUDEST = {torch.float32: 2.0**35, torch.float64: 2.0**449}
 
 
 def multi_resolution_stft_loss(
@@ -69,191 +59,110 @@ def multi_resolution_stft_loss(
     Args:
         windows: For each resolution a tensor, or a Hann window's width.
         filters: For each, a matrix `(bins, bands)` that takes the magnitudes to another scale. No
-            band may be empty; on a GPU that goes unchecked.
+            band may be empty. On a GPU that goes unchecked, since a check would wait for it.
         taps: An odd number of them filter both waveforms first, as `conv1d` would.
 
     >>> multi_resolution_stft_loss(torch.ones(2, 900), torch.ones(2, 900))
     tensor(0.)
     """
     op = "multi_resolution_stft_loss"
-    clips = Clips(op, input, target, lengths, floor, rel_floor, apart=reduction == "clip")
-    weights = some_weights(
-        op, w_sc=w_sc, w_log_mag=w_log_mag, w_lin_mag=w_lin_mag, w_phs=w_phs, w_complex=w_complex
+    lists = {"fft_sizes": fft_sizes, "hop_sizes": hop_sizes, "windows": windows}
+    check_counts(op, "resolution", **lists, **({} if filters is None else {"filters": filters}))
+    is_double = torch.float64 in (getattr(input, "dtype", None), getattr(target, "dtype", None))
+    levels, weights, terms, rel_floor = _plan(
+        *(op, is_double, len(fft_sizes), floor, rel_floor, mag_distance, reduction, output),
+        *(scale_invariance, taper, w_sc, w_log_mag, w_lin_mag, w_phs, w_complex),
     )
-    banks = [None] * len(fft_sizes) if filters is None else filters
-    check_counts(
-        op, "resolution", fft_sizes=fft_sizes, hop_sizes=hop_sizes, windows=windows, filters=banks
+    clips = waveform_clips(
+        op, input, target, lengths, fft_sizes, hop_sizes, windows, levels, filters or ()
     )
-    check_modes(op, mag_distance, reduction, output, len(fft_sizes))
-    resolutions = list(zip(fft_sizes, hop_sizes, windows, banks, strict=True))
-    for n_fft, _, _, bank in resolutions:
-        if isinstance(bank, Tensor) and bank.ndim == 2 and bank.numel() and is_readable(bank):
-            check_bands(op, n_fft, bank)
-    if taps is not None:
-        clips.apply_filter(taps)
-    clips.bring_into_range()
+    for r, bank in zip(clips.resolutions, clips.filters, strict=False):
+        if is_readable(bank):
+            check_bands(op, r.n_fft, bank)
+    clips = clips if taps is None else _filtered(clips, taps)
+    if output == "loss" and reduction != "none":
+        return total(clips, terms, reduction == "clip", rel_floor)
 
-    settings = _Settings(weights[:4], _POWERS[mag_distance], reduction, scale_invariance, taper)
-    columns: list[Sequence[Any]]
-    if w_phs or scale_invariance or reduction == "none":
-        measure = functools.partial(_whole_terms, settings)
-        columns = list(zip(*[clips.whole(measure, *r) for r in resolutions], strict=True))
-    elif output == "full":
-        columns = _each_term(settings, clips, resolutions)
-    else:
-        share = 1 / len(resolutions)
-        losses = [_mean(settings, clips, resolutions)] if any(settings.weights) else []
-        if w_complex:
-            losses.append(_differences(clips, resolutions, weights[4] * share).sum(-1))
-        return sum(losses[1:], losses[0])
-
-    if w_complex:
-        columns.append(_differences(clips, resolutions, 1.0).unbind(-1))
-    else:
-        weights = weights[:4]  # the full output is then auraloss's
+    columns = _each_term(clips, terms, weights, reduction, rel_floor)
     parts = [w * sum(column) for w, column in zip(weights, columns, strict=True) if w]
-    loss = sum(parts[1:], parts[0]) / len(resolutions)
-    lists = [[t if w else 0.0 for t in column] for w, column in zip(weights, columns, strict=True)]
-    return loss if output == "loss" else (loss, *lists)
+    loss = sum(parts[1:], parts[0]) / len(fft_sizes)
+    return loss if output == "loss" else (loss, *columns[: 5 if weights[4] else 4])  # as auraloss
 
 
-def _magnitudes(
-    settings: _Settings, clips: Clips, resolutions: Any, w_sc: float, w_log: float, w_lin: float
-) -> tuple[Tensor, ...]:
-    """The formula's terms, each `(..., resolutions)`. The first is the distance."""
-    options = magnitudes.options(
-        w_log=w_log,
-        w_lin=w_lin,
-        p=settings.p,
-        convergence=1 if w_sc else 0,
-        untapered=0 if settings.taper else 1,
+@planned
+def _plan(op: str, is_double: bool, count: int, *options: Any) -> tuple[Levels, Any, Terms, Any]:
+    """The levels, the weights, the terms and the relative floor. For the full output, or with no
+    reduction, each of the last four weights has a term of its own if it is not 0."""
+    floor, rel_floor, mag_distance, reduction, output, is_fitted, taper, *given = options
+    names = "w_sc", "w_log_mag", "w_lin_mag", "w_phs", "w_complex"
+    weights = w_sc, w_log, w_lin, w_phs, w_complex = some_weights(
+        op, **dict(zip(names, given, strict=True))
     )
-    mean = settings.reduction != "sum"
-    return clips.terms(magnitudes, options, resolutions, mean=mean).unbind(-1)
-
-
-def _mean(settings: _Settings, clips: Clips, resolutions: Any) -> Tensor:
-    """Over the resolutions, in as few launches as can be."""
-    w_sc, w_log, w_lin, _ = [weight / len(resolutions) for weight in settings.weights]
-    terms = _magnitudes(settings, clips, resolutions, w_sc, w_log, w_lin)
-    return (stft_loss(*terms, w_distance=1.0, w_sc=w_sc) if w_sc else terms[0]).sum(-1)
-
-
-def _differences(clips: Clips, resolutions: Any, weight: float) -> Tensor:
-    """weight·mean|X − Y| at each resolution, of the bins themselves and not of their bands."""
-    bare = [(*resolution[:3], None) for resolution in resolutions]
-    return clips.terms(differences, differences.options(w_complex=weight), bare).squeeze(-1)
-
-
-def _each_term(settings: _Settings, clips: Clips, resolutions: Any) -> list[Sequence[Any]]:
-    """Convergence, the two distances and the phase term, at each resolution."""
-    (w_sc, _, w_lin, _), zeros = settings.weights, [0.0] * len(resolutions)
-    logarithmic, *squares = _magnitudes(settings, clips, resolutions, w_sc, 1.0, 0.0)
-    ratio = stft_loss(squares[0], *squares, w_distance=0.0, w_sc=1.0) if w_sc else None
-    linear = _magnitudes(settings, clips, resolutions, 0.0, 0.0, 1.0)[0] if w_lin else None
-    return [zeros if t is None else t.unbind(-1) for t in (ratio, logarithmic, linear, None)]
-
-
-def _whole_terms(settings: _Settings, s: Spectra, weight: Tensor) -> tuple[Tensor, ...]:
-    """`_each_term` for one resolution, from whole spectra."""
-    (x, log_x, _, tapers_x), (y, log_y, loudness, tapers_y) = floored_magnitudes(s, settings.taper)
-    weight, apart = weight[..., None], settings.reduction == "clip"
-    zero = weight.new_zeros(weight.shape[:1] if apart else ())
-
-    def total(values: Tensor) -> Tensor:
-        return values.sum((1, 2)) if apart else values.sum()
-
-    def by_clip(values: Tensor) -> Tensor:
-        return (values.sum(2, keepdim=True) * weight).sum(1, keepdim=True)
-
-    def count(values: Tensor) -> Tensor:
-        return (total(weight) * values.shape[2]).clamp(min=1)
-
-    def distance(gap: Tensor) -> Tensor:
-        errors = gap * gap if settings.p == 2 else gap.abs()
-        if settings.reduction == "none":
-            return (errors * weight).mT
-        sums = by_clip(errors)
-        sums = total(sums * (1 + nan_of(sums.detach())))  # torch's abs drops a NaN's gradient
-        return sums if settings.reduction == "sum" else sums / count(errors)
-
-    if settings.scale_invariance:  # the target, scaled to fit the input
-        is_empty = weight.sum(1, keepdim=True) == 0
-        gain = (by_clip(x * y) + is_empty) / (by_clip(y * y) + is_empty)
-        y, log_y = y * gain, log_y + stock.log(gain)
-    w_sc, w_log, w_lin, w_phs = settings.weights
-    ratio, phase = zero, zero
-    if w_sc:
-        audible = total(by_clip((loudness.amax(2, keepdim=True) > s.floor).to(y.dtype)))
-        squares = [total(in_batch_unit(s, by_clip(v))) for v in (_squared_gap(x, y), y * y)]
-        ratio = stft_loss(zero, *squares, audible, w_distance=0.0, w_sc=1.0)
+    check_modes(op, mag_distance, reduction, output, count)
+    dtype, floor = torch.float64 if is_double else torch.float32, positive(op, "floor", floor)
+    loss, untapered = fitted_magnitudes if is_fitted else magnitudes, 0 if taper else 1
+    shared: dict[str, Any] = {"p": _POWERS[mag_distance], "untapered": untapered}
+    shared |= {"weight": 1 / count, "is_mean": reduction != "sum"}
+    together = output == "loss" and reduction != "none"
+    each = [(w_sc, w_log, w_lin)] if together else [(w_sc, w_sc + w_log > 0, 0), (0, 0, w_lin > 0)]
+    terms = [loss.term(w_sc=a, w_log=b, w_lin=c, **shared) for a, b, c in each if a or b or c]
     if w_phs:
-        a, b = _phase(s.x, tapers_x, s.floor), _phase(s.y, tapers_y, s.floor)
-        phase = total(by_clip(_squared_gap(a, _beside(s, a.detach(), b)))) / count(a)
-    logarithmic = distance(log_x - log_y) if w_log else zero
-    return ratio, logarithmic, distance((x - y) * s.unit) if w_lin else zero, phase
+        eps, round_off = default_eps(dtype), _ROUND_OFF * torch.finfo(dtype).eps
+        terms.append(angles.term(w_phs / count, eps=eps, round_off=round_off, untapered=untapered))
+    if w_complex:
+        terms.append(differences.term(w_complex / count, w_complex=1))
+    levels = Levels(floor, floor, 0.0, _LOUDEST[dtype])
+    return levels, (*weights,), (*terms,), checked_rel_floor(op, rel_floor)
 
 
-def _squared_gap(a: Tensor, b: Tensor) -> Tensor:
-    return mse_loss(a, b, reduction="none")  # one pass each way
+def _filtered(clips: Clips, taps: Tensor) -> Clips:
+    """With both signals correlated with an odd number of taps, which keeps their length."""
+    op, x, y, lengths = clips[:4]
+    if not isinstance(taps, Tensor):
+        raise ArgumentError(f"{op}: taps must be a tensor, got {type(taps).__name__}")
+    (taps,) = constants(op, "taps", [taps], 1, x, working_dtype(x.dtype, complex=False))
+    if taps.shape[0] % 2 == 0:
+        raise ArgumentError(f"{op}: taps must have an odd length, got {len(taps)}")
 
+    def run(x: Tensor, lengths: Tensor | None) -> Tensor:
+        return correlated(without_padding(widened(x), lengths), taps)
 
-def _phase(z: Tensor, tapers: Tensor | None, floor: Tensor) -> Tensor:
-    eps = None if tapers is None else torch.where(tapers, floor, default_eps(z.dtype))
-    return angle(z + 0, eps=eps)  # adding 0 clears the signs of zeros, which differ between FFTs
-
-
-def _beside(s: Spectra, a: Tensor, b: Tensor) -> Tensor:
-    """The phase b, turned once towards a where round-off alone may have put them on two sides of
-    the cut at ±π. It does in a reflected frame, whose spectrum is real."""
-    x, y = (magnitude.abs(z.detach()) for z in (s.x, s.y))
-    error_x, error_y = (
-        r.amax(2, keepdim=True) * (_ROUND_OFF * torch.finfo(r.dtype).eps) for r in (x, y)
+    free = [all_but(x, [x.ndim - 1]), {} if lengths is None else all_but(lengths, [])]
+    x, y = (
+        on_shards(run, (s, lengths), free) if is_sharded(s, lengths) else run(s, lengths)
+        for s in (x, y)
     )
-    slack = torch.addcdiv(error_x / x, error_y, y).clamp(max=1)  # in radians
-    wraps = is_over(slack + (a - b.detach()).abs(), math.tau)
-    return torch.addcmul(b, wraps, a.sign(), value=math.tau)
+    return Clips(op, x, y, *clips[3:])
 
 
-class _StftLoss(Pointwise):
-    """w_distance·distance + w_sc·‖|X| − |Y|‖/‖Y‖, as one op: on a GPU each step is a launch.
+def _each_term(
+    clips: Clips, terms: Terms, weights: Sequence[float], reduction: str, rel_floor: float | None
+) -> list[list[Any]]:
+    """What each of the five weights multiplies, at each resolution; 0.0 if the weight is 0."""
+    w_sc, w_log = weights[:2]
 
-    The ratio is 0 for a silent target: as a product, so that a NaN shows.
-    """
+    def stacked(sums: Tensor, groups: int) -> Tensor:
+        found = terms_of(sums, terms, groups)
+        return torch.stack([found[0][1]] * (w_sc > 0) + [distance for distance, _ in found], 1)
 
-    gives = ("real",)
-
-    @staticmethod
-    def value(
-        distance: Tensor,
-        gap: Tensor,
-        energy: Tensor,
-        audible: Tensor,
-        w_distance: float,
-        w_sc: float,
-    ) -> Tensor:
-        heard = audible.clamp(max=1)
-        ratio = stock.sqrt(gap) / stock.sqrt(energy + (1 - heard))
-        return w_distance * distance + ratio * (heard * w_sc)
-
-    @staticmethod
-    def pullback(
-        grad: Tensor,
-        distance: Tensor,
-        gap: Tensor,
-        energy: Tensor,
-        audible: Tensor,
-        w_distance: float,
-        w_sc: float,
-    ) -> tuple[Value, ...]:
-        heard = audible.detach().clamp(max=1)
-        total, root = energy + (1 - heard), square_root(gap)
-        half = grad * (heard * w_sc) / (2 * stock.sqrt(total))
-        by_gap = abs_pow_gradient(half, root, gap.new_zeros(()))
-        return grad * w_distance, by_gap, -half * root / total, torch.zeros_like(grad)
+    found = per_batch(stacked, clips, terms, reduction == "clip", rel_floor).unbind(-2)
+    ratios, columns = [list(t.unbind(-1)) for t in found[: w_sc > 0]], []
+    for term, distances in zip(terms, found[w_sc > 0 :], strict=True):
+        is_by_bin = reduction == "none" and term.is_filtered
+        columns.append([_by_bin(clips, term, rel_floor)] if is_by_bin else [*distances.unbind(-1)])
+    remaining, count = iter(ratios + columns[w_sc > 0 and not w_log :]), len(clips.resolutions)
+    return [next(remaining) if w else [0.0] * count for w in weights]
 
 
-stft_loss = _StftLoss("stft_loss")
+def _by_bin(clips: Clips, term: Term, rel_floor: float | None) -> Tensor:
+    """A term's distance as `(clips, bins, frames)`, at the one resolution."""
+
+    def run(x: Tensor, y: Tensor, lengths: Tensor | None) -> Tensor:
+        own = Clips(clips.op, x, y, lengths, *clips[4:])
+        (each,) = framed(with_relative_floor(own, rel_floor) if rel_floor else own)
+        return (Loss.named[term.loss].function(s := each.whole(), *term.options)[0] * s.valid).mT
+
+    return on_shards(run, clips[1:4], [{}] * 3) if is_sharded(*clips[1:4]) else run(*clips[1:4])
 
 
 def check_modes(op: str, mag_distance: str, reduction: str, output: str, resolutions: int) -> None:

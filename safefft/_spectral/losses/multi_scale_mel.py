@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 
 from ..._core.errors import ArgumentError
 from ..._core.options import positive
+from ..._core.plans import planned
+from ..sweep import Levels
 from .checks import Lengths, check_counts, is_by_clip, some_weights
-from .clips import Clips
+from .clips import waveform_clips
+from .engine import Terms, total
 from .formulas import mels
 
 
@@ -41,18 +45,23 @@ def multi_scale_mel_loss(
     tensor(0.)
     """
     op = "multi_scale_mel_loss"
-    clips = Clips(op, input, target, lengths, floor, None, is_by_clip(op, reduction))
-    w_log, w_lin = mel_weights(op, power, w_log, w_mag, log_base)
-    options = mels.options(w_log=w_log, w_lin=w_lin, untapered=0 if taper else 1)
+    levels, terms, by_clip = _plan(op, floor, power, w_log, w_mag, log_base, taper, reduction)
     check_counts(op, "scale", filters=filters, windows=windows)
     sizes = [w.numel() if isinstance(w, Tensor) else w for w in windows]
     hops = [size // 4 for size in sizes] if hop_lengths is None else hop_lengths
     check_counts(op, "scale", windows=windows, hop_lengths=hops)
-    if any(bank is None for bank in filters):
-        raise ArgumentError(f"{op}: each of filters must be a tensor, got None")
-    return clips.total(
-        mels, options, list(zip(sizes, hops, windows, filters, strict=True)), padding
+    clips = waveform_clips(
+        op, input, target, lengths, sizes, hops, windows, levels, filters, padding
     )
+    return total(clips, terms, by_clip)
+
+
+@planned
+def _plan(op: str, floor: float, *options: Any) -> tuple[Levels, Terms, bool]:
+    *weights, taper, reduction = options
+    (w_log, w_lin), floor = mel_weights(op, *weights), positive(op, "floor", floor)
+    term = mels.term(w_log=w_log, w_lin=w_lin, untapered=0 if taper else 1)
+    return Levels(floor, floor), (term,), is_by_clip(op, reduction)
 
 
 def mel_weights(op: str, power: float, w_log: float, w_mag: float, log_base: float) -> list[float]:

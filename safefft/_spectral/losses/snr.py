@@ -12,7 +12,7 @@ from ..._norms.functions import vector_norm
 from ..._pointwise.arithmetic import div
 from ..._pointwise.magnitude import hypot
 from ..framing import check_time_is_last
-from .checks import Lengths, checked_lengths, waveforms, without_padding
+from .checks import Lengths, as_lengths, check_samples, in_range, matching, without_padding
 
 _LIMIT = 120.0  # in dB; float32's round-off is at about 140
 _DECIBELS = 20 / math.log(10)  # for each unit of an amplitude's natural logarithm
@@ -69,10 +69,12 @@ def _loss(
     reduction: str,
     fits: bool,
 ) -> Tensor:
-    x, y = waveforms(op, input, target)
+    x, y = matching(op, input, target, real=True)
+    check_samples(op, x.shape)
     check_time_is_last(op, x.shape, 3)  # less their means, any two clips of 2 samples are parallel
     eps, reduction = checked_options(op, eps, reduction)
-    ends = checked_lengths(op, lengths, x.shape[:-1], x, "samples")
+    ends = None if lengths is None else as_lengths(op, lengths, x.shape[:-1], "samples")
+    ends = None if ends is None else in_range(op, ends, x, "samples")
 
     def by_clip(x: Tensor, y: Tensor, ends: Tensor | None) -> tuple[Tensor, Tensor]:
         losses, sizes = _by_clip(x, y, ends, zero_mean, math.sqrt(eps or 0), fits)

@@ -1,32 +1,20 @@
 """The compressed spectral loss and the phase loss of speech enhancement."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..._core import arguments
 from ..._core.arguments import REAL
 from ..._core.eps import default_eps
-from ..._core.errors import ArgumentError, ArgumentTypeError
+from ..._core.errors import ArgumentError
 from ..._core.options import positive
-from ..._core.shards import is_sharded, on_shards
-from ..._pointwise import magnitude
-from .call import Loss, Spectra
-from .checks import (
-    Lengths,
-    checked_floor,
-    checked_lengths,
-    checked_rel_floor,
-    checked_weights,
-    is_by_clip,
-    matching,
-    without_padding,
-)
-from .clips import Clips
-from .floors import OwnFloors
+from ..._core.plans import planned
+from ..sweep import Levels
+from .checks import Lengths, checked_rel_floor, checked_weights, is_by_clip
+from .clips import spectrum_clips, waveform_clips
+from .engine import Terms, total
 from .formulas import compressed, phases
 
 # The default floors. In frames of 512, the largest bin of speech is about 50 times its peak sample.
@@ -56,10 +44,14 @@ def compressed_spectral_loss(
     tensor(0.)
     """
     op = "compressed_spectral_loss"
+    terms, resolution = _compressed(op, p, w_mag, w_complex), (n_fft, hop_length, window)
+    return _mean(op, terms, resolution, input, target, lengths, floor, rel_floor, reduction)
+
+
+@planned
+def _compressed(op: str, p: float, w_mag: float, w_complex: float) -> Terms:
     w_mag, w_complex = checked_weights(op, w_mag=w_mag, w_complex=w_complex)
-    options = compressed.options(p=checked_power(op, p), w_mag=w_mag, w_complex=w_complex)
-    resolution, floors = (n_fft, hop_length, window), (floor, rel_floor)
-    return _mean(op, compressed, options, resolution, input, target, lengths, *floors, reduction)
+    return (compressed.term(power=checked_power(op, p), w_mag=w_mag, w_complex=w_complex),)
 
 
 def phase_loss(
@@ -84,11 +76,15 @@ def phase_loss(
     tensor(0.)
     """
     op = "phase_loss"
-    weights = checked_weights(
-        op, w_phase=w_phase, w_group_delay=w_group_delay, w_frequency=w_frequency
-    )
-    resolution, floors = (n_fft, hop_length, window), (floor, rel_floor)
-    return _mean(op, phases, weights, resolution, input, target, lengths, *floors, reduction)
+    terms = _phases(op, w_phase, w_group_delay, w_frequency)
+    resolution = n_fft, hop_length, window
+    return _mean(op, terms, resolution, input, target, lengths, floor, rel_floor, reduction)
+
+
+@planned
+def _phases(op: str, *given: float) -> Terms:
+    named = dict(zip(("w_phase", "w_group_delay", "w_frequency"), given, strict=True))
+    return (phases.term(1.0, True, **dict(zip(named, checked_weights(op, **named), strict=True))),)
 
 
 def checked_power(op: str, p: float) -> float:
@@ -101,27 +97,34 @@ def checked_power(op: str, p: float) -> float:
 
 
 def _mean(
-    op: str,
-    loss: Loss,
-    options: Sequence[float],
-    resolution: Any,
-    input: Tensor,
-    target: Tensor,
-    lengths: Lengths,
-    floor: float | None,
-    rel_floor: float | None,
-    reduction: str,
+    op: str, terms: Terms, resolution: Any, input: Tensor, target: Tensor, *options: Any
 ) -> Tensor:
     """Of waveforms or spectra."""
-    x, y = arguments.tensor(op, "input", input), arguments.tensor(op, "target", target)
-    are_spectra = x.is_complex() or y.is_complex()
-    share = _OF_PEAK_BIN if are_spectra else _OF_PEAK_SAMPLE
-    own = OwnFloors(share, default_eps(x.dtype), default_eps(y.dtype))
-    args = x, y, lengths, own if floor is None else floor, rel_floor, is_by_clip(op, reduction)
+    lengths, *rest = options
+    dtypes = getattr(input, "dtype", None), getattr(target, "dtype", None)
+    levels, are_spectra, rel_floor, by_clip = _plan(op, *dtypes, *rest)
     if are_spectra:
-        return _mean_of_spectra(op, loss, options, *args)
-    _refuse_real_pairs(op, x.shape)
-    return Clips(op, *args).total(loss, options, [(*resolution, None)])
+        return total(spectrum_clips(op, input, target, lengths, levels), terms, by_clip, rel_floor)
+    if isinstance(input, Tensor):
+        _refuse_real_pairs(op, input.shape)
+    n_fft, hop, window = resolution
+    clips = waveform_clips(op, input, target, lengths, [n_fft], [hop], [window], levels)
+    return total(clips, terms, by_clip, rel_floor)
+
+
+@planned
+def _plan(
+    op: str, x: Any, y: Any, floor: float | None, rel_floor: float | None, reduction: str
+) -> tuple[Levels, bool, float | None, bool]:
+    """For signals of the dtypes x and y. What is no tensor is reported later."""
+    x, y = (t if isinstance(t, torch.dtype) and t in REAL else torch.float32 for t in (x, y))
+    are_spectra = x.is_complex or y.is_complex
+    if floor is None:
+        share = _OF_PEAK_BIN if are_spectra else _OF_PEAK_SAMPLE
+        levels = Levels(default_eps(x), default_eps(y), share)
+    else:
+        levels = Levels(floor := positive(op, "floor", floor), floor)
+    return levels, are_spectra, checked_rel_floor(op, rel_floor), is_by_clip(op, reduction)
 
 
 def _refuse_real_pairs(op: str, shape: Sequence[int]) -> None:
@@ -140,52 +143,3 @@ def _refuse_real_pairs(op: str, shape: Sequence[int]) -> None:
             "(samples, channels), pass input.transpose(-1, -2). If clips this short are meant, "
             "give them the shape (batch, 1, time)"
         )
-
-
-def _mean_of_spectra(
-    op: str,
-    loss: Loss,
-    options: Sequence[float],
-    input: Tensor,
-    target: Tensor,
-    lengths: Lengths,
-    floor: float | OwnFloors,
-    rel_floor: float | None,
-    apart: bool,
-) -> Tensor:
-    x, y = matching(op, input, target, real=False)
-    if not (input.is_complex() and target.is_complex()):
-        raise ArgumentTypeError(
-            f"{op}: input and target must be two waveforms or two complex spectra, "
-            f"got {input.dtype} and {target.dtype}"
-        )
-    if x.ndim < 2 or 0 in x.shape[-2:]:
-        raise ArgumentError(
-            f"{op}: a complex input must be (..., bins, frames), got shape {tuple(x.shape)}"
-        )
-    floor = floor if isinstance(floor, OwnFloors) else checked_floor(op, floor, REAL[x.dtype])
-    rel_floor = checked_rel_floor(op, rel_floor)
-
-    def run(x: Tensor, y: Tensor, lengths: Tensor | None) -> Tensor:
-        batch, (bins, frames) = x.shape[:-2], x.shape[-2:]
-        rows = math.prod(batch)
-        ones = torch.ones(*batch, frames, dtype=REAL[x.dtype], device=x.device)
-        weight = without_padding(ones, lengths).reshape(rows, frames)
-        x, y = (without_padding(z, lengths).reshape(rows, bins, frames).mT for z in (x, y))
-        unit = weight.new_ones(rows, 1, 1)
-        own, other = floor.of(x, y, _peak) if isinstance(floor, OwnFloors) else (unit * floor, None)
-        floors = own, own if other is None else other
-        if rel_floor:
-            least = _peak(y.detach()) * rel_floor
-            floors = torch.maximum(floors[0], least), torch.maximum(floors[1], least)
-        sums = loss.sums(Spectra(x, y, *floors, unit, unit, None), options, weight)
-        if apart:
-            return (sums.sum(1) / (weight.sum(1) * bins).clamp(min=1)).reshape(batch)
-        return sums.sum() / (weight.sum() * bins).clamp(min=1)
-
-    args = x, y, checked_lengths(op, lengths, x.shape[:-2], x, "frames")
-    return on_shards(run, args, [{}] * 3) if is_sharded(*args) else run(*args)
-
-
-def _peak(spectra: Tensor) -> Tensor:
-    return magnitude.abs(spectra).amax((1, 2), keepdim=True)

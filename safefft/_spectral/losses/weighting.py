@@ -44,6 +44,6 @@ def correlated(x: Tensor, taps: Tensor) -> Tensor:
     padded = torch.constant_pad_nd(x, (order // 2, (blocks + 1) * step - samples - order // 2))
     index = torch.arange(2 * step, device=x.device)
     band = torch.constant_pad_nd(taps, (step, 2 * step))[index[:, None] - index[:step] + step]
-    pieces = padded.unflatten(-1, (blocks + 1, step))
+    pieces = torch.unflatten(padded, -1, (blocks + 1, step))
     own, next = matmul(pieces, torch.cat(band.split(step), 1)).split(step, -1)
     return (own[..., :-1, :] + next[..., 1:, :]).flatten(-2)[..., :samples]

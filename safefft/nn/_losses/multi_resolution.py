@@ -13,7 +13,6 @@ from ..._spectral.framing import frame_sizes
 from ..._spectral.losses.checks import (
     Lengths,
     check_counts,
-    checked_floor,
     checked_rel_floor,
     checked_weights,
     matching,
@@ -117,7 +116,7 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
             if floor != FLOOR:
                 raise ArgumentError(f"{op}: eps is floor², so give only one of them")
             floor = math.sqrt(positive(op, "eps", eps))
-        self.floor, self.rel_floor = checked_floor(op, floor), checked_rel_floor(op, rel_floor)
+        self.floor, self.rel_floor = positive(op, "floor", floor), checked_rel_floor(op, rel_floor)
         self.w_sc, self.w_log_mag, self.w_lin_mag, self.w_phs, self.w_complex = some_weights(
             op,
             w_sc=w_sc,
@@ -153,15 +152,13 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
         self.to(device)
 
     def forward(self, input: Tensor, target: Tensor, lengths: Lengths = None) -> Any:
-        def constants(kind: str) -> list[Tensor]:
-            return [self._constant(f"{kind}_{i}", input) for i in range(len(self.fft_sizes))]
-
+        count = len(self.fft_sizes)
         return multi_resolution_stft_loss(
             input,
             target,
             self.fft_sizes,
             self.hop_sizes,
-            constants("window"),
+            self._numbered("window", count, input),
             lengths=lengths,
             w_sc=self.w_sc,
             w_log_mag=self.w_log_mag,
@@ -171,7 +168,7 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
             taps=self._constant("taps", input) if self.perceptual_weighting else None,
             scale_invariance=self.scale_invariance,
             taper=self.taper,
-            filters=None if self.scale is None else constants("filters"),
+            filters=None if self.scale is None else self._numbered("filters", count, input),
             mag_distance=self.mag_distance,
             reduction=self.reduction,
             output=self.output,

@@ -96,10 +96,8 @@ class MultiScaleMelLoss(LayerWithConstants):
             self._register_constant(f"filters_{i}", filters)
 
     def forward(self, input: Tensor, target: Tensor, lengths: Lengths = None) -> Tensor:
-        filters, windows = (
-            [self._constant(f"{kind}_{i}", input) for i in range(len(self.n_mels))]
-            for kind in ("filters", "window")
-        )
+        filters = self._numbered("filters", len(self.n_mels), input)
+        windows = self._numbered("window", len(self.n_mels), input)
         return multi_scale_mel_loss(
             *(input, target, filters, windows, self.hop_lengths),
             lengths=lengths,

@@ -5,10 +5,10 @@ from typing import ClassVar
 
 from torch import Tensor
 
+from ..._core.options import positive
 from ..._spectral.framing import frame_sizes
 from ..._spectral.losses.checks import (
     Lengths,
-    checked_floor,
     checked_rel_floor,
     checked_weights,
     is_by_clip,
@@ -55,7 +55,7 @@ class _SingleResolution(LayerWithConstants):
         self.n_fft, self.hop_length, self.win_length = frame_sizes(
             op, n_fft, hop_length, win_length
         )
-        self.floor = None if floor is None else checked_floor(op, floor)
+        self.floor = None if floor is None else positive(op, "floor", floor)
         self.rel_floor = checked_rel_floor(op, rel_floor)
         is_by_clip(op, reduction)
         self.reduction = reduction

@@ -126,7 +126,7 @@ void define_float(const std::string& t) {
   DEFINE("setp.geu." + t, bool, (T a, T b), !(a < b));
   DEFINE("setp.nan." + t, bool, (T a, T b), a != a || b != b);
   DEFINE("setp.num." + t, bool, (T a, T b), a == a && b == b);
-  // Only the correctly rounded forms: a kernel that approximates or flushes does not load.
+  // Only the correctly rounded forms, and the few approximate ones below. Any other does not load.
   DEFINE("add.rn." + t, T, (T a, T b), a + b);
   DEFINE("sub.rn." + t, T, (T a, T b), a - b);
   DEFINE("mul.rn." + t, T, (T a, T b), a * b);
@@ -144,7 +144,18 @@ void define_float(const std::string& t) {
   DEFINE("cvt.rzi.u32." + t, u32, (T a), to_integer<u32>(a));
 }
 
+// What a GPU's one instruction may make of an exact result: it is flushed, and its last bit is off
+// unless it is a power of two.
+inline float flushed(float x) { return std::isnormal(x) || !std::isfinite(x) ? x : x * 0; }
+inline float approximate(double exact) {
+  u32 bits = bits_of(flushed(exact));
+  return value_of<float>(bits << 9 ? bits ^ 1 : bits);
+}
+
 inline void define_operations() {
+  DEFINE("sqrt.approx.ftz.f32", float, (float a), approximate(std::sqrt(double(flushed(a)))));
+  DEFINE("rcp.approx.ftz.f32", float, (float a), approximate(1.0 / flushed(a)));
+  DEFINE("lg2.approx.ftz.f32", float, (float a), approximate(std::log2(double(flushed(a)))));
   define_integer<u16, u32>("u16"), define_integer<int16_t, int32_t>("s16");
   define_integer<u32, u64>("u32"), define_integer<int32_t, int64_t>("s32");
   define_integer<u64, unsigned __int128>("u64"), define_integer<int64_t, __int128>("s64");

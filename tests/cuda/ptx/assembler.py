@@ -5,11 +5,13 @@ from collections import ChainMap
 
 SPACES = ["global", "shared", "local", "param", "tables"]  # as in memory.h
 _SPECIAL = ["%tid.x", "%ctaid.x", "%nctaid.x"]
+_STATIC_SHARED = 1024  # bytes, in a kernel that is given more at its launch
 _FUNCTION = re.compile(
     r"^(?:\.visible \.entry|\.func +(?:\(.*?(\w+)(?:\[\d+\])?\))?) *(\w+)\(\n([^)]*)\)\n"
     r"(?:\.\w.*\n)*\{\n((?s:.*?))\n\}\n",
     re.MULTILINE,
 )
+_TABLE = re.compile(r"^(\.global .*?\])( = .*)?;", re.MULTILINE)
 _STATEMENT = re.compile(r"[{}](?=\s)|\$\w+:|[^\s{}][^;]*;")
 _OPERAND = re.compile(r"\{[^}]*\}|\[[^\]]*\]|[^,\s]+")
 _VARIABLE = re.compile(r"\.(\w+) (?:\.align \d+ )?\.[a-z](\d+) ([\w$]+)(?:\[(\d+)\])?")
@@ -21,7 +23,7 @@ def cost(opcode):
     is_renaming = re.fullmatch(r"cvt\.u\d+\.u\d+|ld\.param.*", opcode)
     if name in ("mov", "cvta", "abs", "neg") or is_renaming:
         return 0
-    if name in ("div", "rem", "sqrt", "rcp"):
+    if name in ("div", "rem", "sqrt", "rcp") and "approx" not in opcode:
         return {"f32": 9, "f64": 16, "s64": 70, "u64": 70}.get(kind, 18)
     if kind in ("s64", "u64", "b64") and name not in ("ld", "st"):
         return 3 if name in ("mul", "mad") else 2
@@ -42,16 +44,20 @@ class Assembler:
         self.code, self.labels, self.calls = [], {}, 0
 
         scope = ChainMap({name: i for i, name in enumerate(_SPECIAL)})
-        for declaration, data in re.findall(
-            r"^(\.global .*\]) = \{(.*)\};", self.ptx, re.MULTILINE
-        ):
-            start = self.declare(declaration, scope, "tables")
-            self.tables += bytes(start - len(self.tables)) + bytes(map(int, data.split(",")))
+        for declaration, data in _TABLE.findall(self.ptx):
+            start, values = self.declare(declaration, scope, "tables"), re.findall(r"\d+", data)
+            self.tables += bytes(start - len(self.tables)) + bytes(map(int, values))
         self.tables += bytes(self.sizes["tables"] - len(self.tables))
         for declaration in re.findall(r"^\.shared .*", self.ptx, re.MULTILINE):
             self.declare(declaration, scope, "shared")
         self.declare(self.functions["kernel"][3], scope, "param")
+        # What the launch gives comes last, after room for what the body may still declare.
+        for name in re.findall(r"^\.extern \.shared .* ([\w$]+)\[\]", self.ptx, re.MULTILINE):
+            scope[name] = self.constant(_STATIC_SHARED)
         self.body(self.functions["kernel"], scope, 0)
+        if ".extern .shared" in self.ptx:
+            assert self.sizes["shared"] <= _STATIC_SHARED
+            self.sizes["shared"] = _STATIC_SHARED
 
     def program(self):
         words = [self.registers, *[self.sizes[space] for space in ("shared", "local", "param")]]
@@ -123,7 +129,9 @@ class Assembler:
         self.guard = opposite if negated else scope[guard] if guard else 0
         self.cost = cost(opcode), int(is_double(opcode))
         name, texts = opcode.partition(".")[0], _OPERAND.findall(rest)
-        if name == "call":
+        if name == "call" and "__assertfail" in rest:
+            self.emit("trap")
+        elif name == "call":
             result, callee, given = re.fullmatch(r"\((\w+)\), (\w+), \( (.*) \)", rest).groups()
             function, line, self.calls = self.functions[callee], self.line, self.calls + 1
             names = [function[1], *re.findall(r"\w+_param_\d+", function[3])]
@@ -146,7 +154,7 @@ class Assembler:
 
     def access(self, opcode, address, values, scope):
         name, *modifiers, kind = opcode.split(".")
-        if {*modifiers} - {*SPACES, "nc", "v2", "v4"}:
+        if {*modifiers} - {*SPACES, "nc", "cs", "v2", "v4"}:
             raise NotImplementedError(opcode)
         base, _, offset = address[1:-1].partition("+")
         operands = [self.operand(x, scope) for x in (base, *_OPERAND.findall(values.strip("{}")))]
@@ -175,6 +183,8 @@ class Assembler:
         name, *modifiers = opcode.split(".")
         if opcode in ("ret", "bar.sync", "shfl.sync.bfly.b32"):
             self.emit(name, *operands)
+        elif opcode == "bar.red.or.pred":
+            self.emit("any", operands[0], operands[2])
         elif name == "cvta" and "shared" in modifiers:
             self.emit("xor.u64", *operands, self.constant(SPACES.index("shared") << 60))
         elif name == "cvta":

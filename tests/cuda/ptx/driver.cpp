@@ -6,6 +6,7 @@
 #else
 using CUresult = int;
 using CUdevice = int;
+using CUfunction_attribute = int;
 using CUcontext = struct Context*;
 using CUmodule = struct Module*;
 using CUfunction = struct Function*;
@@ -15,6 +16,7 @@ using CUstream = struct Stream*;
 static int device_context;
 static thread_local int pushed;
 static std::vector<Region> tensors;
+static std::map<CUfunction, unsigned> allowed_shared;
 static std::string fault;
 static const CUresult kSuccess = CUresult(0), kInvalid = CUresult(1), kFull = CUresult(2),
                       kFault = CUresult(700);
@@ -77,16 +79,22 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   return std::strcmp(name, "kernel") == 0 ? kSuccess : kInvalid;
 }
 
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int bytes) {
+  allowed_shared[function] = bytes;
+  return attribute == 8 && bytes <= 99 * 1024 ? kSuccess : kInvalid;  // as on a consumer's card
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
                         unsigned threads, unsigned threads_y, unsigned threads_z, unsigned shared,
                         CUstream stream, void** parameters, void** extra) {
   bool is_flat = blocks_y * blocks_z * threads_y * threads_z == 1;
-  if (!(pushed || is_current) || !is_flat || !blocks || threads != 256 || shared || extra)
+  if (!(pushed || is_current) || !is_flat || !blocks || threads % 32 || threads > 1024 || extra)
     return kInvalid;
+  if (shared > std::max(allowed_shared[function], 48u * 1024)) return kInvalid;
   last_stream = stream;
   return guarded([&] {
     counts = launch(*reinterpret_cast<Program*>(function), last_blocks ? blocks - last_blocks : 0,
-                    blocks, threads, static_cast<char*>(parameters[0]), tensors);
+                    blocks, threads, shared, static_cast<char*>(parameters[0]), tensors);
   });
 }
 

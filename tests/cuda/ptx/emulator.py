@@ -4,6 +4,7 @@ import atexit
 import collections
 import ctypes
 import functools
+import math
 import os
 import shutil
 import struct
@@ -19,7 +20,7 @@ import torch
 from safefft._native.cuda.driver import Driver, OutOfMemory
 from safefft._native.cuda.kernels import PRELUDE, CudaKernels
 from safefft._native.cuda.nvrtc import Nvrtc
-from safefft._native.interface import DTYPES, Unavailable
+from safefft._native.interface import DTYPES, Gpu, Unavailable
 
 from ..scenario import CPU
 from .assembler import Assembler
@@ -68,31 +69,33 @@ def variable(kind, name):
 
 
 class Emulator(CudaKernels):
-    def __init__(self, edit=lambda source: source):
-        """`edit` may change each kernel's source."""
-        super().__init__("emulated", CPU, self._assemble, Driver(0, library()), lambda: STREAM)
+    def __init__(self, edit=lambda source: source, multiprocessors=1):
+        """`edit` may change each kernel's source. On so small a GPU, even short clips make runs."""
+        gpu = Gpu(multiprocessors, 100 * 1024)
+        super().__init__("emulated", CPU, self._assemble, Driver(0, library()), lambda: STREAM, gpu)
         self._edit, self._library = edit, ctypes.CDLL(library())
         self.launches = []  # the C++ type and the counts of each
 
     def has_launched(self, prefix):
         return any(body.startswith(prefix) for body, _ in self.launches)
 
-    def _try(self, *args):
-        fault = Fault("a trial must not wait for autograd, or for another thread")
-        with (
-            mock.patch.object(torch.autograd, "_engine_run_backward", side_effect=fault),
-            mock.patch.object(threading.Thread, "start", side_effect=fault),
-        ):
-            return super()._try(*args)
+    def _try(self, bodies, trial, *rest):
+        def alone(loaded):
+            fault = Fault("a trial must not wait for autograd, or for another thread")
+            with (
+                mock.patch.object(torch.autograd, "_engine_run_backward", side_effect=fault),
+                mock.patch.object(threading.Thread, "start", side_effect=fault),
+            ):
+                return trial(loaded)
+
+        return super()._try(bodies, alone, *rest)
 
     def _assemble(self, definition):
-        program, size = assembled(self._edit(PRELUDE + definition))
-        self._loading = definition.rpartition("SAFEFFT_KERNEL(kernel, ")[2][:-2], size
-        return program
+        return assembled(self._edit(PRELUDE + definition))
 
-    def _load(self, binary):
-        body, size = self._loading
-        launcher = _strictly(super()._load, binary)
+    def _load(self, body, binary, block):
+        program, size = binary
+        launcher = _strictly(super()._load, body, program, block)
 
         def launch(blocks, parameters):
             if len(parameters) != size:
@@ -104,10 +107,16 @@ class Emulator(CudaKernels):
 
         return launch
 
-    def _send(self, launcher, call, tensors):
-        used = [x for x in tensors.values() if x is not None and x.numel()]
-        self._allow([(x.data_ptr(), x.shape, x.stride(), x.itemsize) for x in used])
-        super()._send(launcher, call, tensors)
+    def launch(self, call, **tensors):
+        """Of the scratch, a kernel may touch only the parts that its call declares."""
+        used = [x for name, x in tensors.items() if x is not None and name != "scratch"]
+        arrays = [(x.data_ptr(), x.shape, x.stride(), x.itemsize) for x in used if x.numel()]
+        for dtype, shape, _, _, offset, _ in call.arrays.values():
+            if offset >= 0:
+                address = tensors["scratch"].data_ptr() + offset * dtype.itemsize
+                arrays.append((address, [math.prod(shape)], [1], dtype.itemsize))
+        self._allow(arrays)
+        super().launch(call, **tensors)
 
     def _allow(self, arrays):
         bounds = []

@@ -12,7 +12,7 @@ struct Counts {
 };
 
 struct Instruction {
-  enum Kind { kCompute, kLoad, kStore, kBranch, kBarrier, kShuffle, kExit } kind;
+  enum Kind { kCompute, kLoad, kStore, kBranch, kBarrier, kAny, kShuffle, kExit, kTrap } kind;
   Operation operation;
   int line, guard, cost, is_double;
   int64_t number;  // an offset, or where a branch goes
@@ -33,7 +33,8 @@ struct Program {
     static const std::map<std::string, Instruction::Kind> kinds{
         {"ld", Instruction::kLoad},     {"st", Instruction::kStore},
         {"bra", Instruction::kBranch},  {"bar", Instruction::kBarrier},
-        {"shfl", Instruction::kShuffle}, {"ret", Instruction::kExit}};
+        {"shfl", Instruction::kShuffle}, {"ret", Instruction::kExit},
+        {"any", Instruction::kAny},      {"trap", Instruction::kTrap}};
     std::istringstream in(text);
     auto next = [&] { u64 n; return in >> n, n; };
     in >> registers >> shared_bytes >> local_bytes >> parameter_bytes;
@@ -83,7 +84,7 @@ class Warp {
       if (place == kEnd) return kEnd;
       std::fill_n(next_, kLanes, place + 1);
       const Instruction& i = program_.code[place];
-      if (i.kind == Instruction::kBarrier) return place;
+      if (i.kind != Instruction::kShuffle) return place;
       Register from;
       std::copy_n(registers_[i.operands[1]], kLanes, from);
       for (int lane = 0; lane < kLanes; ++lane)
@@ -91,6 +92,8 @@ class Warp {
       running = ~0u;
     }
   }
+
+  u64* lanes_of(int index) { return registers_[index]; }
 
  private:
   // Runs the lanes that are furthest behind, until they branch or catch up. Returns any that stop.
@@ -112,6 +115,8 @@ class Warp {
         i.operation.loop(i.operation.function, registers_.get(), i.operands.data(), active);
       } else if (i.kind == Instruction::kLoad || i.kind == Instruction::kStore) {
         access(i, active);
+      } else if (i.kind == Instruction::kTrap) {
+        if (active) throw std::runtime_error("an assertion fails");
       } else {
         bool branches = i.kind == Instruction::kBranch;
         int target = branches ? i.number : i.kind == Instruction::kExit ? kEnd : place;
@@ -165,10 +170,10 @@ class Warp {
 };
 
 // Runs the blocks from `first` on. They go backwards, so a kernel that counts on their order fails.
-inline Counts launch(const Program& program, u64 first, u64 blocks, u32 threads,
+inline Counts launch(const Program& program, u64 first, u64 blocks, u32 threads, u32 shared,
                      const char* parameter, const std::vector<Region>& tensors) {
   Counts counts{};
-  Memory memory(tensors, program.shared_bytes, program.local_bytes,
+  Memory memory(tensors, program.shared_bytes + shared, program.local_bytes,
                 {parameter, program.parameter_bytes}, program.tables, threads);
   std::vector<Warp> warps;
   for (u32 thread = 0; thread < threads; thread += kLanes)
@@ -182,6 +187,11 @@ inline Counts launch(const Program& program, u64 first, u64 blocks, u32 threads,
         if (warps[i].run() != place)
           throw std::runtime_error("only some of a block's warps come to a barrier");
       }
+      if (place == Warp::kEnd || program.code[place].kind != Instruction::kAny) continue;
+      const std::vector<int>& operands = program.code[place].operands;
+      bool any = false;
+      for (Warp& warp : warps) any |= std::count(warp.lanes_of(operands[1]), warp.lanes_of(operands[1]) + kLanes, 1);
+      for (Warp& warp : warps) std::fill_n(warp.lanes_of(operands[0]), kLanes, any);
     }
   }
   return counts;
