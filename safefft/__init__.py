@@ -55,7 +55,7 @@ def __dir__() -> list[str]:
 absolute, arctan2, divide, true_divide = abs, atan2, div, div
 arccos, arcsin = acos, asin
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "NonFiniteError",
