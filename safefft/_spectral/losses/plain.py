@@ -63,8 +63,8 @@ class Framed(NamedTuple):
             frames = slice(max(own.start - context, 0), own.stop)
             pair = spectra((s.x[rows], s.y[rows]), Window(self.window), self.framing, frames)
             valid = torch.constant_pad_nd(s.valid[rows, own], (0, 0, own.start - frames.start, 0))
-            levels: Any = [t if t is None else t[rows] for t in s[3:-1]]
-            fields = *pair.chunk(2), valid, *levels, s.filters
+            levels = [t if t is None else t[rows] for t in s[3:-1]]
+            fields: Any = *pair.chunk(2), valid, *levels, s.filters
             yield Block(rows, frames), Spectra(*fields)
 
 
