@@ -1,6 +1,7 @@
 """A kernel gets only what its call declares, and the declaration is its C++ struct."""
 
 import math
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -78,8 +79,8 @@ def freed(x):
 
 MISFITS = {
     "missing": lambda x: None,
-    "longer": lambda x: torch.cat([x, x]),
-    "shorter": lambda x: x[1:],
+    "longer": lambda x: torch.cat([torch.atleast_1d(x)] * 2),
+    "shorter": lambda x: torch.atleast_1d(x)[1:],
     "of another dtype": lambda x: x.to(
         torch.float16 if x.is_floating_point() else torch.complex128
     ),
@@ -94,7 +95,7 @@ def test_a_tensor_that_does_not_fit_is_refused(launches, misfit):
     for call, tensors in [found for key, found in launches.items() if key[1] == torch.float32]:
         assert call.pack(CPU, tensors)
         for name in [name for name, x in tensors.items() if x is not None and name != "scratch"]:
-            with pytest.raises(ValueError, match=f"needs {name}=|freed or resized"):
+            with pytest.raises(ValueError, match=f"needs {re.escape(name)}=|freed or resized"):
                 call.pack(CPU, tensors | {name: MISFITS[misfit](tensors[name].detach())})
 
 

@@ -38,9 +38,9 @@ def test_backward_keeps_no_spectrogram_larger_than_a_block(name, backend, monkey
     loss, (x, y), sizes = LOSSES[name].build(), signals(samples=8000), []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.nbytes), lambda t: t):
         loss(x.requires_grad_(), y)
-    # One allocation holds a copy of the target, and up to three slopes for each resolution.
+    # One allocation holds the sums, the target, and up to three slopes for each resolution.
     resolutions = sum("window" in name for name, _ in loss.named_buffers())
-    assert x.nbytes <= max(sizes) <= (1.1 + 3 * resolutions) * x.nbytes
+    assert x.nbytes <= max(sizes) <= (1.5 + 3 * resolutions) * x.nbytes
 
 
 @pytest.mark.parametrize("view", [torch.clone, torch._neg_view], ids=["plain", "negative view"])

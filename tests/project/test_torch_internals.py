@@ -40,13 +40,14 @@ def test_no_other_file_has_a_private_name_of_torch():
 
 # torch itself uses these names, so each is hidden from safefft alone.
 PROGRAM = """
-import re, sys, types
+import re, runpy, sys, types
 import torch
 from torch.autograd import forward_ad
 
 hidden, source = sys.argv[1], open(sys.argv[2]).read()
 module = sys.modules["safefft._core.torch_internals"] = types.ModuleType("torch_internals")
-module.__package__ = "safefft._core"
+stock = runpy.run_path(sys.argv[2].replace("torch_internals", "stock"))  # without the package
+module.stock, source = types.SimpleNamespace(**stock), source.replace("from . import stock", "")
 source, count = re.subn(hidden, lambda match: match[0] + "_gone", source)
 assert count
 exec(source, vars(module))
