@@ -40,8 +40,7 @@ def layout_of(size: int, sides: int, is_heavy: bool, holds_a_frame: bool) -> Lay
     # The smallest block in which few threads are left over: a single warp needs no barriers.
     sizes = [WARP * (-(-team // WARP) + more) for more in range(4)]
     threads = min(sizes, key=lambda n: max(n % team / n, 0.125))
-    # These leave a thread 168 registers, 128, or 102.
-    warps = (12 if first > 16 else 16) if is_heavy else (16 if first > 20 else 20)
+    warps = 12 if is_heavy and first > 16 else 16  # which leaves a thread 168 registers, or 128
     # Transforms in one warp lie `lanes` points apart among the banks of shared memory.
     room = max(first * (middle * (last | 1) | 1), size // 2 + 4)
     pitch = -(-room // 16) * 16 + (lanes % 16 + 1) // 2 * 2
