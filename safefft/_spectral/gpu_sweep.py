@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .._native.interface import WARP, Gpu
 
 _LARGEST_RADIX = 32  # points, which a thread holds in its registers
-_SIZES = {*range(16, 2049, 2), 4096, 8192}
+GPU_SIZES = {*range(16, 2049, 2), 4096, 8192}
 
 
 class Layout(NamedTuple):
@@ -20,10 +20,6 @@ class Layout(NamedTuple):
     resident: int  # blocks on a multiprocessor, for which there must be registers
     pitch: int  # the points that a transform takes up
     shared_bytes: int
-
-
-def is_gpu_size(size: int) -> bool:
-    return size in _SIZES
 
 
 @functools.cache

@@ -12,7 +12,7 @@ import torch
 from .._native.cpu import has_fft
 from .._native.interface import DTYPES, THREADS, WARP, Array, Gpu, KernelCall, Real
 from .framing import Framing
-from .gpu_sweep import Layout, is_gpu_size, layout_of, run_of
+from .gpu_sweep import GPU_SIZES, Layout, layout_of, run_of
 
 MOST_PARTS = 12  # sweeps that one `Prepare`, `Finish` or `Gather` serves
 _TILE = 16 * WARP  # of `Gatherer` in csrc/cuda/totals.cuh
@@ -24,7 +24,7 @@ def is_sweep_size(is_cpu: bool, dtype: torch.dtype, size: int, bands: int = 0) -
     and reads them in twos."""
     if is_cpu or not has_fft(size):
         return has_fft(size)
-    return dtype == torch.float32 and is_gpu_size(size) and 1 != bands <= size // 2 + 1
+    return dtype == torch.float32 and size in GPU_SIZES and 1 != bands <= size // 2 + 1
 
 
 class Task(NamedTuple):
@@ -243,8 +243,8 @@ def prepare_call(
         filters=[Array(dtype, (c.bins, c.bands)) if c.bands else None for c in constants],
         tables=tables,
     )
-    declared = dict.fromkeys(("x", "y", "lengths", "peaks", "copy"), _unused(dtype))
-    declared |= {"lengths": _unused(torch.int64), **arrays, **of_parts}
+    declared = {"x": _unused(dtype), "y": _unused(dtype), "lengths": _unused(torch.int64)}
+    declared |= {"peaks": _unused(dtype), "copy": _unused(dtype), **arrays, **of_parts}
     x, y = declared["x"].dtype, declared["y"].dtype
     blocks = 1 + max([c.bands - (-c.bins * WARP // THREADS) * (c.bands > 0) for c in constants])
     return KernelCall(

@@ -92,10 +92,8 @@ class Fused(NamedTuple):
         """By x, given the gradient by the result of `forward`."""
         gather, by_bin, grad = self.calls[-1], self.job.by_bin, grad.contiguous()
         if not by_bin:
-            out, lengths = (
-                x.new_empty(x.shape),
-                lengths if lengths is None else lengths.contiguous(),
-            )
+            lengths = lengths if lengths is None else lengths.contiguous()
+            out = x.new_empty(x.shape)
             run(gather, scratch=scratch, grad=grad, lengths=lengths, out=out)
             return out
         out = x.new_empty(x.shape if by_bin[0] else x.mT.shape)
@@ -260,9 +258,8 @@ def _trial(job: Job, run: Run, like: Tensor) -> tuple[list[Tensor], list[Tensor]
     got: list[Tensor] = []
     expected: list[Tensor] = []
     for term, r in itertools.product(job.terms, job.resolutions):
-        options = tuple(
-            [x if x in (0, 1, 2) else 0.75 for x in term.options]
-        )  # as they choose kernels
+        # An option of 0, 1 or 2 may choose the kernel, so it stays.
+        options = tuple([x if x in (0, 1, 2) else 0.75 for x in term.options])
         term = Term(term.loss, options, 0.75, 0.75 * (term.w_sc > 0), True, term.is_filtered)
         size, shape = r.n_fft, (4, 3 * r.n_fft) if r.n_fft else (4, 9, 70)
         if size:
