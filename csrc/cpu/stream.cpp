@@ -28,7 +28,7 @@ class Timeline {
   }
 
   void copy_hops(T* to) {
-    for (Index r = 0; r < job_.rows; ++r) std::copy_n(row(r), fresh_, to + r * fresh_);
+    for (Index r = 0; r < job_.rows; ++r) std::copy_n(row(r) + job_.lead, fresh_, to + r * fresh_);
   }
 
   void copy_state(T* to) {

@@ -9,6 +9,7 @@ namespace safefft::cpu {
 // `width` in their middle. Each state is (rows, size − hop), and a spectrum (rows, bins, frames).
 struct Hops {
   Index rows, frames, size, hop, width;
+  Index lead;    // the samples of a frame before its synthesis window, which are already out
   double scale;  // of the window
 };
 

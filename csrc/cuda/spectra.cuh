@@ -34,21 +34,20 @@ struct Gains {
   struct Parameters {
     Index size, hop;
     double uncovered;
-    const T* window;
+    const T *analysis, *synthesis;  // the windows
     T* gains;
   };
 
   static SAFEFFT_INLINE void run(const Parameters& p, Place place) {
     int size = p.size, width = min(p.hop, p.size), pieces = divided_up(size, width);
     auto add = [&](T sum, int j) {
-      T value = j < size ? __ldg(p.window + j) : T(0);
-      return fma(value, value, sum);
+      return j < size ? fma(__ldg(p.analysis + j), __ldg(p.synthesis + j), sum) : sum;
     };
     T highest = 0;
     for (int column = place.thread; column < width; column += kThreads) {
       T level = 0;
       for (int j = column; j < size; j += width) level = add(level, j);
-      highest = max(level, highest);
+      highest = max(abs(level), highest);
     }
     T least = narrow<T>(p.uncovered) * max_across<kThreads>(highest);
 
@@ -57,8 +56,8 @@ struct Gains {
       for (int row = 0, last = pieces - 1; row <= last; ++row) {
         rising = add(rising, row * width + column);
         falling = add(falling, (last - row) * width + column);
-        gains[row * width] = rising < least ? T(0) : 1 / rising;
-        if (row < last) gains[(2 * last - row) * width] = falling < least ? T(0) : 1 / falling;
+        gains[row * width] = abs(rising) < least ? T(0) : 1 / rising;
+        if (row < last) gains[(2 * last - row) * width] = abs(falling) < least ? T(0) : 1 / falling;
       }
     }
   }

@@ -1,4 +1,5 @@
-"""What `istft` divides by: the overlap-added square of the window.
+"""What `istft` divides by: the overlap-added square of the window. A `window` here may also be a
+pair, `(2, size)`, for analysis and for synthesis; their product then takes the square's place.
 
 It is periodic but for its ends. So it is held as a table with a row for each hop of the signal, in
 which the middle row stands for all that repeat: `(2·later_hops + 1, hop)`. A frame covers
@@ -6,6 +7,7 @@ its own hop and `later_hops` more.
 """
 
 import weakref
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -23,17 +25,23 @@ from .framing import Framing
 
 # As shares of the envelope's peak: under the first a sample is lost, under the second fragile.
 _UNCOVERED, _FRAGILE = 1e-11, 1e-3
+_CANCELLED = 1e-5  # a sum of products under this share of their sizes is only round-off
 _FRAGILE_ENDS = (
     "istft: with center=False, some samples lie only under the foot of the window, and masking the "
     "spectrum will amplify them. Use center=True, or safefft.nn.STFT."
 )
 
 
+def _both(window: Tensor) -> tuple[Tensor, Tensor]:
+    """The windows for analysis and for synthesis."""
+    return (window, window) if window.ndim == 1 else (window[0], window[1])
+
+
 def _envelope(window: Tensor, hop: int, frames: int) -> Tensor:
     """The table for a window whose peak is 1, in time linear in the window's size."""
-    size = window.shape[0]
+    size, squares = window.shape[-1], torch.mul(*_both(window))
     width, pieces = min(hop, size), (size - 1) // hop + 1
-    squares = torch.constant_pad_nd(window * window, (0, pieces * width - size)).view(pieces, width)
+    squares = torch.constant_pad_nd(squares, (0, pieces * width - size)).view(pieces, width)
     if onnx.is_exporting() and window.dtype == torch.float32:  # in far fewer nodes
         is_there = (torch.arange(pieces, device=window.device)[None, None] < frames).float()
         return torch.conv_transpose1d(is_there, squares.T[None]).view(width, -1).T
@@ -55,14 +63,14 @@ def _envelope(window: Tensor, hop: int, frames: int) -> Tensor:
 
 
 def _gains(window: Tensor, hop: int, frames: int) -> tuple[Tensor, Tensor]:
-    """The window over its peak, so that squares stay in range; and the table of 1/envelope for it,
-    which is 0 where a sample is lost."""
+    """The synthesis window over the peak, so that squares stay in range; and the table of
+    1/envelope for it, which is 0 where a sample is lost."""
     peak = window.detach().abs().max()
     window = window / peak
     envelope = _envelope(window, hop, frames)
     level = envelope.detach().abs()
     lost = level < _UNCOVERED * level.max()
-    return window, (1 / envelope.masked_fill(lost, 1) / peak).masked_fill(lost, 0)
+    return _both(window)[1], (1 / envelope.masked_fill(lost, 1) / peak).masked_fill(lost, 0)
 
 
 class _Gains(NamedTuple):
@@ -75,14 +83,16 @@ class _Gains(NamedTuple):
 def _plan_gains(dtype: torch.dtype, size: int, hop: int) -> KernelCall:
     """The table as one launch on a GPU, for a whole envelope and a window that is not scaled."""
     shape = Framing(size, hop, 0, 0, 0, 0, 0).gains_shape
-    arrays = {"window": Array(dtype, (size,)), "gains": Array(dtype, shape)}
+    window = Array(dtype, (size,))
+    arrays = {"analysis": window, "synthesis": window, "gains": Array(dtype, shape)}
     numbers = [_Gains(size, hop, _UNCOVERED)]
     return KernelCall("Gains", dtype, numbers, arrays, threads=THREADS, trial=_trial)
 
 
 def _launch_gains(run: Run, call: KernelCall, window: Tensor) -> Tensor:
     gains = window.new_empty(*call.arrays["gains"].shape)
-    run(call, window=contiguous(window), gains=gains)
+    analysis, synthesis = _both(contiguous(window))
+    run(call, analysis=analysis, synthesis=synthesis, gains=gains)
     return gains
 
 
@@ -121,13 +131,13 @@ class _Kept(NamedTuple):
 
 
 def inverse_window(
-    window: Tensor, given: Tensor | None, width: int, framing: Framing, length: int, needed: int
+    window: Tensor, given: Sequence[Tensor], width: int, framing: Framing, length: int, needed: int
 ) -> tuple[Tensor, Tensor]:
     """`_gains` for a centred window, after a check that it covers the `length` samples returned.
     All of the first `needed` must be covered; of the others, those at the ends may be lost.
 
-    The result always follows the window's contents. The check stalls a GPU, so there a `given`
-    tensor has it once, and again after a recorded edit; a learned one has an assertion instead.
+    The result always follows the window's contents. The check stalls a GPU, so there the `given`
+    tensors have it once, and again after a recorded edit; a learned one has an assertion instead.
     """
     size, hop, frames, left = framing[:4]
     geometry = width, hop, frames, left, length, needed
@@ -149,18 +159,17 @@ def inverse_window(
         kept = _checked(window, key, *geometry)
         return (kept.scaled, kept.gains) if is_constant else _gains(window, hop, frames)
 
-    edits = torch_internals.edits_of(given) if given is not None and is_constant else None
-    seen = key, id(given), edits
-    checked, is_tame = plans.find(seen) or (None, False)
-    if checked is None or checked() is not given:
+    seen = key, *[(id(x), torch_internals.edits_of(x) if is_constant else None) for x in given]
+    checked, is_tame = plans.find(seen) or ((), False)
+    if not checked or any(reference() is None for reference in checked):  # an id may be reused
         is_captured = window.is_cuda and torch.cuda.is_current_stream_capturing()
         is_tame = not is_captured and _checked(window.cpu(), key, *geometry).is_tame
-        if given is not None and not is_captured:
-            plans.keep(seen, (weakref.ref(given), is_tame))
+        if given and not is_captured:
+            plans.keep(seen, ([weakref.ref(x) for x in given], is_tame))
     if is_constant and is_tame and frames > (size - 1) // hop and size <= 2**13:
         call, kernels = _plan_gains(window.dtype, size, hop), _native.kernels[window.device]
         if kernels.has(call):
-            return window, _launch_gains(kernels.launch, call, window)
+            return _both(window)[1], _launch_gains(kernels.launch, call, window)
     scaled, gains = _gains(window, hop, frames)
     if not is_constant:
         assert_coverage(gains.detach(), framing, length, needed)
@@ -229,6 +238,8 @@ def _check(
     window = window.cpu().to(torch.complex128 if window.is_complex() else torch.float64)
     if not window.any():
         raise ArgumentError("istft: window is zero everywhere")
+    if window.ndim == 2:
+        check_pair("istft", window, hop)
     level, returned = _levels(window, hop, frames, start, length)
     lost = level < _UNCOVERED
     if (_holes(lost) & returned).any():
@@ -242,7 +253,13 @@ def _check(
             f"istft: this window of {width} with hop_length={hop} leaves samples uncovered; "
             f"use hop_length <= {max(working, 1)}{usual}"
         )
-    if needed and (needed > _covered(len(window), hop, frames, start) or (lost & returned).any()):
+    is_too_long = needed > _covered(window.shape[-1], hop, frames, start)
+    if window.ndim == 2 and (lost & returned).any() and not is_too_long:
+        raise ArgumentError(
+            "istft: synthesis_window leaves samples at an end of the signal uncovered, so they "
+            "cannot be restored; a low-delay pair needs center=False and no padding"
+        )
+    if needed and (is_too_long or (lost & returned).any()):
         raise ArgumentError(
             f"istft: {frames} frames at hop_length={hop} leave samples at an end of the "
             f"length={length} uncovered by the window, so they cannot be restored. Make the "
@@ -252,12 +269,26 @@ def _check(
     return start == 0 and bool((returned & (level < _FRAGILE)).any())
 
 
+def check_pair(op: str, pair: Tensor, hop: int) -> None:
+    """Raise unless the second window can invert the first, far from the signal's ends."""
+    size = pair.shape[-1]
+    hop = min(hop, size + 1)  # any gap is a hole, so one sample of it will do
+    products = torch.constant_pad_nd(pair[0] * pair[1], (0, -size % hop)).view(-1, hop)
+    sums, sizes = products.sum(0).abs(), products.abs().sum(0)
+    if not (sums > (_CANCELLED * sizes).clamp(min=_UNCOVERED * sizes.max())).all():
+        raise ArgumentError(
+            f"{op}: synthesis_window cannot invert window, since at some samples their products "
+            "sum to 0 over the frames; use a shorter hop_length, or windows that overlap more"
+        )
+
+
 def _levels(
     window: Tensor, hop: int, frames: int, start: int, length: int
 ) -> tuple[Tensor, Tensor]:
     """The envelope over its peak, less the repeats in its middle; and which of it is returned."""
-    window = torch.constant_pad_nd(window / window.abs().amax(), (0, int(hop > len(window))))
-    size, hop = len(window), min(hop, len(window))  # any gap is a hole, so one sample of it will do
+    window = torch.constant_pad_nd(window / window.abs().amax(), (0, int(hop > window.shape[-1])))
+    size = window.shape[-1]
+    hop = min(hop, size)  # any gap is a hole, so one sample of it will do
     later_hops = (size - 1) // hop
     kept = min(frames, 2 * later_hops + 3)
     total = (kept - 1) * hop + size

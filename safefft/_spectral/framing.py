@@ -156,5 +156,5 @@ def framing_of(
 
 def centred(window: Tensor, n_fft: int) -> Tensor:
     """A window in the middle of n_fft zeros."""
-    spare = n_fft - window.shape[0]
+    spare = n_fft - window.shape[-1]
     return torch.constant_pad_nd(window, (spare // 2, spare - spare // 2)) if spare else window

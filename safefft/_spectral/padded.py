@@ -6,8 +6,9 @@ from torch import Tensor
 from .._core import arguments
 from .._core.errors import ArgumentError
 from .._core.options import count
+from .._core.public import public
 from .framing import check_length, check_padding, check_time_is_last, frame_sizes
-from .stft import istft, stft
+from .stft import inverse_stft, stft
 
 
 def padded_stft(
@@ -53,6 +54,7 @@ def padded_stft(
     )
 
 
+@public
 def padded_istft(
     input: Tensor,
     window: Tensor,
@@ -65,9 +67,11 @@ def padded_istft(
     onesided: bool | None = None,
     return_complex: bool = False,
     padding: str | None = None,
+    synthesis_window: Tensor | None = None,
 ) -> Tensor:
     """The inverse of `padded_stft`. With no `length`, the signal keeps its padding at the end.
-    `return_complex` is for a complex signal. The other arguments are those of `padded_stft`.
+    `return_complex` is for a complex signal, and `synthesis_window` is a tensor, as in `STFT`. The
+    other arguments are those of `padded_stft`.
 
     >>> padded_istft(torch.ones(257, 9) + 0j, torch.hann_window(512), 512, length=1001).shape
     torch.Size([1001])
@@ -82,20 +86,11 @@ def padded_istft(
     check_padding("padded_istft", padding, n_fft, hop)
     if length is None and not padding and spectrum.ndim > 1:
         _check_frames(spectrum.shape[-1], n_fft, hop, center)
-    skip = 0
-    if not (center or padding) and spectrum.ndim:
-        overlap = max(n_fft - hop, 0)
-        if length is None:
-            length = max(spectrum.shape[-1] * hop - overlap, 0)
-        # A centred inverse drops half a frame of the padding, and the rest is skipped below. If
-        # there is less than that, a silent frame in front supplies more.
-        skip = overlap - n_fft // 2
-        if skip < 0:
-            spectrum, skip = torch.constant_pad_nd(spectrum, (1, 0)), skip + hop
-        center, length = True, length + skip
-    options = center, normalized, onesided, length, return_complex
-    signal = istft(spectrum, n_fft, hop, width, window, *options, padding=padding)
-    return signal[..., skip:] if skip else signal
+    left = None if center or padding else max(n_fft - hop, 0)
+    options = True, normalized, onesided, length, return_complex, padding
+    return inverse_stft(
+        spectrum, n_fft, hop, width, window, *options, synthesis_window=synthesis_window, left=left
+    )
 
 
 def _check_frames(frames: int, n_fft: int, hop: int, center: bool) -> None:

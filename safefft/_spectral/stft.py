@@ -1,6 +1,5 @@
 """`stft` and `istft`: torch's arguments, turned into a framing and a window."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -175,21 +174,47 @@ def istft(
     >>> safefft.istft(spectrum, 256, window=torch.hann_window(256), length=1000).shape
     torch.Size([2, 1000])
     """
+    options = center, normalized, onesided, length, return_complex, padding, strict
+    return inverse_stft(input, n_fft, hop_length, win_length, window, *options)
+
+
+def inverse_stft(
+    input: Tensor,
+    n_fft: int,
+    hop_length: int | None,
+    win_length: int | None,
+    window: Tensor | None,
+    center: bool,
+    normalized: bool,
+    onesided: bool | None,
+    length: int | None,
+    return_complex: bool,
+    padding: str | None,
+    strict: bool = False,
+    *,
+    synthesis_window: Tensor | None = None,
+    left: int | None = None,
+) -> Tensor:
+    """`istft`, for the layers too. `left` overrides how far the first frame precedes the signal."""
     spectrum = arguments.widened(arguments.tensor("istft", "input", input))
     if not spectrum.is_complex():
         spectrum = arguments.from_real_pairs("istft", spectrum)
     sizes = spectrum.shape, n_fft, hop_length, win_length
-    plan = _plan_istft(*sizes, center, padding, length, strict, onesided, return_complex)
+    plan = _plan_istft(*sizes, center, padding, length, strict, onesided, return_complex, left)
     framing, width, samples, needed, covered = plan
-    given, n_fft = window, framing.size
+    given, n_fft = [x for x in (window, synthesis_window) if x is not None], framing.size
     spectrum, window = with_window("istft", spectrum, window, n_fft, width)
+    if synthesis_window is not None:
+        name = "synthesis_window"
+        spectrum, second = with_window("istft", spectrum, synthesis_window, n_fft, width, name)
+        window = torch.stack([window, second])
     if window.is_complex() and not return_complex:
         raise ArgumentTypeError("istft: a complex window needs return_complex=True")
     if not torch.compiler.is_compiling() and samples > max(covered, needed):  # as in torch
         warn(f"istft: length={length} is beyond the last frame, so the end is padded with zeros")
     scale = n_fft ** (-0.5 if normalized else -1.0)
 
-    def run(spectrum: Tensor, window: Tensor, given: Tensor | None) -> Tensor:
+    def run(spectrum: Tensor, window: Tensor) -> Tensor:
         scaled, gains = inverse_window(window, given, width, framing, samples, needed)
         is_learned = may_need_derivative(window) and not onnx.is_exporting()
         is_fused = not (is_learned or return_complex)  # the gains, into the op
@@ -207,8 +232,8 @@ def istft(
 
     if is_sharded(spectrum, window):
         batch = all_but(spectrum, [spectrum.ndim - 2, spectrum.ndim - 1])
-        return on_shards(functools.partial(run, given=given), (spectrum, window), (batch, {}))
-    return run(spectrum, window, given)
+        return on_shards(run, (spectrum, window), (batch, {}))
+    return run(spectrum, window)
 
 
 class _Inverse(NamedTuple):
@@ -231,6 +256,7 @@ def _plan_istft(
     strict: bool,
     onesided: bool | None,
     return_complex: bool,
+    left: int | None,
 ) -> _Inverse:
     if len(shape) < 2 or shape[-1] == 0:
         raise ArgumentError(
@@ -245,7 +271,7 @@ def _plan_istft(
         hop = n_fft
     elif hop > 2**31:
         raise ArgumentError(f"istft: hop_length={hop} leaves samples uncovered; n_fft is {n_fft}")
-    left = margin(n_fft, hop, center, padding)
+    left = margin(n_fft, hop, center, padding) if left is None else left
     covered = (frames - 1) * hop + n_fft - left
     whole = frames * hop if padding else covered - left
     samples = whole if length is None else arguments.integer("istft", "length", length)
@@ -270,18 +296,18 @@ def check_bins(op: str, bins: int, n_fft: int, onesided: bool | None, return_com
 
 
 def with_window(
-    op: str, x: Tensor, window: Tensor | None, n_fft: int, width: int
+    op: str, x: Tensor, window: Tensor | None, n_fft: int, width: int, name: str = "window"
 ) -> tuple[Tensor, Tensor]:
     """x and the centred window, in one precision."""
     if window is None:
         warn(f"{op}: A window was not provided, so a rectangular one is used, which leaks")
         window = torch.ones(width, dtype=working_dtype(x.dtype, complex=False), device=x.device)
-    window = arguments.tensor(op, "window", window)
+    window = arguments.tensor(op, name, window)
     if window.shape != (width,):
         raise ArgumentError(
-            f"{op}: window must be 1-D of size win_length={width}, got shape {tuple(window.shape)}"
+            f"{op}: {name} must be 1-D of size win_length={width}, got shape {tuple(window.shape)}"
         )
-    window = arguments.on_device(op, "window", window, x.device)
+    window = arguments.on_device(op, name, window, x.device)
     # A GPU reads real samples in half precision as they are.
     is_read = window.dtype == torch.float32 and x.dtype in _HALF_SAMPLES and not x.is_cpu
     if (window.dtype is not REAL[x.dtype] or x.dtype in HALF) and not is_read:

@@ -29,7 +29,9 @@ from .stft import by_parts, check_bins, one_sided, stft, with_window
 _CPU = torch.device("cpu")
 _MOST = 2**15  # samples in all frames of the kernel's step; with more, the sweep is quicker
 
-Settings = tuple[int, int, bool, bool | None]  # n_fft, hop_length, normalized, onesided
+# n_fft, hop_length, normalized, onesided; and the samples of a frame before its synthesis window.
+Settings = tuple[int, int, bool, bool | None, int]
+Windows = Sequence[Tensor]  # the window, and any synthesis window
 Stepped = tuple[Tensor, Tensor]  # the result, and the next state
 
 
@@ -37,7 +39,7 @@ def step(
     chunk: Tensor, state: Tensor | None, window: Tensor, settings: Settings, chop: bool
 ) -> Stepped:
     """`STFT.step`."""
-    n_fft, hop, normalized, onesided = settings
+    n_fft, hop, normalized, onesided, _ = settings
     chunk = arguments.widened(arguments.tensor("step", "chunk", chunk))
     if not chunk.ndim or chunk.shape[-1] % hop:
         raise ArgumentError(
@@ -56,10 +58,14 @@ def step(
 
 
 def inverse_step(
-    spectrum: Tensor, state: Tensor | None, window: Tensor, settings: Settings, return_complex: bool
+    spectrum: Tensor,
+    state: Tensor | None,
+    windows: Windows,
+    settings: Settings,
+    return_complex: bool,
 ) -> Stepped:
     """`STFT.inverse_step`."""
-    op, (n_fft, hop, normalized, onesided) = "inverse_step", settings
+    op, (n_fft, hop, normalized, onesided, lead) = "inverse_step", settings
     spectrum = arguments.widened(arguments.tensor(op, "spectrum", spectrum))
     if not spectrum.is_complex():
         spectrum = arguments.from_real_pairs(op, spectrum)
@@ -68,7 +74,7 @@ def inverse_step(
             f"{op}: spectrum must be (..., bins, frames), got shape {tuple(spectrum.shape)}"
         )
     check_bins(op, spectrum.shape[-2], n_fft, onesided, return_complex)
-    dual = _dual(window, n_fft, hop)
+    dual = _dual(windows, settings)
     spectrum, dual = with_window(op, spectrum, dual, n_fft, n_fft)
     samples, overlap = spectrum.shape[-1] * hop, n_fft - hop
     if state is not None:
@@ -93,7 +99,7 @@ def inverse_step(
         signal = run(spectrum, dual)
     if state is not None:
         signal = torch.cat([signal[..., :overlap] + state, signal[..., overlap:]], -1)
-    return signal[..., :samples], signal[..., samples : samples + overlap]
+    return signal[..., lead : lead + samples], signal[..., samples : samples + overlap]
 
 
 def _checked(op: str, state: Tensor, like: Tensor, batch: Sequence[int], overlap: int) -> Tensor:
@@ -110,23 +116,32 @@ def _scale(is_inverse: bool, n_fft: int, normalized: bool) -> float:
     return n_fft**-0.5 if normalized else 1 / n_fft if is_inverse else 1.0
 
 
-def _dual(window: Tensor, n_fft: int, hop: int) -> Tensor:
-    """The window over its envelope. That is periodic, since a stream has no ends."""
-    op, given = "inverse_step", window
-    _, hop, width = frame_sizes(op, n_fft, hop, window.numel())
+def _dual(windows: Windows, settings: Settings) -> Tensor:
+    """The synthesis window over the envelope. That is periodic, since a stream has no ends."""
+    op, (n_fft, hop, *_, lead) = "inverse_step", settings
+    _, hop, width = frame_sizes(op, n_fft, hop, windows[0].numel())
     if hop > n_fft:
         raise ArgumentError(f"{op}: hop_length={hop} leaves samples uncovered; n_fft is {n_fft}")
+    window, *others = windows
+    if others:
+        window = torch.stack([window, without_lead(others[0], lead)])
     window, pieces = centred(arguments.widened(window), n_fft), -(-n_fft // hop)
     middle = Framing(n_fft, hop, 2 * pieces + 1, pieces * hop, hop, hop, 0)  # a hop far from both
-    scaled, gains = inverse_window(window, given, width, middle, hop, hop)
+    scaled, gains = inverse_window(window, windows, width, middle, hop, hop)
     return scaled * gains[pieces - 1].repeat(pieces)[:n_fft]
 
 
-def _kept_dual(window: Tensor, settings: Settings) -> Tensor:
-    key = _dual, window.dtype, settings
-    if (kept := plans.find(key)) is None or not torch.equal(kept[0], window):
-        kept = plans.keep(key, (window.detach().clone(), _dual(window.detach(), *settings[:2])))
-    return kept[1]
+def without_lead(window: Tensor, lead: int) -> Tensor:
+    """With zeros for the samples that a stream has already given out."""
+    return torch.constant_pad_nd(window[lead:], (lead, 0)) if lead else window
+
+
+def _kept_dual(windows: Windows, settings: Settings) -> Tensor:
+    key = _dual, windows[0].dtype, len(windows), settings
+    if (kept := plans.find(key)) is None or not all(map(torch.equal, kept[1:], windows)):
+        copies = [window.detach().clone() for window in windows]
+        kept = plans.keep(key, (_dual(copies, settings), *copies))
+    return kept[0]
 
 
 class _Hops(NamedTuple):
@@ -135,24 +150,25 @@ class _Hops(NamedTuple):
     size: int
     hop: int
     width: int
+    lead: int
     scale: float
 
 
 def by_kernel(
-    is_inverse: bool, x: Any, state: Any, window: Tensor, settings: Settings
+    is_inverse: bool, x: Any, state: Any, windows: Windows, settings: Settings
 ) -> Stepped | None:
     """Either step for a live signal; or None if the kernel cannot take these arguments, as when
     they are wrong."""
-    if not (type(x) is Tensor is type(state) and is_eager()) or has_torch_function((x, window)):
+    if not (type(x) is Tensor is type(state) and is_eager()) or has_torch_function((x, *windows)):
         return None
-    if (x.requires_grad or state.requires_grad or window.requires_grad) and torch.is_grad_enabled():
+    if torch.is_grad_enabled() and any(t.requires_grad for t in (x, state, *windows)):
         return None
-    kernels = _native.kernels[_CPU]
+    kernels, window = _native.kernels[_CPU], windows[0]
     try:  # the launch checks each tensor's dtype, device and storage
         plan = _plan((is_inverse, x.shape, state.shape, window.numel(), window.dtype, settings))
         if not (plan and x.is_cpu and kernels.has(plan[0])):
             return None
-        window = _kept_dual(window, settings) if is_inverse else window
+        window = _kept_dual(windows, settings) if is_inverse else window
         x, state = contiguous(x), contiguous(state)
         output, after = torch.empty_like(plan[1]), torch.empty_like(state)
         kernels.launch(plan[0], input=x, state=state, window=window, output=output, next=after)
@@ -164,10 +180,10 @@ def by_kernel(
 @plans.planned
 def _plan(key: tuple[Any, ...]) -> tuple[KernelCall, Tensor] | tuple[()]:
     """The call and a tensor like its output, which is the quickest way to make one; or nothing."""
-    is_inverse, shape, state, width, real, (n_fft, hop, normalized, onesided) = key
+    is_inverse, shape, state, width, real, (n_fft, hop, normalized, onesided, lead) = key
     if real not in (torch.float32, torch.float64) or onesided not in (None, True) or not shape:
         return ()
-    if not (has_fft(n_fft) and 0 < hop < n_fft and 0 < width <= n_fft):
+    if not (has_fft(n_fft) and 0 < hop < n_fft and 0 < width <= n_fft and 0 <= lead <= n_fft - hop):
         return ()
     batch, frames = state[:-1], shape[-1] if is_inverse else shape[-1] // hop
     audio, carried = Array(real, (*batch, frames * hop)), Array(real, (*batch, n_fft - hop))
@@ -176,7 +192,7 @@ def _plan(key: tuple[Any, ...]) -> tuple[KernelCall, Tensor] | tuple[()]:
     rows, width = math.prod(batch), n_fft if is_inverse else width
     if (shape, state) != (input.shape, carried.shape) or not 0 < rows * frames * n_fft <= _MOST:
         return ()
-    numbers = _Hops(rows, frames, n_fft, hop, width, _scale(is_inverse, n_fft, normalized))
+    numbers = _Hops(rows, frames, n_fft, hop, width, lead, _scale(is_inverse, n_fft, normalized))
     arrays = {"input": input, "state": carried, "window": Array(real, (width,))}
     arrays |= {"output": output, "next": carried}
     call = KernelCall("InverseStep" if is_inverse else "Step", real, [numbers], arrays)

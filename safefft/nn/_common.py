@@ -1,6 +1,7 @@
 """What the layers share: exact constants, windows, precision, checks and reprs."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,11 +12,31 @@ from .._core import arguments
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.options import choice
 
-Window = str | Tensor | Callable[[int], Tensor]
+Window = str | Tensor | Callable[[int], Tensor]  # a NumPy array may stand for either tensor
 
-_WINDOWS = {
-    name: getattr(torch, f"{name}_window")
-    for name in ("bartlett", "blackman", "hamming", "hann", "kaiser")
+
+def _sine_window(width: int, dtype: torch.dtype) -> Tensor:
+    return torch.sin((torch.arange(width, dtype=torch.float64) + 0.5) * (math.pi / width)).to(dtype)
+
+
+def _vorbis_window(width: int, dtype: torch.dtype) -> Tensor:
+    return torch.sin(math.pi / 2 * _sine_window(width, torch.float64).square()).to(dtype)
+
+
+def _povey_window(width: int, dtype: torch.dtype) -> Tensor:
+    return torch.hann_window(width, periodic=False, dtype=dtype) ** 0.85
+
+
+_WINDOWS: dict[str, Callable[..., Tensor]] = {
+    "bartlett": torch.bartlett_window,
+    "blackman": torch.blackman_window,
+    "hamming": torch.hamming_window,
+    "hann": torch.hann_window,
+    "kaiser": torch.kaiser_window,
+    "povey": _povey_window,
+    "rectangular": torch.ones,
+    "sine": _sine_window,
+    "vorbis": _vorbis_window,
 }
 
 
@@ -60,11 +81,17 @@ class Layer(torch.nn.Module):
 
 
 def _is_torchs_window(function: Callable[..., Tensor]) -> bool:
-    """Whether it is one of torch's window functions, with the dtype left open."""
+    """Whether it is a named window or one of torch's, with the dtype left open."""
     if isinstance(function, functools.partial):
         return "dtype" not in function.keywords and _is_torchs_window(function.func)
     module = getattr(function, "__module__", None) or ""
     return function in _WINDOWS.values() or module.startswith("torch.signal.windows")
+
+
+def width_of(window: Window, win_length: int | None) -> int | None:
+    """`win_length`, which by default is the size of a window that is given by its values."""
+    shape = getattr(window, "shape", None)
+    return math.prod(shape) if win_length is None and shape is not None else win_length
 
 
 def make_window(op: str, window: Window, width: int, name: str = "window") -> Constant:
@@ -89,6 +116,8 @@ def _checked(op: str, window: Tensor | Callable[[int], Tensor], width: int, name
             made = window(width)
         is_misplaced = isinstance(made, torch.nn.Parameter) and not torch.empty(0).is_cpu
         window = window(width) if is_misplaced else made  # a weight belongs on the default device
+    if hasattr(window, "__array_interface__"):  # copied, since torch has no negative strides
+        window = torch.tensor(window.copy(), device="cpu")  # type: ignore[attr-defined]
     if not isinstance(window, Tensor):
         raise ArgumentTypeError(
             f"{op}: {name} must be a name, a function or a tensor, got {type(window).__name__}"

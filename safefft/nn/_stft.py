@@ -2,15 +2,19 @@
 
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from .._core.errors import ArgumentError
 from .._core.options import choice
+from .._spectral.envelope import check_pair
 from .._spectral.framing import PAD_MODES, check_padding, frame_sizes
 from .._spectral.padded import padded_istft, padded_stft
-from .._spectral.streaming import Settings, by_kernel, inverse_step, step
-from ._common import Window, make_window
+from .._spectral.streaming import Settings, by_kernel, inverse_step, step, without_lead
+from ._common import Window, make_window, width_of
 from ._constants import LayerWithConstants
+
+_PAIR = "window", "synthesis_window"
 
 
 class _Framed(LayerWithConstants):
@@ -19,6 +23,8 @@ class _Framed(LayerWithConstants):
     )
     padding: str | None = None
     window: Tensor
+    _is_pair = False
+    _lead = 0  # the samples of a frame before the synthesis window's support
 
     def __init__(
         self,
@@ -31,26 +37,52 @@ class _Framed(LayerWithConstants):
         normalized: bool = False,
         onesided: bool | None = None,
         padding: str | None = None,
+        synthesis_window: Window | None = None,
     ) -> None:
         super().__init__()
         op = type(self).__name__
-        if win_length is None and isinstance(window, Tensor):
-            win_length = window.numel()
         self.n_fft, self.hop_length, self.win_length = frame_sizes(
-            op, n_fft, hop_length, win_length
+            op, n_fft, hop_length, width_of(window, win_length)
         )
         self.center, self.normalized, self.onesided = center, normalized, onesided
         check_padding(op, padding, self.n_fft, self.hop_length)
         self.padding = padding
         self._register_constant("window", make_window(op, window, self.win_length))
+        if synthesis_window is not None:
+            name = "synthesis_window"
+            self._register_constant(name, make_window(op, synthesis_window, self.win_length, name))
+            self._is_pair = True
+            self._measure_pair(op)
+
+    def _measure_pair(self, op: str) -> None:
+        cpu = torch.device("cpu")  # the originals have values under any default device
+        windows = [
+            self._original(name, torch.float64, cpu)
+            if name in self._originals
+            else getattr(self, name)
+            for name in _PAIR
+        ]
+        if any(window.is_meta for window in windows):
+            return
+        pair = torch.stack([window.detach().cpu().double() for window in windows])
+        check_pair(op, pair, self.hop_length)
+        if self.win_length == self.n_fft:
+            support = self.n_fft - int(pair[1].nonzero()[0])
+            # Rounded up to even, since a periodic window starts with a 0 that is part of it.
+            self._lead = max(self.n_fft - support - support % 2, 0)
+
+    @property
+    def delay(self) -> int:
+        """The samples by which `inverse_step` is late."""
+        return self.n_fft - self._lead - self.hop_length
 
     def inverse_step(
         self, spectrum: Tensor, state: Tensor | None = None, *, return_complex: bool = False
     ) -> tuple[Tensor, Tensor]:
         """A hop of audio for each frame of `spectrum`, and the next state. It needs `center=False`.
 
-        The audio is that of the whole spectrum, n_fft − hop_length samples late. Frames of zeros
-        flush the end.
+        The audio is that of the whole spectrum, `delay` samples late. Frames of zeros flush the
+        end.
 
         Args:
             spectrum: `(..., bins, frames)`.
@@ -59,10 +91,14 @@ class _Framed(LayerWithConstants):
             return_complex: Whether the signal is complex.
         """
         settings = self._for_stream("inverse_step")
-        if not return_complex and (done := by_kernel(True, spectrum, state, self.window, settings)):
+        windows = self._windows(spectrum)
+        if not return_complex and (done := by_kernel(True, spectrum, state, windows, settings)):
             return done
-        window = self._constant("window", spectrum)
-        return inverse_step(spectrum, state, window, settings, return_complex)
+        return inverse_step(spectrum, state, windows, settings, return_complex)
+
+    def _windows(self, input: Tensor) -> list[Tensor]:
+        """The window, and any synthesis window."""
+        return [self._constant(name, input) for name in _PAIR[: 1 + self._is_pair]]
 
     def _for_stream(self, op: str) -> Settings:
         if self.center or self.padding:
@@ -70,12 +106,15 @@ class _Framed(LayerWithConstants):
                 f"{op}: a stream needs causal frames; make the {type(self).__name__} with "
                 "center=False and no padding"
             )
-        return self.n_fft, self.hop_length, self.normalized, self.onesided
+        return self.n_fft, self.hop_length, self.normalized, self.onesided, self._lead
 
     def _inverse(self, spectrum: Tensor, length: int | None, return_complex: bool) -> Tensor:
+        window, synthesis_window, *_ = *self._windows(spectrum), None
+        if synthesis_window is not None and synthesis_window.requires_grad:  # it keeps its delay
+            synthesis_window = without_lead(synthesis_window, self._lead)
         return padded_istft(
             spectrum,
-            self._constant("window", spectrum),
+            window,
             self.n_fft,
             self.hop_length,
             length,
@@ -84,6 +123,7 @@ class _Framed(LayerWithConstants):
             onesided=self.onesided,
             padding=self.padding,
             return_complex=return_complex,
+            synthesis_window=synthesis_window,
         )
 
 
@@ -97,13 +137,16 @@ class STFT(_Framed):
         n_fft: The length of a frame.
         hop_length: The step between frames; by default n_fft//4.
         win_length: The window's width; by default n_fft.
-        window: "hann", "hamming", "blackman", "bartlett" or "kaiser"; a function of the width; or a
-            tensor. A `Parameter` is learned.
+        window: "hann", "hamming", "blackman", "bartlett", "kaiser", "sine", "vorbis", "povey" or
+            "rectangular"; a function of the width; or a tensor or array. A `Parameter` is learned.
         center: Whether frame t is centred on sample t·hop_length. If not, it ends with sample (t +
             1)·hop_length − 1, and so is causal, and the layer can stream with `step`.
         pad_mode, normalized, onesided, chop: As in `safefft.stft`.
         padding: "same" overrides `center`, and pads by (n_fft − hop_length)//2, as HiFi-GAN and
             Vocos do. The inverse then gives frames × hop_length samples.
+        synthesis_window: What the inverse overlap-adds with, in place of `window`, and of the same
+            size. It then divides by the two windows' summed products. If it has n_fft samples and
+            starts with zeros, a stream's `delay` is its support less a hop, and those stay zeros.
 
     >>> stft = STFT(512, 128)
     >>> stft.inverse(stft(torch.randn(2, 1001)), 1001).shape
@@ -125,6 +168,7 @@ class STFT(_Framed):
         onesided: bool | None = None,
         padding: str | None = None,
         chop: bool = False,
+        synthesis_window: Window | None = None,
     ) -> None:
         super().__init__(
             n_fft,
@@ -135,6 +179,7 @@ class STFT(_Framed):
             normalized=normalized,
             onesided=onesided,
             padding=padding,
+            synthesis_window=synthesis_window,
         )
         self.pad_mode = choice("STFT", "pad_mode", pad_mode, PAD_MODES)
         self.chop = chop
@@ -174,7 +219,7 @@ class STFT(_Framed):
         (torch.Size([2, 257, 2]), torch.Size([2, 384]))
         """
         settings = self._for_stream("step")
-        if not self.chop and (done := by_kernel(False, chunk, state, self.window, settings)):
+        if not self.chop and (done := by_kernel(False, chunk, state, (self.window,), settings)):
             return done
         return step(chunk, state, self._constant("window", chunk), settings, self.chop)
 

@@ -109,7 +109,7 @@ TRANSFORMS = {
     "nn.RFFT": lambda g: g.layer(nn.RFFT, chop=True)(g.x),
     "nn.IRFFT": lambda g: g.layer(nn.IRFFT, s=g.n)(g.half),
     "nn.STFT": _stream,
-    "nn.ISTFT": lambda g: g.layer(nn.ISTFT, g.n)(g.spectrum),
+    "nn.ISTFT": lambda g: g.layer(nn.ISTFT, g.n, synthesis_window="sine")(g.spectrum),
     "nn.Spectrogram": lambda g: g.layer(nn.Spectrogram, g.n)(g.wave),
     "nn.InverseSpectrogram": lambda g: g.layer(nn.InverseSpectrogram, g.n)(g.spectrum),
     "nn.MelSpectrogram": lambda g: g.layer(nn.MelSpectrogram, 8000, g.n, n_mels=4)(g.wave),

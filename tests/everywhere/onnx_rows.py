@@ -182,6 +182,7 @@ SHORT_TIME = [
     Row(functional.padded_stft, lambda f, x: f(x, hann(8), 8)),
     Row(functional.padded_istft, lambda f, z: f(z, hann(16), 16)),
     Row(nn.STFT(8, 2, padding="same")),
+    Row(nn.ISTFT(16, center=False, synthesis_window=hann(16) * (torch.arange(16) > 7)), on_z),
     *each([nn.ISTFT(16, padding="same"), nn.InverseSpectrogram(16, 16, 4, normalized=True)], on_z),
     Row(functional.inverse_spectrogram, lambda f, z: f(z, 14, 0, hann(16), 16, 4, 16, False)),
 ]

@@ -11,6 +11,7 @@ from torch.export import Dim
 import safefft
 
 from ..project.test_docs import public_names
+from ..project.test_recipes import read_recipes
 from ..table import OPS
 from .onnx_rows import GROUPS
 
@@ -225,9 +226,12 @@ class LiveEnhancer(Enhancer):
         return audio, past, tail
 
 
-@pytest.mark.parametrize("hops", [[1] * 12, [2, 1, 5, 1, 3]], ids=["fixed", "dynamic"])
-def test_a_stream_carries_its_state(hops):
+@pytest.mark.parametrize(
+    ("hops", "late"), [([1] * 12, 48), ([2, 1, 5, 1, 3], 16)], ids=["fixed", "dynamic, low delay"]
+)
+def test_a_stream_carries_its_state(hops, late):
     model, x = LiveEnhancer(64, 16, center=False).eval(), torch.randn(1, 12 * 16)
+    model.stft = model.istft = model.stft if late == 48 else read_recipes().low_delay_stft(64, 16)
     chunks, states = x.split([16 * n for n in hops], 1), [torch.zeros(1, 48) for _ in range(2)]
     sizes = [{1: 16 * Dim("hops")} if len(set(hops)) > 1 else None, None, None]
     program = torch.onnx.export(model, (chunks[0], *states), dynamic_shapes=sizes, verbose=False)
@@ -237,8 +241,8 @@ def test_a_stream_carries_its_state(hops):
         audio, past, tail = session.run(None, {"chunk": chunk.numpy(), "past": past, "tail": tail})
         pieces.append(torch.tensor(audio))
     spectrum = model.stft(x)
-    whole = model.istft(spectrum * spectrum.abs().sigmoid())
-    torch.testing.assert_close(torch.cat(pieces, 1)[:, 48:], whole[:, :-48])
+    whole = model.istft.inverse(spectrum * spectrum.abs().sigmoid())
+    torch.testing.assert_close(torch.cat(pieces, 1)[:, late:], whole[:, :-late])
     assert "DFT" not in operators(program.model_proto)
 
 

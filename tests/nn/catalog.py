@@ -9,6 +9,7 @@ from safefft import nn
 from safefft._spectral import frames
 
 RESOLUTIONS = ((64, 31), (16, 9), (48, 31))  # FFT sizes, hops, window widths
+LATE_WINDOW = torch.tensor([0, 0, 0.25, 0.5, 1, 1, 0.5, 0.25])
 
 
 class Gain(torch.nn.Module):
@@ -77,6 +78,9 @@ LAYERS = {
     "IRFFT": Case(nn.IRFFT, spectrum),
     "STFT": Case(lambda: nn.STFT(32, 8, center=False)),
     "ISTFT": Case(lambda: nn.ISTFT(8, 2), spectrum),
+    "ISTFT, low delay": Case(
+        lambda: nn.ISTFT(8, 4, None, "sine", False, synthesis_window=LATE_WINDOW), spectrum
+    ),
     "Spectrogram": Case(lambda: nn.Spectrogram(32, power=0.3), real=True),
     "MelSpectrogram": Case(lambda: nn.MelSpectrogram(8000, 64, n_mels=6), real=True),
     "STFT, same": Case(lambda: nn.STFT(32, 7, padding="same")),

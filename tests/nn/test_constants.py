@@ -3,6 +3,7 @@
 import copy
 import functools
 
+import numpy as np
 import pytest
 import scipy.signal
 import torch
@@ -37,6 +38,7 @@ def test_a_constant_has_two_bins_in_any_precision():
     ("window", "options", "scipys"),
     [
         *[(name, None, name) for name in ("bartlett", "blackman", "hamming", "hann")],
+        ("rectangular", None, "boxcar"),
         (torch.kaiser_window, {"periodic": True, "beta": 5.0}, ("kaiser", 5.0)),
         (functools.partial(torch.hann_window, periodic=True), None, "hann"),
         (torch.signal.windows.nuttall, {"sym": False}, "nuttall"),
@@ -47,6 +49,16 @@ def test_torchs_windows_are_as_exact_as_the_dtype(window, options, scipys):
     exact = torch.tensor(scipy.signal.get_window(scipys, 60))
     assert_near(layer.window, exact, 1e-6)
     assert_near(layer.double().window, exact, 1e-14)
+
+
+def test_other_named_windows_and_arrays():
+    sine, hann = scipy.signal.windows.cosine(60), scipy.signal.windows.hann(60)
+    exact = {"sine": sine, "vorbis": np.sin(np.pi / 2 * sine**2), "povey": hann**0.85}
+    ramp = np.arange(60.0)[::-1]
+    for window, values in [*exact.items(), (ramp, ramp), (np.hanning, hann)]:
+        for layer in nn.STFT(60, window=window), nn.PhaseLoss(60, window=window):
+            assert_near(layer.double().window, torch.tensor(values.copy()), 1e-14)
+    assert nn.STFT(64, window=ramp).win_length == 60
 
 
 def test_in_float32_a_window_is_torchs_on_the_cpu():

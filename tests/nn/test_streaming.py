@@ -99,6 +99,52 @@ def test_gradients_flow_through_the_state(name, backend):
         torch.testing.assert_close(got[1], wanted[1], rtol=1e-9, atol=1e-9)
 
 
+def low_delay(n_fft, hop, support, **options):
+    """A learned pair whose products do not sum to 1, and of which some are negative."""
+    window, synthesis = torch.rand(2, n_fft, dtype=torch.float64) + 0.5
+    synthesis[: n_fft - support], synthesis[-1] = 0, -synthesis[-1] / 20
+    window, synthesis = map(torch.nn.Parameter, (window, synthesis))
+    return STFT(n_fft, hop, window=window, synthesis_window=synthesis, **options)
+
+
+def overlap_added(stft, spectrum, lead, left, length):
+    n_fft, hop, frames = stft.n_fft, stft.hop_length, spectrum.shape[-1]
+    synthesis = stft.synthesis_window * (torch.arange(n_fft) >= lead)
+    waves, signal, envelope = torch.fft.irfft(spectrum.mT, n_fft) * synthesis, 0, 0
+    for t in range(frames):
+        place = t * hop, (frames - 1 - t) * hop
+        signal = signal + torch.nn.functional.pad(waves[..., t, :], place)
+        envelope = envelope + torch.nn.functional.pad(stft.window * synthesis, place)
+    return signal[..., left : left + length] / envelope[left : left + length]
+
+
+@pytest.mark.parametrize(("n_fft", "hop", "support"), [(32, 4, 8), (17, 3, 10), (16, 4, 16)])
+def test_a_low_delay_pair(n_fft, hop, support, backend):
+    stft, late = low_delay(n_fft, hop, support, center=False), support - hop
+    assert stft.delay == late
+    x = torch.randn(2, 20 * hop, dtype=torch.float64)
+    z = torch.randn_like(stft(x)).requires_grad_()
+    for learns in True, False:
+        stft.requires_grad_(learns)
+        leaves = [z, *stft.parameters()] if learns else [z]
+        expected = overlap_added(stft, z, n_fft - support, n_fft - hop, 20 * hop)
+        wanted = expected, *torch.autograd.grad(expected, leaves, x)
+        live = streamed(stft.inverse_step, z, 1, 0)[:, late : late + 20 * hop]
+        for y in live, stft.inverse(z, 20 * hop):
+            torch.testing.assert_close((y, *torch.autograd.grad(y, leaves, x)), wanted)
+    restored = streamed(stft.inverse_step, streamed(stft.step, x, hop, 1), 1, 2)
+    torch.testing.assert_close(restored, torch.nn.functional.pad(x, (late, -late)))
+
+
+def test_a_pair_with_centred_frames(backend):
+    stft, x = low_delay(16, 4, 12).requires_grad_(False), torch.randn(2, 40, dtype=torch.float64)
+    z = torch.randn_like(stft(x))
+    torch.testing.assert_close(stft.inverse(z), overlap_added(stft, z, 0, 8, 40))
+    narrow = STFT(16, 4, 12, synthesis_window="rectangular", center=False)
+    assert narrow.delay == 12
+    torch.testing.assert_close(narrow.inverse_step(narrow.step(x)[0])[0][:, 12:], x[:, :-12])
+
+
 def test_a_complex_signal_comes_back():
     stft, x = STFT(16, 4, center=False), torch.randn(2, 64, dtype=torch.complex64)
     spectrum = streamed(stft.step, x, 4, 0)
@@ -188,6 +234,7 @@ def test_a_long_stream_holds_no_more_memory():
 
 STREAM, STATE = STFT(16, 4, center=False), torch.zeros(2, 12)
 FRAME = torch.zeros(2, 9, 1, dtype=torch.complex64)
+CANCELS = torch.tensor([1, 0.3, 1, -0.3000001])
 
 
 @pytest.mark.parametrize(
@@ -212,6 +259,10 @@ FRAME = torch.zeros(2, 9, 1, dtype=torch.complex64)
         (lambda: ISTFT(16, 4, center=False, padding="same").inverse_step(FRAME), "no padding"),
         (lambda: ISTFT(16, 16, center=False).inverse_step(FRAME), "use hop_length <= 15"),
         (lambda: ISTFT(16, 20, center=False).inverse_step(FRAME), "leaves samples uncovered"),
+        (lambda: STFT(16, 4, synthesis_window=torch.arange(16) > 12), "cannot invert window"),
+        (lambda: STFT(4, 2, None, "rectangular", synthesis_window=CANCELS), "cannot invert"),
+        (lambda: STFT(16, 4, synthesis_window=torch.ones(8)), "synthesis_window must be 1-D of"),
+        (lambda: low_delay(16, 2, 4).inverse(FRAME.expand(2, 9, 9)), "pair needs center=False"),
         (lambda: STREAM.inverse(FRAME.expand(2, 9, 3)), "needs 4 frames, but input has 3; to inv"),
         (lambda: ISTFT(16, 4)(FRAME), "needs 2 frames, but input has 1"),
     ],

@@ -94,6 +94,16 @@ def test_senets_loss(recipes):
     assert_near(recipes.senet_loss(2 * size, phase, x), expected, 1e-4)
 
 
+def test_the_low_delay_pair(recipes):
+    stft, past, tail, heard = recipes.low_delay_stft(), None, None, []
+    for chunk in X[:, :1024].split(32, 1):
+        frame, past = stft.step(chunk, past)
+        audio, tail = stft.inverse_step(frame, tail)
+        heard.append(audio)
+    assert_near(torch.cat(heard, 1), pad(X[:, :992], (32, 0)), 1e-5)
+    assert_near(stft.inverse(stft(X), 4096), X, 1e-5)
+
+
 def test_root_sum_of_squares(recipes):
     coils = torch.randn(2, 4, 7, 6, dtype=torch.complex128)
     kspace = torch.fft.fft2(torch.fft.ifftshift(coils, (-2, -1)), norm="ortho")

@@ -18,7 +18,7 @@ from ..._spectral.losses.speech import (
     compressed_spectral_loss,
     phase_loss,
 )
-from .._common import Window, make_window
+from .._common import Window, make_window, width_of
 from .._constants import LayerWithConstants
 
 
@@ -50,10 +50,8 @@ class _SingleResolution(LayerWithConstants):
     ) -> None:
         super().__init__()
         op = type(self).__name__
-        if win_length is None and isinstance(window, Tensor):
-            win_length = window.numel()
         self.n_fft, self.hop_length, self.win_length = frame_sizes(
-            op, n_fft, hop_length, win_length
+            op, n_fft, hop_length, width_of(window, win_length)
         )
         self.floor = None if floor is None else positive(op, "floor", floor)
         self.rel_floor = checked_rel_floor(op, rel_floor)
