@@ -13,13 +13,13 @@ class MaskNetwork(torch.nn.Module):
         return self.out(self.gru(features.mT)[0]).sigmoid().mT
 
 
-def training_step(function, *inputs):
+def training_step(function, *inputs, weights=()):
     """A forward and a backward pass, with a dense incoming gradient made beforehand."""
     leaves = [x.detach().requires_grad_() for x in inputs]
     results = function(*leaves)
     results = results if isinstance(results, tuple) else (results,)
-    grads = [torch.randn_like(result) for result in results]
-    return lambda: torch.autograd.grad(function(*leaves), leaves, grads)
+    grads, wanted = [torch.randn_like(result) for result in results], [*leaves, *weights]
+    return lambda: torch.autograd.grad(function(*leaves), wanted, grads)
 
 
 def copy_step(function, *inputs):

@@ -14,7 +14,7 @@ import torch
 import safefft
 from examples import speech_enhancement as example
 from safefft import nn
-from tests.cuda import works
+from tests.cuda import peers
 from tests.cuda.ptx.emulator import Emulator
 from tests.cuda.scenario import as_on_a_gpu
 
@@ -98,13 +98,14 @@ def test_the_distance_from_auralosss_gradient(note):
 
 
 def mel_peer(x, y):
-    return works.mel_loss([5 << i for i in range(7)], [32 << i for i in range(7)], x.dtype)(x, y)
+    scales = [5 << i for i in range(7)], [32 << i for i in range(7)]
+    return peers.multi_scale_mel_loss(x, y, *peers.mel_scales(*scales, x.dtype))
 
 
 def of_spectra(loss):
     def run(*signals):
         window = torch.hann_window(512, dtype=signals[0].dtype)
-        return loss(*[works.spectrum(signal, 512, 128, window) for signal in signals])
+        return loss(*[peers.spectrum(signal, 512, 128, window) for signal in signals])
 
     return run
 
@@ -115,8 +116,8 @@ PEERS = {
         lambda x, y: auraloss.freq.MultiResolutionSTFTLoss()(x[:, None], y[:, None]),
     ),
     "MultiScaleMelLoss": (nn.MultiScaleMelLoss(16000), mel_peer),
-    "CompressedSpectralLoss": (nn.CompressedSpectralLoss(), of_spectra(works.compressed_loss)),
-    "PhaseLoss": (nn.PhaseLoss(), of_spectra(works.phase_loss)),
+    "CompressedSpectralLoss": (nn.CompressedSpectralLoss(), of_spectra(peers.compressed_loss)),
+    "PhaseLoss": (nn.PhaseLoss(), of_spectra(peers.phase_gaps)),
 }
 
 

@@ -7,7 +7,7 @@ import torch
 from torch.nn.functional import l1_loss
 
 import safefft
-from tests.cuda import works
+from tests.cuda import peers
 
 HAS_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda", 0) if HAS_GPU else torch.device("cpu")
@@ -59,5 +59,7 @@ def stft_loss(compile=lambda function: function):
 
 def mel_loss():
     with DEVICE:
-        peer = works.mel_loss(*[[first << i for i in range(7)] for first in (5, 32)])
+        peer = peers.MultiScaleMelLoss(
+            16000, *[[first << i for i in range(7)] for first in (5, 32)]
+        )
     return lambda x, y: peer(x.flatten(0, -2), y.flatten(0, -2))

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from safefft import nn
-from tests.cuda.works import compressed_loss, phase_loss
+from tests.cuda.peers import compressed_loss, phase_gaps
 
 from .peers import (
     DEVICE,
@@ -80,7 +80,7 @@ def test_mel_loss(race, shape):
 
 
 @pytest.mark.parametrize(
-    ("name", "peer"), [("CompressedSpectralLoss", compressed_loss), ("PhaseLoss", phase_loss)]
+    ("name", "peer"), [("CompressedSpectralLoss", compressed_loss), ("PhaseLoss", phase_gaps)]
 )
 def test_speech_losses(race, name, peer):
     ours, window = getattr(nn, name)().to(DEVICE), hann(512)

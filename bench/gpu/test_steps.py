@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import safefft
-from tests.cuda.works import compressed_loss
+from tests.cuda.peers import compressed_loss
 from tests.nn.test_peers import torchaudio
 
 from ..steps import MaskNetwork

@@ -6,6 +6,7 @@ import functools
 import math
 import subprocess
 import tempfile
+import weakref
 
 import pytest
 import torch
@@ -61,13 +62,22 @@ def _bytes_in(values):
     )
 
 
+def _storages(values):
+    return {x.untyped_storage() for x in tree_leaves(values) if isinstance(x, torch.Tensor)}
+
+
 class Ledger(Untried):
     """The name of each launch, where a read by the host is "wait"; and the bytes that they move,
-    if each reads its operands once and writes its results once."""
+    if each reads its operands once and writes its results once; and the `peak` of the
+    megabytes that are allocated."""
 
     def __init__(self):
         super().__init__()
-        self.names, self.megabytes = [], 0
+        self.names, self.megabytes, self.peak, self._held = [], 0, 0, weakref.WeakSet()
+
+    def allocate(self, results, operands):
+        self._held |= _storages(results) - _storages(operands)
+        self.peak = max(self.peak, sum(storage.nbytes() for storage in self._held) / 1e6)
 
     def enter(self, name, size):
         self.names.append(name)
@@ -107,6 +117,7 @@ class _TorchsLaunches(TorchDispatchMode):
             with self:
                 return func._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
         result = func(*args, **kwargs)
+        self.ledger.allocate(result, (args, kwargs))
         if not func.is_view and name not in FREE:
             only_writes = name.endswith("_like") or name.startswith(
                 ("new_", "copy_", "zero_", "fill_")

@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import re
 import sys
 from operator import attrgetter
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,8 +15,9 @@ import safefft
 from bench.steps import training_step
 
 from ..nn.catalog import assert_near
+from .public import EACH_NAME
 from .route import count, count_compiled, on_the_route
-from .works import LIMITS, works
+from .works import LIMITS, QUICK, TINY, WORKS, both, public_name, work
 
 
 def assert_within(ledger, limit):
@@ -23,30 +26,45 @@ def assert_within(ledger, limit):
     assert ledger.megabytes <= limit.megabytes
 
 
-@pytest.mark.parametrize("name", LIMITS)
-def test_launches_and_bytes(name):
-    work = works()[name]
-    ours, limit = count(training_step(work.ours, work.input)), LIMITS[name]
-    if limit.launches is None:
-        peer = count(training_step(work.peer, work.input))
-        limit = limit._replace(launches=len(peer.names), megabytes=peer.megabytes)
-    assert_within(ours, limit)
-    assert ours.has_launched(limit.kernel)
+def test_every_public_name_has_a_row():
+    assert sorted({*map(public_name, WORKS)}) == EACH_NAME
 
 
-@pytest.mark.parametrize("name", [name for name, limit in LIMITS.items() if limit.is_compiled])
-def test_the_compiler_keeps_the_sweep(name):
+@functools.cache
+def excused():
+    text = (Path(__file__).parents[2] / "docs/speed.md").read_text()
+    return re.findall(
+        r"`([\w.]+)`", text.partition("### Launches and bytes")[2].partition("\n#")[0]
+    )
+
+
+@pytest.mark.parametrize("row", WORKS)
+def test_no_row_costs_more_than_its_peer_unless_the_manual_says_so(row):
+    if public_name(row) not in excused():
+        ours, peer = (count(each.step()) for each in both(row, QUICK))
+        assert len(ours.names) <= len(peer.names), (ours.names, peer.names)
+        assert ours.megabytes <= 1.01 * peer.megabytes  # less tables, and partial sums
+
+
+@pytest.mark.parametrize("row", WORKS)
+def test_each_peer_does_the_same_work(row):
+    ours, peer = (each.function(*each.inputs) for each in both(row, TINY))
+    assert_near(ours, peer, 1e-2 if "bfloat16" in row else 1e-4)
+
+
+@pytest.mark.parametrize("row", LIMITS)
+def test_launches_and_bytes(row):
+    assert_within(ledger := count(work(row).step()), LIMITS[row])
+    assert ledger.has_launched(LIMITS[row].kernel)
+
+
+@pytest.mark.parametrize("row", [row for row, limit in LIMITS.items() if limit.is_compiled])
+def test_the_compiler_keeps_the_sweep(row):
     """A loss adds a copy of its target, one of its constants, and its seed."""
-    work, limit = works()[name], LIMITS[name]
-    limit = limit._replace(launches=limit.launches + 3 * name.endswith("Loss"))
-    assert_within(ledger := count_compiled(work.ours, work.input), limit)
+    (function, inputs, _), limit = work(row), LIMITS[row]
+    limit = limit._replace(launches=limit.launches + 3 * row.endswith("Loss"))
+    assert_within(ledger := count_compiled(function, *inputs), limit)
     assert ledger.has_launched("Sweep")
-
-
-@pytest.mark.parametrize("name", LIMITS)
-def test_each_peer_does_the_same_work(name):
-    work = works(small=True)[name]
-    assert_near(work.ours(work.input), work.peer(work.input), 1e-4)
 
 
 @pytest.mark.parametrize(

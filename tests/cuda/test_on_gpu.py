@@ -8,14 +8,13 @@ import pytest
 import torch
 
 import safefft
-from bench.steps import training_step
 from safefft._core import plans
 
 from ..nn.catalog import assert_near
 from .public import CALLS, EACH_NAME, Given, outcome
 from .scenarios import SCENARIOS
 from .sweeps import of_size
-from .works import LIMITS, works
+from .works import LIMITS, work
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 GPU = torch.device("cuda", 0)
@@ -57,8 +56,7 @@ each_work = pytest.mark.parametrize("name", [name for name in LIMITS if not LIMI
 
 @each_work
 def test_nothing_waits_for_the_device(name):
-    work = works()[name]
-    step = training_step(work.ours, work.input)
+    step = work(name).step()
     expected = step()
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -71,12 +69,12 @@ def test_nothing_waits_for_the_device(name):
 @each_work
 def test_capture_in_a_graph(name):
     """Capture also shows that launches use the current stream: any other would be an error."""
-    work, graph = works()[name], torch.cuda.CUDAGraph()
-    step = training_step(work.ours, work.input)
+    ours, graph = work(name), torch.cuda.CUDAGraph()
+    step = ours.step()
     step()
     with torch.cuda.graph(graph):
         captured = step()
-    work.input.normal_()
+    ours.inputs[0].detach().normal_()
     graph.replay()
     torch.testing.assert_close(captured, step(), rtol=0, atol=0)
 
