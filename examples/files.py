@@ -2,101 +2,85 @@
 
 from argparse import ArgumentTypeError
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import skimage
 import soundfile
-import tifffile
 import torch
 from matplotlib.backend_bases import FigureCanvasBase
-from PIL import ExifTags, Image, ImageOps
-from tifffile import EXTRASAMPLE, PHOTOMETRIC
+from PIL import Image, ImageOps, ImageSequence
+from PIL.ExifTags import Base as Tag
 from torch import Tensor
 
-LUMA = [0.299, 0.587, 0.114]
-UPRIGHT = ExifTags.Base.Orientation
+SAVE_AGAIN = "save it as PNG, JPEG or a plain TIFF: of 8 bits, or grey of 16 bits or float32"
 
 
 def photograph(path: str) -> Image.Image:
     """In grey from 0 to 1, upright, and on white where it is transparent."""
     try:
-        with open(path, "rb") as file:
-            is_tiff = file.read(2) in (b"II", b"MM")
-        levels, orientation = read_tiff(path) if is_tiff else read_picture(path)
+        # Given a name, Pillow maps the file, and then scrambles a TIFF that lies on its side.
+        with open(path, "rb") as file, Image.open(file) as image:
+            levels = grey(only_picture(image))
+    except Image.UnidentifiedImageError:
+        raise ArgumentTypeError(f"{path} is no picture that Pillow reads; {SAVE_AGAIN}") from None
     except Exception as error:  # a decoder may raise anything at a damaged file
         raise ArgumentTypeError(f"cannot read {path}: {error}") from None
-    if len(bad := np.argwhere(~np.isfinite(levels))):
-        raise ArgumentTypeError(
-            f"{path} is NaN or infinite in {len(bad)} of its pixels, first at row {bad[0][0]}, "
-            f"column {bad[0][1]}; fill them in"
-        )
     if np.ptp(levels) == 0:
         raise ArgumentTypeError(f"{path} is blank")
-    image = stretched(levels)
-    image.getexif()[UPRIGHT] = orientation
-    return ImageOps.exif_transpose(image)
+    return stretched(levels)
 
 
-def read_picture(path: str) -> tuple[np.ndarray, int]:
-    """The grey levels as they are stored, and the EXIF orientation."""
-    # Given a name, Pillow maps the file, and then scrambles a TIFF that lies on its side.
-    with open(path, "rb") as file, Image.open(file) as image:
-        if image.format not in ("MPO", "PSD", "TIFF"):  # their other frames are previews or layers
-            refuse_stack(getattr(image, "n_frames", 1))
-        if image.format == "PNG" and image.tile[0][3].endswith(("B;16B", "A;16B")):
-            from imagecodecs import png_decode  # Pillow would keep only the upper 8 bits
-
-            pixels = png_decode(Path(path).read_bytes())
-            levels = grey(pixels, has_alpha=pixels.shape[2] != 3)
-        elif image.mode.startswith(("I", "F")):
-            levels = np.asarray(image, float)
-        else:
-            white = Image.new("RGBA", image.size, "white")
-            levels = np.asarray(Image.alpha_composite(white, image.convert("RGBA")).convert("F"))
-        return levels, image.getexif().get(UPRIGHT, 1)
+def only_picture(image: Image.Image) -> Image.Image:
+    """The file's one frame that is no thumbnail, if Pillow decodes it rightly."""
+    tags = getattr(image, "tag_v2", {})  # a TIFF's, which follow its current frame
+    if image.format not in ("MPO", "PSD"):  # their other frames are previews or layers
+        frames = enumerate(ImageSequence.Iterator(image))
+        whole = [i for i, _ in frames if not tags.get(Tag.NewSubfileType, 0) & 1]
+        if not whole:
+            raise ValueError(f"only its thumbnail can be read; {SAVE_AGAIN}")
+        image.seek(whole[0])
+        if len(whole) > 1 or "\nimages=" in tags.get(Tag.ImageDescription, ""):  # as ImageJ says
+            raise ValueError("it is a stack of pictures; save each in a file of its own")
+    is_colour_jpeg_2000 = image.format == "JPEG2000" and image.mode not in ("L", "I;16")
+    if is_colour_jpeg_2000 or (image.format == "TIFF" and not is_plain_tiff(tags)):
+        raise ValueError(f"Pillow misreads this kind of {image.format}; {SAVE_AGAIN}")
+    return image
 
 
-def read_tiff(path: str) -> tuple[np.ndarray, int]:
-    """The same. Pillow knows more colour spaces, but misreads many kinds of deep pixels."""
-    with tifffile.TiffFile(path) as tiff:
-        page = tiff.pages.first
-        refuse_stack(
-            sum(s.size // s.keyframe.size for s in tiff.series if not s.keyframe.is_reduced)
-        )
-        alpha = [kind for kind in page.extrasamples if kind != EXTRASAMPLE.UNSPECIFIED]
-        is_grey = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
-        if is_grey:
-            refuse_stack(page.imagedepth * (page.samplesperpixel - len(alpha)))
-        if page.dtype in (bool, np.uint8) or not (is_grey or page.photometric == PHOTOMETRIC.RGB):
-            return read_picture(path)
-        if page.imagelength * page.imagewidth > 2 * Image.MAX_IMAGE_PIXELS:  # Pillow's limit
-            raise ValueError(
-                f"it is too large, {page.imagewidth}×{page.imagelength}; scale it down"
-            )
-        if page.dtype.kind == "c":
-            raise ValueError("its pixels are complex; save their magnitudes")
-        pixels = np.moveaxis(page.asarray(squeeze=False)[:, 0], 0, -1).astype(float)
-        pixels = pixels.reshape(page.imagelength, page.imagewidth, -1)
-        if page.photometric == PHOTOMETRIC.MINISWHITE:
-            pixels[..., 0] = np.nanmax(pixels) - pixels[..., 0]
-        if alpha == [EXTRASAMPLE.ASSOCALPHA]:  # the colours are stored times alpha
-            pixels[..., :-1] *= pixels[..., -1].max() / np.where(pixels > 0, pixels, 1)[..., -1:]
-        return grey(pixels, has_alpha=bool(alpha)), page.tags.valueof(UPRIGHT, 1)
+def is_plain_tiff(tags: Any) -> bool:
+    bits, kind = tags.get(Tag.BitsPerSample, [1])[0], tags.get(Tag.SampleFormat, [1])[0]
+    if bits <= 8:
+        return kind == 1  # unsigned
+    is_swapped = tags.prefix == b"MM" and tags.get(Tag.Compression, 1) != 1
+    is_inverted = tags.get(Tag.PhotometricInterpretation) == 0
+    is_planar = tags.get(Tag.PlanarConfiguration) == 2 and tags.get(Tag.SamplesPerPixel, 1) > 1
+    return not (is_inverted or is_planar) and (bits < 32 if kind == 1 else not is_swapped)
 
 
-def refuse_stack(count: int) -> None:
-    if count > 1:
-        raise ValueError(f"it is a stack of {count} pictures; save each in a file of its own")
-
-
-def grey(pixels: np.ndarray, has_alpha: bool) -> np.ndarray:
-    """From (height, width, channels). Alpha comes last, and its peak is opaque and white."""
-    levels = pixels[..., :3] @ LUMA if pixels.shape[2] >= 3 else pixels[..., 0].astype(float)
-    if not has_alpha:
+def grey(image: Image.Image) -> np.ndarray:
+    is_deep = ";16" in str(image.tile)  # the decoder's mode, which is gone once it has run
+    image = ImageOps.exif_transpose(image)
+    if not image.mode.startswith(("I", "F")):
+        white = Image.new("RGBA", image.size, "white")
+        levels = np.asarray(Image.alpha_composite(white, image.convert("RGBA")).convert("F"))
+        if is_deep and np.ptp(levels) < 64:
+            raise ValueError(f"Pillow keeps only its upper 8 bits, which hold little; {SAVE_AGAIN}")
         return levels
-    alpha = pixels[..., -1]
-    return levels + (max(alpha.max(), levels.max()) - levels) * (1 - alpha / (alpha.max() or 1))
+    levels = np.asarray(image, float)
+    if len(bad := np.argwhere(~np.isfinite(levels))):
+        raise ValueError(
+            f"it is NaN or infinite in {len(bad)} of its pixels, first at row {bad[0][0]}, "
+            f"column {bad[0][1]}; fill them in"
+        )
+    values = np.unique(levels)
+    for end, rest in (values[0], values[1:]), (values[-1], values[:-1]):
+        if len(rest) > 16 and np.ptp(rest) < np.ptp(values) / 2:
+            raise ValueError(
+                f"{end:g} is far from its other values, {rest[0]:g} to {rest[-1]:g}; if it marks "
+                "missing data or a hot pixel, fill those pixels in"
+            )
+    return levels
 
 
 def stretched(levels: np.ndarray) -> Image.Image:

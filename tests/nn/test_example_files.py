@@ -3,8 +3,6 @@
 import argparse
 import os
 import runpy
-import struct
-import zlib
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,7 +18,7 @@ files = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "exampl
 GREY = skimage.data.camera()[100:164, 200:296]
 COLOUR = skimage.data.astronaut()[100:164, 200:296]
 DEEP = GREY.astype("uint16") * 257
-TEN_BITS = COLOUR.astype("uint16") * 4
+DEEP_COLOUR = COLOUR.astype("uint16") * 257
 INK = numpy.dstack([0 * GREY, GREY.max() - GREY])
 SIDEWAYS = Image.Exif()
 SIDEWAYS[ExifTags.Base.Orientation] = 6
@@ -35,32 +33,13 @@ def tiff(pixels, **options):
     return lambda path: tifffile.imwrite(path, pixels, **options)
 
 
-def pages(*pictures, **options):
-    """A TIFF whose later pages have these options."""
-
+def pages(*pictures, thumbnail=None):
     def save(path):
         with tifffile.TiffWriter(path) as writer:
             for i, picture in enumerate(pictures):
-                writer.write(picture, metadata=None, **(options if i else {}))
+                writer.write(picture, metadata=None, subfiletype=int(i == thumbnail))
 
     return save
-
-
-def deep_png(pixels):
-    def chunk(data):
-        return struct.pack(">I", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))
-
-    height, width, channels = pixels.shape
-    header = struct.pack(">IIBBBBB", width, height, 16, {2: 4, 3: 2}[channels], 0, 0, 0)
-    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels))
-    chunks = map(chunk, [b"IHDR" + header, b"IDAT" + rows, b"IEND"])
-    return lambda path: path.write_bytes(b"".join([b"\x89PNG\r\n\x1a\n", *chunks]))
-
-
-def assert_reads_as(path, levels, tolerance=1e-6):
-    expected = (levels - levels.min()) / numpy.ptp(levels)
-    got = numpy.asarray(files.photograph(path))
-    numpy.testing.assert_allclose(got, expected, rtol=0, atol=tolerance)
 
 
 SECOND = {"append_images": [Image.fromarray(255 - GREY)], "save_all": True}
@@ -77,50 +56,26 @@ WAYS_TO_SAVE_GREY = {
     "turned.tif": pillow(numpy.rot90(GREY), exif=SIDEWAYS),
     "16 bits, turned.tif": pillow(numpy.rot90(DEEP), exif=SIDEWAYS),
     "float32.tif": pillow(GREY, "F"),
-    "float64.tif": tiff(GREY * 1e-60),
-    "offset.tif": tiff(GREY + 1e12),
     "ct.tif": tiff(GREY.astype("int16") * 8 - 1024),
-    "phase.tif": tiff(GREY.astype("float32") / 64 - 2),
-    "negative.tif": tiff(GREY - 300.0),
-    "int8.tif": tiff((GREY - 128.0).astype("int8")),
-    "uint32.tif": tiff(GREY.astype("uint32") << 24),
-    "big-endian.tif": tiff(DEEP, byteorder=">", bigtiff=True, compression="zlib", tile=(32, 32)),
+    "phase.tif": tiff(GREY.astype("float32") / 64 - 2, byteorder=">"),
+    "big-endian.tif": tiff(DEEP, byteorder=">", compression="zlib", tile=(32, 32)),
     "min-is-white.tif": tiff(~GREY, photometric="miniswhite"),
-    "16 bits, min-is-white.tif": tiff(~DEEP, photometric="miniswhite"),
-    "12 bits, min-is-white.tif": tiff(4095 - DEEP // 257 * 16, photometric="miniswhite"),
-    "16 bits, ink.tif": tiff(INK.astype("uint16") * 257, extrasamples=["unassalpha"]),
-    "a stack of one.tif": tiff(DEEP[None]),
-    "with a thumbnail.tif": pages(DEEP, GREY[::4, ::4], subfiletype=1),
-    "a tiff.png": tiff(GREY * 1.0),
-    "16 bits, lzw.tif": pillow(DEEP, compression="tiff_lzw"),
-    "16 bits, ink.png": deep_png(INK.astype("uint16") * 4),
+    "thumbnail first.tif": pages(GREY[::4, ::4], DEEP, thumbnail=0),
+    "thumbnail last.tif": pages(DEEP, GREY[::4, ::4], thumbnail=1),
+    "a tiff.png": tiff(DEEP[None]),
+    "16 bits.jp2": pillow(DEEP),
 }
-WAYS_TO_SAVE_COLOUR = {
-    "24 bits.png": pillow(COLOUR),
-    "10 of 16 bits.tif": tiff(TEN_BITS),
-    "planar.tif": tiff(TEN_BITS.transpose(2, 0, 1), photometric="rgb", planarconfig="separate"),
-    "opaque.tif": tiff(numpy.dstack([TEN_BITS, DEEP | 0xFFFF]), extrasamples=["unassalpha"]),
-    "float.tif": tiff(COLOUR / 255, photometric="rgb"),
-    "10 of 16 bits.png": deep_png(TEN_BITS),
-}
-NEED_CODECS = {"16 bits, lzw.tif", "16 bits, ink.png", "10 of 16 bits.png"}
+WAYS_TO_SAVE_COLOUR = {"24 bits.png": pillow(COLOUR), "48 bits.tif": tiff(DEEP_COLOUR)}
 
 
 @pytest.mark.parametrize("name", [*WAYS_TO_SAVE_GREY, *WAYS_TO_SAVE_COLOUR])
 def test_a_photograph_however_it_was_saved(name, tmp_path):
-    if name in NEED_CODECS:
-        pytest.importorskip("imagecodecs")
     (WAYS_TO_SAVE_GREY | WAYS_TO_SAVE_COLOUR)[name](tmp_path / name)
-    clean = Image.fromarray(GREY if name in WAYS_TO_SAVE_GREY else COLOUR).convert("F")
-    assert_reads_as(tmp_path / name, numpy.asarray(clean), 0.01 if ".jpg" in name else 1e-6)
-
-
-def test_premultiplied_alpha(tmp_path):
-    alpha = numpy.linspace(0, 1, GREY.size).reshape(GREY.shape)
-    tifffile.imwrite(
-        tmp_path / "a.tif", numpy.dstack([GREY / 255 * alpha, alpha]), extrasamples=["assocalpha"]
+    clean = numpy.asarray(
+        Image.fromarray(GREY if name in WAYS_TO_SAVE_GREY else COLOUR).convert("F")
     )
-    assert_reads_as(tmp_path / "a.tif", GREY / 255 * alpha + 1 - alpha)
+    got, expected = files.photograph(tmp_path / name), (clean - clean.min()) / numpy.ptp(clean)
+    numpy.testing.assert_allclose(got, expected, rtol=0, atol=0.01 if ".jpg" in name else 1e-6)
 
 
 def test_the_square_is_the_middle_with_a_peak_of_1():
@@ -149,21 +104,27 @@ def audio(samples, **options):
 
 BAD_PHOTOGRAPHS = {
     "cut.jpg": (cut(pillow(GREY)), "truncated"),
-    "cut.tif": (cut(tiff(DEEP)), "failed to read"),
+    "cut.tif": (cut(tiff(DEEP)), "truncated"),
     "black.png": (pillow(0 * GREY), "is blank"),
     "clear.png": (pillow(numpy.dstack([GREY, 0 * GREY])), "is blank"),
-    "sound.wav": (audio([]), "cannot identify"),
+    "sound.wav": (audio([]), "no picture that Pillow reads"),
     "missing.png": (lambda path: None, "No such file"),
     "nan.tif": (tiff(with_one(numpy.nan, GREY)), "NaN .* 1 of its pixels, .* row 5, column 1"),
     "inf.tif": (tiff(with_one(numpy.inf, GREY)), "infinite in 1 of its pixels"),
-    "huge.tif": (tiff(None, shape=(20000, 20000), dtype="int8"), "too large"),
-    "complex.tif": (tiff(GREY * 1j), "pixels are complex"),
-    "stack.tif": (tiff(numpy.stack([GREY] * 5)), "stack of 5"),
-    "imagej.tif": (tiff(numpy.stack([DEEP] * 5), imagej=True, truncate=True), "stack of 5"),
-    "two sizes.tif": (pages(GREY, COLOUR[:9]), "stack of 2"),
-    "channels.tif": (tiff(TEN_BITS, photometric="minisblack", planarconfig="contig"), "stack of 3"),
-    "moving.gif": (pillow(GREY, **SECOND), "stack of 2"),
-    "moving.png": (pillow(GREY, **SECOND), "stack of 2"),
+    "huge.tif": (tiff(None, shape=(20000, 20000), dtype="int8"), "exceeds limit"),
+    "no data.tif": (tiff(with_one(-9999, GREY)), "-9999 is far from its other values"),
+    "float64.tif": (tiff(GREY * 1.0), "or grey of 16 bits or float32"),
+    "colour.jp2": (pillow(COLOUR), "misreads this kind of JPEG2000"),
+    "int8.tif": (tiff(GREY.astype("int8")), "misreads"),
+    "uint32.tif": (tiff(GREY.astype("uint32") << 24), "misreads"),
+    "inverted.tif": (tiff(~DEEP, photometric="miniswhite"), "misreads"),
+    "swapped.tif": (tiff(GREY.astype("float32"), byteorder=">", compression="zlib"), "misreads"),
+    "planar.tif": (tiff(DEEP_COLOUR.T, photometric="rgb", planarconfig="separate"), "misreads"),
+    "10 of 16 bits.tif": (tiff(DEEP_COLOUR >> 6), "only its upper 8 bits"),
+    "thumbnail.tif": (pages(GREY, thumbnail=0), "only its thumbnail"),
+    "imagej.tif": (tiff(numpy.stack([DEEP] * 5), imagej=True, truncate=True), "a stack"),
+    "two sizes.tif": (pages(GREY, COLOUR[:9]), "a stack"),
+    "moving.gif": (pillow(GREY, **SECOND), "a stack"),
 }
 BAD_CLIPS = {
     "empty.wav": (audio([]), "is empty"),

@@ -8,7 +8,7 @@ from ..cuda.test_script import run
 from .tools import run_pytest
 
 HIDDEN = [
-    *("asteroid_filterbanks", "auraloss", "expecttest", "focal_frequency_loss", "imagecodecs"),
+    *("asteroid_filterbanks", "auraloss", "expecttest", "focal_frequency_loss"),
     *("flashmel", "julius", "librosa", "soundfile", "specux", "torch_dct"),
 ]
 
