@@ -41,6 +41,7 @@ WORK = {
 }
 COMPLEX = {
     "complex sqrt": Work(safefft.sqrt, torch.sqrt),
+    "complex exp": Work(safefft.exp, torch.exp),
     "complex log": Work(safefft.log, torch.log),
     "complex div": Work(safefft.div, torch.div, "cc"),
     "complex pow(z, 0.3)": Work(lambda z: safefft.pow(z, 0.3), lambda z: z**0.3),
@@ -62,7 +63,7 @@ ALL = WORK | COMPLEX | REAL | OTHERS
 
 # For each power of two elements, the speed-ups to reach.
 TARGETS = {
-    20: {"abs": 7, "angle": 9, ROUND_TRIP: 9, ABS_POW: 4.5}
+    20: {"abs": 7, "angle": 9, ROUND_TRIP: 9, ABS_POW: 4.5, "complex exp": 5}
     | dict.fromkeys(REAL, 0.9)
     | {"sinc": 1.5, "pow(x, y)": 1},
     10: dict.fromkeys(WORK | COMPLEX, 1.1),

@@ -97,6 +97,18 @@ def test_the_distance_from_auralosss_gradient(note):
         note(f"At a gain of {gain}, {(ours - peer).norm() / peer.norm():.1g} from auraloss's.")
 
 
+def test_how_far_the_compressed_loss_tapers(note):
+    losses = nn.CompressedSpectralLoss(), nn.CompressedSpectralLoss(floor=1e-18)
+    for snr in 5, 40:
+        moved = []
+        for clip in example.files.clips(example.SPEECH):
+            y = clip.samples.double()
+            x = (y + torch.randn_like(y) * y.std() * 10 ** (-snr / 20)).requires_grad_()
+            ours, exact = (torch.autograd.grad(loss(x, y), x)[0] for loss in losses)
+            moved.append((ours - exact).norm() / exact.norm())
+        note(f"At {snr} dB, the taper moves the gradient by {min(moved):.0%} to {max(moved):.0%}.")
+
+
 def mel_peer(x, y):
     scales = [5 << i for i in range(7)], [32 << i for i in range(7)]
     return peers.multi_scale_mel_loss(x, y, *peers.mel_scales(*scales, x.dtype))

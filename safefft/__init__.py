@@ -13,7 +13,7 @@ from ._norms.angles import vector_angle
 from ._norms.functions import norm
 from ._pointwise.arcs import acos, asin
 from ._pointwise.arithmetic import div, sqrt
-from ._pointwise.exponential import sigmoid
+from ._pointwise.exponential import exp, sigmoid
 from ._pointwise.logarithm import log, log2, log10
 from ._pointwise.magnitude import abs, abs_pow, compress, hypot, log_abs
 from ._pointwise.phase import angle, atan2, sgn, wrap_phase
@@ -73,6 +73,7 @@ __all__ = [
     "compress",
     "div",
     "divide",
+    "exp",
     "fft",
     "hypot",
     "istft",

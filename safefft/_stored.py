@@ -9,7 +9,7 @@ from torch import Tensor
 
 from . import nn
 from ._core import stock
-from ._core.autograd import LIBRARY
+from ._core.registry import LIBRARY
 from ._fft.edges import weigh_edges
 from ._pointwise.logarithm import log_to_base
 from ._spectral.framing import Framing, centred

@@ -127,6 +127,10 @@ def wrapped(x):
     return mp.atan2(mp.sin(x), mp.cos(x))
 
 
+def bent(r):
+    return torch.complex(r.asinh(), r / 2)
+
+
 # fmt: off
 OPS = [
     Op("abs", safefft.abs, torch.abs, "c", abs, lambda z: [radial(z, 1)], ulps=2.5),
@@ -149,6 +153,9 @@ OPS = [
     Op("modulate", safefft.modulate, lambda z, g, t: z * g * torch.exp(1j * t), "crr",
        lambda z, g, t: z * g * mp.expj(t),
        lambda z, g, t: [(g * mp.expj(t), 0), z * mp.expj(t), 1j * z * g * mp.expj(t)]),
+    Op("modulate ccr", safefft.modulate, lambda z, g, t: z * g * torch.exp(1j * t), "ccr",
+       lambda z, g, t: z * g * mp.expj(t),
+       lambda z, g, t: [(g * mp.expj(t), 0), (z * mp.expj(t), 0), 1j * z * g * mp.expj(t)]),
     Op("with_magnitude", safefft.with_magnitude, lambda z, m: m * torch.exp(1j * z.angle()), "cr",
        lambda z, m: m * unit(z), lambda z, m: [turning(z, 1j * m * unit(z)), unit(z)], pole=(0,)),
     *[abs_pow(p) for p in (0.3, 1, 2, 1 / 0.3, 9.7)],
@@ -177,6 +184,8 @@ OPS = [
     holomorphic("asin", safefft.asin, torch.asin, "u", mp.asin, lambda x: [1 / mp.sqrt(1 - x * x)]),
     holomorphic("acos", safefft.acos, torch.acos, "u", mp.acos,
                 lambda x: [-1 / mp.sqrt(1 - x * x)]),
+    holomorphic("exp", safefft.exp, torch.exp, "c", mp.exp, lambda z: [mp.exp(z)],
+                whole_range=False, torchs_value=False),
     holomorphic("sigmoid", safefft.sigmoid, torch.sigmoid, "c", mp.sigmoid,
                 lambda z: [mp.sigmoid(z) * mp.sigmoid(-z)], whole_range=False),
     *[holomorphic("exprel", safefft.special.exprel, lambda z: z.expm1() / z, kind,
@@ -185,6 +194,10 @@ OPS = [
     Op("map_magnitude", lambda z: safefft.map_magnitude(z, torch.asinh),
        lambda z: z.sgn() * z.abs().asinh(), "c", lambda z: mp.asinh(abs(z)) * unit(z), softened,
        whole_range=False, torchs_value=False),
+    Op("map_magnitude with complex f", lambda z: safefft.map_magnitude(z, bent),
+       lambda z: z.sgn() * bent(z.abs()), "c", lambda z: mp.asinh(abs(z)) * unit(z) + 0.5j * z,
+       lambda z: [(softened(z)[0][0] + 0.5j, softened(z)[0][1])], whole_range=False,
+       torchs_value=False),
     *[holomorphic("div", safefft.div, torch.div, kinds, lambda a, b: a / b,
                   lambda a, b: [1 / b, -a / b**2], pole=(1,), default_eps=kinds != "rr")
       for kinds in ("rr", "cr", "cc")],

@@ -77,7 +77,6 @@ PyObject* pointwise(PyObject* device, PyObject* prepare, PyObject* twins, PyObje
   PointwiseCall call(twins, args);
   if (!call.check(device, record == Py_None)) Py_RETURN_NONE;
   bool is_recorded = record != Py_None && call.needs_gradient();
-  if (is_recorded && !call.can_go_to(record)) Py_RETURN_NONE;
   if (PyObject* function = call.function())
     return is_recorded ? call.go_to(record, Py_None) : PyObject_CallObject(function, args);
   if (prepare == Py_None) require_target();

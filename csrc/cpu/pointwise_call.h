@@ -81,10 +81,6 @@ class PointwiseCall {
     return false;
   }
 
-  bool can_go_to(PyObject* record) const {
-    return record != Py_False && item(args_, twins_.inputs) == Py_None;  // no tensor for eps
-  }
-
   // record((results, options), *inputs)
   PyObject* go_to(PyObject* record, PyObject* results) const {
     Object options(PyTuple_GetSlice(args_, twins_.inputs, PY_SSIZE_T_MAX));

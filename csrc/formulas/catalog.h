@@ -33,6 +33,8 @@
   X(to_polar_backward, true) \
   X(modulate_forward, true) \
   X(modulate_backward, true) \
+  X(complex_modulate_forward, true) \
+  X(complex_modulate_backward, true) \
   X(with_magnitude_forward, true) \
   X(with_magnitude_backward, true) \
   X(map_radius_forward, true) \
@@ -67,6 +69,8 @@
   X(real_div_numerator_backward, false) \
   X(asin_backward, false) \
   X(acos_backward, false) \
+  X(exp_forward, false) \
+  X(exp_backward, false) \
   X(exprel_forward, false) \
   X(exprel_backward, false) \
   X(sigmoid_forward, false) \

@@ -161,6 +161,21 @@ SAFEFFT_FORMULA modulate_backward(Complex<T> grad, Complex<T> z, T gain, Angle<T
   grad_phase = rounded(cross(point.mantissa, g) * size * wide(R, gain));
 }
 
+SAFEFFT_FORMULA complex_modulate_forward(Complex<T> z, Complex<T> gain, Angle<T> phase,
+                                         Complex<T>& out) {
+  out = rounded(phasor(phase) * wide(R, z) * wide(R, gain));
+}
+
+SAFEFFT_FORMULA complex_modulate_backward(Complex<T> grad, Complex<T> z, Complex<T> gain,
+                                          Angle<T> phase, Complex<T>& grad_z, Complex<T>& grad_gain,
+                                          T& grad_phase) {
+  WideComplex<T> g = conj(phasor(phase)) * wide(R, grad), by_gain = g * wide(R, conj(z));
+  WideComplex<T> by_exponent = by_gain * wide(R, conj(gain));
+  grad_z = rounded(g * wide(R, conj(gain)));
+  grad_gain = rounded(by_gain);
+  grad_phase = rounded(by_exponent).im;
+}
+
 SAFEFFT_FORMULA with_magnitude_forward(Complex<T> z, T magnitude, Complex<T>& out) {
   out = Split<T>(R, z).heading() * magnitude;
 }

@@ -1,4 +1,4 @@
-// Inverse sines, (eᶻ − 1)/z, the sigmoid, sinc and any power, in the manner of pointwise.h.
+// Inverse sines, eᶻ, (eᶻ − 1)/z, the sigmoid, sinc and any power, in the manner of pointwise.h.
 #pragma once
 
 #include "pointwise.h"
@@ -93,6 +93,26 @@ SAFEFFT_FORMULA asin_backward(T grad, T x, T& grad_x) {
 }
 
 SAFEFFT_FORMULA acos_backward(T grad, T x, T& grad_x) { asin_backward<R>(-grad, x, grad_x); }
+
+// With C99's zeros and infinities. A tiny sine may bring a huge size back into range.
+SAFEFFT_FORMULA exp_forward(Exponent<T> z, Complex<T>& out) {
+  constexpr T far = 3 * Format<T>::bias;  // past this, every result is 0 or infinite
+  Exponential<T> e(clamp(z.re, -far, +far));
+  Complex<T> turn = phasor(z.im);
+  Wide<T> sine = wide(kAny, turn.im);
+  T re = rounded(Wide<T>{fma(turn.re, e.excess, turn.re), e.whole});
+  T im = rounded(Wide<T>{sine.mantissa * (1 + e.excess), e.whole + sine.exponent});
+  bool has_no_angle = is_infinite(z.re) & (turn.re != turn.re);
+  out = {has_no_angle ? max(z.re, T(0)) : re, turn.im == 0                  ? turn.im
+                                              : (has_no_angle & (z.re < 0)) ? T(0)
+                                                                            : im};
+}
+
+// From the result, whose overflow may be masked.
+SAFEFFT_FORMULA exp_backward(Complex<T> grad, Complex<T> result, Complex<T>& grad_z) {
+  bool is_masked = (grad.re == 0) & (grad.im == 0) & (result.re == result.re);
+  grad_z = select(is_masked, grad, grad * conj(result));
+}
 
 SAFEFFT_FORMULA exprel_forward(Exponent<T> z, Complex<T>& out) {
   Complex<T> point{z.re, z.im.radians}, near{1 + point.re / 2, point.im / 2};

@@ -8,11 +8,10 @@ conjugate views and cannot be traced; `torch.library.custom_op` gives zero tange
 `torch.func.jvp`. So a Function with every rule sits on top of the registered op.
 """
 
-import functools
 import inspect
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
@@ -22,45 +21,10 @@ from torch.compiler import is_dynamo_compiling
 from . import onnx, torch_internals
 from .context import check_storages, is_plain
 from .derivatives import Gradients, one_or_several, pull_back, push_forward, several
+from .registry import LIBRARY, define, operators, with_tuples
 from .torch_internals import is_eager
 
 Args = tuple[Any, ...]
-
-LIBRARY = torch.library.Library("safefft", "FRAGMENT")
-
-
-def define(
-    name: str,
-    schema: str,
-    compute: Callable[..., Any],
-    fake: Callable[..., Any],
-    vmap: Callable[..., Any] | None = None,
-) -> Callable[..., Any]:
-    """Register `safefft::name`. The dispatcher resolves conjugate and negative views for it."""
-    LIBRARY.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
-    LIBRARY.impl(name, lambda *args: compute(*_with_tuples(args)), "CompositeExplicitAutograd")
-    op = getattr(torch.ops.safefft, name).default
-
-    def traced(*args: Any) -> Any:
-        # The class takes a second to import, so the rule waits until a compiler may need it.
-        if (split := torch_internals.split_complex_class()) is not None:
-            _accept_split_complex(op, split)
-        return fake(*args)
-
-    torch.library.register_fake(op, traced, lib=LIBRARY)
-    if vmap is not None:
-        torch.library.register_vmap(op, vmap, lib=LIBRARY)
-    return op
-
-
-@functools.cache
-def _accept_split_complex(op: Any, split: Any) -> None:
-    """The op joins the parts again, and so keeps its kernel. The compiler splits the results."""
-
-    def joined(cls: Any, func: Any, types: Any, args: Args, kwargs: Any) -> Any:
-        return func(*[torch.complex(x.re, x.im) if isinstance(x, split) else x for x in args])
-
-    torch.library.register_torch_dispatch(op, split, joined, lib=LIBRARY)
 
 
 class Operator:
@@ -69,12 +33,10 @@ class Operator:
     Its arguments are tensors or None, and then numbers, strings and tuples of numbers.
     """
 
-    named: ClassVar[dict[str, "Operator"]] = {}
-
     def __init__(self, name: str, schema: str) -> None:
         """By its `schema` the op is one node in traced graphs."""
         self.name = name
-        self.named[name] = self
+        operators[name] = self
         self._tensor_count = schema.partition("->")[0].count("Tensor")
         quick, self._function = _functions_for(self)
         self._record = torch_internals.apply_without_transforms(quick)
@@ -160,7 +122,7 @@ class Operator:
 
     def _enter(self, *args: Any) -> Any:
         """A call of the registered op, as from a compiled or exported graph."""
-        args = _with_tuples(args)
+        args = with_tuples(args)
         return (self.dispatched if self._quick_way(args) == self.compute else self.apply)(*args)
 
     def _below_autograd(self, *args: Any) -> Any:
@@ -222,11 +184,6 @@ def function_for(op: Operator, **rules: Any) -> Any:
     """An `autograd.Function` that bears the op's name."""
     methods = {name: staticmethod(rule) for name, rule in rules.items()}
     return type("Safe" + op.name.title().replace("_", ""), (torch.autograd.Function,), methods)
-
-
-def _with_tuples(args: Args) -> Args:
-    """The dispatcher hands over lists, which cannot be a plan's key."""
-    return tuple([tuple(x) if type(x) is list else x for x in args])
 
 
 def laid_out_like(empty: Tensor, result: Tensor) -> Tensor:

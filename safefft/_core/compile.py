@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .autograd import Operator
+from .registry import operators
 from .torch_internals import allow_caching
 
 
@@ -16,7 +16,7 @@ from .torch_internals import allow_caching
 def apply_in_graph(name: str, *args: Any) -> Any:
     # An op's formula may depend on its numbers, so the graph is for these alone.
     fixed = [float(x) if isinstance(x, torch.SymFloat) else x for x in args]
-    return Operator.named[name].apply(*fixed)
+    return operators[name].apply(*fixed)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

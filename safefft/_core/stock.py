@@ -8,6 +8,7 @@ angle = torch.angle
 asin = torch.asin
 atan2 = torch.atan2
 div = torch.div
+exp = torch.exp
 hypot = torch.hypot
 log = torch.log
 log2 = torch.log2

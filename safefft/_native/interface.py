@@ -182,8 +182,8 @@ class Kernels:
         for these tensors.
 
         A call that needs a gradient gives `record((results, options), *inputs)`, where the results
-        are None if a function of torch must still make them. If `record` is False such a call is
-        declined, and if it is None the call is past autograd and any subclass's own rules.
+        are None if a function of torch must still make them. If `record` is None, the call is past
+        autograd and any subclass's own rules.
         """
 
     def has(self, *calls: KernelCall) -> bool:

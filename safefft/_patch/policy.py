@@ -16,7 +16,7 @@ from .._fft.round_off import abs_of_chopped
 from .._norms.functions import is_of_vectors, normalize
 from .._pointwise.arcs import acos, asin
 from .._pointwise.arithmetic import div, sqrt
-from .._pointwise.exponential import sigmoid
+from .._pointwise.exponential import exp, sigmoid
 from .._pointwise.logarithm import log, log2, log10
 from .._pointwise.magnitude import abs, hypot
 from .._pointwise.operands import operands
@@ -137,6 +137,7 @@ POLICIES = [
     Policy(sqrt, ("sqrt",), when=if_differentiated),
     Policy(asin, ("asin", "arcsin"), when=_takes_arc),
     Policy(acos, ("acos", "arccos"), when=_takes_arc),
+    Policy(exp, ("exp",), when=if_complex),
     Policy(sigmoid, ("sigmoid", "special.expit"), when=if_complex, patched=_on_a_copy(sigmoid)),
     Policy(sinc, ("sinc", "special.sinc"), when=if_differentiated),
     *[Policy(f, (f.__name__,), if_differentiated, if_complex) for f in (log, log2, log10)],

@@ -1,12 +1,13 @@
 """Turns a value and its pullback into an op with derivatives of every order, in both modes."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 
 from .._core import arguments
 from .._core.arguments import working_dtype
@@ -48,11 +49,9 @@ class Pointwise(Formula):
     follows_autocast: ClassVar[bool] = False  # which on a GPU gives torch's op a float32 result
     eps_name: ClassVar[str] = "eps"
 
-    def __init__(self, name: str, kernel: str | None = None) -> None:
-        """`kernel` stands for `name` in the names of its twins."""
-
+    def __init__(self, name: str) -> None:
         def twins(direction: str) -> tuple[str | None, str | None]:
-            own = f"{kernel or name}_{direction}"
+            own = f"{name}_{direction}"
             real = f"real_{own}" if f"real {direction}" in self.native else None
             complex = own if f"complex {direction}" in self.native else None
             return (real or own, own) if direction in self.native else (real, complex)
@@ -78,12 +77,13 @@ class Pointwise(Formula):
             on_reals=self.real_pullback,
         )
         self.record = apply_without_transforms(_function_for_kernels(self))
-        # The default eps of each dtype that every input may have, and that autocast leaves alone.
-        self._usual_eps: dict[Any, float] = {}
-        for dtype in torch.float32, torch.float64:
-            self._usual_eps[dtype] = default_eps(dtype) * self.tapers_real_input
-            if not any("real" in kind for kind in self.takes):
-                self._usual_eps[dtype.to_complex()] = default_eps(dtype)
+        # The default eps for each choice of dtypes that has nothing to promote, nor to autocast.
+        self._usual_eps: dict[tuple[Any, ...], float] = {}
+        for full in torch.float32, torch.float64:
+            choices = [[full] if "real" in x else [full, full.to_complex()] for x in self.takes]
+            for dtypes in itertools.product(*choices):
+                tapers = self.tapers_real_input or full.to_complex() in dtypes
+                self._usual_eps[dtypes] = default_eps(full) * tapers
 
     def call(
         self,
@@ -94,18 +94,17 @@ class Pointwise(Formula):
         **numbers: float,
     ) -> Any:
         """The op for a public `function`, on the user's arguments, by their names there."""
-        inputs, dtype = given.values(), None
-        for x in inputs:
-            if not isinstance(x, Tensor) or (dtype := dtype or x.dtype) is not x.dtype:
-                break
-        else:  # with nothing to promote, the kernel's entry makes the other checks, or declines
-            usual = self._usual_eps.get(dtype)
-            is_fit = eps is None or (type(eps) is float and 0 <= eps <= 1)
-            if is_fit and usual is not None and out is None and is_eager():
-                limit = usual if eps is None else eps
-                args = (*inputs, None, limit, *(numbers.values() if numbers else (0.0,)))
-                if (results := self.launch(args, self.record)) is not None:
-                    return results
+        dtypes: tuple[Any, ...] = ()
+        for x in given.values():
+            dtypes += (getattr(x, "dtype", None),)
+        usual = self._usual_eps.get(dtypes)
+        is_fit = eps is None or (type(eps) is float and 0 <= eps <= 1)
+        if usual is not None and is_fit and out is None and is_eager():
+            # The kernel's entry makes the other checks sooner than Python can, or declines.
+            limit = usual if eps is None else eps
+            args = (*given.values(), None, limit, *(numbers.values() if numbers else (0.0,)))
+            if (results := self.launch(args, self.record)) is not None:
+                return results
 
         tensors, precision = operands(function, given, self.takes)
         if eps is not None:
@@ -192,12 +191,9 @@ def _function_for_kernels(op: Pointwise) -> Any:
 
     def backward(ctx: Any, *grads: Tensor | None) -> Args:
         kept = ctx.saved_tensors + ctx.options
-        if (
-            grads[0] is not None
-            and (is_unary or False not in ctx.needs_input_grad[1:])
-            and is_eager()
-        ):
-            results = op.backward_op.launch(grads + kept, False)
+        is_whole = grads[0] is not None and (is_unary or False not in ctx.needs_input_grad[1:])
+        if is_whole and not is_grad_enabled() and is_eager():
+            results = op.backward_op.launch(grads + kept, op.record)
             if results is not None:
                 return (None, results) if is_unary else (None, *results)
         return None, *op.wanted_gradients(grads, ctx.needs_input_grad[1:], kept)

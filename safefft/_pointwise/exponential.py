@@ -1,18 +1,52 @@
-"""Quotients of exponentials: the sigmoid, and (eᶻ − 1)/z."""
+"""The complex exponential, and its quotients: the sigmoid, and (eᶻ − 1)/z."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from .._core import stock
+from .._core import onnx, stock
+from .._core.autograd import Args
 from .._core.public import public
 from .base import Pointwise
 from .building_blocks import times
-from .pair import Value, conj, mapped, tensor_of
+from .pair import Pair, Value, conj, mapped, tensor_of
 
 # Beside e to this power, 1 is lost even in float64.
 _LARGE = 40
+
+
+class _Exp(Pointwise):
+    gives = ("complex",)
+
+    @staticmethod
+    def value(z: Tensor) -> Value:
+        return Pair.phasor(z.imag) * z.real.exp() if onnx.is_exporting() else stock.exp(z)
+
+    @staticmethod
+    def pullback(grad: Tensor, result: Tensor) -> Value:
+        return times(grad, conj(result))
+
+    def saved(self, result: Tensor, *inputs: Tensor) -> Args:
+        return (result,)
+
+
+_exp = _Exp("exp")
+
+
+@public
+def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`torch.exp`, with a quick kernel for complex input. For `exp(1j * x)`, `polar` is quicker.
+
+    Args:
+        input: Complex, of any shape, which the result keeps. Real input goes to torch's own.
+
+    >>> safefft.exp(torch.tensor([1j]))
+    tensor([0.5403+0.8415j])
+    """
+    if isinstance(input, Tensor) and not input.is_complex():
+        return stock.exp(input, out=out)
+    return _exp.call("exp", {"input": input}, out=out)
 
 
 class _Sigmoid(Pointwise):
@@ -20,12 +54,12 @@ class _Sigmoid(Pointwise):
 
     @staticmethod
     def value(z: Tensor) -> Tensor:
-        return torch.where(z.real < -_LARGE, z.exp(), stock.sigmoid(z))
+        return torch.where(z.real < -_LARGE, stock.exp(z), stock.sigmoid(z))
 
     @staticmethod
     def pullback(grad: Tensor, z: Tensor) -> Value:
         # The slope is even, so take the side on which the exponential is small.
-        small = torch.where(z.real < 0, z, -z).exp()
+        small = stock.exp(torch.where(z.real < 0, z, -z))
         return times(grad, conj(stock.div(small, (1 + small).square())))
 
 
@@ -56,7 +90,7 @@ def _exp_over(z: Tensor) -> Tensor:
     most = torch.finfo(z.dtype).max
     z = tensor_of(mapped(z, lambda part: part.clamp(-most, most)))
     excess = (z.real - 1.4 * math.log(most)).clamp(min=0)  # past that, it only overflows
-    root = ((z - excess) * 0.25).exp()
+    root = stock.exp((z - excess) * 0.25)
     return tensor_of(times(times(stock.div(root, z) * root, root * root), excess.exp()))
 
 

@@ -14,7 +14,6 @@ from .._core.autograd import Args, Operator, broadcast_batches
 from .._core.context import check_storages
 from .._core.derivatives import one_or_several, several
 from .._core.shards import is_sharded, on_shards
-from .._core.torch_internals import is_eager
 from .._native.interface import Twins
 from .pair import Pair
 
@@ -30,8 +29,6 @@ class Formula(Operator):
     on to take `eps`, as a tensor, and numbers, which are annotated `float`. One named p is a power.
     """
 
-    record: Any = False  # as in `Kernels.pointwise`
-
     def __init__(
         self,
         name: str,
@@ -43,7 +40,7 @@ class Formula(Operator):
         on_reals: Callable[..., Any] | None = None,
     ) -> None:
         """`gives`, `real` and `complex` are as in `Twins`. If the kernel depends on more than the
-        dtypes, `choose` takes (twins, local_eps, eps, *numbers) to the one for a call.
+        dtypes, `choose` takes (twins, is_tapered, the last number) to the one for a call.
 
         `on_reals` is `function` for real inputs, in arithmetic that is cheap enough to fuse. Its
         eps may be a number.
@@ -54,7 +51,8 @@ class Formula(Operator):
         self.numbers = [name for name, x in parameters.items() if x.annotation is float]
         self.arity = len(parameters) - self.takes_eps - len(self.numbers)
         self.twins = Twins(real, complex, gives, self.arity, False, self.portable)
-        self.choose = functools.partial(_by_power, choose) if self.numbers == ["p"] else choose
+        choose = functools.partial(_by_power, choose) if self.numbers == ["p"] else choose
+        self.choose = choose and functools.lru_cache(functools.partial(choose, self.twins))
         # Gradients are laid out like their inputs, which come after the incoming gradients.
         self._like = self.arity - len(gives) if gives[0] == "gradient" else 0
 
@@ -71,15 +69,12 @@ class Formula(Operator):
             return on_shards(self.apply, args, _free_dimensions(args))
         return self.apply(*args)
 
-    def apply(self, *args: Any) -> Any:
-        # The kernel's entry tells plain tensors sooner than Python can.
-        if is_eager() and (results := self.launch(args, self.record)) is not None:
-            return results
-        return super().apply(*args)
-
     def launch(self, args: Args, record: Any = None) -> Any:
         """As `Kernels.pointwise`."""
-        twins = self.twins if self.choose is None else self.choose(self.twins, *args[self.arity :])
+        twins = self.twins
+        if self.choose:
+            is_tapered = args[self.arity] is not None or args[self.arity + 1] != 0
+            twins = self.choose(is_tapered, args[-1])
         return _native.kernels[args[0].device].pointwise(twins, args, record)
 
     def compute(self, *args: Any) -> Any:
@@ -147,8 +142,8 @@ class Formula(Operator):
         ]
 
 
-def _by_power(choose: Any, twins: Twins, local_eps: Tensor | None, eps: float, p: float) -> Twins:
-    twins = twins if choose is None else choose(twins, local_eps, eps, p)
+def _by_power(choose: Any, twins: Twins, is_tapered: bool, p: float) -> Twins:
+    twins = twins if choose is None else choose(twins, is_tapered, p)
     if abs(p) > _LARGEST_POWER_IN_DOUBLE:
         return twins._replace(real=None, complex=None)
     return twins._replace(needs_double=True) if abs(p) > LARGEST_NATIVE_POWER else twins

@@ -48,8 +48,7 @@ class _Log(Pointwise):
         return grad / tapered(x.abs(), eps, 1).copysign_(x)
 
     @staticmethod
-    def choose_backward(twins: Twins, local_eps: Tensor | None, eps: float, _: float) -> Twins:
-        is_tapered = local_eps is not None or eps != 0
+    def choose_backward(twins: Twins, is_tapered: bool, _: float) -> Twins:
         return twins._replace(real="tapered_log_backward") if is_tapered else twins
 
 

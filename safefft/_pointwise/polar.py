@@ -1,6 +1,6 @@
 """Between complex numbers and their magnitudes and phases."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,7 +10,8 @@ from .._core.eps import Eps, default_eps
 from .._core.public import public
 from .base import Pointwise
 from .building_blocks import abs_pow_gradient, across, heading, times
-from .pair import Pair, Value, conj
+from .operands import Operand
+from .pair import Pair, Value, conj, mapped
 from .split import Split, parts
 
 
@@ -94,38 +95,49 @@ def to_polar(z: Tensor, *, eps: Eps = None) -> MagnitudePhase:
 
 
 class _Modulate(Pointwise):
-    takes = ("tensor", "real tensor or number", "real tensor or number")
+    takes: ClassVar[tuple[Operand, ...]] = (
+        "tensor",
+        "real tensor or number",
+        "real tensor or number",
+    )
     gives = ("complex",)
 
     @staticmethod
     def value(z: Tensor, gain: Tensor, phase: Tensor) -> Value:
         s = Split(z)
-        return times(s.point * Pair.phasor(phase), s.scale * gain)
+        return times(s.point * Pair.phasor(phase), mapped(gain, s.scale.mul))
 
     @staticmethod
     def pullback(grad: Tensor, z: Tensor, gain: Tensor, phase: Tensor) -> tuple[Value, ...]:
-        u, result = Pair.phasor(phase), _modulate.inline(z, gain, phase)
+        op = _complex_modulate if gain.is_complex() else _modulate
+        u, result = Pair.phasor(phase), op.inline(z, gain, phase)
         by_gain, by_phase = times(grad, conj(times(z, u))), times(grad, conj(result))
-        return times(grad, u.conj() * gain), by_gain, Pair.of(by_phase).im
+        return times(grad, conj(times(u, gain))), by_gain, Pair.of(by_phase).im
 
 
-_modulate = _Modulate("modulate")
+class _ComplexModulate(_Modulate):
+    takes = ("tensor", "tensor or number", "real tensor or number")
+
+
+_modulate, _complex_modulate = _Modulate("modulate"), _ComplexModulate("complex_modulate")
 
 
 @public
-def modulate(z: Tensor, gain: Tensor | float = 1, phase: Tensor | float = 0) -> Tensor:
+def modulate(z: Tensor, gain: Tensor | complex = 1, phase: Tensor | float = 0) -> Tensor:
     """`z * gain * exp(1j * phase)`: a change of magnitude and phase that has no pole.
 
     Unlike a round trip through `to_polar` and `polar`, its gradient is exact at 0 too.
 
     Args:
-        z: Real or complex.
-        gain, phase: Real tensors that broadcast with it. The result is complex.
+        z, gain: Real or complex. The result is complex.
+        phase: Real. All three broadcast.
 
     >>> safefft.modulate(torch.ones(3, 4) * 1j, torch.rand(4), torch.rand(3, 1)).shape
     torch.Size([3, 4])
     """
-    return _modulate.call("modulate", {"z": z, "gain": gain, "phase": phase})
+    is_complex = gain.is_complex() if isinstance(gain, Tensor) else isinstance(gain, complex)
+    op = _complex_modulate if is_complex else _modulate
+    return op.call("modulate", {"z": z, "gain": gain, "phase": phase})
 
 
 class _WithMagnitude(Pointwise):

@@ -63,12 +63,12 @@ class _Pow(Pointwise):
         return times_quotient(grad, _Pow.value(base, p), base) * p
 
     @staticmethod
-    def choose_forward(twins: Twins, local_eps: Tensor | None, eps: float, p: float) -> Twins:
+    def choose_forward(twins: Twins, is_tapered: bool, p: float) -> Twins:
         is_torchs_as_quick = p == round(p) or p == -0.5
         return twins._replace(real=_pow.by_torch) if is_torchs_as_quick else twins
 
     @staticmethod
-    def choose_backward(twins: Twins, local_eps: Tensor | None, eps: float, p: float) -> Twins:
+    def choose_backward(twins: Twins, is_tapered: bool, p: float) -> Twins:
         special = "whole_" if p in (2, 3) else "inverse_" if p in (-1, -0.5) else ""
         return twins._replace(real=f"{special}pow_backward")
 
@@ -100,11 +100,11 @@ class _ComplexPow(Pointwise):
         return times(grad, scaled(conj(_masked(pow(z, p - 1, eps=0), grad, z)), p))
 
     @staticmethod
-    def choose_forward(twins: Twins, local_eps: Tensor | None, eps: float, p: float) -> Twins:
+    def choose_forward(twins: Twins, is_tapered: bool, p: float) -> Twins:
         return twins._replace(complex="inverse_complex_pow_forward") if p in (-1, -0.5) else twins
 
     @staticmethod
-    def choose_backward(twins: Twins, local_eps: Tensor | None, eps: float, p: float) -> Twins:
+    def choose_backward(twins: Twins, is_tapered: bool, p: float) -> Twins:
         return twins._replace(complex="whole_complex_pow_backward") if p in (2, 3) else twins
 
     def default_eps(self, precision: torch.dtype, z: Tensor, *, p: float) -> float:
@@ -182,14 +182,14 @@ def pow(
     >>> torch.autograd.grad(safefft.pow(x, 0.5).sum(), x)[0]
     tensor([0.0000, 0.2500])
     """
-    if all(isinstance(x, Integral) or arguments.is_integral(x) for x in (input, exponent)):
+    if _is_whole(input) and _is_whole(exponent):
         return stock.pow(input, exponent, out=out)  # type: ignore[arg-type]
     is_tensor = isinstance(exponent, Tensor | complex | torch.SymInt | torch.SymFloat)
     if isinstance(input, Tensor) and not is_tensor:
         x = arguments.tensor("pow", "input", input)
         p, precision = arguments.number("pow", "exponent", exponent), arguments.REAL[x.dtype]
         if abs(p) <= _largest(precision):
-            return arguments.into_out("pow", _to_a_number(x, p, eps), out)
+            return _to_a_number(x, p, eps, out)
 
     (x, y), precision = operands("pow", {"input": input, "exponent": exponent}, _TensorPow.takes)
     given = None if eps is None else checked_eps("pow", eps, x, y)
@@ -203,17 +203,23 @@ def pow(
     return arguments.into_out("pow", rounded(result, precision), out)
 
 
-def _to_a_number(x: Tensor, p: float, eps: Eps) -> Tensor:
+def _is_whole(x: Any) -> bool:
+    return arguments.is_integral(x) if isinstance(x, Tensor) else isinstance(x, Integral)
+
+
+def _to_a_number(x: Tensor, p: float, eps: Eps, out: Tensor | None) -> Tensor:
     given, precision = None if eps is None else checked_eps("pow", eps, x), arguments.REAL[x.dtype]
     x = arguments.autocast_to_float32(x)
     if p in (0, 1):
         base = arguments.widened(x)  # an Apple GPU has no complex powers of 0
         result = base.clone() if p else stock.pow(torch.where(base == 0, 1, base), 0)
-        return rounded(result, arguments.REAL[x.dtype])
+        return arguments.into_out("pow", rounded(result, arguments.REAL[x.dtype]), out)
     if p == 0.5:
-        return square_root(x, eps=square_root.default_eps(precision, x) if given is None else given)
+        given = square_root.default_eps(precision, x) if given is None else given
+        return square_root.call("pow", {"input": x}, given, out)
     limit = _under_root(precision, given, p, p) if 0 < p < 1 else given if p < 0 else None
-    return (_complex_pow if x.is_complex() else _pow)(x, eps=0.0 if limit is None else limit, p=p)
+    op = _complex_pow if x.is_complex() else _pow
+    return op.call("pow", {"input": x}, 0.0 if limit is None else limit, out, p=p)
 
 
 def _under_root(precision: torch.dtype, eps: Eps, power: Any, factor: Any) -> float | Tensor:

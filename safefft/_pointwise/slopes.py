@@ -1,4 +1,4 @@
-"""The slope of a user's elementwise function, which may work in place."""
+"""The slope of a user's elementwise function of real numbers, which may work in place."""
 
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +23,7 @@ def with_slope(
     """
     if torch.compiler.is_compiling() or is_transforming():
         y, pull_back, *_ = torch.func.vjp(lambda x: f(x.clone()), torch.zeros_like(like) + at)
-        return y, pull_back(torch.ones_like(y))[0]
+        return y, _by_parts(y, lambda seeds: pull_back(seeds)[0])
     with torch.enable_grad():  # torch.func refuses to run under checkpointing
         x = torch.empty_like(like).copy_(at.detach().requires_grad_())
         edge = get_gradient_edge(x)
@@ -33,12 +33,22 @@ def with_slope(
 
 def slope_of(y: Tensor, x: GradientEdge, create_graph: bool = False) -> Tensor:
     """From y's graph, which it keeps. The edge stands for x as it was before f ran."""
-    slope = None
-    if y.requires_grad:
-        ones = y.new_ones(()).expand_as(y)
-        with unwatched(), torch.autograd.set_detect_anomaly(False):  # the caller mends a NaN
-            (slope,) = torch.autograd.grad(y, x, ones, True, create_graph, allow_unused=True)
-    return torch.zeros_like(y) if slope is None else slope
+
+    def pulled(seeds: Tensor) -> Tensor:
+        slope = None
+        if y.requires_grad:
+            with unwatched(), torch.autograd.set_detect_anomaly(False):  # the caller mends a NaN
+                (slope,) = torch.autograd.grad(y, x, seeds, True, create_graph, allow_unused=True)
+        return torch.zeros_like(y.real) if slope is None else slope
+
+    return _by_parts(y, pulled)
+
+
+def _by_parts(y: Tensor, pulled: Function) -> Tensor:
+    """A gradient of 1 gives the slope of y's real part, and one of i that of its imaginary part."""
+    one = y.new_ones(())
+    slope = pulled(one.expand_as(y))
+    return torch.complex(slope, pulled((one * 1j).expand_as(y))) if y.is_complex() else slope
 
 
 def has_parameters(y: Tensor, x: GradientEdge) -> bool:

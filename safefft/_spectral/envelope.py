@@ -16,9 +16,9 @@ from torch import Tensor
 from .. import _native
 from .._core import onnx, plans, torch_internals
 from .._core.arguments import contiguous
-from .._core.autograd import define
 from .._core.context import is_eager, is_plain, is_static
 from .._core.errors import ArgumentError, warn
+from .._core.registry import define
 from .._native.cuda.kernels import sample
 from .._native.interface import THREADS, Array, KernelCall, Run
 from .framing import Framing

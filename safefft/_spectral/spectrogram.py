@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import _native
 from .._core import arguments
 from .._core.arguments import HALF, REAL, contiguous, converted, working_dtype
-from .._core.autograd import Args, Gradients, Operator, define
+from .._core.autograd import Args, Gradients, Operator
 from .._core.context import check_storages, is_differentiating, is_eager, is_plain
 from .._core.derivatives import pull_back
 from .._core.eps import checked_eps, default_eps
@@ -19,6 +19,7 @@ from .._core.matmul import matmul
 from .._core.options import choice, count, non_negative, positive
 from .._core.plans import planned
 from .._core.public import public
+from .._core.registry import define
 from .._core.shards import all_but, is_sharded, on_shards
 from .._core.torch_internals import in_forward_mode, is_transforming
 from .._native.interface import Gpu, Real

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from .. import _native
 from .._core.arguments import contiguous, working_dtype
-from .._core.autograd import define
 from .._core.context import is_eager, is_plain
 from .._core.plans import planned
+from .._core.registry import define
 from .._native.cpu import run_as_reference
 from .._native.interface import Array, Gpu, KernelCall, Run
 from .framing import PAD_MODES, Framing

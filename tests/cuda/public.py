@@ -152,7 +152,8 @@ TRANSFORMS = {
 }
 
 OTHERS = {
-    **_each(safefft, "abs absolute angle sgn log_abs sqrt rsqrt reciprocal log log2 log10 sigmoid "
+    **_each(safefft, "abs absolute angle sgn log_abs sqrt rsqrt reciprocal log log2 log10 exp "
+            "sigmoid "
             "sinc norm", lambda g: (g.z,)),
     **_each(safefft, "acos arccos asin arcsin wrap_phase", lambda g: (g.x.tanh(),)),
     **_each(safefft, "atan2 arctan2 hypot div divide true_divide polar vector_angle",

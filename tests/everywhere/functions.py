@@ -144,7 +144,8 @@ def principal_part(library, a):
 
 # Rows that differ only in a number go the same way through every transform.
 DISTINCT = {
-    (op.name.split()[0], op.inputs, op.name.startswith("to_polar m")): op for op in OPS[::-1]
+    (op.name.split()[0], op.inputs, op.name.startswith(("to_polar m", "map_magnitude w"))): op
+    for op in OPS[::-1]
 }
 
 FUNCTIONS = [

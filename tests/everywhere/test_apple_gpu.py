@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 import safefft
 from safefft._core import torch_internals
-from safefft._core.autograd import Operator
+from safefft._core.registry import operators
 
 from ..conftest import kernels
 from ..cuda.scenario import as_on_a_gpu
@@ -49,8 +49,8 @@ class Calls(TorchDispatchMode):
         namespace, _, name = func.name().partition("::")
         if namespace == "safefft" and name != "check_coverage":  # which reads the window on the CPU
             with self:
-                if name in Operator.named:
-                    return Operator.named[name].dispatched(*args)
+                if name in operators:
+                    return operators[name].dispatched(*args)
                 return func.redispatch(torch._C.DispatchKeySet(torch._C.DispatchKey.CPU), *args)
         result = func(*args, **(kwargs or {}))
         if namespace == "aten":

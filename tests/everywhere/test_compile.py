@@ -51,7 +51,7 @@ def test_compile_with_dynamic_shapes(f):
 
 @each_function
 def test_export(f):
-    if f.name == "map_magnitude" and torch.__version__ < "2.13":
+    if "map_magnitude" in f.name and torch.__version__ < "2.13":
         with pytest.raises(RuntimeError, match=r"cannot export the slope of f; use torch 2\.13"):
             torch.export.export(Module(f.ours), (f.example(7),))
         return

@@ -36,7 +36,8 @@ def assert_alike(function, x, tag, tolerance):
 @each_kind
 @each_function
 def test_functions(f, tag):
-    assert_alike(f.ours, f.example(3).float(), tag, 0 if f.name != "istft" else 1e-6)
+    sums_differ = f.name in ("istft", "map_magnitude with complex f")  # in their order
+    assert_alike(f.ours, f.example(3).float(), tag, 1e-6 if sums_differ else 0)
 
 
 @each_kind

@@ -104,6 +104,23 @@ def test_an_infinity_gives_the_limit(function, value, gradient, backend):
     assert slope.item() == gradient
 
 
+@both_precisions
+def test_exp_at_special_values_and_at_the_ends_of_the_range(dtype, backend):
+    info = torch.finfo(dtype)
+    high, least = math.log(info.max), info.tiny * info.eps
+    reals = [*SPECIAL, high + 0.3, 1.9 * high, math.log(least) + 3]
+    z = torch.tensor(
+        [complex(x, y) for x in reals for y in (*SPECIAL, least, 0.8)], dtype=dtype.to_complex()
+    )
+    with np.errstate(all="ignore"):
+        expected = torch.tensor(np.exp(z.cdouble().cpu().numpy())).to(z)
+    got, expected = torch.view_as_real(safefft.exp(z)), torch.view_as_real(expected)
+    is_ours = backend == "native" or z.real < high  # torch's own overflows early
+    torch.testing.assert_close(
+        got[is_ours], expected[is_ours], rtol=4 * info.eps, atol=least, equal_nan=True
+    )
+
+
 @each_op
 def test_nan_is_never_hidden(op, backend):
     inputs = op.example(3, dtype=torch.float32)

@@ -170,7 +170,7 @@ def test_inputs_are_left_alone_and_results_may_be_edited(op, backend):
     inputs = [x.requires_grad_() for x in op.example(4)]
     before = [x.detach().clone() for x in inputs]
     value = op.call(*inputs)
-    if not op.name.startswith("sqrt"):  # which keeps its result, as in torch
+    if not op.name.startswith(("sqrt", "exp ")):  # which keep their results, as in torch
         value.mul_(2)
     value.real.sum().backward()
     assert all(map(torch.equal, inputs, before))
@@ -203,7 +203,7 @@ def test_a_bad_eps_is_an_error(op, eps, message):
         (lambda: safefft.abs(X.to(torch.float8_e5m2)), TypeError, "unsupported dtype"),
         (lambda: safefft.atan2(Z, X), TypeError, "atan2: input must be real"),
         (lambda: safefft.polar(X, [1.0]), TypeError, "polar: angle must be a tensor"),
-        (lambda: safefft.modulate(Z, 1j), TypeError, "modulate: gain must be real"),
+        (lambda: safefft.modulate(Z, 1, 1j), TypeError, "modulate: phase must be real"),
         (lambda: safefft.with_magnitude(Z, Z), TypeError, "magnitude must be real"),
         (lambda: safefft.wrap_phase(Z), TypeError, "angle must be real"),
         (lambda: safefft.pow(1.0, 2), TypeError, "one of input, exponent must be a tensor"),

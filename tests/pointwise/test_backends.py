@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import safefft
-from safefft._core.autograd import Operator
+from safefft._core.registry import operators
 from safefft._native.cpu import CpuKernels
 
 from ..conftest import DEVICE, kernels
@@ -178,7 +178,7 @@ def test_the_registered_ops_check_what_the_public_ones_would():
 
 def test_the_kernel_lays_out_its_results_as_declared():
     """A compiled graph relies on that."""
-    rng, op = random.Random(0), Operator.named["hypot"]
+    rng, op = random.Random(0), operators["hypot"]
 
     def operand(shape):
         shape = [1 if rng.random() < 0.2 else n for n in shape][rng.choice([0, 0, 0, 1]) :]

@@ -181,13 +181,13 @@ def test_the_gradient_at_the_pole_is_zero(op, backend):
 
 # `map_magnitude` keeps what its function does.
 @pytest.mark.parametrize(
-    "op", [op for op in OPS if op.name != "map_magnitude"], ids=lambda o: o.name
+    "op", [op for op in OPS if "map_magnitude" not in op.name], ids=lambda o: o.name
 )
 def test_backward_keeps_only_the_inputs(op):
     inputs, saved = leaves(op.example(7)), []
     with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
         value = op.call(*inputs)
-    kept = [value] if op.name.startswith("sqrt") else inputs
+    kept = [value] if op.name.startswith(("sqrt", "exp ")) else inputs
     if op.name == "reciprocal c":
         saved.pop(0)  # the numerator, 1
     if op.name in ("pow pr", "pow cc"):

@@ -156,7 +156,7 @@ def test_a_constant_in_f_leaves_sizes_dynamic(how):
             r"f must keep the shape \(3,\), got \(\)",
         ),
         (lambda x: map_magnitude(x, 2.0), TypeError, "f must be callable, got float"),
-        (lambda x: map_magnitude(x, lambda r: r * 1j), TypeError, "f's result must be real"),
+        (lambda x: map_magnitude(x, lambda r: 1j), TypeError, "f's result must be a tensor"),
         (lambda x: vector_angle(x, x[:2]), ValueError, r"do not broadcast: a \(3,\), b \(2,\)"),
         (lambda x: vector_angle(x, x, 1), IndexError, "dim=1"),
         (lambda x: vector_angle(x[:0], x[:0]), ValueError, "are empty"),

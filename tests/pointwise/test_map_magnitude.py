@@ -267,6 +267,25 @@ def test_a_pole_of_f_tapers():
     assert gradient.tolist() == [0, -0.25]
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
+@on_both_paths
+def test_a_kerr_step(dtype):
+    def kerr(z, gamma):
+        return map_magnitude(z, lambda r: r * torch.exp(1j * (gamma * r * r + 0.5)))
+
+    def smooth(z, gamma):
+        return z * torch.exp(1j * (gamma * (z * z.conj()).real + 0.5))
+
+    sizes = torch.tensor([0, 1e-300, 1e-20, 1e-9, 1e-3, -0.5, 2], dtype=dtype)
+    z, gamma = sizes * (HEADING if dtype.is_complex else 1), torch.tensor(0.7).double()
+    incoming = torch.full_like(z + 0j, INCOMING)
+    expected = evaluate(smooth, [z, gamma], incoming)
+    torch.testing.assert_close(evaluate(kerr, [z, gamma], incoming), expected)
+    torch.testing.assert_close(evaluate(lambda z: kerr(z, gamma), [z], incoming), expected[:2])
+    torch.testing.assert_close(torch.func.vjp(kerr, z, gamma)[1](incoming), expected[1:])
+    assert gradgradcheck(kerr, (z.requires_grad_(), gamma.requires_grad_()), fast_mode=True)
+
+
 def test_how_often_f_is_called():
     z, calls = torch.tensor([0, 1e-9, 1j]), []
 

@@ -130,6 +130,32 @@ def test_backward_propagation(recipes):
         assert_near(got, (travelling * -1j + evanescent * decay).expand(4, 16), 1e-4)
 
 
+def test_a_hologram_learns_from_a_flat_start(recipes):
+    target, phase = torch.zeros(30, 30), torch.zeros(30, 30, requires_grad=True)
+    target[3:12, 5:8] = target[9:12, 5:14] = 1
+    target /= target.square().mean().sqrt()
+    optimizer = torch.optim.Adam([phase], lr=0.2)
+    for _ in range(60):
+        optimizer.zero_grad()
+        recipes.hologram_loss(phase, target).backward()
+        optimizer.step()
+    power = torch.fft.fftshift(torch.fft.fft2(torch.exp(1j * phase))).abs().square()
+    assert power[target > 0].sum() > 0.8 * power.sum()
+
+
+def test_the_l1_loss_on_a_spectrum(recipes):
+    def by_hand(output, target):
+        return (torch.fft.fft2(output) - torch.fft.fft2(target)).abs().mean() / math.sqrt(15 * 14)
+
+    images = torch.rand(2, 3, 15, 14, dtype=torch.float64)
+    assert_near(
+        with_gradients(recipes.spectrum_l1, *images), with_gradients(by_hand, *images), 1e-12
+    )
+    flat = torch.full((15, 14), 0.3, requires_grad=True)  # only its mean differs from the target
+    recipes.spectrum_l1(flat, torch.zeros(15, 14)).backward()
+    assert_near(flat.grad, torch.full_like(flat, (15 * 14) ** -1.5), 1e-5)
+
+
 def test_ptychography_needs_chop_in_place_of_its_epsilon(recipes):
     def error(loss, scale):
         return ptychography.phase_error(loss, 0, scale, steps=100)

@@ -142,6 +142,11 @@ def options(z, x, image):
     ]
 
 
+def fields(z, x):
+    z, x = z[0, :2, :4], x[:, :4]
+    return [safefft.exp(z), safefft.modulate(z, z.flip(0), x)]
+
+
 def streams(x):
     layer = safefft.nn.STFT(8, 2, center=False)
     frames, state = layer.step(x[:, :4])
@@ -151,7 +156,7 @@ def streams(x):
 
 ALL = [
     *(magnitudes_and_phases, arithmetic, whole_functions, under_the_default_eps, norms, matrices),
-    *(transforms, short_time_transforms, features, loss_functions, options, streams),
+    *(transforms, short_time_transforms, features, loss_functions, options, streams, fields),
 ]
 
 

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from ..._core import stock
 from ..._core.arguments import REAL, widened
-from ..._core.autograd import Args, batch_first, define
+from ..._core.autograd import Args, batch_first
 from ..._core.context import check_storages, is_eager, is_plain, is_readable
 from ..._core.derivatives import pull_back
+from ..._core.registry import define
 from ..._fft.edges import weighed
 from ..._pointwise import magnitude
 from ..frames import Block, Window, add_waves, blocks, is_one_block, spectra
