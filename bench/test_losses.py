@@ -1,16 +1,26 @@
 """The losses of source separation, forward and backward."""
 
 import auraloss
+import pytest
 import torch
 
 from safefft import nn
 
+from .steps import training_step
 from .test_nn import loss_steps
 
 
-def test_si_sdr(compare):
-    steps = loss_steps((16, 32000), nn.SISDRLoss(), auraloss.time.SISDRLoss())
-    compare("SISDRLoss, 16×32000", *steps, at_least=1)
+@pytest.mark.parametrize(("name", "target"), [("SISDRLoss", 2), ("SNRLoss", 1.5)])
+def test_ratio(compare, name, target):
+    steps = loss_steps((12, 24000), getattr(nn, name)(), getattr(auraloss.time, name)())
+    compare(f"{name}, 12×24000", *steps, at_least=target)
+
+
+def test_a_table_of_pairs(compare):
+    x, y = torch.randn(8, 4, 1, 32000), torch.randn(8, 1, 4, 32000)
+    ours, peer = (m.SISDRLoss(reduction="none") for m in (nn, auraloss.time))
+    steps = (lambda x: ours(x, y)), (lambda x: peer(*torch.broadcast_tensors(x, y)))
+    compare("4×4 SI-SDRs, 8×32000", *[training_step(f, x) for f in steps], at_least=4)
 
 
 def test_multi_resolution_with_a_complex_term(compare):

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import safefft
+from tests.cuda import peers
 
 from .steps import training_step
 
@@ -37,6 +38,12 @@ def test_root_sum_of_squares(compare):
     by_hand = training_step(lambda z: z.abs().square().sum(0).sqrt(), z)
     title = "vector_norm of 16 complex rows, 2^20, against the root by hand"
     compare(title, ours, by_hand, at_least=2)
+
+
+def test_vector_angle(compare):
+    a, b = torch.randn(2, 2**17, 3)
+    steps = [training_step(m.vector_angle, a, b) for m in (safefft, peers)]
+    compare("vector_angle, 2^17 rows of 3", *steps, at_least=0.8)
 
 
 def test_one_long_vector(compare):

@@ -40,6 +40,8 @@ _OLD_BEHAVIOUR: dict[type, dict[str, Any]] = {
     nn.MultiScaleMelLoss: {"reduction": "mean"},
     nn.CompressedSpectralLoss: {"reduction": "mean"},
     nn.PhaseLoss: {"reduction": "mean"},
+    nn.SISDRLoss: {"sdr_max": None},
+    nn.SNRLoss: {"sdr_max": None},
 }
 for layer, attributes in _OLD_BEHAVIOUR.items():
     for attribute, value in attributes.items():

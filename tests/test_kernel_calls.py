@@ -43,6 +43,7 @@ def launches():
             for n_fft in 16, 17:
                 evaluate(safefft.nn.STFT(n_fft, 4), [x])
             safefft.fft.fft(safefft.nn.functional.normalize(safefft.fft.dct(x)), chop=True)
+            safefft.linalg.vector_norm(a)
     with kernels(Recorder(), CPU):  # a default device is a mode, which these two decline
         for dtype in torch.float32, torch.float64:
             stft = safefft.nn.STFT(16, 4, center=False).to(CPU, dtype)

@@ -95,6 +95,13 @@ def test_speech_losses(race, name, peer):
     race(f"{name} of spectra, 16×257×251", [a], **against(b, ours=ours, torch=peer))
 
 
+def test_a_table_of_pairs(race):
+    x, y, peer = noise(8, 4, 1, 32000), noise(8, 1, 4, 32000), installed("auraloss.time")
+    losses = {"ours": nn, "auraloss": peer}
+    losses = {who: m and m.SISDRLoss(reduction="none") for who, m in losses.items()}
+    race("4×4 SI-SDRs, 8×32000", [x], **against(y, **losses))
+
+
 def test_focal_frequency_loss(race):
     def peer(x, y):
         gap = torch.fft.fft2(x, norm="ortho") - torch.fft.fft2(y, norm="ortho")

@@ -60,7 +60,7 @@ def test_norms(race, shape, dim):
     race(f"normalize, {size}", [x], **both(lambda m, x: m.nn.functional.normalize(x, dim=dim)))
 
 
-@pytest.mark.parametrize("order", [1, 3])
+@pytest.mark.parametrize("order", [1, 3, 1.5, torch.inf])
 def test_other_orders(race, order):
     contenders = both(lambda m, x: m.linalg.vector_norm(x, order, dim=1))
     race(f"vector_norm of order {order}, 8192×4096", [noise(8192, 4096)], **contenders)

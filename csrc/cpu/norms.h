@@ -1,26 +1,22 @@
-// Norms of any order and normalisation, forward and backward, each in one pass over memory.
+// The tasks on vectors. A CPU works in double.
 #pragma once
 
-#include "../formulas/config.h"
+#include "../formulas/ratios.h"
 
 namespace safefft::cpu {
 
-// `Task` in safefft/_norms/kernels.py.
-enum NormTask : Index { kNorm, kNormBackward, kNormalize, kNormalizeBackward };
-
-// `x` is dense, (outer, length, inner, parts), with its vectors along `length` and 2 parts if it is
-// complex. Norms and their gradients are (outer, inner); everything else is like `x`.
 template <class T>
-struct Vectors {
-  Index task, outer, length, inner, parts;
-  double taper;  // under this norm, the gradient of normalising tapers; for floats only
-  double eps;    // the least divisor in normalising; or the size under which a norm's slope tapers
-  double ord;    // not 0
-  const T *x, *grad;
-  T* out;
-};
-
+using Vectors = vectors::Job<T, T>;
 template <class T>
-void norms(const Vectors<T>& job);
+using ComplexVectors = vectors::Job<Complex<T>, T>;
+template <class T>
+using Ratios = vectors::RatioJob<T, double>;
+
+template <class Stored, class T>
+void over_vectors(const vectors::Job<Stored, T>& job);
+
+// Measures and scores the pairs; or if there is a `grad`, takes that back.
+template <class T>
+void ratios(const Ratios<T>& job);
 
 }  // namespace safefft::cpu

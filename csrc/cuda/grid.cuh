@@ -28,17 +28,6 @@ SAFEFFT_INLINE void for_each(Place place, Index count, Visit visit) {
     visit(i);
 }
 
-// The quotient, leaving the remainder in `index`. Neither is negative. In 64 bits a division takes
-// four times as long.
-SAFEFFT_INLINE Index divide(Index& index, Index size) {
-  if ((index | size) >> 32) {
-    Index quotient = index / size;
-    return index -= quotient * size, quotient;
-  }
-  unsigned quotient = unsigned(index) / unsigned(size);
-  return index = unsigned(index) - quotient * unsigned(size), quotient;
-}
-
 SAFEFFT_INLINE constexpr unsigned divided_up(unsigned a, unsigned b) { return (a + b - 1) / b; }
 
 template <int Count, class Visit>

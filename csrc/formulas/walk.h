@@ -3,6 +3,21 @@
 
 #include "config.h"
 
+namespace safefft {
+
+// The quotient, leaving the remainder in `index`. Neither is negative. In 64 bits a division takes
+// four times as long.
+SAFEFFT_INLINE Index divide(Index& index, Index size) {
+  if ((index | size) >> 32) {
+    Index quotient = index / size;
+    return index -= quotient * size, quotient;
+  }
+  unsigned quotient = unsigned(index) / unsigned(size);
+  return index = unsigned(index) - quotient * unsigned(size), quotient;
+}
+
+}  // namespace safefft
+
 namespace safefft::cuda {
 
 constexpr int kThreads = 256;   // in a block

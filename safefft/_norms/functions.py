@@ -6,13 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _native
 from .._core import arguments, stock
-from .._core.arguments import REAL
+from .._core.arguments import HALF, REAL, is_autocast_to_float32
+from .._core.context import is_eager, is_plain
 from .._core.eps import Eps, checked_eps, default_eps
 from .._core.errors import ArgumentError, ArgumentTypeError
+from .._core.plans import planned
 from .._core.public import public
+from .kernels import Job, plan_for
 from .operators import float16_normalize_op, norm_op, normalize_op
-from .scaling import over
+from .scaling import Dims, over
+from .tiles import recorder
 
 
 @public
@@ -41,6 +46,9 @@ def vector_norm(
     >>> safefft.linalg.vector_norm(torch.tensor([3e-30, 4e-30]))
     tensor(5.0000e-30)
     """
+    is_usual = dtype is None and out is None and eps is None
+    if is_usual and (plan := _plan_for(x, "vector_norm", ord, dim, keepdim, None)):
+        return _record_norm(plan, x)
     x = floating("vector_norm", "x", x)
     ord = _order("vector_norm", "ord", ord)
     if dtype is not None:
@@ -54,7 +62,7 @@ def vector_norm(
     x = arguments.autocast_to_float32(x)
     if ord == 0 or x.numel() == 0:
         return stock.vector_norm(x, ord, dim, keepdim, out=out)
-    vectors, dims = _vectors("vector_norm", x, dim)
+    vectors, dims = x if x.ndim else x[None], _dimensions("vector_norm", dim, x.ndim or 1)
     norm = norm_op(vectors, limit if 0 < ord < 1 or ord == 2 else 0.0, ord, dims)
     if not (keepdim and x.ndim):
         for d in sorted(dims, reverse=True):  # one at a time, for the DTensor of older torch
@@ -105,17 +113,56 @@ def normalize(
     >>> safefft.nn.functional.normalize(torch.tensor([[3e30, 4e30]]))
     tensor([[0.6000, 0.8000]])
     """
+    if out is None and (plan := _plan_for(input, "normalize", p, dim, True, eps)):
+        return _record_normalize(plan, input)
     x = floating("normalize", "input", input)
     p = _order("normalize", "p", p)
     floor = checked_eps("normalize", arguments.number("normalize", "eps", eps), x)
     tapers = REAL[x.dtype] == torch.float16 and eps < float16_normalize_op.taper
     x = arguments.autocast_to_float32(x)
-    vectors, dims = _vectors("normalize", x, dim)
+    vectors, dims = x if x.ndim else x[None], _dimensions("normalize", dim, x.ndim or 1)
     if p == 0 or x.numel() == 0:
         result = over(x, stock.vector_norm(x, p, dim, keepdim=True).clamp_min(floor))
     else:
         result = (float16_normalize_op if tapers else normalize_op)(vectors, floor, p, dims)
     return arguments.into_out("normalize", result if x.ndim else result.reshape(()), out)
+
+
+def _plan_for(x: Any, *options: Any) -> Any:
+    """For the usual call, of a dense tensor, whose arguments are then checked only once."""
+    if not (is_eager() and is_plain(x)) or (x.dtype in HALF and is_autocast_to_float32(x)):
+        return None
+    plan = _plan(x.shape, x.stride(), x.dtype, x.is_cpu, *options)
+    return plan if plan and _native.kernels[x.device].has(plan.calls[0]) else None
+
+
+@planned
+def _plan(shape: Dims, strides: Dims, dtype: torch.dtype, is_cpu: bool, *options: Any) -> Any:
+    name, ord, dim, keepdim, eps = options
+    is_fit = name == "vector_norm" or (type(eps) in (int, float) and 0 <= eps <= 1)
+    if not (is_fit and shape and dtype in REAL and type(ord) in (int, float) and abs(ord) > 0):
+        return ()
+    dims, is_float16 = _dimensions(name, dim, len(shape)), dtype == torch.float16
+    op: Any
+    if name == "normalize":
+        tapers = is_float16 and eps < float16_normalize_op.taper
+        op, kept = float16_normalize_op if tapers else normalize_op, shape
+    elif is_float16 and 0 < ord < 1:  # its eps is a tensor
+        return ()
+    else:
+        op, eps = norm_op, default_eps(dtype) if 0 < ord < 1 or ord == 2 else 0.0
+        kept = tuple(
+            [1 if d in dims else n for d, n in enumerate(shape) if keepdim or d not in dims]
+        )
+
+    def formula(x: Tensor) -> Tensor:
+        return op(x, float(eps), float(ord), dims).view(kept)
+
+    job = Job(op.task, ord, eps, op.taper)
+    return plan_for(job, (shape, strides, dtype, is_cpu), dims, kept, formula)
+
+
+_record_norm, _record_normalize = recorder("SafeVectorNorm"), recorder("SafeNormalize")
 
 
 def is_of_vectors(input: Any, ord: Any = None, dim: Any = None, *_: Any, **__: Any) -> bool:
@@ -141,8 +188,5 @@ def _order(op: str, name: str, ord: float) -> float:
     return ord
 
 
-def _vectors(op: str, x: Tensor, dim: int | Sequence[int] | None) -> tuple[Tensor, tuple[int, ...]]:
-    """x with at least one dimension, and the dimensions of its vectors: by default, all."""
-    x = x if x.ndim else x[None]
-    dims = () if dim is None else arguments.dimensions(op, dim, x.ndim)
-    return x, dims or tuple(range(x.ndim))
+def _dimensions(op: str, dim: int | Sequence[int] | None, ndim: int) -> Dims:
+    return (dim is not None and arguments.dimensions(op, dim, ndim)) or tuple(range(ndim))

@@ -1,199 +1,198 @@
-"""The kernels of norms and of normalisation: csrc/cpu/norms.cpp and csrc/cuda/norms.cuh."""
+"""The calls of the kernels in csrc/formulas/norms.h and projections.h."""
 
 import enum
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import _native
-from .._core import stock
-from .._core.arguments import HALF, REAL, contiguous, widened, working_dtype
+from .._core.arguments import HALF, REAL, contiguous, converted, widened, working_dtype
 from .._core.plans import planned
+from .._native.cpu import run_as_reference
 from .._native.cuda.kernels import sample
-from .._native.interface import THREADS, WARP, Array, KernelCall, Run
+from .._native.interface import DTYPES, Array, KernelCall, Real, Run
 from .scaling import Dims
+from .tiles import Layout
 
+# Each odd one is the backward of the one before it.
 Task = enum.IntEnum(
-    "Task", "vector_norm vector_norm_backward normalize normalize_backward", start=0
+    "Task", "Norm NormBackward Normalize NormalizeBackward Angle AngleBackward Focus", start=0
 )
-_WHOLE, _SUMS, _RESULTS = range(3)  # the stages on a GPU
-_SECTOR = 32  # the bytes that a GPU reads at once
-_PLENTY = 2**17  # threads, to fill a GPU
+_ARRAYS = "x value", "x grad out", "x out", "x y out", "x y value", "x y grad out y_out", "x out"
+_LONGEST_SHORT, _MOST_SHORT_BYTES = 32, 128  # of a vector that one thread holds
 
 
-class _Vectors(NamedTuple):
+class Job(NamedTuple):
     task: int
-    outer: int
-    length: int
-    inner: int
-    parts: int
-    taper: float
-    eps: float
     ord: float
+    eps: Real
+    taper: Real
+    eps_step: int = -1  # between the vectors' eps, if that is a tensor
 
 
-class _Squads(NamedTuple):
-    columns: int
-    team: int
-    stage: int
-    pieces: int
-    summands: int
+def calls_for(
+    job: Job, layout: Layout, dtype: torch.dtype, is_cpu: bool, unused: str = ""
+) -> list[KernelCall]:
+    """The launches. A CPU has none for half precision."""
+    if 0 in layout[:3] or (dtype in HALF and (is_cpu or dtype.is_complex)):
+        return []
+    order, real = _order(job.ord), working_dtype(dtype, complex=False)
+    if order == "AnyOrder" and not (is_cpu or 0.5 <= abs(job.ord) <= 1024):
+        real = torch.float64  # such an order multiplies round-off
+    is_angle = job.task in (Task.Angle, Task.AngleBackward)
+    sums = 2 if is_angle else int((job.task, job.ord) != (Task.NormBackward, 1))
+    length, used = layout.length, {*_ARRAYS[job.task].split()} - {unused}
+    short = length if length <= min(_LONGEST_SHORT, _MOST_SHORT_BYTES // dtype.itemsize) else 0
+    layouts = [layout]
+    if not (is_cpu or short):
+        layouts = layout.launches(dtype.itemsize, sums, "value" not in used)
+
+    elements, vectors = (dtype, layout[:3]), (REAL[dtype], (layout.outer, layout.inner))
+    kinds = dict.fromkeys(("x", "y"), elements) | dict.fromkeys(("grad", "value"), vectors)
+    kinds |= dict.fromkeys(("out", "y_out"), elements)
+    arrays = {name: Array(t, shape, is_used=name in used) for name, (t, shape) in kinds.items()}
+    arrays["eps_at"] = Array(real, vectors[1] if job.eps_step else (), is_used=job.eps_step >= 0)
+    arrays["sums"] = Array(real, (layouts[0].partial_sums(sums),), is_used=len(layouts) > 1)
+
+    numbers = f"vectors::Numbers<{DTYPES[dtype]}, {DTYPES[real]}>"
+    task = f"Angle<{numbers}" if is_angle else f"Norm<vectors::{order}<{numbers}>"
+    return [
+        KernelCall(
+            "ComplexVectors" if dtype.is_complex else "Vectors",
+            real,
+            (each, job),
+            arrays,
+            cpp_type=f"Tiled<vectors::{task}, vectors::k{Task(job.task).name}>, {short}>",
+            threads=each.threads(),
+            trial=functools.partial(_trial, job, dtype, short),
+        )
+        for each in layouts
+    ]
 
 
-def fill(
-    result: Tensor,
-    task: int,
-    grad: Tensor | None,
-    x: Tensor,
-    eps: float | Tensor,
-    ord: float,
-    dims: Dims,
-    taper: float,
-) -> bool:
-    """Compute `result` by a kernel. Returns whether there is one."""
-    kernels, is_cpu = _native.kernels[x.device], x.is_cpu
-    if not kernels.are_native:
-        return False
-    if not isinstance(eps, Tensor):
-        number: float | None = eps
-    elif eps.ndim == 0 and (is_cpu or (eps.dtype == torch.float32 and eps.device == x.device)):
-        number = eps.item() if is_cpu else None  # a GPU's kernel reads it
-    else:
-        return False
-    order, calls = _plan(task, x.shape, x.stride(), x.dtype, is_cpu, number, ord, dims, taper)
+def _order(ord: float) -> str:
+    """Its C++ type."""
+    return "Infinite" if abs(ord) > 1e12 else {1: "One", 2: "Two", 3: "Three"}.get(ord, "AnyOrder")  # type: ignore[call-overload]
+
+
+def _launch(run: Run, calls: list[KernelCall], **arrays: Any) -> None:
+    if len(calls) > 1:
+        arrays["sums"] = arrays["x"].new_empty(calls[0].arrays["sums"].shape, dtype=calls[0].dtype)
+    for call in calls:
+        run(call, **arrays)
+
+
+def _trial(job: Job, dtype: torch.dtype, length: int, run: Run, like: Tensor) -> Any:
+    """Against the CPU's kernel."""
+    job, wide = (
+        job._replace(eps=0.75 * (job.ord != 3), taper=0.75, eps_step=-1),
+        widened(like.to(dtype)).dtype,
+    )
+    if _order(job.ord) == "AnyOrder":  # a mild order with the same kernel
+        job = job._replace(ord=1.5 if 0.5 <= abs(job.ord) <= 1024 else 0.49)
+    long = (100, 45, 1), (3, 1500, 1), (1, 750, 18)  # the last is in pieces
+    got: list[Tensor] = []
+    expected: list[Tensor] = []
+    for sizes in ((281, length, 1), (7, length, 40)) if length else long:
+        calls, ours = calls_for(job, Layout(*sizes), dtype, False), {}
+        for seed, name in enumerate(_ARRAYS[job.task].split()):
+            kind, shape = calls[0].arrays[name][:2]
+            ours[name] = sample(like.to(kind), seed).repeat(3)[: math.prod(shape)]
+        theirs = {name: widened(x).to("cpu", copy=True) for name, x in ours.items()}
+        _launch(run, calls, **ours)
+        _launch(run_as_reference, calls_for(job, Layout(*sizes), wide, True), **theirs)
+        got += [x.cpu() for x in ours.values()]
+        expected += theirs.values()
+    return got, expected
+
+
+@planned
+def layout_of(shape: Dims, strides: Dims, dims: Dims) -> tuple[list[int] | None, Layout]:
+    """An order of dimensions in which `dims` are together, if possible that of memory, or None if
+    the tensor is dense as it is; and the sizes in that order."""
+    order = sorted(range(len(shape)), key=strides.__getitem__, reverse=True)
+    first = max([order.index(d) for d in dims if shape[d] > 1], default=0)
+    before = [d for d in order[:first] if d not in dims]
+    along, after = [d for d in order if d in dims], [d for d in order[first:] if d not in dims]
+    layout = Layout(*[math.prod([shape[d] for d in own]) for own in (before, along, after)])
+    order = before + along + after
+    moved = [d for d in order if shape[d] > 1]
+    is_dense = all(strides[d] == math.prod(shape[d + 1 :]) for d in moved)
+    return None if is_dense and moved == sorted(moved) else order, layout
+
+
+_planned_calls = planned(calls_for)
+
+
+def fill(result: Tensor, job: Job, grad: Any, x: Tensor, eps: Tensor | None, dims: Dims) -> bool:
+    """Compute an op's `result` by a kernel, in any layout. Returns whether there is one."""
+    kernels, (order, layout) = _native.kernels[x.device], layout_of(x.shape, x.stride(), dims)
+    dtype = x.dtype
+    if dtype in HALF and (x.is_cpu or x.is_complex()):
+        dtype = working_dtype(dtype, complex=x.is_complex())
+    if eps is not None and job.task != Task.Norm:
+        is_each = eps.shape == tuple([1 if d in dims else n for d, n in enumerate(x.shape)])
+        if eps.device != x.device or (eps.ndim and not is_each):
+            return False
+        job = job._replace(eps_step=int(is_each))
+    calls = kernels.are_native and _planned_calls(job, layout, dtype, x.is_cpu)
     if not (calls and kernels.has(calls[0])):
         return False
 
-    whole = out = result
-    if order is not None:
-        if result.dtype in HALF or not result.permute(order).is_contiguous():
-            dtype = working_dtype(result.dtype, complex=result.is_complex())
-            whole = torch.empty_permuted(result.shape, order, dtype=dtype, device=x.device)
-        x, out = contiguous(widened(x).permute(order)), whole.permute(order)
-        grad = grad if grad is None else widened(grad).permute(order)
-    grad = grad if grad is None else contiguous(grad)
-    if is_cpu:
-        kernels.launch(calls[0], x=_as_reals(x), grad=_as_reals(grad), out=_as_reals(out))
-    else:
-        _launch_on_gpu(kernels.launch, calls, x, grad, out, eps if number is None else None)
+    names, arrays = _ARRAYS[job.task].split(), calls[0].arrays
+    given = {"x": x} if grad is None else {"x": x, names[1]: grad}
+    given |= {"eps_at": eps} if eps is not None and job.eps_step >= 0 else {}
+    whole, dtype = result, arrays[names[-1]].dtype
+    if result.dtype != dtype or not (result.permute(order) if order else result).is_contiguous():
+        whole = torch.empty_permuted(
+            result.shape, order or [*range(x.ndim)], dtype=dtype, device=x.device
+        )
+    for name, t in (given | {names[-1]: whole}).items():
+        t = converted(t, arrays[name].dtype)
+        given[name] = contiguous(t.permute(order) if order and t.ndim else t)
+    _launch(kernels.launch, calls, **given)
     if whole is not result:
         result.copy_(whole)
     return True
 
 
-def _as_reals(x: Tensor | None) -> Tensor | None:
-    return torch.view_as_real(x) if x is not None and x.is_complex() else x
+class Plan(NamedTuple):
+    """A task and its backward on dense tensors, for a `recorder`."""
+
+    calls: list[KernelCall]
+    backward_calls: list[KernelCall]
+    reduces: bool
+    shape: Dims  # of the result
+    formula: Callable[..., Tensor]
+
+    def forward(self, x: Tensor, y: Tensor | None = None) -> Any:
+        run = _native.kernels[x.device].launch
+        if self.reduces:
+            result = x.new_empty(self.shape, dtype=REAL[x.dtype])
+            _launch(run, self.calls, x=x, y=y, value=result)
+        else:
+            _launch(run, self.calls, x=x, out=(result := torch.empty_like(x)))
+        return result, (x,) if y is None else (x, y)
+
+    def backward(self, grad: Tensor, x: Tensor, y: Tensor | None = None) -> Any:
+        kernels, calls, grad = _native.kernels[x.device], self.backward_calls, contiguous(grad)
+        if not kernels.has(calls[0]):
+            return None
+        out = torch.empty_like(x) if calls[0].arrays["out"].is_used else None
+        y_out = torch.empty_like(x) if calls[0].arrays["y_out"].is_used else None
+        own, y = (grad, y) if self.reduces else (None, grad)
+        _launch(kernels.launch, calls, x=x, y=y, grad=own, out=out, y_out=y_out)
+        return out, y_out
 
 
-@planned
-def _plan(
-    task: int,
-    shape: tuple[int, ...],
-    strides: tuple[int, ...],
-    dtype: torch.dtype,
-    is_cpu: bool,
-    eps: float | None,
-    ord: float,
-    dims: Dims,
-    taper: float,
-) -> tuple[list[int] | None, list[KernelCall]]:
-    """An order of dimensions in which `dims` are together, if possible that of memory, or None if
-    the kernel takes x as it is; and the launches, if any. An `eps` of None is a tensor's."""
-    order = sorted(range(len(shape)), key=strides.__getitem__, reverse=True)
-    first = max([order.index(d) for d in dims if shape[d] > 1], default=0)
-    before = [d for d in order[:first] if d not in dims]
-    along, after = [d for d in order if d in dims], [d for d in order[first:] if d not in dims]
-    outer, length, inner = (math.prod([shape[d] for d in own]) for own in (before, along, after))
-    order, real = before + along + after, working_dtype(dtype, complex=False)
-    v = _Vectors(task, outer, length, inner, 1 + dtype.is_complex, taper, eps or 0.0, ord)
-    if 0 in shape or not (is_cpu or (ord in (1, 2) and real == torch.float32)):
-        return None, []
-    calls = [_cpu_call(v, real)] if is_cpu else _gpu_calls(v, eps is None)
-    is_dense = all(step == math.prod(shape[d + 1 :]) for d, step in enumerate(strides))
-    return None if is_dense and order == sorted(order) and dtype not in HALF else order, calls
-
-
-def _cpu_call(v: _Vectors, real: torch.dtype) -> KernelCall:
-    like_x, like_norms = (v.outer, v.length, v.inner, v.parts), (v.outer, v.inner)
-    is_backward = v.task in (Task.vector_norm_backward, Task.normalize_backward)
-    grad = like_norms if v.task == Task.vector_norm_backward else like_x
-    arrays = {
-        "x": Array(real, like_x),
-        "grad": Array(real, grad, is_used=is_backward),
-        "out": Array(real, like_norms if v.task == Task.vector_norm else like_x),
-    }
-    return KernelCall("Vectors", real, [v], arrays)
-
-
-def _gpu_calls(v: _Vectors, has_local_eps: bool) -> list[KernelCall]:
-    """One launch; or two, if there are too few vectors to fill the GPU."""
-    columns = min(_next_power_of_two(v.inner), WARP)
-    fewest = min(_SECTOR // (4 * v.parts * columns), _next_power_of_two(v.length))
-    team = min(max(_next_power_of_two(v.length // 8), fewest), THREADS // columns)
-    threads = v.outer * -(-v.inner // columns) * columns * team
-    # A thread has 16 elements at least, and each group reads more elements than partial sums.
-    pieces = min(v.length // (16 * team), math.isqrt(v.length // 12))
-    pieces = 1 if pieces < 4 or threads >= _PLENTY else pieces
-
-    if v.task == Task.vector_norm_backward and v.ord == 1:  # its slopes need no sum
-        stages, summands = [(_RESULTS, pieces)], 0
-    elif pieces == 1:
-        stages, summands = [(_WHOLE, 1)], 0
-    else:
-        last = 1 if v.task == Task.vector_norm else pieces  # which reads only the sums
-        stages, summands = [(_SUMS, pieces), (_RESULTS, last)], pieces
-
-    real, dtype = torch.float32, torch.complex64 if v.parts == 2 else torch.float32
-    like_x, like_norms = (v.outer, v.length, v.inner), (v.outer, v.inner)
-    arrays = {
-        "x": Array(dtype, like_x),
-        "grad": Array(dtype, like_x, is_used=v.task == Task.normalize_backward),
-        "out": Array(dtype, like_x, is_used=v.task != Task.vector_norm),
-        "norm_grad": Array(real, like_norms, is_used=v.task == Task.vector_norm_backward),
-        "norm": Array(real, like_norms, is_used=v.task == Task.vector_norm),
-        "eps_at": Array(real, (), is_used=has_local_eps),
-        "sums": Array(real, (2, 3, v.outer, summands, v.inner), is_used=summands > 0),
-    }
-    return [
-        KernelCall(
-            "Norms",
-            real,
-            (v, _Squads(columns, team, stage, own, summands)),
-            arrays,
-            cpp_type=f"Norms<{'Aligned<float>' if v.parts == 2 else 'float'}, {v.ord:g}>",
-            threads=threads * own,
-            trial=functools.partial(_trial, dtype, v.ord),
-        )
-        for stage, own in stages
-    ]
-
-
-def _next_power_of_two(n: int) -> int:
-    return 1 << max(n - 1, 0).bit_length()
-
-
-def _launch_on_gpu(
-    run: Run, calls: list[KernelCall], x: Tensor, grad: Any, out: Any, eps: Any = None
-) -> None:
-    arrays = calls[0].arrays
-    grad, norm_grad = (None, grad) if arrays["norm_grad"].is_used else (grad, None)
-    out, norm = (None, out) if arrays["norm"].is_used else (out, None)
-    sums = x.new_empty(*arrays["sums"].shape, dtype=REAL[x.dtype]) if len(calls) > 1 else None
-    for call in calls:
-        run(call, x=x, grad=grad, out=out, norm_grad=norm_grad, norm=norm, eps_at=eps, sums=sums)
-
-
-def _trial(
-    dtype: torch.dtype, ord: float, run: Run, like: Tensor
-) -> tuple[list[Tensor], list[Tensor]]:
-    got, expected = [], []
-    for sizes in (500, 9, 1), (3, 1500, 1), (1, 750, 18):  # the last is in pieces
-        x = sample(like.to(dtype), 0).repeat(math.prod(sizes) // 4500).view(sizes)
-        got.append(torch.empty_like(x))
-        v = _Vectors(Task.normalize, *sizes, 1 + dtype.is_complex, 0.0, 0.0, ord)
-        _launch_on_gpu(run, _gpu_calls(v, False), x, None, got[-1])
-        expected.append(stock.div(x, stock.vector_norm(x, ord, 1, True)))
-    return got, expected
+def plan_for(job: Job, x: Any, dims: Dims, shape: Dims, formula: Any, unused: str = "") -> Any:
+    """A `Plan`, or nothing. x is a tensor's shape, strides, dtype and `is_cpu`."""
+    order, layout = layout_of(x[0], x[1], dims)
+    if order is not None or not (calls := calls_for(job, layout, x[2], x[3])):
+        return ()
+    backward = calls_for(job._replace(task=job.task + 1), layout, x[2], x[3], unused)
+    return Plan(calls, backward, job.task != Task.Normalize, shape, formula)

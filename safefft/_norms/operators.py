@@ -27,17 +27,20 @@ from .._pointwise.building_blocks import abs_pow_gradient, direction, taper_rati
 from .._pointwise.pair import tensor_of
 from .._pointwise.split import power
 from . import euclidean
-from .kernels import Task, fill
+from .kernels import Job, Task, fill
 from .scaling import Dims, exponent_of, extreme, inner, ldexp, over, rescaled, two_to
 
 Function = Callable[..., Tensor]
 
 
+def has_float64(x: Tensor) -> bool:
+    """The native backend's devices all do."""
+    return _native.backend(x.device) == "native" and not onnx.is_exporting()
+
+
 def _precise(x: Tensor, ord: float) -> Tensor:
-    """An uncommon order multiplies rounding errors by itself or its reciprocal. So the native
-    backend, whose devices all have float64, works in that."""
-    has_float64 = _native.backend(x.device) == "native" and not onnx.is_exporting()
-    if ord in (1, 2, math.inf, -math.inf) or not has_float64:
+    """An uncommon order multiplies rounding errors by itself or its reciprocal."""
+    if ord in (1, 2, math.inf, -math.inf) or not has_float64(x):
         return widened(x)
     return x.to(torch.complex128 if x.is_complex() else torch.float64)
 
@@ -139,8 +142,8 @@ class _Reduction(Operator):
     def __init__(self, name: str, function: Function, cheap: Function, taper: float = 0.0) -> None:
         """`cheap` is `function` for the order 2 and real vectors."""
         self.function, self.cheap, self.taper = function, cheap, taper
-        self.task = Task[name.removeprefix("float16_")].value
         grad = "Tensor grad, " if name.endswith("_backward") else ""
+        self.task = (Task.Normalize if "normalize" in name else Task.Norm) + bool(grad)
         super().__init__(name, f"({grad}Tensor x, Tensor eps, float ord, int[] dims) -> Tensor")
 
     def __call__(self, x: Tensor, eps: float | Tensor, ord: float, dims: Dims) -> Tensor:
@@ -182,8 +185,12 @@ class _Reduction(Operator):
 
     def compute(self, *args: Any) -> Tensor:
         *grads, x, eps, ord, dims = args
-        result = self.fake(*args)
-        if fill(result, self.task, grads[0] if grads else None, x, eps, ord, dims, self.taper):
+        result, (local, eps) = (
+            self.fake(*args),
+            (eps, 0.0) if isinstance(eps, Tensor) else (None, eps),
+        )
+        job = Job(self.task, ord, eps, self.taper)
+        if fill(result, job, grads[0] if grads else None, x, local, dims):
             return result
         check_storages(args)
         return laid_out_like(result, self.in_plain_torch(*args))

@@ -13,7 +13,7 @@ from .._core import stock, torch_internals
 from .._core.arguments import REAL, widened, working_dtype
 from .._core.context import is_readable
 from .._core.shards import is_sharded
-from .operators import norm_op
+from .functions import vector_norm
 from .scaling import exponent_of
 
 Group = list[Tensor]  # of one device, dtype and class
@@ -94,8 +94,7 @@ def _norms(
     """The norm of each, in `dtype`."""
     first, norms = group[0], []
     if by_kernel and REAL[first.dtype] != torch.float64 and order != 0:
-        large = [widened(x) for x in group if x.numel() >= _LARGE]
-        norms = [norm_op(x, 0.0, order, tuple(range(x.ndim))).view(()) for x in large]
+        norms = [vector_norm(widened(x), order) for x in group if x.numel() >= _LARGE]
         group = [x for x in group if x.numel() < _LARGE]
     if first.is_complex() and order == 2:  # torch would copy them
         group = list(map(_parts, group))

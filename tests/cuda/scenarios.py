@@ -1,6 +1,7 @@
 """Calls that between them launch every CUDA kernel, by each of its paths."""
 
 import functools
+import math
 import re
 
 import torch
@@ -8,6 +9,8 @@ import torch
 import safefft
 from safefft._native.cuda import kernels as cuda
 from safefft._native.interface import Gpu
+from safefft.linalg import vector_norm
+from safefft.nn.functional import normalize
 
 from ..nn.catalog import LOSSES
 from ..table import OPS, penalty
@@ -49,6 +52,20 @@ def vectors(shape, dtype):
     x[1] = 0 if shape[0] == 5 else x[1]
     return x
 
+
+NORMS = [
+    *[
+        (function, 2, shape, torch.float32)
+        for function in (vector_norm, normalize)
+        for shape in ((5, 3, 9), (301, 3), (3, 100, 2), (3, 2000), (2, 700, 20), (5, 17000))
+    ],
+    (vector_norm, 1, (5, 17000), torch.complex64),
+    (normalize, 3, (3, 2000), torch.bfloat16),
+    (vector_norm, -math.inf, (2, 700, 20), torch.float64),
+    (normalize, 1.5, (3, 2000), torch.float32),
+    (vector_norm, 0.3, (301, 2), torch.float32),
+]
+PAIRS_LENGTHS = [[[500, 9], [300, 500], [0, 77]]] * 2
 
 VIEWS = {
     "dense": lambda x: x,
@@ -148,11 +165,23 @@ SCENARIOS = {
             lambda x, function=function, ord=ord: function(x, ord, 1),
             lambda shape=shape, dtype=dtype: [vectors(shape, dtype)],
         )
-        for function in (safefft.linalg.vector_norm, safefft.nn.functional.normalize)
-        for ord in (2, 1)
-        for shape in ((5, 7, 9), (3, 100, 2), (3, 2000), (2, 700, 20), (5, 17000))
-        for dtype in (torch.float32, torch.complex64, torch.bfloat16)
+        for function, ord, shape, dtype in NORMS
     },
+    **{
+        f"vector_angle {shape} {dtype}": Scenario(
+            functools.partial(safefft.vector_angle, dim=1),
+            lambda shape=shape, dtype=dtype: [vectors(shape, dtype), vectors(shape, dtype).flip(0)],
+        )
+        for shape, dtype in (((301, 3), torch.float32), ((5, 700, 20), torch.complex64))
+    },
+    "ratios, a table": Scenario(
+        lambda x, y: safefft.nn.SISDRLoss(reduction="clip", sdr_max=20)(x, y, PAIRS_LENGTHS),
+        lambda: [torch.randn(2, 3, 1, 500), torch.randn(2, 1, 2, 500)],
+    ),
+    "ratios, in pieces": Scenario(
+        lambda x: safefft.nn.SISDRLoss()(x, x.detach().sin() + 1, [20000, 0, 7000]),
+        lambda: [vectors((3, 20000), torch.float32)[[1, 2, 1]]],
+    ),
     **{
         f"decibels {dtype}": Scenario(
             safefft.nn.AmplitudeToDB(top_db=5),
@@ -165,7 +194,6 @@ SCENARIOS = {
     **{
         f"loss {name} {dtype}": loss(name, dtype)
         for name in LOSSES
-        if "Focal" not in name
         for dtype in (torch.float32, torch.float64)
     },
 }
@@ -173,7 +201,7 @@ SCENARIOS = {
 # Each kernel with a loop of its own, and each way through a pointwise one.
 QUICK = [
     *[name for name in SCENARIOS if name.startswith(("sweep", "stft", "irfft", "angle"))],
-    *[name for name in SCENARIOS if re.match(r"(vector_norm|normalize) 2 .*float32", name)],
+    *[name for name in SCENARIOS if re.match(r"(normalize 2|vector_angle|ratios)", name)],
     "atan2 torch.float16",
     "huge angles",
 ]

@@ -37,7 +37,16 @@ def test_the_scenarios_launch_every_kernel_in_both_precisions():
     tasks = ["Analysis", "Synthesis", "Powers", "PowersBackward"]
     tasks += [name for name, loss in Loss.named.items() if loss.is_fused(SimpleNamespace(power=1))]
     others = [f"Sweeper<tasks::{task}<" for task in tasks]
-    others += ["Norms<", "Preparer<", "Finisher", "Gatherer<", "OfSpectra<"]
+    others += [
+        "Norm<",
+        "Angle<",
+        "Measure<",
+        "Scorer<",
+        "Preparer<",
+        "Finisher",
+        "Gatherer<",
+        "OfSpectra<",
+    ]
     assert not [name for name in others if name not in launched]
     wanted = [k.format(t) for k in expected for t in ("float", "double")]
     assert [k for k in wanted if k not in launched] == ["::float16_log_abs_forward<kAny, double>"]
@@ -62,7 +71,7 @@ def assert_lean(nvrtc, calls, architecture):
         assert body.startswith(SWEEPS) or not re.findall(r"\S*\.(?:approx|ftz)\S*", entry), body
         if "Complex<" in body and not body.startswith(SWEEPS):
             assert re.search(r"(ld|st)\.global\.v[24]", entry), body
-        if body.startswith((*SWEEPS, "Norms")):
+        if body.startswith((*SWEEPS, "Tiled", "Scorer")) and "double" not in body:
             assert not list(filter(is_double, re.findall(r"[\w.]+f64[\w.]*", entry))), body
 
 

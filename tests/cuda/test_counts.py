@@ -105,11 +105,11 @@ def test_overlap_add_divides_in_32_bits(counts):
 
 
 @pytest.mark.parametrize(
-    ("shape", "dim"), [((512, 16), 1), ((512, 32), 1), ((4, 4096), 1), ((2048, 20), 0)]
+    ("shape", "dim"), [((2048, 3), 1), ((512, 40), 1), ((4, 4096), 1), ((2048, 20), 0)]
 )
 def test_norms_load_whole_sectors(counts, shape, dim):
     found = counts(lambda x: nn.functional.normalize(x, dim=dim), torch.randn(shape))
-    assert list(found) == ["Norms<float"]
+    assert list(found) == ["Tiled<vectors::Norm<vectors::Two<vectors::Numbers<float"]
     assert_coalesced(found)
 
 

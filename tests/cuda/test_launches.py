@@ -4,7 +4,6 @@ import contextlib
 import functools
 import re
 import sys
-from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -132,19 +131,23 @@ def test_a_long_stft_moves_no_more_than_torchs(n_fft):
     assert ours.megabytes <= peer.megabytes
 
 
-@pytest.mark.parametrize(
-    ("shape", "dim"), [((16, 320, 320), 0), ((4096, 16), 1), ((2**20,), 0), ((2**15, 20), 0)]
-)
-@pytest.mark.parametrize("name", ["linalg.vector_norm", "nn.functional.normalize"])
-@pytest.mark.parametrize("ord", [1, 2])
-def test_norms_of_any_shape_cost_no_more_than_torchs(name, ord, shape, dim):
-    functions = [attrgetter(name)(m) for m in (safefft, torch)]
-    ours, peer = (
-        count(training_step(lambda x, f=f: f(x, ord, dim), torch.randn(shape))) for f in functions
-    )
-    assert ours.has_launched("Norms")
-    assert len(ours.names) <= len(peer.names), ours.names
-    assert ours.megabytes <= peer.megabytes
+@pytest.mark.parametrize("row", [row for row in WORKS if re.search(r"norm(alize)?\b", row)])
+def test_a_norm_is_one_launch_each_way(row):
+    ours, peer = (count(each.step()) for each in both(row, QUICK))
+    assert len(ours.names) <= (4 if "one vector" in row or "total" in row else 2), ours.names
+    assert ours.peak <= peer.peak + 1e-3  # less partial sums
+
+
+def test_the_focal_frequency_loss_takes_ten_launches_at_most():
+    assert len(count(work("nn.FocalFrequencyLoss").step()).names) <= 10
+
+
+@pytest.mark.parametrize("shape", [(1, 2**18), (16, 32000), (3000, 100)], ids=str)
+@pytest.mark.parametrize("has_lengths", [False, True])
+def test_si_sdr_takes_four_launches_at_most(shape, has_lengths):
+    (x, y), lengths = torch.randn(2, *shape), torch.full(shape[:1], 99) if has_lengths else None
+    names = count(training_step(lambda x: safefft.nn.SISDRLoss()(x, y, lengths), x)).names
+    assert len(names) <= 4, names
 
 
 @pytest.mark.parametrize(

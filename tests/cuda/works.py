@@ -225,6 +225,8 @@ WORKS = {
     "nn.PhaseLoss": lambda f, g: (f(*g.framing), g.wave, g.target),
     F + "phase_loss": lambda f, g: (f, g.wave, g.target, *g.framing, g.window),
     **_each("nn.", "SISDRLoss SNRLoss", lambda f, g: (f(), g.wave, g.target)),
+    "nn.SISDRLoss, a table": lambda f, g: (
+        f(reduction="clip"), leaf(g.wave[:, None]), g.target[None, :4]),
     **_each(F, "si_sdr_loss snr_loss", lambda f, g: (f, g.wave, g.target)),
     "nn.FocalFrequencyLoss": lambda f, g: (f(), g.image, g.other_image),
     F + "focal_frequency_loss": lambda f, g: (f, g.image, g.other_image),

@@ -172,9 +172,14 @@ def test_both_backends_agree_at_any_size(name, size):
     with kernels("the reference"):
         plain = run(module, x, y)
     if exact[0].abs().max() > 1e38 or (name == "MFCC" and size > 1e18):  # its powers must fit too
-        assert not any(result[0].isfinite().all() for result in (got, plain))
+        for value, *_ in got, plain:
+            assert not value.isfinite().all() or (value / exact[0] - 1).abs().max() < 1e-4
     else:
-        assert_near(got, plain, 2e-3 if "Phase" in name else 1e-4)
+        for a, b, c in zip(
+            got, plain, exact, strict=True
+        ):  # the plain path rounds subnormals often
+            is_subnormal = 1e-40 < c.abs().max() < 1e-38
+            assert_near(a, c if is_subnormal else b, 2e-3 if "Phase" in name else 1e-4)
         assert_near(got[0], exact[0], 1e-4)
 
 

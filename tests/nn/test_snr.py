@@ -132,6 +132,63 @@ def test_gradients_stay_finite_among_the_subnormals(kind, level):
         assert all(t.isfinite().all() for t in with_gradients(kind(), *pair))
 
 
+SHAPES = [
+    ((2, 3, 1), (2, 1, 4)),
+    ((1, 3, 2), (4, 1, 2)),
+    ((3,), (1,)),
+    ((1, 2, 1, 2), (3, 2, 2, 1)),
+]
+
+
+@each
+@pytest.mark.parametrize("shapes", SHAPES, ids=str)
+@pytest.mark.parametrize("eps", [None, 0.5])
+def test_a_table_of_pairs(kind, shapes, eps, backend):
+    x, y = (torch.randn(*shape, 90, dtype=torch.float64) + 1 for shape in shapes)
+    ours, theirs = kind(eps=eps, reduction="clip"), peer(kind, True, eps or 0.0, "none")
+    expected = with_gradients(lambda x, y: theirs(*torch.broadcast_tensors(x, y)), x, y)
+    assert_near(with_gradients(ours, x, y), expected, 1e-11)
+
+    def one_by_one(x, y):
+        rows = [t.flatten(0, -2) for t in torch.broadcast_tensors(x, y)]
+        each = zip(*rows, lengths.flatten(), strict=True)
+        return torch.stack([theirs(a[:n], b[:n]) for a, b, n in each]).view(lengths.shape)
+
+    lengths = torch.randint(10, 81, expected[0].shape)
+    expected = with_gradients(one_by_one, x, y)
+    x[..., 80:] = y[..., 80:] = math.nan
+    assert_near(with_gradients(lambda x, y: ours(x, y, lengths), x, y), expected, 1e-11)
+
+
+@each
+@pytest.mark.parametrize("eps", [None, 1e-3])
+def test_the_soft_limit(kind, eps, backend):
+    def formula(x, y):
+        tiny = eps or 0
+        if kind is nn.SISDRLoss:
+            y = y * (x * y).sum(-1, keepdim=True) / (y.square().sum(-1, keepdim=True) + tiny)
+        signal, noise = y.square().sum(-1), (x - y).square().sum(-1)
+        return -10 * (signal / (noise + signal / 1000 + tiny) + tiny).log10()
+
+    noise, y = doubles(3, 200)
+    x, loss = y + noise * torch.tensor([[1], [0.03], [1e-4]]), kind(False, eps, "clip", sdr_max=30)
+    assert_near(with_gradients(loss, x, y), with_gradients(formula, x, y), 1e-9)
+    assert kind(sdr_max=30)(y, y).item() == pytest.approx(-30)
+
+
+@each
+@pytest.mark.parametrize("case", ["offset", "click", "long"])
+def test_hard_clips_keep_their_digits(kind, case):
+    noise, y = signals(samples=70000 if case == "long" else 3000)
+    y = y + 300 * (case == "offset")
+    y[:, 0] += 1e4 * (case == "click")
+    x = y + 0.01 * noise
+    exact = with_gradients(peer(kind, True, 0.0, "none"), x.double(), y.double())
+    got = with_gradients(kind(reduction="clip"), x, y)
+    torch.testing.assert_close(got[0].double(), exact[0], rtol=0, atol=1e-3)
+    assert_near(got[1:], exact[1:], 1e-3)
+
+
 @each
 def test_bad_arguments(kind):
     x = torch.ones(99, 2)
@@ -140,6 +197,11 @@ def test_bad_arguments(kind):
         (lambda: kind(reduction="max"), "reduction must be one of"),
         (lambda: kind()(x, x), "time must be the last dimension"),
         (lambda: kind()(x.T, x.T[0]), "one shape"),
+        (lambda: kind()(x.T, x.T[:1]), 'pass reduction="clip"'),
+        (lambda: kind(reduction="clip")(x.T[:, None], x.T), "one rank"),
+        (lambda: kind(reduction="clip")(x.T, x.T[:, :1]), "one rank and length"),
+        (lambda: kind(reduction="clip")(x.T, x.T.repeat(2, 1)), r"got \(2, 99\) and \(4, 99\)"),
+        (lambda: kind(sdr_max=math.nan), "sdr_max must be"),
         (lambda: kind()(x.T + 0j, x.T), "input must be real"),
         (lambda: kind()(x[:, :0], x[:, :0]), "must have samples"),
         (lambda: kind()(x.T, x.T, [5]), "does not match the leading dimensions"),

@@ -280,3 +280,26 @@ def test_vector_angle_broadcasts_and_takes_any_dtype():
     assert vector_angle(b.half(), b.half(), 0).dtype == torch.float16
     assert vector_angle(torch.ones(0, 3), torch.ones(3)).shape == (0,)
     assert vector_angle(*torch.ones(2, 5, 3, device="meta")).shape == (5,)
+
+
+@pytest.mark.parametrize(("shape", "dim"), [((70, 37), 0), ((70, 37), 1), ((2, 40001), 1)], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64], ids=str)
+def test_vector_angle_along_any_dimension(shape, dim, dtype):
+    def by_cosine(a, b):
+        return ((a * b.conj()).real.sum(dim) / a.norm(dim=dim) / b.norm(dim=dim)).acos()
+
+    a, b = torch.randn(2, *shape, dtype=dtype)
+    exact = evaluate(by_cosine, [x.to(torch.promote_types(dtype, torch.float64)) for x in (a, b)])
+    with torch.inference_mode():
+        fixed = b.clone()
+    got = (
+        *evaluate(lambda a, b: vector_angle(a, b, dim), [a, b]),
+        *evaluate(lambda a: vector_angle(fixed, a, dim), [a]),
+    )
+    for x, y in zip(got, [*exact, *exact[:2]], strict=True):
+        assert (x - y).abs().max() <= 5e-7 * y.abs().max()
+
+
+def test_parallel_vectors_have_no_angle_and_no_gradient(native):
+    a = torch.tensor([3.0, 6, -9]) * torch.tensor([[1], [2.0**-70]])
+    assert not any(x.any() for x in evaluate(vector_angle, [a, torch.tensor([7.0, 14, -21])]))

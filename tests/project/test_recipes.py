@@ -257,3 +257,15 @@ def test_a_polar_mask_learns_from_zero(recipes):
     usual = torch.polar(spectrum.abs() * mask.abs().tanh(), spectrum.angle() + mask.angle())
     torch.testing.assert_close(recipes.apply_polar_mask(spectrum, mask), usual)
     assert torch.autograd.gradcheck(lambda mask: recipes.apply_polar_mask(spectrum, mask), mask)
+
+
+def test_permutation_invariant_si_sdr(recipes):
+    peer = pytest.importorskip("auraloss").time.SISDRLoss(eps=0.0)
+    sources, noise = torch.randn(2, 2, 3, 500, dtype=torch.float64)
+
+    def shuffled(x):
+        return torch.stack([x[0, [2, 0, 1]], x[1, [0, 2, 1]]])
+
+    x = sources + 0.5 * noise
+    got = with_gradients(lambda x: recipes.permutation_invariant_si_sdr(shuffled(x), sources), x)
+    assert_near(got, with_gradients(lambda x: peer(x, sources), x), 1e-10)

@@ -30,10 +30,10 @@ from .nvrtc import Nvrtc
 
 PRELUDE = """\
 #include "cuda/frames.cuh"
-#include "cuda/norms.cuh"
 #include "cuda/pointwise.cuh"
 #include "cuda/spectra.cuh"
 #include "cuda/sweep.cuh"
+#include "cuda/tiles.cuh"
 #include "cuda/totals.cuh"
 using namespace safefft;
 using namespace safefft::cuda;

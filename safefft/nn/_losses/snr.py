@@ -1,5 +1,7 @@
 """The losses that are ratios of energies, with auraloss's arguments."""
 
+from collections.abc import Callable
+
 from torch import Tensor
 
 from ..._spectral.losses.checks import Lengths
@@ -8,14 +10,25 @@ from .._common import Layer
 
 
 class _RatioLoss(Layer):
-    _shown = ("zero_mean", "eps", "reduction")
+    _shown = ("zero_mean", "eps", "reduction", "sdr_max")
+    _loss: Callable[..., Tensor]
 
     def __init__(
-        self, zero_mean: bool = True, eps: float | None = None, reduction: str = "mean"
+        self,
+        zero_mean: bool = True,
+        eps: float | None = None,
+        reduction: str = "mean",
+        *,
+        sdr_max: float | None = None,
     ) -> None:
         super().__init__()
         self.zero_mean = zero_mean
-        self.eps, self.reduction = checked_options(type(self).__name__, eps, reduction)
+        options = checked_options(type(self).__name__, eps, reduction, sdr_max)
+        self.eps, self.reduction, self.sdr_max = options
+
+    def forward(self, input: Tensor, target: Tensor, lengths: Lengths = None) -> Tensor:
+        options = self.zero_mean, self.eps, self.reduction
+        return self._loss(input, target, *options, lengths=lengths, sdr_max=self.sdr_max)
 
 
 class SNRLoss(_RatioLoss):
@@ -28,15 +41,16 @@ class SNRLoss(_RatioLoss):
         zero_mean: Whether to subtract each clip's mean first.
         eps: 1e-8 gives auraloss's value instead, for silence too, and with no clamp.
         reduction: "mean" over the clips that have a target, or with an `eps` over all; "sum"; or
-            "clip" or "none" for each clip's own loss.
+            "clip" or "none" for each clip's own loss. Then x and y may also broadcast, if they
+            have one rank, which gives a table of pairs.
+        sdr_max: A soft limit in dB. The noise gains 10^(−sdr_max/10) of the signal's energy.
 
     >>> y = torch.randn(2, 8000)
     >>> SNRLoss()(1.1 * y, y, lengths=[8000, 5000]).round()
     tensor(-20.)
     """
 
-    def forward(self, input: Tensor, target: Tensor, lengths: Lengths = None) -> Tensor:
-        return snr_loss(input, target, self.zero_mean, self.eps, self.reduction, lengths=lengths)
+    _loss = staticmethod(snr_loss)
 
 
 class SISDRLoss(_RatioLoss):
@@ -47,12 +61,11 @@ class SISDRLoss(_RatioLoss):
     scores 0. A silent output scores 120, and is pushed towards the target.
 
     Args:
-        zero_mean, eps, reduction: As in `SNRLoss`.
+        zero_mean, eps, reduction, sdr_max: As in `SNRLoss`.
 
     >>> y = torch.randn(2, 8000)
     >>> SISDRLoss(reduction="clip")(y * torch.tensor([[1e-20], [0]]), y)
     tensor([-120.,  120.])
     """
 
-    def forward(self, input: Tensor, target: Tensor, lengths: Lengths = None) -> Tensor:
-        return si_sdr_loss(input, target, self.zero_mean, self.eps, self.reduction, lengths=lengths)
+    _loss = staticmethod(si_sdr_loss)
