@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import shlex
 import sys
@@ -16,6 +17,8 @@ from .release.remote import RemoteKernels
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 torch.set_num_threads(1)
+# The compiler and the exporter make millions of objects, which Python would scan again and again.
+gc.set_threshold(100_000, 20, 100)
 
 # `make gpu` sets this to "cuda": tensors are then made there unless a test says otherwise.
 DEVICE = torch.empty(0, device=os.environ.get("SAFEFFT_TEST_DEVICE", "cpu")).device

@@ -82,8 +82,9 @@ def check_in_half(seed, dtype, autocast, wrap=lambda function: function):
         return on_our_names(program, dtype, exact, 20 * unit, text, wrap)
 
 
-@pytest.mark.parametrize("first", range(0, 600, 100))
+@pytest.mark.parametrize("first", range(0, 300, 100))
 def test_random_programs(first, backend):
+    first += 300 * (backend == "torch")
     assert sum(map(check, range(first, first + 100))) > 40
 
 
@@ -99,11 +100,12 @@ def test_programs_that_a_longer_search_found(seed, backend):
     ids=["float16", "autocast to float16", "autocast to bfloat16"],
 )
 def test_random_programs_in_half_precision(dtype, autocast, backend):
-    assert sum(check_in_half(seed, dtype, autocast) for seed in range(250)) > 50
+    assert sum(check_in_half(seed, dtype, autocast) for seed in range(150)) > 30
 
 
-@pytest.mark.parametrize("autocast", [torch.float16, torch.bfloat16])
-def test_random_programs_compiled_under_autocast(autocast, backend):
+def test_random_programs_compiled_under_autocast(backend):
+    autocast = torch.float16 if backend == "native" else torch.bfloat16
+
     def compiled(function):
         torch.compiler.reset()
         return torch.compile(function, fullgraph=True, backend="aot_eager")

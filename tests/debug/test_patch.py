@@ -85,6 +85,7 @@ SPELLINGS = [
             )
         ),
     ),
+    *spellings([0j], [1 + 0j], "torch.exp(x)", "x.exp()"),
     *spellings([1e-6], [-1e-6 * math.pi**2 / 3], "x.sinc()", "torch.special.sinc(x)"),
     *spellings([0j], [0j], "x.abs() ** torch.tensor(0.3)"),
     *spellings([3e19, 4e19], [0.16 / 5e19, -0.12 / 5e19], "F.normalize(x, dim=0)"),

@@ -24,6 +24,7 @@ def test_ordinary_models_follow_the_same_loss_curve(make):
 WINDOW = torch.hann_window(4)
 # x and y are real and positive, z and w complex.
 CALLS = [
+    "z.exp()",
     *("z.abs()", "z.angle()", "x.angle()", "z.sgn()", "x.sgn()", "x.atan2(y)", "x.hypot(y)"),
     *("torch.polar(x, y)", "x.sqrt()", "z.sqrt()", "x**0.5", "x**0.3", "z**0.3", "x.log()"),
     *("z.log()", "z / w", "z / x", "x / z", "z / 3", "3 / z", "1j / x", "x / 1j", "z / x[0, 0]"),

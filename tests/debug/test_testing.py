@@ -1,8 +1,6 @@
 """safefft.testing: it passes what is safe, and fails what is not for the right reason."""
 
 import copy
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -220,14 +218,3 @@ def test_scalar_empty_and_zero_examples(like):
 def test_bad_arguments(call, error, words):
     with pytest.raises(error, match=words):
         call()
-
-
-def test_importing_needs_no_pytest_and_no_compiler_and_patches_nothing():
-    code = """
-import sys, torch
-before = torch.angle, dict(vars(torch.Tensor)), torch.nn.Module._call_impl
-import safefft, safefft.testing
-assert before == (torch.angle, dict(vars(torch.Tensor)), torch.nn.Module._call_impl)
-print(sorted({"pytest", "torch._dynamo"} & set(sys.modules)))
-"""
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -11,6 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import safefft
+from safefft._core.registry import operators
+from safefft._pointwise.formula import Formula
 
 from ..nn.catalog import AUDIO_LOSSES, CASES
 from ..table import OPS, evaluate, penalty
@@ -90,13 +92,15 @@ def recorded():
 def test_opcheck(name):
     op, (first, *rest) = getattr(torch.ops.safefft, name).default, recorded()[name][0]
     is_differentiable = op.has_kernel_for_dispatch_key(torch._C.DispatchKey.Autograd)
-    checks = "test_schema", "test_autograd_registration", "test_faketensor"
+    checks = ["test_schema", "test_autograd_registration", "test_faketensor"]
+    if not isinstance(operators.get(name), Formula):  # test_compile.py compiles each of those
+        checks.append("test_aot_dispatch_dynamic")
     results = torch.library.opcheck(
         op,
         (first.detach().requires_grad_(is_differentiable and first.dtype != torch.int64), *rest),
-        test_utils=(*checks, "test_aot_dispatch_dynamic"),
+        test_utils=checks,
     )
-    assert list(results.values()) == ["SUCCESS"] * 4
+    assert list(results.values()) == ["SUCCESS"] * len(checks)
 
 
 @pytest.mark.parametrize("name", NAMES)

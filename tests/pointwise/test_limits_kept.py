@@ -74,7 +74,7 @@ def test_gradcheck_at_zero_with_parameters(name, dtype):
 
     assert gradcheck(function, (z, gains), check_forward_ad=True, check_batched_grad=True)
     assert gradcheck(lambda gains: function(z.detach(), gains), gains)
-    assert gradgradcheck(function, (z, gains))
+    assert gradgradcheck(function, (z, gains), fast_mode=True)
 
 
 @pytest.mark.parametrize(

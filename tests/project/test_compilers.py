@@ -14,7 +14,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 SETUP = runpy.run_path(ROOT / "setup.py")
-each_source = pytest.mark.parametrize("source", sorted(p.name for p in ROOT.glob("csrc/cpu/*.cpp")))
+SOURCES = sorted(path.name for path in ROOT.glob("csrc/cpu/*.cpp"))
+SLOW = ["norms.cpp", "pointwise.cpp", "sweep.cpp"]  # half a minute each, so left to tests/release
 
 
 def hot_lines(source):
@@ -54,7 +55,7 @@ def check(compiler, source, folder):
     assert not hot & reported("couldn't vectorize loop|loop not vectorized")
 
 
-@each_source
+@pytest.mark.parametrize("source", [name for name in SOURCES if name not in SLOW])
 @pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++ compiler")
 def test_the_systems_compiler(source, tmp_path):
     check("c++", source, tmp_path)

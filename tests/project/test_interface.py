@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import safefft
+from safefft._report import report
 
 ROOT = Path(__file__).parents[2]
 
@@ -23,22 +24,22 @@ def python(*arguments, backend=None):
 def test_importing_is_light_and_patches_nothing():
     code = """
 import sys, torch
-before = torch.angle, torch.Tensor.abs, torch.fft.rfft
+state = lambda: (torch.angle, torch.fft.rfft, dict(vars(torch.Tensor)), torch.nn.Module._call_impl)
+before = state()
 import safefft
 safefft.hypot(torch.ones(2, 1, requires_grad=True), torch.ones(3)).sum().backward()
-assert before == (torch.angle, torch.Tensor.abs, torch.fft.rfft)
 heavy = "torch._dynamo", "torch.distributed.tensor", "sympy", "safefft._trace", "safefft._patch"
 print([m for m in heavy if m in sys.modules])
+import safefft.testing
+print([m for m in ("pytest", "torch._dynamo") if m in sys.modules], before == state())
 """
-    assert python("-c", code).stdout == "[]\n"
+    assert python("-c", code).stdout == "[]\n[] True\n"
 
 
-@pytest.mark.parametrize(
-    ("backend", "line"), [("torch", "cpu: torch (SAFEFFT_BACKEND=torch is set)"), (None, "cpu: ")]
-)
-def test_the_report(backend, line):
-    output = python("-m", "safefft", backend=backend).stdout
-    assert line in output
+@pytest.mark.parametrize("backend", ["torch", None])
+def test_the_report(backend):
+    output = python("-m", "safefft", backend=backend).stdout if backend else report()
+    assert ("cpu: torch (SAFEFFT_BACKEND=torch is set)" if backend else "cpu: ") in output
     rows = output.split("\n\n")[1].splitlines()[1:]
     assert any("nan" in row.split()[-2] for row in rows)
     assert not any("nan" in row.split()[-1] for row in rows)

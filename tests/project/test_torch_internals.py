@@ -1,6 +1,7 @@
 """torch's private names stay in one file, and losing one costs only speed."""
 
 import ast
+import os
 import re
 import subprocess
 import sys
@@ -16,13 +17,7 @@ SOURCES = [path for path in (ROOT / "safefft").rglob("*.py") if path != INTERNAL
 def test_no_other_file_has_a_private_name_of_torch():
     trees = {path: ast.parse(path.read_text()) for path in SOURCES}
     nodes = [(path, node) for path, tree in trees.items() for node in ast.walk(tree)]
-    ours = {
-        "_replace",
-        "_fields",
-        "_getframe",
-        "_worker",
-        "_SubParsersAction",
-    }  # the standard library's
+    ours = {"_replace", "_fields", "_getframe", "_worker"}  # the standard library's
     for _, node in nodes:
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
             ours.add(node.name)
@@ -40,13 +35,21 @@ def test_no_other_file_has_a_private_name_of_torch():
 
 # torch itself uses these names, so each is hidden from safefft alone.
 PROGRAM = """
-import re, runpy, sys, types
-import torch
+import os, re, runpy, sys, types
+import torch, torch._dynamo
 from torch.autograd import forward_ad
 
-hidden, source = sys.argv[1], open(sys.argv[2]).read()
+# Importing torch takes most of the time, so each case is a fork of this process.
+for hidden in sys.argv[2:]:
+    if not os.fork():
+        break
+    assert not os.wait()[1], hidden
+else:
+    sys.exit()
+
+source = open(sys.argv[1]).read()
 module = sys.modules["safefft._core.torch_internals"] = types.ModuleType("torch_internals")
-stock = runpy.run_path(sys.argv[2].replace("torch_internals", "stock"))  # without the package
+stock = runpy.run_path(sys.argv[1].replace("torch_internals", "stock"))  # without the package
 module.stock, source = types.SimpleNamespace(**stock), source.replace("from . import stock", "")
 source, count = re.subn(hidden, lambda match: match[0] + "_gone", source)
 assert count
@@ -74,19 +77,15 @@ except RuntimeError as error:
 """
 
 
-@pytest.mark.parametrize(
-    "names",
-    [
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_results_are_right_without_them():
+    names = [
         "_are_functorch_transforms_active|_len_torch_dispatch_stack|__file__",
         '_current_level|(?<=")_version',
         "_dispatch_tls_is_dispatch_key_included|_AutoDispatchBelowAutograd",
         "_set_fwd_grad_enabled|:DisableTorchFunction",
         r'(?<=:)[\w.]+(?=")|_current_level',
-    ],
-    ids=["transforms", "forward mode", "dispatcher", "switches", "all"],
-)
-def test_results_are_right_without_them(names):
-    result = subprocess.run(
-        [sys.executable, "-c", PROGRAM, names, INTERNALS], capture_output=True, text=True, cwd=ROOT
-    )
+    ]
+    command = [sys.executable, "-c", PROGRAM, INTERNALS, *names]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
     assert result.returncode == 0, result.stderr

@@ -5,10 +5,12 @@ import shlex
 import sys
 import zipfile
 
+import pytest
+
 from safefft._native.cpu import CpuKernels
 from tools.wheels import conda_environment
 
-from ..project.test_compilers import check, each_source
+from ..project.test_compilers import SLOW, SOURCES, check
 from .tools import CACHE, KERNEL_TESTS, ROOT, built, once, require, run, run_pytest
 
 
@@ -35,7 +37,13 @@ def run_tests(*server):
     run_pytest(sys.executable, arguments=[*KERNEL_TESTS, f"--kernel-server={shlex.join(server)}"])
 
 
-@each_source
+@pytest.mark.parametrize("source", SLOW)
+def test_under_gcc(source, tmp_path):
+    require("g++")
+    check("g++", source, tmp_path)
+
+
+@pytest.mark.parametrize("source", SOURCES)
 def test_under_clang(source, tmp_path):
     require("clang++")
     check("clang++", source, tmp_path)
