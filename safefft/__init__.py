@@ -7,7 +7,7 @@ import importlib as _importlib
 from typing import TYPE_CHECKING
 
 from . import _stored, fft, legacy, linalg, nn, signal, special  # noqa: F401 (the first registers old ops)
-from ._core.missing import missing as _missing
+from ._core import missing as _missing
 from ._native import backend
 from ._norms.angles import vector_angle
 from ._norms.functions import norm
@@ -22,6 +22,8 @@ from ._pointwise.power import pow, reciprocal, rsqrt
 from ._pointwise.radial import map_magnitude
 from ._pointwise.sinc import sinc
 from ._spectral.stft import istft, stft
+
+_missing.explain_missing_names()
 
 # These load on first use: they lean on torch's internals, and must not break the import.
 _LAZY = {
@@ -43,7 +45,7 @@ else:
         if name == "testing":
             return _importlib.import_module(".testing", __name__)
         if name not in _LAZY:
-            raise _missing(__name__, name)
+            _missing.refuse(__name__, name)
         value = globals()[name] = getattr(_importlib.import_module(_LAZY[name], __name__), name)
         return value
 

@@ -5,11 +5,9 @@ and empty batches, and use real-input FFTs in the backward of real-input FFTs.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from ._core.missing import hook_for
 from ._core.public import public
 from ._core.stock import fftfreq, fftshift, ifftshift, rfftfreq
 from ._fft.dct import dct, dctn, idct, idctn
@@ -398,7 +396,3 @@ def ihfftn(
     torch.Size([3, 4, 5])
     """
     return transform("ihfft", "n", input, s, dim, norm, out, chop=chop)
-
-
-if not TYPE_CHECKING:  # which would then accept any name
-    __getattr__ = hook_for(__name__)

@@ -1,14 +1,12 @@
 """The norms of `torch.linalg`, and functions of a matrix that keep their gradient at ties."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from ._core import stock
 from ._core.eps import Eps
-from ._core.missing import hook_for
 from ._core.public import public
 from ._matrices.functions import map_eigenvalues, map_singular_values, principal_eigh
 from ._norms.functions import floating, is_of_vectors, vector_norm
@@ -38,7 +36,3 @@ def norm(
         return stock.linalg_norm(x, ord, dim, keepdim, out=out, dtype=dtype)
     order = 2 if ord is None or isinstance(ord, str) else ord
     return vector_norm(x, order, dim, keepdim, dtype=dtype, out=out, eps=eps)
-
-
-if not TYPE_CHECKING:  # which would then accept any name
-    __getattr__ = hook_for(__name__)

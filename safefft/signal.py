@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +13,6 @@ from ._core import arguments, onnx
 from ._core.arguments import is_integral, widened, working_dtype
 from ._core.context import is_static
 from ._core.errors import ArgumentError
-from ._core.missing import hook_for
 from ._core.options import choice, count, non_negative, positive
 from ._core.public import public
 from ._core.shards import all_but, is_sharded, on_shards
@@ -176,7 +175,3 @@ def _turns(size: Tensor, period: float) -> Tensor:
     rest = size.fmod(period)  # exact, where a quotient could round across a tie
     whole = size // period if is_integral(size) else ((size - rest) / period).round()
     return whole + (rest > period - rest)
-
-
-if not TYPE_CHECKING:  # which would then accept any name
-    __getattr__ = hook_for(__name__)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -202,12 +202,13 @@ def is_leaf(node: Node) -> bool:
     return isinstance(node, torch_internals.AccumulateGrad)
 
 
-def graph_of(roots: Iterable[Node | None]) -> Iterator[Node]:
-    """Every node that a gradient could reach from `roots`."""
+def graph_of(roots: Iterable[Node | None], up_to: Container[str] = ()) -> Iterator[Node]:
+    """Every node that a gradient could reach from `roots`, without passing an op in `up_to`."""
     seen, pending = set(), list(roots)
     while pending:
         node = pending.pop()
         if node is not None and node not in seen:
             seen.add(node)
             yield node
-            pending.extend(parent for parent, _ in node.next_functions)
+            if not (up_to and (call := call_of(node)) and call.op.name in up_to):
+                pending.extend(parent for parent, _ in node.next_functions)

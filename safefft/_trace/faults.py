@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from .._core.arguments import broadcast_shape
 from .advice import advise
 from .calls import Call, clock
 from .sites import Site
@@ -188,8 +189,7 @@ def blame(
 
 
 def broadcasts_to(tensor: Tensor, shape: torch.Size) -> bool:
-    pairs = zip(reversed(tensor.shape), reversed(shape), strict=False)
-    return tensor.dim() <= len(shape) and all(size in (1, target) for size, target in pairs)
+    return broadcast_shape([tensor.shape, shape]) == shape
 
 
 def _inputs_at(

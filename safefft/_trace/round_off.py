@@ -16,7 +16,7 @@ from torch.autograd.graph import Node
 from .. import fft
 from .._core.arguments import widened
 from .._fft.round_off import is_round_off
-from .calls import Call, Input, Spectrum, call_of
+from .calls import Call, Input, Spectrum, call_of, graph_of
 from .entries import Advice
 from .sites import Site
 from .values import is_dense, peak
@@ -208,16 +208,7 @@ def _input_at_pole(call: Call) -> Input | None:
 
 def _feeds(transform: Call, pole: _Pole) -> bool:
     """Whether the transform's result reaches the pole through no other transform."""
-    seen, pending = set(), [pole.node]
-    while pending:
-        node = pending.pop()
-        call = call_of(node)
-        if call is transform:
-            return True
-        if node not in seen and not (call and call.op.name in TRANSFORMS):
-            seen.add(node)
-            pending.extend(parent for parent, _ in node.next_functions if parent is not None)
-    return False
+    return transform in map(call_of, graph_of([pole.node], up_to=TRANSFORMS))
 
 
 def _as_rows(x: Tensor, spectrum: Spectrum) -> Tensor:

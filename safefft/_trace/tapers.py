@@ -34,10 +34,6 @@ def _radius(*parts: Tensor) -> Tensor:
     return functools.reduce(stock.hypot, [stock.abs(widened(x.detach())) for x in parts])
 
 
-def _precision(*values: Any) -> torch.dtype:
-    return result_precision([x for x in values if isinstance(x, Tensor)])
-
-
 def _of_size(z: Any, power: float = 0.0, factor: Any = 1.0) -> _Taper | None:
     """For a derivative by z of size |factor|·|z|^(power − 1)."""
     if not (isinstance(z, Tensor) and z.requires_grad and power < 1):
@@ -53,7 +49,9 @@ def _of_pole(z: Any, power: float = 0.0, factor: Any = 1.0) -> _Taper | None:
 
 def _of_root(x: Any, *others: Any) -> _Taper | None:
     taper = _of_size(x)
-    return taper and _Taper(stock.sqrt(taper.sizes), default_eps(_precision(x, *others), 0, 0.5))
+    return taper and _Taper(
+        stock.sqrt(taper.sizes), default_eps(result_precision((x, *others)), 0, 0.5)
+    )
 
 
 def _of_power(input: Any, exponent: Any, **_: Any) -> _Taper | None:
@@ -77,7 +75,7 @@ def _of_phase(input: Tensor, **_: Any) -> _Taper | None:
 
 
 def _of_atan2(input: Tensor, other: Tensor, **_: Any) -> _Taper:
-    return _Taper(_radius(input * 1.0, other * 1.0), default_eps(_precision(input, other)))
+    return _Taper(_radius(input * 1.0, other * 1.0), default_eps(result_precision((input, other))))
 
 
 def _of_quotient(input: Any, other: Any, rounding_mode: Any, **_: Any) -> _Taper | None:
@@ -91,7 +89,7 @@ def _of_spectrogram(
     given = [x for x in (waveform, rest["window"]) if x is not None]
     if power is None or power >= 1 or not any(x.requires_grad for x in given):
         return None
-    default = default_eps(working_dtype(_precision(*given), complex=False))
+    default = default_eps(working_dtype(result_precision(given), complex=False))
     if _radius(waveform * 1.0).amax() > 1e3 * (default if eps is None else eps):
         return None  # which spares most calls a second transform
     return _Taper(_radius(spectrogram(waveform, power=None, **rest)), default)

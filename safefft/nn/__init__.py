@@ -1,8 +1,5 @@
 """Layers and losses. The functions behind them are in `safefft.nn.functional`."""
 
-from typing import TYPE_CHECKING
-
-from .._core.missing import hook_for
 from . import functional, utils
 from ._features import MFCC, AmplitudeToDB, MelScale
 from ._fft import FFT, IFFT, IRFFT, RFFT
@@ -52,7 +49,3 @@ __all__ = [
     "functional",
     "utils",
 ]
-
-
-if not TYPE_CHECKING:  # which would then accept any name
-    __getattr__ = hook_for(__name__)

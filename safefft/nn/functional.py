@@ -1,8 +1,5 @@
 """The functions behind the layers and losses."""
 
-from typing import TYPE_CHECKING
-
-from .._core.missing import hook_for
 from .._norms.functions import normalize
 from .._spectral.features import amplitude_to_DB, create_dct
 from .._spectral.fourier_layers import fourier_unit, polar_block, spectral_conv
@@ -39,7 +36,3 @@ __all__ = [
     "spectral_conv",
     "spectrogram",
 ]
-
-
-if not TYPE_CHECKING:  # which would then accept any name
-    __getattr__ = hook_for(__name__)

@@ -1,14 +1,12 @@
 """Gradient clipping whose norm neither overflows nor underflows."""
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from .._core.arguments import REAL
 from .._core.errors import ArgumentTypeError, warn
-from .._core.missing import hook_for
 from .._norms.total import Group, Norm, clip_, grouped, total_norm
 
 __all__ = ["clip_grad_norm_", "get_total_norm"]
@@ -84,7 +82,3 @@ def _checked_norm(
             "infinite, so it cannot be clipped. To go on, pass error_if_nonfinite=False"
         )
     return norm
-
-
-if not TYPE_CHECKING:  # which would then accept any name
-    __getattr__ = hook_for(__name__)

@@ -1,6 +1,5 @@
 """`python -m safefft trace` and `run`."""
 
-import argparse
 import os
 import shutil
 import subprocess
@@ -10,7 +9,7 @@ import pytest
 import torch
 
 import safefft
-from safefft._commands import add_commands
+import safefft.__main__
 
 SCRIPT = """\
 import sys
@@ -33,10 +32,7 @@ def script(tmp_path):
 
 
 def main(*argv):
-    parser = argparse.ArgumentParser()
-    add_commands(parser.add_subparsers())
-    args = parser.parse_args(map(str, argv))
-    return args.main(args)
+    return safefft.__main__.main([*map(str, argv)])
 
 
 def test_trace_from_the_shell(script):
