@@ -49,3 +49,49 @@ def penalty_step(function, x):
         return torch.autograd.grad(first, x, second)
 
     return step
+
+
+class _RmsNorm(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(width))
+
+    def forward(self, x):
+        return self.weight * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6))
+
+
+class _Block(torch.nn.Module):
+    """Llama's, as the transformers package writes it."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.norms = torch.nn.ModuleList(_RmsNorm(width) for _ in range(2))
+        self.maps = torch.nn.ModuleList(torch.nn.Linear(width, width, False) for _ in range(7))
+
+    def forward(self, x, cos, sin):
+        (*into, out, gate, up, down), h = self.maps, self.norms[0](x)
+        q, k, v = (each(h).unflatten(-1, (2, -1)).transpose(1, 2) for each in into)
+        q, k = (t * cos + torch.cat([-t[..., 2:], t[..., :2]], -1) * sin for t in (q, k))
+        h = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + out(h.transpose(1, 2).flatten(2))
+        h = self.norms[1](x)
+        return x + down(torch.nn.functional.silu(gate(h)) * up(h))
+
+
+def tiny_transformer_step(foreach):
+    """With clipping and AdamW, and so small that only the host counts. On a GPU, torch's default
+    is `foreach`."""
+    blocks, x = torch.nn.ModuleList(_Block(8) for _ in range(8)), torch.randn(1, 4, 8)
+    optimizer = torch.optim.AdamW(blocks.parameters(), lr=0, foreach=foreach)
+    angles = torch.randn(4, 4)
+
+    def step():
+        optimizer.zero_grad()
+        h = x
+        for block in blocks:
+            h = block(h, angles.cos(), angles.sin())
+        h.mean().backward()
+        torch.nn.utils.clip_grad_norm_(blocks.parameters(), 1.0, foreach=foreach)
+        optimizer.step()
+
+    return step

@@ -48,7 +48,7 @@ def vector_norm(
     """
     is_usual = dtype is None and out is None and eps is None
     if is_usual and (plan := _plan_for(x, "vector_norm", ord, dim, keepdim, None)):
-        return _record_norm(plan, x)
+        return _record_norm(plan, x) if x.requires_grad else plan.forward(x)[0]
     x = floating("vector_norm", "x", x)
     ord = _order("vector_norm", "ord", ord)
     if dtype is not None:
@@ -114,7 +114,7 @@ def normalize(
     tensor([[0.6000, 0.8000]])
     """
     if out is None and (plan := _plan_for(input, "normalize", p, dim, True, eps)):
-        return _record_normalize(plan, input)
+        return _record_normalize(plan, input) if input.requires_grad else plan.forward(input)[0]
     x = floating("normalize", "input", input)
     p = _order("normalize", "p", p)
     floor = checked_eps("normalize", arguments.number("normalize", "eps", eps), x)

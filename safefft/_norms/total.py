@@ -1,5 +1,6 @@
 """The norm of many tensors as one vector, and their clipping to it. Nothing waits for a GPU."""
 
+import collections
 import functools
 import math
 from collections.abc import Iterable, Iterator
@@ -38,9 +39,9 @@ class Norm(NamedTuple):
 
 
 def grouped(tensors: Iterable[Tensor]) -> list[Group]:
-    groups: dict[object, Group] = {}
+    groups: dict[object, Group] = collections.defaultdict(list)
     for x in tensors:
-        groups.setdefault((x.device, x.dtype, type(x)), []).append(x)
+        groups[x.device, x.dtype, type(x)].append(x)
     return list(groups.values())
 
 
@@ -95,7 +96,7 @@ def _norms(
     first, norms = group[0], []
     if by_kernel and REAL[first.dtype] != torch.float64 and order != 0:
         norms = [vector_norm(widened(x), order) for x in group if x.numel() >= _LARGE]
-        group = [x for x in group if x.numel() < _LARGE]
+        group = [x for x in group if x.numel() < _LARGE] if norms else group
     if first.is_complex() and order == 2:  # torch would copy them
         group = list(map(_parts, group))
     if group:
@@ -139,7 +140,8 @@ def clip_(groups: list[Group], norm: Norm, most: float) -> None:
         return rounded.clamp_(least, 1).to(like.device)
 
     for group in groups:
-        group = [_parts(_local(x)) for x in group]
+        if is_sharded(group[0]) or group[0].is_complex():
+            group = [_parts(_local(x)) for x in group]
         x = group[0]
         if x.dtype == torch.float16:  # its factor is a float32, and cannot underflow
             torch_internals.multiply_halves_(group, factor(x, torch.float32))

@@ -84,16 +84,14 @@ def _parameters(function: Function, *added: str) -> list[inspect.Parameter]:
 
 def _op(policy: Policy) -> Function:
     tapers, has_eps = policy.tapers, takes_eps(policy.function)
-
-    def ours(settings: Settings, /, *args: Any, **kwargs: Any) -> Tensor:
-        function = (settings.chop and policy.chopped) or policy.patched or policy.function
-        if not has_eps:
-            return function(*args, **kwargs)
-        return function(*args, **kwargs, eps=settings.eps if tapers(*args, **kwargs) else 0.0)
+    usual = policy.patched or policy.function
 
     def run(settings: Settings, stock: Function, *args: Any, **kwargs: Any) -> Tensor:
-        if not any(isinstance(x, Tensor) and x.dtype in HALF for x in args):
-            return ours(settings, *args, **kwargs)
+        ours, options = (settings.chop and policy.chopped) or usual, kwargs
+        if has_eps:
+            options = {**kwargs, "eps": settings.eps if tapers(*args, **kwargs) else 0.0}
+        if HALF.isdisjoint([getattr(x, "dtype", None) for x in args]):
+            return ours(*args, **options)
         # In half precision autocast and complex32 come in, so ask torch for its dtype.
         samples = [
             x.detach().new_ones((1,) * x.dim()) if isinstance(x, Tensor) else x for x in args
@@ -101,10 +99,10 @@ def _op(policy: Policy) -> Function:
         try:
             dtype = stock(*samples, **kwargs).dtype
         except RuntimeError:  # torch has no such kernel, so no code depends on its dtype
-            return ours(settings, *args, **kwargs)
+            return ours(*args, **options)
         if dtype not in HALF:
             args = tuple([widened(x) if isinstance(x, Tensor) else x for x in args])
-        return ours(settings, *args, **kwargs).to(dtype)
+        return ours(*args, **options).to(dtype)
 
     return run
 

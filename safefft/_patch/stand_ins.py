@@ -86,17 +86,16 @@ def _stand_in(
 
 
 def _caller_is_exempt() -> bool:
-    module = sys._getframe(3).f_globals.get("__name__") or ""
-    is_ours = module.startswith("safefft.") and not module.startswith(_TOOLS)
-    return (
-        is_ours
-        or module.startswith(torch_internals.COMPILER_MODULES)
-        or torch_internals.is_jit_tracing()
-        or _is_functionalizing()
+    if _is_exempt(sys._getframe(3).f_globals.get("__name__") or ""):
+        return True
+    # `torch.func.functionalize` refuses every `autograd.Function`, and so our ops.
+    levels = torch_internals.transform_stack() or ()
+    return torch_internals.is_jit_tracing() or (
+        bool(levels) and torch_internals.TransformType.Functionalize in [x.key() for x in levels]
     )
 
 
-def _is_functionalizing() -> bool:
-    """`torch.func.functionalize` refuses every `autograd.Function`, and so our ops."""
-    levels = torch_internals.transform_stack() or ()
-    return any(level.key() == torch_internals.TransformType.Functionalize for level in levels)
+@functools.cache
+def _is_exempt(module: str) -> bool:
+    is_ours = module.startswith("safefft.") and not module.startswith(_TOOLS)
+    return is_ours or module.startswith(torch_internals.COMPILER_MODULES)
