@@ -80,9 +80,9 @@ def polar_chain(ops, tiny):
 CHAINS = {
     root_log_l1: 0.85,
     layer_norm: 0.85,
-    rms_norm: None,
+    rms_norm: 0.85,
     normalize: 0.75,
-    norm: None,
+    norm: 0.85,
     hypot: None,
 }
 COMPLEX_CHAINS = {magnitude_chain: 7, polar_chain: 10}

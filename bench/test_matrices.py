@@ -43,3 +43,9 @@ def test_matrices(compare, name):
     a = a if name == "map_singular_values" else a @ a.mH + torch.eye(8)
     ours, peer = (training_step(function, a) for function in WORK[name])
     compare(f"{name}, 4096×8×8 complex", ours, peer, at_least=0.85)
+
+
+def test_larger_real_matrices(compare):
+    a = torch.randn(3000, 16, 16)
+    ours, peer = (training_step(f, a @ a.mT + torch.eye(16)) for f in WORK["map_eigenvalues"])
+    compare("map_eigenvalues, 3000×16×16", ours, peer, at_least=0.8)

@@ -120,6 +120,15 @@ def test_shapes_are_torchs(shape, dim, keepdim):
         torch.testing.assert_close(normalize(x, dim=-1), torch.nn.functional.normalize(x, dim=-1))
 
 
+def test_a_compiled_norm_may_be_edited_in_place():
+    def scaled(x):
+        return x / vector_norm(x, dim=1, keepdim=True).add_(1)
+
+    x = torch.randn(3, 5)
+    got = evaluate(torch.compile(scaled, backend="aot_eager", fullgraph=True), [x])
+    torch.testing.assert_close(got, evaluate(lambda x: x / (x.norm(dim=1, keepdim=True) + 1), [x]))
+
+
 def test_dtype_and_out():
     x = torch.tensor([300.0, 400.0]).half()
     assert (vector_norm(x).dtype, vector_norm(x).item()) == (torch.float16, 500)

@@ -42,7 +42,7 @@ def packed(x: Tensor, sign: int) -> Tensor:
 
 
 def _joined(first: Tensor, second: Tensor, like: Tensor) -> Tensor:
-    real = (first + second.mT) * 0.5
+    real = (first + second.mT).mul_(0.5)
     return torch.complex(real, first - real) if like.is_complex() else real
 
 

@@ -117,7 +117,8 @@ class _Eigh(_Decomposition):
     """Of (A + Aᴴ)/2. If k is given, only the last k values and vectors may be used."""
 
     def factors(self, a: Tensor) -> Parts:
-        return where_supported(torch.linalg.eigh, (a + adjoint(a)) * 0.5)
+        w, u = where_supported(torch.linalg.eigh, a + adjoint(a))
+        return w * 0.5, u
 
     def fake(self, a: Tensor, *_: Any) -> Parts:
         return a.real.new_empty(a.shape[:-1]), a.new_empty(a.shape), a.real.new_empty(a.shape)

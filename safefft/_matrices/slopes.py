@@ -108,15 +108,16 @@ def pairs_of(points: Points, rows: int, norm: Tensor) -> Pairs:
     run, rise = minus(x), minus(f)
     smooth = plus(f1 * 0.5).addcmul(run, minus(f2), value=-1 / 12)
     f, f1, unit = f.detach(), f1.detach(), 4 * torch.finfo(x.dtype).eps
-    misfit = rise.detach().addcmul(run, smooth.detach(), value=-1).abs()
-    missed = minus(f1).addcmul(run, plus(f2), value=-0.5).abs()
+    misfit = rise.detach().addcmul(run, smooth.detach(), value=-1).abs_()
+    missed = minus(f1).addcmul(run, plus(f2), value=-0.5).abs_()
 
     # A misfit may also be the round-off of the values, or of a 1 that f hides, as 1 − exp(−x) does.
     size = f.abs() + (f1 * x).abs()
     hidden = (f1 / f2 * f1).abs().clamp(max=1).masked_fill(f2 == 0, 0)
     most = size + f1.abs() * norm + hidden
     round_off = plus(unit * size)
-    is_close = (misfit <= plus(unit * most)) & (missed * run.abs() <= misfit.maximum(round_off))
-    is_close = is_close | (run == 0)
-    slope = torch.where(is_close, smooth, rise / run.masked_fill(is_close, 1))
+    is_close = (misfit <= plus(unit * most)) & ((missed * run).abs_() <= misfit.maximum(round_off))
+    is_close = is_close | ~run.bool()
+    divisor = run.masked_fill(is_close, 1) if may_be_differentiated(points.f) else run
+    slope = torch.where(is_close, smooth, rise / divisor)
     return Pairs(slope, is_close, run, missed, misfit, round_off)

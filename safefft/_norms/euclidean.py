@@ -4,6 +4,7 @@ They are never differentiated. Each takes the arguments of its op in operators.p
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,14 +16,16 @@ from .scaling import Dims, inner
 def _lifted_norm(x: Tensor, dims: Dims) -> tuple[Tensor, Tensor]:
     """lift·‖x‖, which is neither subnormal nor near to overflow, and the power of two `lift`."""
     unit = 2.0 ** (math.frexp(torch.finfo(x.dtype).max)[1] // 32)  # 2^4 in float32
-    squares = inner(x, x, dims)
+    # The compiler makes these one pass.
+    up, plain, down = (inner(y, y, dims) for y in (x * unit**25, x, x * unit**-20))
 
-    def by_size(if_small: float, if_large: float) -> Tensor:
-        factor = torch.ones_like(squares).masked_fill(squares < unit**-25, if_small)
-        return factor.masked_fill(squares > unit**30, if_large)
+    def by_size(if_small: Any, otherwise: Tensor, if_large: Any) -> Tensor:
+        return torch.where(
+            plain > unit**30, if_large, torch.where(plain < unit**-25, if_small, otherwise)
+        )
 
-    scaled, lift = x * by_size(unit**25, unit**-20), by_size(unit**8, unit**-8)
-    return stock.sqrt(inner(scaled, scaled, dims)) * by_size(unit**-17, unit**12), lift
+    size, ones = stock.sqrt(by_size(up, plain, down)), torch.ones_like(plain)
+    return size * by_size(unit**-17, ones, unit**12), by_size(unit**8, ones, unit**-8)
 
 
 def norm(x: Tensor, eps: float | Tensor, dims: Dims) -> Tensor:
