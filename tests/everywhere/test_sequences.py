@@ -87,10 +87,10 @@ def outcome(seed):
 
 def test_random_sequences():
     alone = {}
-    for seed in range(600):
+    for seed in range(1200):
         plans.forget()
         alone[seed] = outcome(seed)
-    assert 150 < sum(isinstance(result, str) for result, _ in alone.values()) < 450
+    assert 300 < sum(isinstance(result, str) for result, _ in alone.values()) < 900
     assert any(warned for _, warned in alone.values())
     for seed in random.Random(0).choices(list(alone), k=1200):
         assert outcome(seed) == alone[seed], seed
