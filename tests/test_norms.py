@@ -129,6 +129,11 @@ def test_a_compiled_norm_may_be_edited_in_place():
     torch.testing.assert_close(got, evaluate(lambda x: x / (x.norm(dim=1, keepdim=True) + 1), [x]))
 
 
+def test_more_dimensions_than_a_kernel_takes():
+    x = torch.randn([2] * 9)
+    torch.testing.assert_close(vector_norm(x, dim=[-1]), x.norm(dim=-1))
+
+
 def test_dtype_and_out():
     x = torch.tensor([300.0, 400.0]).half()
     assert (vector_norm(x).dtype, vector_norm(x).item()) == (torch.float16, 500)
@@ -146,6 +151,7 @@ def test_dtype_and_out():
         (lambda: vector_norm(torch.ones(3), math.nan), "ord must not be NaN"),
         (lambda: vector_norm(torch.ones(3), dim=1), "dim=1, but input has 1 dimensions"),
         (lambda: vector_norm(torch.ones(3), dtype=torch.float16), "cannot hold x"),
+        (lambda: vector_norm(torch.nested.nested_tensor([torch.ones(2)])), "must be a dense"),
         (lambda: normalize(torch.ones(3, 3), eps=-1), "eps must be at least 0"),
     ],
 )

@@ -21,6 +21,11 @@ def _rounds_float32(x: Tensor) -> bool:
     return (x.is_cuda or x.is_cpu) and backend.matmul.fp32_precision in ("tf32", "bf16")
 
 
+def is_exact(x: Tensor) -> bool:
+    """Whether torch's own product would now keep all the digits of x."""
+    return not (is_autocast(x) or (x.dtype == torch.float32 and _rounds_float32(x)))
+
+
 class _Matmul(Operator):
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
         """`a @ b`, for real tensors of one dtype with at least two dimensions."""

@@ -128,11 +128,16 @@ def normalize(
     return arguments.into_out("normalize", result if x.ndim else result.reshape(()), out)
 
 
-def _plan_for(x: Any, *options: Any) -> Any:
+def _plan_for(x: Any, name: str, ord: Any, dim: Any, *options: Any) -> Any:
     """For the usual call, of a dense tensor, whose arguments are then checked only once."""
-    if not (is_eager() and is_plain(x)) or (x.dtype in HALF and is_autocast_to_float32(x)):
+    if (
+        not (is_eager() and is_plain(x))
+        or x.is_nested
+        or (x.dtype in HALF and is_autocast_to_float32(x))
+    ):
         return None
-    plan = _plan(x.shape, x.stride(), x.dtype, x.is_cpu, *options)
+    dim = tuple(dim) if type(dim) is list else dim
+    plan = _plan(x.shape, x.stride(), x.dtype, x.is_cpu, name, ord, dim, *options)
     return plan if plan and _native.kernels[x.device].has(plan.calls[0]) else None
 
 

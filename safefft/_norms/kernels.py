@@ -23,6 +23,7 @@ Task = enum.IntEnum(
     "Task", "Norm NormBackward Normalize NormalizeBackward Angle AngleBackward Focus", start=0
 )
 _ARRAYS = "x value", "x grad out", "x out", "x y out", "x y value", "x y grad out y_out", "x out"
+_MOST_DIMS = 8  # that the extension reads
 _LONGEST_SHORT, _MOST_SHORT_BYTES = 32, 128  # of a vector that one thread holds
 
 
@@ -89,7 +90,7 @@ def _launch(run: Run, calls: list[KernelCall], **arrays: Any) -> None:
 def _trial(job: Job, dtype: torch.dtype, length: int, run: Run, like: Tensor) -> Any:
     """Against the CPU's kernel."""
     job, wide = (
-        job._replace(eps=0.75 * (job.ord != 3), taper=0.75, eps_step=-1),
+        job._replace(eps=0.7123 * (job.ord != 3), taper=0.8, eps_step=-1),
         widened(like.to(dtype)).dtype,
     )
     if _order(job.ord) == "AnyOrder":  # a mild order with the same kernel
@@ -114,6 +115,8 @@ def _trial(job: Job, dtype: torch.dtype, length: int, run: Run, like: Tensor) ->
 def layout_of(shape: Dims, strides: Dims, dims: Dims) -> tuple[list[int] | None, Layout]:
     """An order of dimensions in which `dims` are together, if possible that of memory, or None if
     the tensor is dense as it is; and the sizes in that order."""
+    if len(shape) > _MOST_DIMS:
+        return None, Layout(0, 0, 0)
     order = sorted(range(len(shape)), key=strides.__getitem__, reverse=True)
     first = max([order.index(d) for d in dims if shape[d] > 1], default=0)
     before = [d for d in order[:first] if d not in dims]

@@ -6,16 +6,20 @@ the reverse. A matrix product moves a dimension for nothing, so the signal is ne
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import fft
 from .._core import onnx
-from .._core.context import is_eager, is_static
-from .._core.matmul import matmul
+from .._core.context import check_storage, is_eager, is_plain, is_static
+from .._core.matmul import is_exact, matmul
 from .._core.plans import tables
+from .._core.torch_internals import apply_without_transforms
+
+Product = Callable[[Tensor, Tensor], Tensor]
 
 _MOST_BY_MATRIX = 32  # frequencies; for more, an FFT is quicker
 _LONGEST_BY_MATRIX = 2**13  # samples; for more, an FFT is more exact
@@ -49,22 +53,22 @@ class Band(NamedTuple):
         front, _, back = x.split([self.low, spare, self.high], dim)
         return torch.cat([front, back], dim)
 
-    def analyse(self, x: Tensor) -> Tensor:
+    def analyse(self, x: Tensor, inverse: bool, product: Product) -> Tensor:
         (_, before, *others, _), count = x.shape, self.low + self.high
         if self.by_matrix:
-            y = matmul(self._waves(x, inverse=False), x.flatten(1, -2).mT)
+            y = product(self._waves(x, inverse), x.flatten(1, -2).mT)
             y = y if self.one_sided else y.sum(0)
         else:
             z = fft.rfft(x.squeeze(0)) if self.one_sided else fft.fft(torch.complex(*x.unbind()))
             y = self.kept(parts_first(z), -1).movedim(-1, 1)
         return y.reshape(2, count * before, *others)
 
-    def synthesise(self, x: Tensor) -> Tensor:
+    def synthesise(self, x: Tensor, inverse: bool, product: Product) -> Tensor:
         (_, total, *others), count = x.shape, self.low + self.high
         before, parts = total // count, 1 if self.one_sided else 2
         x = x.reshape(2, count, before * math.prod(others))
         if self.by_matrix:
-            y = matmul(x.flatten(0, 1).unsqueeze(0).mT, self._waves(x, inverse=True))
+            y = product(x.flatten(0, 1).unsqueeze(0).mT, self._waves(x, inverse))
         else:
             front, back = x.permute(2, 1, 0).split([self.low, self.high], 1)
             spare = (self.size // 2 + 1 if self.one_sided else self.size) - count
@@ -77,6 +81,36 @@ class Band(NamedTuple):
         if is_eager():
             return tables(_waves, like, self, inverse)
         return _waves(self, inverse, like.dtype, like.device)
+
+
+def transform(x: Tensor, bands: Sequence[Band], analyses: bool, inverse: bool) -> Tensor:
+    """Over all the bands. By matrices, either way is the other's adjoint with the same `inverse`."""
+    if is_eager() and is_plain(x) and is_exact(x) and all(band.by_matrix for band in bands):
+        return _as_one_node(x, bands, analyses, inverse)
+    return _transform(x, bands, analyses, inverse, matmul)
+
+
+def _transform(x: Tensor, bands: Sequence[Band], analyses: bool, *options: Any) -> Tensor:
+    for band in reversed(bands) if analyses else bands:
+        x = band.analyse(x, *options) if analyses else band.synthesise(x, *options)
+    return x
+
+
+class SafeBands(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, *options: Any) -> Tensor:
+        ctx.options = bands, analyses, inverse = options
+        check_storage(x)
+        # Autograd forbids the edit of a view that is made in here.
+        return _transform(x.detach(), bands, analyses, inverse, torch.matmul).detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        bands, analyses, inverse = ctx.options
+        return transform(grad, bands, not analyses, inverse), None, None, None
+
+
+_as_one_node = apply_without_transforms(SafeBands)
 
 
 def parts_first(z: Tensor) -> Tensor:

@@ -8,11 +8,12 @@ from torch import Tensor
 from .. import fft
 from .._core import arguments
 from .._core.arguments import like_input, precision, widened, working_dtype
+from .._core.context import is_eager, is_plain
 from .._core.errors import ArgumentError, ArgumentTypeError
-from .._core.matmul import matmul
+from .._core.matmul import is_exact, matmul
 from .._core.shards import is_sharded, on_shards
 from .._pointwise.polar import polar, to_polar
-from .bands import Band, parts_first
+from .bands import Band, parts_first, transform
 
 PolarFunction = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
@@ -130,12 +131,9 @@ def _spectral_conv(input: Tensor, weight: Tensor, bias: Tensor | None, is_comple
     if is_complex:
         x = parts_first(input.to(working_dtype(dtype, complex=True)).resolve_conj()).unsqueeze(1)
     else:
-        x = input.to(dtype)[None, None]
-    for band in reversed(bands):
-        x = band.analyse(x)
-    x = _mix(x, weight.flatten(2, -2))
-    for band in bands:
-        x = band.synthesise(x)
+        x = input.to(dtype).expand(1, 1, *input.shape)
+    x = _mix(transform(x, bands, True, False), weight.flatten(2, -2))
+    x = transform(x, bands, False, True)
     output = torch.complex(*x.squeeze(1).unbind()) if is_complex else x.squeeze((0, 1))
     if bias is not None:
         output = output + bias.reshape(-1, *[1] * len(sizes))
@@ -143,7 +141,10 @@ def _spectral_conv(input: Tensor, weight: Tensor, bias: Tensor | None, is_comple
 
 
 def _mix(x: Tensor, weight: Tensor) -> Tensor:
-    """A complex matrix product at each frequency, as a real one of twice the size."""
+    """A complex matrix product at each frequency, in a graph as a real one of twice the size."""
+    if is_eager() and is_plain(x) and is_plain(weight) and is_exact(x):
+        mixers = torch.view_as_complex(weight.permute(2, 0, 1, 3).contiguous())
+        return parts_first(torch.complex(*x.unbind()) @ mixers)
     (_, count, batch, channels), outputs = x.shape, weight.shape[1]
     weight = weight.permute(2, 0, 3, 1).reshape(count, channels, 2 * outputs)
     products = matmul(x.transpose(0, 1).reshape(count, 2 * batch, channels), weight)
