@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .context import check_storage
+from .context import check_storage, is_eager, is_plain
 from .errors import ArgumentError, ArgumentTypeError, DimensionError
 
 # Each supported dtype, with the dtype of its real part.
@@ -98,6 +98,9 @@ def from_real_pairs(op: str, input: Tensor) -> Tensor:
             f"{op}: a real input must hold real and imaginary parts in a last dimension of 2, "
             f"got shape {tuple(pairs.shape)}"
         )
+    may_view = is_eager() and is_plain(pairs) and pairs.stride(-1) == 1
+    if may_view and not any(step % 2 for step in (pairs.storage_offset(), *pairs.stride()[:-1])):
+        return torch.view_as_complex(pairs)
     return torch.complex(pairs[..., 0], pairs[..., 1])
 
 

@@ -18,7 +18,7 @@ from .._native.interface import DTYPES, Array, KernelCall, Real, Run
 from .scaling import Dims
 from .tiles import Layout
 
-# Each odd one is the backward of the one before it.
+# As in csrc/formulas/vectors.h. A backward follows its task. Then the arrays that each is given.
 Task = enum.IntEnum(
     "Task", "Norm NormBackward Normalize NormalizeBackward Angle AngleBackward Focus", start=0
 )
@@ -77,7 +77,8 @@ def calls_for(
 
 def _order(ord: float) -> str:
     """Its C++ type."""
-    return "Infinite" if abs(ord) > 1e12 else {1: "One", 2: "Two", 3: "Three"}.get(ord, "AnyOrder")  # type: ignore[call-overload]
+    whole = {1.0: "One", 2.0: "Two", 3.0: "Three"}
+    return "Infinite" if abs(ord) > 1e12 else whole.get(ord, "AnyOrder")
 
 
 def _launch(run: Run, calls: list[KernelCall], **arrays: Any) -> None:
@@ -89,10 +90,8 @@ def _launch(run: Run, calls: list[KernelCall], **arrays: Any) -> None:
 
 def _trial(job: Job, dtype: torch.dtype, length: int, run: Run, like: Tensor) -> Any:
     """Against the CPU's kernel."""
-    job, wide = (
-        job._replace(eps=0.7123 * (job.ord != 3), taper=0.8, eps_step=-1),
-        widened(like.to(dtype)).dtype,
-    )
+    eps = 0 if job[:2] == (Task.NormBackward, 3) else 0.7123  # that order has no taper
+    job, wide = Job(job.task, job.ord, eps, 0.8), widened(like.to(dtype)).dtype
     if _order(job.ord) == "AnyOrder":  # a mild order with the same kernel
         job = job._replace(ord=1.5 if 0.5 <= abs(job.ord) <= 1024 else 0.49)
     long = (100, 45, 1), (3, 1500, 1), (1, 750, 18)  # the last is in pieces
