@@ -59,7 +59,7 @@ SAFEFFT_INLINE double limit_of(const Chop<T>& job, const Level* pieces, Index co
     double share = pieces[i].peak / peak;
     energy += pieces[i].energy * share * share;
   }
-  return energy > 0 ? peak * max(job.of_peak, job.of_rms * sqrt(energy / job.length)) : 0;
+  return energy > 0 ? peak * max<double>(job.of_peak, job.of_rms * sqrt(energy / job.length)) : 0;
 }
 
 template <int Parts, class T>

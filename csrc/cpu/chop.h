@@ -10,7 +10,7 @@ namespace safefft::cpu {
 template <class T>
 struct Chop {
   Index rows, length, parts;
-  double of_peak, of_rms;  // a bin under either share of its row's peak or rms is round-off
+  alignas(8) T of_peak, of_rms;  // a bin under either share of its row's peak or rms is round-off
   const T* x;
   T* out;
 };

@@ -130,10 +130,20 @@ struct Fft {
   unsigned lane;
   bool is_idle;
 
+  // Where the pair of samples i lies in the first pass. The next of its column is `stride` on.
+  SAFEFFT_INLINE Point& point(unsigned i) const {
+    return points[i / columns * stride + i % columns / R3 * middle_stride + i % R3];
+  }
+
   // read(column, v, spare) gives the pairs of samples v[j] at column + j·columns. It may use
   // spare[j·stride]. Afterwards the points are the complex signal's spectrum.
   template <class Read>
   SAFEFFT_INLINE void forward(Read read) const {
+    early_passes(read), last_pass<false>();
+  }
+
+  template <class Read>
+  SAFEFFT_INLINE void early_passes(Read read) const {
     each<columns>([&](int, unsigned column) {
       Complex<float> v[R1];
       Point* own = points + column / R3 * middle_stride + column % R3;
@@ -142,7 +152,17 @@ struct Fft {
       unrolled<R1>([&](int j) { own[j * stride] = v[j]; });
     });
     __syncthreads();
-    middle_pass<false>(), last_pass<false>();
+    middle_pass<false>();
+  }
+
+  // After those, write(k, v) may take the complex spectrum, with v[j] at k + j·R1·R2.
+  template <class Write>
+  SAFEFFT_INLINE void last_pass(Write write) const {
+    each<R1 * R2>([&](int, unsigned item) {
+      Complex<float> v[R3];
+      unrolled<R3>([&](int j) { v[j] = Point(row(item)[j]); });
+      dft(v), write(item, v);
+    });
   }
 
   // The same passes backwards, on points whose parts are swapped. Ends with write(column, v).
@@ -187,6 +207,10 @@ struct Fft {
     in_rounds<Count, Lanes>(lane, [&](unsigned round) { visit(round, lane + round * Lanes); });
   }
 
+  SAFEFFT_INLINE Point* row(unsigned item) const {
+    return points + (R2 == 1 ? item * stride : item % R1 * stride + item / R1 * middle_stride);
+  }
+
   template <bool Adjoint>
   SAFEFFT_INLINE void middle_pass() const {
     if constexpr (R2 > 1) {
@@ -209,8 +233,7 @@ struct Fft {
     constexpr int count = R1 * R2;
     Complex<float> v[divided_up(count, Lanes)][R3] = {};
     auto place = [&](unsigned item, int j, bool is_bin) -> Point& {
-      unsigned row = R2 == 1 ? item * stride : item % R1 * stride + item / R1 * middle_stride;
-      return is_bin ? (points + item)[j * count] : (points + row)[j];
+      return is_bin ? (points + item)[j * count] : row(item)[j];
     };
     each<count>([&](int round, unsigned item) {
       unrolled<R3>([&](int j) { v[round][j] = Point(place(item, j, Adjoint)); });

@@ -8,7 +8,7 @@
 
 namespace safefft::cuda {
 
-// What safefft/_spectral/gpu_sweep.py has chosen for a kernel.
+// What safefft/_spectral/sweep.py has chosen for a kernel.
 template <int Threads, int Resident, int Pitch, int Slopes, int Zeros, bool HasBands, bool HasGains,
           bool IsHopEven>
 struct Shape {

@@ -5,12 +5,10 @@ The cache is bounded in entries, and in the bytes of the tensors on all devices 
 with tensors on a GPU must come from `tables`, which knows what a CUDA graph needs.
 """
 
-import contextlib
 import functools
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
-from contextvars import ContextVar
+from collections.abc import Callable, Hashable
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -27,7 +25,6 @@ _entries: OrderedDict[Hashable, Any] = OrderedDict()
 _bytes: dict[Hashable, int] = {}  # of those that hold tensors
 _lock = threading.Lock()
 _captured: dict[Hashable, Any] = {}  # tables that a CUDA graph reads, and may replay at any time
-_is_compiled = ContextVar("is_compiled", default=False)
 
 find = _entries.get
 
@@ -61,7 +58,8 @@ def tables(make: Callable[..., _T], like: Tensor, *args: Hashable) -> _T:
     not copy from the host, which a CUDA graph cannot record.
 
     What a graph reads is kept for ever. What it makes is its own: that memory is reused between
-    replays, and `torch.compile` may turn any of its graphs into a CUDA graph.
+    replays. `torch.compile` may turn any of its graphs into a CUDA graph, so on a GPU a registered
+    op must not call this.
     """
     key = make, args, like.dtype, like.device
     is_captured = like.is_cuda and torch.cuda.is_current_stream_capturing()
@@ -69,17 +67,7 @@ def tables(make: Callable[..., _T], like: Tensor, *args: Hashable) -> _T:
         return _captured.setdefault(key, found) if is_captured else found
     with torch.inference_mode(False):  # a later call may save them for backward
         made = make(*args, like.dtype, like.device)
-    return made if is_captured or (like.is_cuda and _is_compiled.get()) else keep(key, made)
-
-
-@contextlib.contextmanager
-def in_compiled_graph() -> Iterator[None]:
-    """For a registered op that uses `tables`: a compiled graph runs it as if it were eager."""
-    token = _is_compiled.set(True)
-    try:
-        yield
-    finally:
-        _is_compiled.reset(token)
+    return made if is_captured else keep(key, made)
 
 
 def keep(key: Hashable, plan: _T) -> _T:

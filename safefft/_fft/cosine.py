@@ -14,15 +14,16 @@ from .._core.autograd import Args, Gradients, Operator, laid_out_like
 from .._core.context import check_storage
 from .._core.errors import ArgumentError
 from .._core.options import choice
-from .._core.plans import in_compiled_graph, planned, tables
+from .._core.plans import planned, tables
 from .._core.shards import all_but, is_sharded, on_shards
 from .._native.cpu import has_fft
 from .._native.interface import Array, KernelCall
 from . import exported
-from .fourier import SAME_SCALE, TRANSFORM, checked_norm, geometry, resized
+from .fourier import TRANSFORM, checked_norm, geometry, resized
+from .lines import Layout, Pass, Weights, pass_of
+from .real import POWERS, SAME_SCALE
 
 _TRANSPOSED = {1: 1, 2: 3, 3: 2, 4: 4}
-_POWERS = {"backward": 0, "ortho": 0.5, "forward": 1}  # of the length, by which a norm divides
 
 
 class _Cosine(Operator):
@@ -38,9 +39,13 @@ class _Cosine(Operator):
         if x.numel() == 0:
             return self.fake(x)
         check_storage(x)
-        scale = 2 * (2 * (x.shape[dim] - (type == 1))) ** -_POWERS[norm]
-        call = _plan(x.shape, x.dtype, type, dim, scale, before * after)
-        if call and (kernels := _native.kernels[x.device]).has(call):
+        scale = 2 * (2 * (x.shape[dim] - (type == 1))) ** -POWERS[norm]
+        kernels, options = _native.kernels[x.device], (type, dim % x.ndim, scale, before * after)
+        if kernels.gpu:
+            found = _plan_on_gpu(x.shape, x.stride(), x.dtype, *options)
+            if found and kernels.has(found.call):
+                return found.launch(kernels.launch, x)
+        elif (call := _plan(x.shape, x.dtype, *options)) and kernels.has(call):
             kernels.launch(call, x=x.contiguous(), out=(result := self.fake(x)))
             return result
         lines = _BY_TYPE[type](x.movedim(dim, -1), scale, before, after)
@@ -49,12 +54,8 @@ class _Cosine(Operator):
     def fake(self, x: Tensor, *_: Any) -> Tensor:
         return x.new_empty(x.shape)
 
-    def dispatched(self, *args: Any) -> Tensor:
-        with in_compiled_graph():
-            return self.compute(*args)
-
     def portable(self, x: Tensor, type: int, dim: int, norm: str, *edges: float) -> Tensor:
-        return exported.cosine(x.movedim(dim, -1), type, _POWERS[norm], *edges).movedim(-1, dim)
+        return exported.cosine(x.movedim(dim, -1), type, POWERS[norm], *edges).movedim(-1, dim)
 
     def keep(self, result: Tensor, x: Tensor, *options: Any) -> tuple[Args, Args]:
         return (), options
@@ -90,7 +91,6 @@ def _plan(
     shape: Sequence[int], dtype: torch.dtype, type: int, dim: int, scale: float, edge: float
 ) -> KernelCall | None:
     """The CPU kernel, if it has this transform. torch's FFT is quicker for a few long lines."""
-    dim %= len(shape)
     outer, size, inner = math.prod(shape[:dim]), shape[dim], math.prod(shape[dim + 1 :])
     if not (type in (2, 3) and has_fft(size) and size <= 2**13 and outer * inner >= 4):
         return None
@@ -99,6 +99,17 @@ def _plan(
         Array(dtype, tuple(shape)),
     )
     return KernelCall("Cosines", dtype, [numbers], {"x": array, "out": array})
+
+
+@planned
+def _plan_on_gpu(
+    shape: Any, strides: Any, dtype: torch.dtype, type: int, dim: int, scale: float, edge: float
+) -> Pass | None:
+    if type not in (2, 3) or dtype != torch.float32:
+        return None
+    x, out = Layout(tuple(shape), strides, dtype), Layout.dense(shape, range(len(shape)), dtype)
+    kind = "dct" if type == 2 else "transposed dct"
+    return pass_of(kind, shape[dim], dim, x, out, Weights(scale, scale * edge))
 
 
 def _fft(kind: str, x: Tensor, length: int) -> Tensor:
@@ -123,7 +134,7 @@ def _first(x: Tensor, scale: float, before: float, after: float) -> Tensor:
 def _second(x: Tensor, scale: float, before: float, after: float) -> Tensor:
     """Makhoul's method: with the samples reordered, turned bin k holds results k and N − k."""
     size = x.shape[-1]
-    reading, factors, writing = tables(_tables, x, size, scale, after, False)
+    reading, factors, writing = _tables_for(x, size, scale, after, False)
     bins = _fft("rfft", _take(x, reading), size).mul_(factors)
     return _take(torch.view_as_real(bins).flatten(-2), writing)
 
@@ -131,7 +142,7 @@ def _second(x: Tensor, scale: float, before: float, after: float) -> Tensor:
 def _third(x: Tensor, scale: float, before: float, after: float) -> Tensor:
     """The transpose of `_second`, step by step."""
     size = x.shape[-1]
-    reading, factors, writing = tables(_tables, x, size, scale, before, True)
+    reading, factors, writing = _tables_for(x, size, scale, before, True)
     bins = torch.view_as_complex(torch.unflatten(_take(x, reading), -1, (-1, 2))).mul_(factors)
     return _take(_fft("irfft", bins, size), writing)
 
@@ -142,6 +153,11 @@ def _fourth(x: Tensor, scale: float, before: float, after: float) -> Tensor:
 
 
 _BY_TYPE: dict[int, Callable[..., Tensor]] = {1: _first, 2: _second, 3: _third, 4: _fourth}
+
+
+def _tables_for(x: Tensor, *args: Any) -> tuple[Tensor, ...]:
+    """A GPU keeps none, since any call may be in a compiled graph, which owns what it makes."""
+    return tables(_tables, x, *args) if x.is_cpu else _tables(*args, x.dtype, x.device)
 
 
 def _tables(
@@ -157,7 +173,9 @@ def _tables(
     samples = torch.minimum(arange(-1, 2 * size - 1, 2), arange(2 * size, 0, -2)).clamp_(min=0)
     if is_third:
         k = arange(size // 2 + 1)
-        orders = torch.stack([k, -k % size], 1).flatten(), samples.argsort()
+        n = arange(size)
+        places = torch.where(n % 2 == 1, (n + 1) // 2, -(n // 2) % size)
+        orders = torch.stack([k, -k % size], 1).flatten(), places
     else:
         orders = samples, torch.minimum(arange(0, 2 * size, 2), arange(2 * size + 1, 1, -2))
     return tuple(t.to(device) for t in (orders[0], factors, orders[1]))

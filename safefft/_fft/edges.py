@@ -25,40 +25,53 @@ def weigh_edges(spectrum: Tensor, length: int, edge: float) -> Tensor:
     return spectrum
 
 
-def weighed(spectrum: Tensor, length: int, weight: float, edge: float) -> Tensor:
-    """A contiguous copy, with the mirrored bins times `weight`. On a GPU it is one launch."""
+def weighed(spectrum: Tensor, length: int, weight: float, edge: float, others: int = 0) -> Tensor:
+    """A contiguous copy, with the mirrored bins times `weight`. On a GPU it is one launch.
+
+    Up to two `others` of the last dimensions may have been transformed too. Along those, DC and
+    Nyquist are then made their own mirror images."""
     out, kernels = spectrum.new_empty(*spectrum.shape), _native.kernels[spectrum.device]
-    call = _plan(spectrum.shape, spectrum.dtype, length, weight, edge)
+    call = _plan(spectrum.shape, spectrum.dtype, length, weight, edge, others)
     if not (call.blocks and kernels.has(call)):
-        return weigh_edges(torch.mul(spectrum, weight, out=out), length, edge / weight)
-    shape = call.arrays["spectrum"].shape
-    kernels.launch(
-        call, spectrum=spectrum if spectrum.ndim == 3 else spectrum.reshape(shape), out=out
-    )
+        return _in_torch(torch.mul(spectrum, weight, out=out), length, edge / weight, others)
+    kernels.launch(call, spectrum=spectrum.reshape(call.arrays["spectrum"].shape), out=out)
     return out
 
 
+def _in_torch(spectrum: Tensor, length: int, edge: float, others: int) -> Tensor:
+    if not others:
+        return weigh_edges(spectrum, length, edge)
+    edges, dims = spectrum[..., :: mirrored(length).stop], list(range(-1 - others, -1))
+    images = edges.flip(dims).roll([1] * others, dims).conj_physical()
+    edges.mul_(edge / 2).add_(images, alpha=edge / 2)
+    return spectrum
+
+
 class _Weigh(NamedTuple):
-    rows: int
-    frames: int
+    outer: int
+    depth: int
+    height: int
     length: int
+    others: int
     weight: float
     edge: float
 
 
 @planned
 def _plan(
-    shape: tuple[int, ...], dtype: torch.dtype, length: int, weight: float, edge: float
+    shape: tuple[int, ...], dtype: torch.dtype, length: int, weight: float, edge: float, others: int
 ) -> KernelCall:
-    numbers = _Weigh(math.prod(shape[:-2]), math.prod(shape[-2:-1]), length, weight, edge)
-    shape = numbers.rows, numbers.frames, length // 2 + 1
+    *outer, depth, height, _ = 1, 1, *shape
+    numbers = _Weigh(math.prod(outer), depth, height, length, others, weight, edge)
+    shape = *numbers[:3], length // 2 + 1
     arrays = {"spectrum": Array(dtype, shape, is_strided=True), "out": Array(dtype, shape)}
     threads = math.prod(shape)
     return KernelCall("Weigh", dtype.to_real(), [numbers], arrays, threads=threads, trial=_trial)
 
 
 def _trial(run: Run, like: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-    spectrum = sample(like.to(like.dtype.to_complex()), 0)[:30].view(2, 5, 3).mT
-    out = spectrum.new_empty(spectrum.shape)
-    run(_plan(out.shape, out.dtype, 8, 0.5, 2.0), spectrum=spectrum, out=out)
-    return [out], [weigh_edges(spectrum * 0.5, 8, 4.0)]
+    spectrum = sample(like.to(like.dtype.to_complex()), 0)[:120].view(2, 4, 5, 3).mT
+    outs = [spectrum.new_empty(spectrum.shape) for _ in range(3)]
+    for others, out in enumerate(outs):
+        run(_plan(out.shape, out.dtype, 8, 0.5, 2.0, others), spectrum=spectrum, out=out)
+    return outs, [_in_torch(spectrum * 0.5, 8, 4.0, others) for others in range(3)]

@@ -1,5 +1,7 @@
-"""The one mechanism behind every transform: torch's FFT, with its adjoint for a backward."""
+"""The one mechanism behind every transform: a GPU's own kernels or torch's FFT, with the adjoint
+for a backward."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -13,33 +15,21 @@ from .._core.context import check_storage, is_eager, is_plain
 from .._core.errors import ArgumentError, ArgumentTypeError, DimensionError
 from .._core.plans import planned
 from .._core.shards import all_but, is_sharded, on_shards
+from .._core.torch_internals import apply_without_transforms
 from .._pointwise.pair import conj, tensor_of
 from . import exported
 from .centring import about_centre, centred
 from .edges import mirrored, weighed
+from .real import POWERS, SAME_SCALE, Passes, Spec, adjoint_of, passes_for, result_order
 from .round_off import chopped
 
 TransformName = Literal["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]
-
-_ADJOINT = {
-    "fft": "ifft",
-    "ifft": "fft",
-    "rfft": "irfft",
-    "irfft": "rfft",
-    "hfft": "ihfft",
-    "ihfft": "hfft",
-}
-_ADJOINT_WEIGHT = {"rfft": 0.5, "ihfft": 0.5, "irfft": 2.0, "hfft": 2.0}
-# The opposite transform has the same scale under this norm.
-SAME_SCALE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
 class _Transform(Operator):
     """(x, kind, dims, length, norm, weight): a transform with no padding or cropping.
 
-    `length` is the signal's size along the last of `dims`. `weight` multiplies the bins of a
-    one-sided spectrum that have a mirror image. irfft counts those twice, so the adjoint of rfft
-    is an irfft at half the weight: half the work of torch's two-sided backward.
+    `length` is the signal's size along the last of `dims`. `Spec` explains `weight`.
     """
 
     def __init__(self) -> None:
@@ -56,6 +46,9 @@ class _Transform(Operator):
         weight: float,
     ) -> Tensor:
         check_storage(x)
+        sizes = *[x.shape[d] for d in dims[:-1]], length
+        if not x.is_cpu and (passes := passes_for(x, Spec(kind, (*dims,), sizes, norm, weight))):
+            return passes.launch(x)
         if kind == "hfft":
             # Not a lazy conjugate: under a dispatch mode, nothing in here would resolve it.
             return self.compute(x.conj_physical(), "irfft", dims, length, SAME_SCALE[norm], weight)
@@ -74,27 +67,21 @@ class _Transform(Operator):
                 spectrum.narrow(last, 1, mirrored(length).stop - 1).mul_(weight)
             return spectrum
 
-        if not x.is_cpu:
-            if len(dims) > 1:
-                x, dims = stock.ifftn(x, None, dims[:-1], norm), dims[-1:]
-            x = x.movedim(last, -1)
-            x = weighed(x, length, weight, 1.0).movedim(-1, last)
-        elif weight != 1:
-            x = x * _weights(length, weight, x.dtype, x.ndim - 1 - last)
-        return in_torch(kind, x, dims, length, norm)
+        if x.is_cpu:
+            x = x if weight == 1 else x * _weights(length, weight, x.dtype, x.ndim - 1 - last)
+            return in_torch(kind, x, dims, length, norm)
+        # cuFFT needs DC and Nyquist to be right. The pass that sees to that also scales.
+        own = dims[-1:] if length % 2 else dims[-3:]
+        x = stock.ifftn(x, None, dims[: -len(own)], "forward") if len(own) < len(dims) else x
+        scale, ends = math.prod(sizes) ** -POWERS[SAME_SCALE[norm]], (*range(x.ndim)[-len(own) :],)
+        x = weighed(x.movedim(own, ends), length, weight * scale, scale, len(own) - 1)
+        return in_torch(kind, x, ends, length, "forward").movedim(ends, own).detach()
 
     def fake(
         self, x: Tensor, kind: str, dims: Sequence[int], length: int, norm: str, weight: float
     ) -> Tensor:
-        """The layout that torch's FFT gives with MKL: each pass moves its dimensions inwards."""
-        shape, last = list(x.shape), dims[-1]
-        shape[last] = length // 2 + 1 if kind in ("rfft", "ihfft") else length
-        passes = [dims, [last]] if kind == "rfft" else [dims]
-        if kind in ("irfft", "hfft", "ihfft"):
-            passes = [[last], dims[:-1]] if kind == "ihfft" else [dims[:-1], [last]]
-        order = sorted(range(x.ndim), key=x.stride, reverse=True)
-        for moved in passes:
-            order.sort(key=moved.__contains__)
+        shape, order = list(x.shape), result_order(kind, dims, x.stride())
+        shape[dims[-1]] = length // 2 + 1 if kind in ("rfft", "ihfft") else length
         dtype = working_dtype(x.dtype, complex=kind not in ("irfft", "hfft"))
         return torch.empty_permuted(shape, order, dtype=dtype, device=x.device)
 
@@ -116,8 +103,8 @@ class _Transform(Operator):
 
     def backward(self, grads: Gradients, needed: Sequence[bool], *kept: Any) -> Gradients:
         was_complex, kind, dims, length, norm, weight = kept
-        weight *= _ADJOINT_WEIGHT.get(kind, 1.0)
-        grad = self.apply(grads[0], _ADJOINT[kind], dims, length, SAME_SCALE[norm], weight)
+        kind, norm, weight = adjoint_of(kind, norm, weight)
+        grad = self.apply(grads[0], kind, dims, length, norm, weight)
         return [grad if was_complex else grad.real]
 
     def jvp(self, tangents: Gradients, was_complex: bool, *options: Any) -> Tensor:
@@ -165,14 +152,6 @@ def _as_complex(kind: str, x: Tensor, dims: Sequence[int], length: int, norm: st
     return getattr(stock, way + "n")(z, None, dims[:-1], norm) if dims[:-1] else z
 
 
-def _irfft_on_gpu(x: Tensor, length: int, norm: str) -> Tensor:
-    """torch's irfft along the last dimension, after clearing what cuFFT must not see. The result
-    does not depend on that, so autograd need not know, and its backward stays free of Python."""
-    cleared = x.view_as(x)
-    cleared.data = weighed(x.detach(), length, 1.0, 1.0)
-    return stock.irfft(cleared, length, -1, norm)
-
-
 def transform_1d(
     kind: TransformName,
     input: Tensor,
@@ -209,20 +188,22 @@ def transform(
 ) -> Tensor:
     """`torch.fft.<kind><suffix>`"""
     op = kind + suffix
-    x = arguments.widened(arguments.tensor(op, "input", input))
+    x = arguments.tensor(op, "input", input)
     norm = checked_norm(op, norm)
     if kind in ("rfft", "ihfft") and x.is_complex():
         raise ArgumentTypeError(f"{op} expects a real input tensor, but got {input.dtype}")
     dims, sizes = geometry(op, kind, x.shape, s, dim)
 
-    way = _run_centred if centered else _run
+    way, spec = _run_centred if centered else _run, Spec(kind, dims, sizes, norm)
 
     def run(x: Tensor) -> Tensor:
-        if chop and onnx.is_exporting():  # a runtime's own round-off is more than `chop` removes
-            y = onnx.in_double(lambda x: way(kind, x, dims, sizes, norm), x)
-        else:
-            y = way(kind, x, dims, sizes, norm)
-        return chopped(y, dims) if chop and dims else y
+        if not (chop and dims):
+            return way(x, spec)
+        if onnx.is_exporting():  # a runtime's own round-off is more than `chop` removes
+            return chopped(onnx.in_double(lambda x: way(x, spec), arguments.widened(x)), dims)
+        if kind in ("rfft", "ihfft") and len(dims) == 1:
+            return _run(x, Spec(kind, dims, sizes, norm, chop=True))
+        return chopped(way(x, spec), dims)
 
     result = on_shards(run, [x], [all_but(x, dims)]) if is_sharded(x) else run(x)
     if out is not None and isinstance(out, Tensor) and out.is_complex() != result.is_complex():
@@ -230,36 +211,55 @@ def transform(
     return arguments.into_out(op, result, out)
 
 
-def _run_centred(
-    kind: TransformName, x: Tensor, dims: tuple[int, ...], sizes: tuple[int, ...], norm: str
-) -> Tensor:
-    for d, size in zip(dims, sizes, strict=True):
+def _run_centred(x: Tensor, spec: Spec) -> Tensor:
+    for d, size in zip(spec.dims, spec.sizes, strict=True):
         x = about_centre(x, d, size)
-    return centred(lambda x: _run(kind, x, dims, sizes, norm), x, dims)
+    return centred(lambda x: _run(x, spec), arguments.widened(x), spec.dims)
 
 
-def _run(
-    kind: TransformName, x: Tensor, dims: tuple[int, ...], sizes: tuple[int, ...], norm: str
-) -> Tensor:
+def _run(x: Tensor, spec: Spec) -> Tensor:
+    kind, dims, sizes, norm, weight, chop, kept, dtype = spec
     if not dims:
         return x.to(working_dtype(x.dtype, complex=True), copy=True)
     length = sizes[-1]
     if kind in ("irfft", "hfft"):
-        x = arguments.converted(x, working_dtype(x.dtype, complex=True))
+        x = x if x.is_complex() else x.to(working_dtype(x.dtype, complex=True))
         sizes = (*sizes[:-1], length // 2 + 1)
+    if not x.is_cpu and is_eager() and is_plain(x):
+        for d, size in zip(dims, sizes, strict=True):
+            x = x.narrow(d, 0, size) if size < x.shape[d] else x
+        if passes := passes_for(x, spec):
+            is_recorded = x.requires_grad and torch.is_grad_enabled()
+            return _record(x, passes) if is_recorded else passes.launch(x)
+
+    x = arguments.widened(x)
     for d, size in zip(dims, sizes, strict=True):
         x = resized(x, d, size)
-
     # From complex input, torch's own backward saves nothing, is as quick, and needs no Python.
-    if x.is_complex() and x.numel() and not torch.compiler.is_compiling():
-        if kind in ("fft", "ifft") or (kind == "irfft" and x.is_cpu):
-            return in_torch(kind, x, dims, length, norm)
-        if is_eager() and is_plain(x):  # torch's hfft fails under vmap
-            if x.is_cpu:
-                return in_torch(kind, x, dims, length, norm)
-            if kind == "irfft" and dims == (x.ndim - 1,) and length % 2 == 0:
-                return _irfft_on_gpu(x, length, norm)
-    return TRANSFORM.apply(x, kind, dims, length, norm, 1.0)
+    is_torchs = x.is_complex() and x.numel() and weight == 1 and not torch.compiler.is_compiling()
+    if is_torchs and kind not in ("fft", "ifft"):  # torch's hfft fails under vmap
+        is_torchs = x.is_cpu and (kind == "irfft" or (is_eager() and is_plain(x)))
+    args = dims, length, norm
+    y = in_torch(kind, x, *args) if is_torchs else TRANSFORM.apply(x, kind, *args, weight)
+    for d, size in zip(dims, kept or (), strict=False):
+        y = y.narrow(d, 0, size)
+    return chopped(y, dims) if chop else y if dtype is None else y.to(dtype)
+
+
+class SafeFft(torch.autograd.Function):
+    """A GPU's own passes, on a plain tensor."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, passes: Passes) -> Tensor:
+        ctx.adjoint = passes.adjoint
+        return passes.launch(x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return _run(grad, ctx.adjoint), None
+
+
+_record = apply_without_transforms(SafeFft)
 
 
 def resized(x: Tensor, dim: int, size: int) -> Tensor:

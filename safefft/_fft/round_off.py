@@ -14,12 +14,13 @@ from .._core.autograd import Args, Gradients, Operator, broadcast_batches, laid_
 from .._core.context import check_storage, may_be_differentiated
 from .._core.eps import Eps
 from .._core.plans import planned
-from .._native.interface import Array, KernelCall
+from .._native.cuda.kernels import sample
+from .._native.interface import DTYPES, THREADS, WARP, Array, KernelCall, Real, Run
 from .._pointwise import magnitude
 from .._pointwise.pair import mapped, parts_of, tensor_of
 
 
-def _shares(dtype: torch.dtype) -> tuple[float, float]:
+def shares(dtype: torch.dtype) -> tuple[float, float]:
     """Of a transform's peak and of its rms. The most seen is 1u for tones, and 69u for flat
     spectra."""
     u = torch.finfo(dtype).eps / 2
@@ -29,7 +30,7 @@ def _shares(dtype: torch.dtype) -> tuple[float, float]:
 def is_round_off(z: Tensor, dims: Sequence[int], times: float = 1) -> Tensor:
     """Which bins of the transforms over `dims` are under so many `times` their round-off. None is,
     beside a NaN or infinity."""
-    parts, (of_peak, of_rms), dims = parts_of(z), _shares(z.dtype), tuple(dims)
+    parts, (of_peak, of_rms), dims = parts_of(z), shares(z.dtype), tuple(dims)
     largest = functools.reduce(torch.maximum, [part.abs().amax(dims, True) for part in parts])
     squares = functools.reduce(operator.add, [(part / largest).square() for part in parts])
     peak, mean = squares.amax(dims, True), squares.mean(dims, True)
@@ -40,15 +41,26 @@ class _Rows(NamedTuple):
     rows: int
     length: int
     parts: int
-    of_peak: float
-    of_rms: float
+    of_peak: Real
+    of_rms: Real
 
 
 @planned
 def _plan(dtype: torch.dtype, rows: int, length: int) -> KernelCall:
-    numbers = _Rows(rows, length, 1 + dtype.is_complex, *_shares(dtype))
+    numbers = _Rows(rows, length, 1 + dtype.is_complex, *shares(dtype))
     array = Array(dtype.to_real(), (rows, length, numbers.parts))
-    return KernelCall("Chop", array.dtype, [numbers], {"x": array, "out": array})
+    team, trial = WARP if length <= 2**10 else THREADS, functools.partial(_trial, length)
+    on_a_gpu: Any = {"cpp_type": f"Chop<{DTYPES[array.dtype]}, {team}>", "threads": rows * team}
+    arrays = {"x": array, "out": array}
+    return KernelCall("Chop", array.dtype, [numbers], arrays, trial=trial, **on_a_gpu)
+
+
+def _trial(length: int, run: Run, like: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    x = sample(like, 0).view(2, -1)[:, : min(length, 2250)].contiguous()
+    x[:, 1::3] *= torch.finfo(x.dtype).eps / 8
+    run(_plan(x.dtype, *x.shape), x=x, out=(out := torch.empty_like(x)))
+    kept = ~is_round_off(x, [1])
+    return [out, out.sign()], [x * kept, kept.to(x.dtype)]
 
 
 class _Chop(Operator):
@@ -60,7 +72,8 @@ class _Chop(Operator):
         if z.numel() == 0:
             return result
         call, kernels = _plan(z.dtype, z.numel() // length, length), _native.kernels[z.device]
-        if not kernels.has(call):
+        # On a GPU one block walks a row, so a few long ones are left to torch.
+        if not ((z.is_cpu or length**2 <= 2**16 * z.numel() < 2**50) and kernels.has(call)):
             return laid_out_like(result, self.portable(z, dims))
         # torch's FFT leaves its own dimensions innermost, so that this copies nothing.
         order = sorted(range(z.ndim), key=lambda d: (d in dims, -z.stride()[d]))

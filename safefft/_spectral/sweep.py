@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .._fft.teams import Layout, cpp_type, layout_of
 from .._native.cpu import has_fft
 from .._native.interface import DTYPES, THREADS, WARP, Array, Gpu, KernelCall, Real
 from .framing import Framing
-from .gpu_sweep import GPU_SIZES, Layout, layout_of, run_of
 
 MOST_PARTS = 12  # sweeps that one `Prepare`, `Finish` or `Gather` serves
 _TILE = 16 * WARP  # of `Gatherer` in csrc/cuda/totals.cuh
+_GPU_SIZES = {*range(16, 2049, 2), 4096, 8192}
 _CPU_RUN = 16  # frames; its stretches are longer
 
 
@@ -24,7 +25,7 @@ def is_sweep_size(is_cpu: bool, dtype: torch.dtype, size: int, bands: int = 0) -
     and reads them in twos."""
     if is_cpu or not has_fft(size):
         return has_fft(size)
-    return dtype == torch.float32 and size in GPU_SIZES and 1 != bands <= size // 2 + 1
+    return dtype == torch.float32 and size in _GPU_SIZES and 1 != bands <= size // 2 + 1
 
 
 class Task(NamedTuple):
@@ -79,10 +80,19 @@ def runs_of(gpu: Gpu | None, task: Task, framing: Framing, rows: int, width: int
     lead, width = spare // 2 * 2, (width + spare % 2 + 1) // 2 * 2  # whole pairs of samples
     # With nothing to add up, single frames keep their neighbours' samples in the cache.
     is_walked = (task.slopes or task.is_loss) and hop <= width
-    run = run_of(gpu, _layout(task, size), rows, frames) if is_walked else 1
+    run = _run_of(gpu, task, size, rows, frames) if is_walked else 1
     runs, pitch = -(-frames // run), -(-((run - 1) * hop + width) // 32) * 32
     fits = framing.fits_32_bits() and rows * max(runs, framing.samples // THREADS) < 2**30
     return Runs(lead, width, run, runs, task.slopes, pitch) if fits else None
+
+
+def _run_of(gpu: Gpu, task: Task, size: int, rows: int, frames: int) -> int:
+    """The frames that a team walks: so many that all teams just fill the GPU, once or more."""
+    layout, shared = _layout(task, size)
+    blocks = min(layout.resident, gpu.shared_bytes // (shared + 1024))
+    teams = gpu.multiprocessors * blocks * layout.teams
+    waves = -(-rows * frames // (max(teams, 1) * gpu.longest_run))
+    return min(-(-frames // max(teams * waves // rows, 1)), gpu.longest_run)
 
 
 def segments_of(gpu: Gpu | None, rows: int, runs: Runs) -> int:
@@ -90,8 +100,11 @@ def segments_of(gpu: Gpu | None, rows: int, runs: Runs) -> int:
     return rows * (runs.runs if gpu else 1) * runs.slopes * runs.pitch
 
 
-def _layout(task: Task, size: int) -> Layout:
-    return layout_of(size, 1 + task.is_loss, task.is_loss or task.slopes > 0, task.name == "Phases")
+def _layout(task: Task, size: int) -> tuple[Layout, int]:
+    """With the bytes of a block's shared memory."""
+    sides = 1 + task.is_loss
+    layout = layout_of(size, sides, task.is_loss or task.slopes > 0, task.name == "Phases")
+    return layout, 8 * layout.pitch * sides * layout.teams
 
 
 @functools.cache
@@ -155,14 +168,14 @@ def sweep_call(
     if not is_sweep_size(gpu is None, dtype, framing.size, task.bands):
         raise ValueError(f"no sweep takes frames of {framing.size} with {task.bands} bands")
     if gpu is not None:
-        radices, lanes, threads, teams, resident, pitch, shared = _layout(task, framing.size)
-        zeros = runs.lead * radices[0] // framing.size
-        is_hop_even = task.slopes and framing.hop % 2 == 0
+        layout, shared = _layout(task, framing.size)
+        zeros = runs.lead * layout.radices[0] // framing.size
+        is_hop_even = task.slopes > 0 and framing.hop % 2 == 0
         flags = task.slopes, zeros, task.bands > 0, "gains" in arrays, is_hop_even
-        fft, shape = (*radices, lanes), (threads, resident, pitch, *map(int, flags))
-        types = body, f"Fft<{str(fft)[1:-1]}>", f"Shape<{str(shape)[1:-1]}>", DTYPES[x], DTYPES[y]
-        trial |= {"cpp_type": f"Sweeper<{', '.join(types)}>", "block": (threads, shared)}
-        trial["threads"] = -(-walkers // teams) * threads
+        shape = cpp_type("Shape", layout.threads, layout.resident, layout.pitch, *flags)
+        body = cpp_type("Sweeper", body, layout.fft_type(), shape, DTYPES[x], DTYPES[y])
+        trial |= {"cpp_type": body, "block": (layout.threads, shared)}
+        trial["threads"] = -(-walkers // layout.teams) * layout.threads
     return KernelCall(task.name, dtype, [task.options, *numbers], declared, **trial)
 
 
@@ -192,8 +205,8 @@ def gather_call(
     declared |= dict.fromkeys(("factors", "grad", "gains"), _unused(dtype)) | {**arrays, "out": out}
     numbers = [rows, _Gather(samples, len(parts), group, scale), each]
     threads = rows.rows * -(-samples // _TILE) * WARP  # a warp for each tile
-    cpp_type = f"Gatherer<{DTYPES[out.dtype]}>"
-    return KernelCall("Gather", dtype, numbers, declared, cpp_type=cpp_type, threads=threads)
+    body = cpp_type("Gatherer", DTYPES[out.dtype])
+    return KernelCall("Gather", dtype, numbers, declared, cpp_type=body, threads=threads)
 
 
 class Constants(NamedTuple):

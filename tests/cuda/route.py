@@ -126,6 +126,8 @@ class _TorchsLaunches(TorchDispatchMode):
             self.ledger.enter("wait" if name in READS else name, size)
             if name == "_fft_c2r":  # cuFFT overwrites its input
                 self.ledger.enter("copy", 2 * _bytes_in(args[0]))
+            if name.startswith("_fft_") and args[2]:  # and has no norms
+                self.ledger.enter("scale", 2 * _bytes_in(result))
         return result
 
 

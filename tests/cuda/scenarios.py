@@ -140,6 +140,18 @@ SCENARIOS = {
         for dtype in (torch.complex64, torch.complex128)
     },
     **{
+        f"lines {name} {shape} {options}": Scenario(
+            functools.partial(getattr(safefft.fft, name), **options),
+            lambda shape=shape: [torch.randn(shape)],
+        )
+        for name, shape, options in [
+            ("rfft", (37, 50), {"n": 64, "chop": True}),
+            ("hfft", (3, 40, 5), {"n": 64, "dim": 1}),
+            ("rfft2", (3, 320, 64), {"chop": True}),
+            ("dctn", (3, 64, 64), {"dim": (1, 2)}),
+        ]
+    },
+    **{
         f"loss by blocks of {block}, {options}": Scenario(
             lambda x, options=options, lengths=lengths: safefft.nn.MultiResolutionSTFTLoss(
                 [32, 21], [8, 5], [32, 17], **options

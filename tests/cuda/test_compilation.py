@@ -47,6 +47,7 @@ def test_the_scenarios_launch_every_kernel_in_both_precisions():
         "Gatherer<",
         "OfSpectra<",
     ]
+    others += ["Transformer<", "Chop<", "Decibels", "Sweeper<tasks::Fbanks<"]
     assert not [name for name in others if name not in launched]
     wanted = [k.format(t) for k in expected for t in ("float", "double")]
     assert [k for k in wanted if k not in launched] == ["::float16_log_abs_forward<kAny, double>"]
@@ -96,7 +97,7 @@ def test_a_loss_compiles_its_kernels_side_by_side(monkeypatch):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("S, weight) == 24", "S, weight) == 16"),
+        ("S, weight) == 40", "S, weight) == 16"),
         (".edge), double", ".edge), Index"),
         ("== 8,", "== 4,"),
     ],

@@ -70,6 +70,20 @@ def test_the_instructions_for_a_frame(counts, emulated, monkeypatch, name, n_fft
     assert max(ratios) <= 1.2
 
 
+# Likewise for a row of `rfft`, a row of its inverse, and a column of `rfft2`.
+LEANEST_LINES = {64: (1825, 2146, 2296), 320: (9874, 11961, 13264), 1024: (28951, 34462, 49728)}
+
+
+@pytest.mark.parametrize("size", LEANEST_LINES)
+def test_the_instructions_for_a_line(counts, size):
+    rows = counts(safefft.fft.rfft, torch.randn(96, size))
+    columns = counts(safefft.fft.rfft2, torch.randn(32, size, 16))
+    found = [rows[f"Transformer<lines::{task}"] for task in ("RealToBins<0>", "BinsToReal")]
+    found.append(columns["Transformer<lines::ComplexToComplex<0>"])
+    for each, lines, leanest in zip(found, (96, 96, 32 * 9), LEANEST_LINES[size], strict=True):
+        assert each.instructions / lines <= 1.2 * leanest
+
+
 def test_a_spectrum_is_written_and_read_in_whole_sectors(counts):
     assert_coalesced(counts(stft(1024), torch.randn(32000)), 1.2)
 

@@ -4,11 +4,14 @@ import sys
 
 import pytest
 
+from safefft._fft.lines import SIZES
+
 from ..cuda.conftest import emulated  # noqa: F401
 from ..cuda.ptx.emulator import nvrtc
 from ..cuda.scenarios import QUICK, SCENARIOS, calls, sweeps_of_size
 from ..cuda.sweeps import of_size
 from ..cuda.test_compilation import assert_lean
+from ..cuda.test_lines import check_size
 from .tools import run
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf support")
@@ -27,6 +30,11 @@ def test_every_task_at_a_size(size, emulated):  # noqa: F811
     for scenario in of_size(size):
         scenario.check()
     assert sum(body.startswith("Sweeper<") for body in emulated.tried) >= 9
+
+
+@pytest.mark.parametrize("size", sorted(SIZES))
+def test_the_lines_of_a_size(size, emulated):  # noqa: F811
+    check_size(emulated, size)
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "sm_120"])

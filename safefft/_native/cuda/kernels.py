@@ -30,6 +30,7 @@ from .nvrtc import Nvrtc
 
 PRELUDE = """\
 #include "cuda/frames.cuh"
+#include "cuda/lines.cuh"
 #include "cuda/pointwise.cuh"
 #include "cuda/spectra.cuh"
 #include "cuda/sweep.cuh"

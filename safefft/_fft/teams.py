@@ -1,29 +1,33 @@
-"""How a GPU's threads share a sweep: the passes of its FFT, its blocks, and its runs of frames."""
+"""How a GPU's threads share the FFT of csrc/cuda/fft.cuh: its passes, and its blocks."""
 
 import functools
-import math
 from typing import NamedTuple
 
-from .._native.interface import WARP, Gpu
+from .._native.interface import WARP
 
 _LARGEST_RADIX = 32  # points, which a thread holds in its registers
-GPU_SIZES = {*range(16, 2049, 2), 4096, 8192}
 
 
 class Layout(NamedTuple):
-    """The arguments of `Fft` in csrc/cuda/fft.cuh, and of `Shape` in sweep.cuh beside it."""
-
     radices: tuple[int, int, int]
     lanes: int  # threads for one transform
     threads: int  # in a block
     teams: int  # likewise; each has one frame at a time
     resident: int  # blocks on a multiprocessor, for which there must be registers
     pitch: int  # the points that a transform takes up
-    shared_bytes: int
+
+    def fft_type(self) -> str:
+        return cpp_type("Fft", *self.radices, self.lanes)
+
+
+def cpp_type(template: str, *arguments: object) -> str:
+    return f"{template}<{', '.join([str(int(x) if type(x) is bool else x) for x in arguments])}>"
 
 
 @functools.cache
-def layout_of(size: int, sides: int, is_heavy: bool, holds_a_frame: bool) -> Layout:
+def layout_of(
+    size: int, sides: int = 1, is_heavy: bool = False, holds_a_frame: bool = False
+) -> Layout:
     """For a team that transforms one signal on each of its `sides`. A task `is_heavy` if it does
     more than write what it finds. One that `holds_a_frame` leaves the FFT half the registers."""
     first, middle, last = radices = _radices(size // 2, _LARGEST_RADIX >> holds_a_frame)
@@ -41,7 +45,7 @@ def layout_of(size: int, sides: int, is_heavy: bool, holds_a_frame: bool) -> Lay
     room = max(first * (middle * (last | 1) | 1), size // 2 + 4)
     pitch = -(-room // 16) * 16 + (lanes % 16 + 1) // 2 * 2
     teams, resident = threads // team, max(warps * WARP // threads, 1)
-    return Layout(radices, lanes, threads, teams, resident, pitch, 8 * pitch * sides * teams)
+    return Layout(radices, lanes, threads, teams, resident, pitch)
 
 
 def _radices(points: int, wanted: int) -> tuple[int, int, int]:
@@ -55,11 +59,3 @@ def _radices(points: int, wanted: int) -> tuple[int, int, int]:
         if first * middle * last == points and first >= last >= middle
     ]
     return min(found, key=lambda r: (r[0] > wanted, r[1] > 1, r[0], -r[2]))
-
-
-def run_of(gpu: Gpu, layout: Layout, rows: int, frames: int) -> int:
-    """The frames that a team walks: so many that all teams just fill the GPU, once or more."""
-    blocks = min(layout.resident, gpu.shared_bytes // (layout.shared_bytes + 1024))
-    teams = gpu.multiprocessors * blocks * layout.teams
-    waves = math.ceil(rows * frames / (max(teams, 1) * gpu.longest_run))
-    return min(-(-frames // max(teams * waves // rows, 1)), gpu.longest_run)
