@@ -16,6 +16,7 @@ from ._core.errors import ArgumentError
 from ._core.options import choice, count, non_negative, positive
 from ._core.public import public
 from ._core.shards import all_but, is_sharded, on_shards
+from ._fft.fourier import resized
 from ._spectral.convolution import convolve_in_blocks, has_blocks
 
 __all__ = ["fftconvolve", "hilbert", "unwrap"]
@@ -40,11 +41,11 @@ def hilbert(x: Tensor, N: int | None = None, dim: int = -1) -> Tensor:
     size = count("hilbert", "the length of x" if N is None else "N", x.shape[d] if N is None else N)
 
     def run(x: Tensor) -> Tensor:
-        parts = torch.view_as_real(fft.rfft(x, size, d))
-        bins = onnx.arange(size // 2 + 1, x.device)
-        weights = 1 + (bins * (size - 2 * bins) > 0)  # for the mirror images, which are dropped
-        parts = parts * weights.reshape(-1, *[1] * (x.ndim - d))
-        return fft.ifft(torch.complex(parts[..., 0], parts[..., 1]), size, d)
+        x = resized(arguments.widened(x), d, size)
+        z = fft.rfft(x, None, d)
+        # The inverse drops what this makes of DC and Nyquist.
+        turned = torch.complex(z.imag, -z.real) if onnx.is_exporting() else z * -1j
+        return torch.complex(x, fft.irfft(turned, size, d))
 
     return on_shards(run, [x], [all_but(x, [d])]) if is_sharded(x) else run(x)
 

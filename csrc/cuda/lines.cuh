@@ -8,7 +8,8 @@
 
 namespace safefft::cuda {
 
-// A line in memory. Unless it `IsWhole`, it ends early: it reads as zeros there, and is not written.
+// A line in memory. Unless it `IsWhole`, it ends early: it reads as zeros there, and is not
+// written.
 template <class Value, bool IsWhole, bool IsAdjacent>
 struct Line {
   Value* data;
@@ -55,24 +56,29 @@ struct Line {
   SAFEFFT_INLINE Run<1>& place(int i) const { return *(Run<1>*)(data + i * stride); }
 };
 
-// What safefft/_fft/lines.py has chosen for a block. Neighbouring threads touch neighbouring memory:
-// that is along a line, or else `Across` the block's lines.
+// What safefft/_fft/lines.py has chosen for a block. Neighbouring threads touch neighbouring
+// memory: that is along a line, or else `Across` the block's lines.
 template <int Threads, int Resident, int Teams, int Pitch, bool ReadsAcross, bool WritesAcross>
 struct Block {
   static constexpr int threads = Threads, resident = Resident, teams = Teams, pitch = Pitch;
   static constexpr bool reads_across = ReadsAcross, writes_across = WritesAcross;
 };
 
+// A tensor's strides: from line to line along three axes, and then along a line.
+struct Steps {
+  Index outer, middle, inner, item;
+};
+
 template <class X, class Out>
 struct Lines {
-  Index lines, middle, inner;  // how many there are in all, and along the last two of three axes
-  Index given, kept;           // the lengths of x's lines, and of out's
+  Index lines, middle, inner;     // how many there are in all, and along the last two of three axes
+  Index given, kept;              // the lengths of x's lines, and of out's
   alignas(8) float weight, edge;  // of the bins or coefficients; and in its place at their edges
   alignas(8) float sign;          // −1 conjugates the bins
   alignas(8) float of_peak, of_rms;  // see `RoundOff`
-
-  Strided<X, 4> x;  // (outer, middle, inner, given)
-  Strided<Out, 4> out;
+  Steps steps[2];
+  X* x;
+  Out* out;
 };
 
 // A thread's part in reading a line, or in writing one.
@@ -83,8 +89,8 @@ struct Part {
   int stride, length;
 
   template <class Job>
-  SAFEFFT_INLINE Part(const Job& job, const Strided<Value, 4>& tensor, int length, Place place)
-      : stride(tensor.strides[3]), length(length) {
+  SAFEFFT_INLINE Part(const Job& job, Value* tensor, const Steps& steps, int length, Place place)
+      : stride(steps.item), length(length) {
     extern __shared__ __align__(16) Point shared[];
     unsigned slot = IsAcross ? place.thread % Block::teams : place.thread / Fft::lanes;
     unsigned lane = IsAcross ? place.thread / Block::teams : place.thread % Fft::lanes;
@@ -95,7 +101,7 @@ struct Part {
       j = line % inner, line /= inner;
       if (unsigned middle = job.middle; middle > 1) i = line % middle, line /= middle;
     }
-    data = &tensor(line, i, j, 0);
+    data = tensor + (line * steps.outer + i * steps.middle + j * steps.inner);
   }
 
   // Calls visit(line), in the quickest form that suits it. Its `Size` items go in runs of N.
@@ -113,9 +119,8 @@ struct Part {
   template <int Count = Fft::half / 2 + 1, class Visit>
   SAFEFFT_INLINE void each_pair(Visit visit) const {
     if (fft.is_idle) return;
-    in_rounds<Count, Fft::lanes>(fft.lane, [&](int round) {
-      visit(round, int(fft.lane) + round * Fft::lanes);
-    });
+    in_rounds<Count, Fft::lanes>(
+        fft.lane, [&](int round) { visit(round, int(fft.lane) + round * Fft::lanes); });
   }
 };
 
@@ -277,8 +282,8 @@ struct Transformer {
 
   static SAFEFFT_INLINE void run(const Parameters& p, Place place) {
     Task::template run<Fft, Block>(
-        p, Part<Fft, Block, X, Block::reads_across>(p, p.x, p.given, place),
-        Part<Fft, Block, Out, Block::writes_across>(p, p.out, p.kept, place));
+        p, Part<Fft, Block, X, Block::reads_across>(p, p.x, p.steps[0], p.given, place),
+        Part<Fft, Block, Out, Block::writes_across>(p, p.out, p.steps[1], p.kept, place));
   }
 };
 

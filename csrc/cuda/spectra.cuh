@@ -23,9 +23,11 @@ struct Weigh {
     for_each(place, p.outer * p.depth * p.height * bins, [&](Index i) {
       Index bin = i, y = divide(bin, bins), x = divide(y, p.height), outer = divide(x, p.depth);
       Aligned<T> z = p.spectrum(outer, x, y, bin);
-      Index other_x = x && p.others > 1 ? p.depth - x : x, other_y = y && p.others ? p.height - y : y;
+      Index other_x = x && p.others > 1 ? p.depth - x : x,
+            other_y = y && p.others ? p.height - y : y;
       if ((bin == 0 || 2 * bin == p.length) && (other_x != x || other_y != y))
-        p.out[i] = fma<T>(z, edge / 2, conj<T>(p.spectrum(outer, other_x, other_y, bin)) * (edge / 2));
+        p.out[i] =
+            fma<T>(z, edge / 2, conj<T>(p.spectrum(outer, other_x, other_y, bin)) * (edge / 2));
       else p.out[i] = weighed<T>(z, bin, p.length, weight, edge);
     });
   }
@@ -70,12 +72,11 @@ struct Chop {
     const Index row = (place.block * kThreads + place.thread) / Team, start = row * p.length;
     auto each = [&](auto visit) {
       for (int i = place.thread % Team, end = row < p.rows ? p.length : 0; i < end; i += Team)
-        visit(start + i, p.parts == 2 ? ((const Aligned<T>*)p.x)[start + i]
-                                      : Aligned<T>({p.x[start + i], 0}));
+        visit(start + i,
+              p.parts == 2 ? ((const Aligned<T>*)p.x)[start + i] : Aligned<T>({p.x[start + i], 0}));
     };
-    RoundOff<T, Team, kThreads> round_off(p, p.length, [&](auto visit) {
-      each([&](Index, Complex<T> z) { visit(z); });
-    });
+    RoundOff<T, Team, kThreads> round_off(
+        p, p.length, [&](auto visit) { each([&](Index, Complex<T> z) { visit(z); }); });
     each([&](Index i, Complex<T> z) {
       if (p.parts == 2) ((Aligned<T>*)p.out)[i] = round_off.cleared(z);
       else p.out[i] = round_off.cleared(z).re;

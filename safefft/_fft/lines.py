@@ -47,6 +47,10 @@ class Layout(NamedTuple):
         ]
         return Layout(tuple(shape), tuple(strides), dtype)
 
+    def array(self) -> Array:
+        span = 1 + sum([(n - 1) * step for n, step in zip(self.shape, self.strides, strict=True)])
+        return Array(self.dtype, (span,))
+
     def empty(self, like: Tensor) -> Tensor:
         return like.new_empty_strided(self.shape, self.strides, dtype=self.dtype)
 
@@ -63,14 +67,17 @@ class Pass(NamedTuple):
     call: KernelCall
     copy: Layout | None  # into which the input goes first, if its own cannot be walked
     out: Layout
-    views: tuple[Any, Any]  # the shapes and strides in which the kernel takes the two
 
     def launch(self, run: Run, x: Tensor, may_overwrite: bool = False) -> Tensor:
         x = self.copy.empty(x).copy_(x) if self.copy else x
         is_reused = may_overwrite and (x.shape, x.stride(), x.dtype) == self.out
         out = x if is_reused else self.out.empty(x)
-        run(self.call, x=x.as_strided(*self.views[0]), out=out.as_strided(*self.views[1]))
+        run(self.call, x=self._memory("x", x), out=self._memory("out", out))
         return out
+
+    def _memory(self, name: str, x: Tensor) -> Tensor:
+        """All from its first element to its last."""
+        return x if x.is_contiguous() else x.as_strided(self.call.arrays[name].shape, (1,))
 
 
 class _Lines(NamedTuple):
@@ -79,6 +86,13 @@ class _Lines(NamedTuple):
     inner: int
     given: int
     kept: int
+
+
+class _Steps(NamedTuple):
+    outer: int
+    middle: int
+    inner: int
+    item: int
 
 
 class _Shares(NamedTuple):
@@ -98,11 +112,10 @@ def pass_of(
         axes = _axes(dim, x := Layout.dense(x.shape, order, x.dtype), out)
         copy = x
     axes = [*axes[:1], *[(1, 0, 0)] * (3 - len(axes)), *axes[1:]]
-    sizes, *steps = zip(*axes, strict=True)
-    views: Any = [
-        ((*sizes, t.shape[dim]), (*own, t.strides[dim]))
-        for t, own in zip((x, out), steps, strict=True)
-    ]
+    sizes, of_x, of_out = zip(*axes, strict=True)
+    steps = {
+        "steps": [_Steps._make((*of_x, x.strides[dim])), _Steps._make((*of_out, out.strides[dim]))]
+    }
     lines = math.prod(sizes)
     if max(lines, size * x.strides[dim], size * out.strides[dim]) >= 2**31:
         return None
@@ -120,14 +133,14 @@ def pass_of(
     call = KernelCall(
         "Lines",
         torch.float32,
-        [numbers, weights, _Shares(*shares(torch.float32))],
-        {"x": Array(x.dtype, views[0][0], True), "out": Array(out.dtype, views[1][0], True)},
+        [numbers, weights, _Shares(*shares(torch.float32)), steps],
+        {"x": x.array(), "out": out.array()},
         cpp_type=cpp_type("Transformer", *types),
         threads=-(-lines // teams) * threads,
         block=(threads, 8 * teams * pitch),
         trial=functools.partial(_trial, kind, size, (x.dtype, out.dtype), is_across),
     )
-    return Pass(call, copy, out, tuple(views))
+    return Pass(call, copy, out)
 
 
 def _is_across(dim: int, x: Layout) -> bool:

@@ -1,5 +1,7 @@
 """What a CUDA graph reads must outlive it, and what it makes must not. test_on_gpu.py replays."""
 
+import functools
+
 import pytest
 import torch
 
@@ -57,10 +59,9 @@ def test_the_watcher_finds_a_plan_with_a_tensor(watch):
 
 
 def test_a_replay_does_not_make_tables_that_a_warm_up_made(watch):
-    x, sizes = torch.randn(4, 50), []
+    x, sizes = torch.randn(4, 2, 50), []
+    step = functools.partial(safefft.nn.SpectralConv(2, 2, [4]), x)
     for _ in range(2):
-        results = []
-        watcher = capture(lambda results=results: results.append(safefft.fft.dct(x)), watch())
-        sizes.append(len({storage() for storage in watcher.read}))
-        safefft.fft.dct(x)
-    assert sizes == [1, 4]  # x, and then its three tables too
+        sizes.append(len({storage() for storage in capture(step, watch()).read}))
+        step()
+    assert sizes[1] == sizes[0] + 2  # the waves of the transform, and of its inverse

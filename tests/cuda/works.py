@@ -34,7 +34,7 @@ LIMITS = {
     "abs": Limit("Pointwise", 2, 35, 1.3),
     "angle": Limit("Pointwise", 2, 35, 1),
     "to_polar, and back": Limit("Pointwise", 4, 85, 1),
-    "fft.irfft": Limit("Weigh", 5, 85, 1.3),
+    "fft.irfft": Limit("Transformer", 2, 34, 1.3),
     "stft": Limit("Sweep", 3, 40, 0.8, is_compiled=True),
     "istft": Limit("Sweep", 4, 40, 0.8),
     "istft, a new window each call": Limit("Sweep", 6, 40, 1.2, waits=1),
