@@ -17,7 +17,7 @@ constexpr Index kColumns = 4;  // vectors side by side, so that whole cache line
 template <class T, bool Writes>
 SAFEFFT_INLINE void exchange(const Cosines<T>& job, T* memory, Index count, Reals<T>* columns) {
   constexpr Index lanes = kLanes<T>;
-  Index size = job.size, step = job.inner, gap = step == 1 ? size : 1, done = 0;
+  Index size = job.size, step = job.inner, done = 0;
   auto move = [](T* place, T* lane, Index n) SAFEFFT_LAMBDA {
     SAFEFFT_LIBM(memcpy)(Writes ? place : lane, Writes ? lane : place, n * sizeof(T));
   };
@@ -25,17 +25,17 @@ SAFEFFT_INLINE void exchange(const Cosines<T>& job, T* memory, Index count, Real
     for (; done < size; ++done)
       for (Index c = 0; c < kColumns; ++c)
         move(memory + done * step + c * lanes, columns[c * size + done].lanes, lanes);
-  } else if (count == kColumns * lanes) {
-    for (; done + lanes <= size; done += lanes) {
-      for (Index c = 0; c < kColumns; ++c) {
-        T *rows = memory + c * lanes * size + done, *square = columns[c * size + done].lanes;
-        Writes ? transpose(square, lanes, rows, size) : transpose(rows, size, square, lanes);
-      }
+  } else if (step == 1) {
+    for (Index c = 0; c * lanes < count; ++c) {
+      exchange_lines<T, lanes, Writes>(memory + c * lanes * size, size,
+                                       min(count - c * lanes, lanes), size, columns[c * size].lanes,
+                                       lanes);
     }
+    return;
   }
   for (; done < size; ++done)
     for (Index i = 0; i < count; ++i)
-      move(memory + done * step + i * gap, &columns[i / lanes * size + done][i % lanes], 1);
+      move(memory + done * step + i, &columns[i / lanes * size + done][i % lanes], 1);
 }
 
 // Between a column's samples and the points of the FFT.
@@ -57,6 +57,7 @@ SAFEFFT_INLINE void turn(const Complex<T>* factors, Index size, Reals<T>* column
     Reals<T> spare{};  // DC and Nyquist hold only one coefficient
     Reals<T>&low = column[k], &high = k == 0 || 2 * k == size ? spare : column[size - k];
     Complex<T> factor{factors[k].re, factors[k].im};
+    constexpr int N = kLanes<T>;
     SAFEFFT_EACH_LANE(lane) {  // hot
       if constexpr (Adjoint) {
         bins[k].set(lane, conj(factor * Complex<T>{low[lane], high[lane]}));

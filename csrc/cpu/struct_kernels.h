@@ -43,6 +43,7 @@ inline const StructKernel kStructKernels[] = {
     SAFEFFT_STRUCT_KERNEL("Synthesis", Synthesis, sweep),
     SAFEFFT_STRUCT_KERNEL("Powers", Powers, sweep),
     SAFEFFT_STRUCT_KERNEL("PowersBackward", PowersBackward, sweep),
+    SAFEFFT_STRUCT_KERNEL("Fbanks", Fbanks, sweep),
     SAFEFFT_STRUCT_KERNEL("Magnitudes", Magnitudes, sweep),
     SAFEFFT_STRUCT_KERNEL("Angles", Angles, sweep),
     SAFEFFT_STRUCT_KERNEL("Differences", Differences, sweep),

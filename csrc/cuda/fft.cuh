@@ -11,29 +11,6 @@ namespace safefft::cuda {
 
 using Point = Aligned<float>;
 
-// exp(−2πi·k/n), for the compiler to work out. Quarter turns are exact.
-SAFEFFT_INLINE constexpr Complex<float> root(int k, int n) {
-  int quarters = (4 * k + n / 2) / n;
-  double angle = Format<double>::half_pi * (4 * k - quarters * n) / n, cosine = 1, sine = 1;
-  for (int i = 10; i > 0; i -= 2) {
-    cosine = 1 - cosine * angle * angle / (i * (i - 1));
-    sine = 1 - sine * angle * angle / (i * (i + 1));
-  }
-  Complex<float> z{float(cosine), float(-sine * angle)};
-  for (int i = 0; i < quarters % 4; ++i) z = {z.im, -z.re};
-  return z;
-}
-
-// root(k, N) for each k under Count.
-template <int Count, int N>
-struct Roots {
-  alignas(Point) Complex<float> at[Count] = {};
-
-  SAFEFFT_INLINE constexpr Roots() {
-    for (int k = 0; k < Count; ++k) at[k] = root(k, N);
-  }
-};
-
 // root(k·column, Radix·Columns) for k = 1, 2, 3, 4, 8, 12, …: the others are products of two.
 template <int Radix, int Columns>
 struct Twiddles {
@@ -43,7 +20,7 @@ struct Twiddles {
   SAFEFFT_INLINE constexpr Twiddles() {
     for (int row = 0; row < rows; ++row)
       for (int j = 0; j < Columns; ++j)
-        at[row][j] = root((row < 3 ? row + 1 : 4 * (row - 2)) * j, Radix * Columns);
+        at[row][j] = root<float>((row < 3 ? row + 1 : 4 * (row - 2)) * j, Radix * Columns);
   }
 };
 
@@ -55,49 +32,9 @@ SAFEFFT_INLINE Complex<float> load(const void* pair) {
   return {z.x, z.y};
 }
 
-SAFEFFT_INLINE Complex<float> swapped(Complex<float> z) { return {z.im, z.re}; }
-
-// The DFT of a few values, in place.
 template <int N>
 SAFEFFT_INLINE void dft(Complex<float> (&v)[N]) {
-  constexpr int prime = N % 2 == 0 ? 2 : N % 3 == 0 ? 3 : N % 5 == 0 ? 5 : 7, rest = N / prime;
-  constexpr Roots<N, N> roots;
-  if constexpr (N == 1) {
-  } else if constexpr (prime == 2 || rest > 1) {
-    Complex<float> parts[prime][rest];
-    unrolled<N>([&](int k) { parts[k % prime][k / prime] = v[k]; });
-    unrolled<prime>([&](int j) { dft(parts[j]); });
-    unrolled<rest>([&](int k) {
-      if constexpr (prime == 2) {
-        // With the root's larger part factored out, a butterfly is six fused operations.
-        auto [c, s] = roots.at[k];
-        Complex<float> a = parts[0][k], b = parts[1][k];
-        float larger = c * c >= s * s ? c : s;
-        if (k == 0 || 4 * k == N) b = k ? times_i(b) : b;
-        else b = c * c >= s * s ? fma(times_i(b), s / c, b) : fma(b, c / s, times_i(b));
-        v[k] = fma(b, larger, a), v[k + rest] = fma(b, -larger, a);
-      } else {
-        Complex<float> w[prime];
-        unrolled<prime>([&](int j) { w[j] = j * k ? parts[j][k] * roots.at[j * k] : parts[j][k]; });
-        dft(w);
-        unrolled<prime>([&](int j) { v[k + j * rest] = w[j]; });
-      }
-    });
-  } else {
-    Complex<float> first = v[0], sums[N / 2], gaps[N / 2];
-    unrolled<N / 2>([&](int j) {
-      sums[j] = v[j + 1] + v[N - 1 - j], gaps[j] = v[j + 1] - v[N - 1 - j];
-      v[0] = v[0] + sums[j];
-    });
-    unrolled<N / 2>([&](int k) {
-      Complex<float> along = first, across = gaps[0] * roots.at[k + 1].im;
-      unrolled<N / 2>([&](int j) {
-        Complex<float> w = roots.at[(k + 1) * (j + 1) % N];
-        along = fma(sums[j], w.re, along), across = j ? fma(gaps[j], w.im, across) : across;
-      });
-      v[k + 1] = along + times_i(across), v[N - 1 - k] = along - times_i(across);
-    });
-  }
+  safefft::dft<N>([&](int j) { return v[j]; }, [&](int k, Complex<float> z) { v[k] = z; });
 }
 
 template <int Columns, int Radix>
@@ -181,7 +118,7 @@ struct Fft {
   }
 
   static SAFEFFT_INLINE Complex<float> turn(int k) {
-    return load(&kTable<Roots<half / 2 + 1, size>>.at[k]);
+    return load(&kTable<Roots<float, half / 2 + 1, size>>.at[k]);
   }
 
   // The bins times 2·gain.

@@ -1,6 +1,7 @@
 // Where a thread is in its one-dimensional grid, and how the threads of a block work together.
 #pragma once
 
+#include "../formulas/butterflies.h"
 #include "../formulas/walk.h"
 #include "../formulas/wide.h"
 
@@ -29,12 +30,6 @@ SAFEFFT_INLINE void for_each(Place place, Index count, Visit visit) {
 }
 
 SAFEFFT_INLINE constexpr unsigned divided_up(unsigned a, unsigned b) { return (a + b - 1) / b; }
-
-template <int Count, class Visit>
-SAFEFFT_INLINE void unrolled(Visit visit) {
-  SAFEFFT_UNROLL
-  for (int i = 0; i < Count; ++i) visit(i);
-}
 
 // Shares out `Count` items, of which a thread takes member + round·Team. Calls visit(round).
 template <unsigned Count, unsigned Team, class Visit>

@@ -191,7 +191,7 @@ struct BinsToReal {
   }
 };
 
-// With its parts swapped before and after, a transform is the inverse. It takes no weights.
+// It takes no weights.
 template <bool Inverse>
 struct ComplexToComplex {
   template <class Fft, class Block, class Job, class In, class Out>
@@ -221,7 +221,7 @@ struct Cosines {
   static SAFEFFT_INLINE void run(const Job& job, In in, Out out) {
     constexpr int half = Fft::half, size = Fft::size;
     auto factor = [&](int k) {
-      return load(&kTable<Roots<half + 1, 4 * size>>.at[k]) * ((k ? job.weight : job.edge) / 2);
+      return load(&kTable<Roots<float, half + 1, 4 * size>>.at[k]) * ((k ? job.weight : job.edge) / 2);
     };
     auto is_single = [](int k) { return k == 0 || k == half; };  // it holds one coefficient
     if constexpr (Transposed) {

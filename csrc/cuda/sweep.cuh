@@ -10,15 +10,20 @@ namespace safefft::cuda {
 
 // What safefft/_spectral/sweep.py has chosen for a kernel.
 template <int Threads, int Resident, int Pitch, int Slopes, int Zeros, bool HasBands, bool HasGains,
-          bool IsHopEven>
+          bool IsHopEven, bool HasLengths>
 struct Shape {
   static constexpr int threads = Threads, resident = Resident;  // see `kResident`
   static constexpr int pitch = Pitch;                           // between frames' points
   static constexpr int slopes = Slopes;
   static constexpr int zeros = Zeros;  // the window is 0 for so many points at each end of a column
   static constexpr bool has_bands = HasBands, has_gains = HasGains;
-  static constexpr bool is_hop_even = IsHopEven;  // so that segments can be written in pairs
+  static constexpr bool has_lengths = HasLengths;  // a loss always may
+  static constexpr bool is_hop_even = IsHopEven;   // so that segments can be written in pairs
 };
+
+SAFEFFT_INLINE void refuse_length() {
+  __assertfail("safefft: lengths must fit the input, and be 0 or enough for a frame", "", 0, "", 1);
+}
 
 // Walks the table of safefft/_spectral/envelope.py in equal steps, without dividing at each. It
 // starts `along` samples after the first frame does.
@@ -65,8 +70,15 @@ class Sweeper {
     unsigned walker = unsigned(place.block) * teams + slot, runs = p.runs;
     bool has_run = is_alone || (slot < teams && walker < unsigned(p.rows) * runs);
     int row = has_run ? walker / runs : 0, run = has_run ? walker - row * runs : 0;
-    FramingIn<int> framing = Task::is_loss ? p.framing_of(row) : p.template of_clip<int>();
+    FramingIn<int> framing =
+        Task::is_loss || Shape::has_lengths ? p.framing_of(row) : p.template of_clip<int>();
     int first = run * int(p.run), end = has_run ? min(first + int(p.run), framing.frames) : 0;
+    if constexpr (Shape::has_lengths) {
+      if (has_run && first >= end) clear(p, row, first, framing, place.thread % team);
+      if (has_run && first == 0 && framing.samples != p.lengths[row / int(p.rows_per_length)])
+        refuse_length();
+      if (is_alone && first >= end) return;
+    }
     typename Frame::Team kept{p, shared + slot * Frame::sides * Shape::pitch, unsigned(row)};
     if constexpr (Task::is_loss) kept.clip = clip_of(p, row, place.thread % team);
 
@@ -81,7 +93,7 @@ class Sweeper {
     SAFEFFT_NO_UNROLL
     for (int i = -around; i < steps + around; ++i) {
       Frame frame(kept, first + i, (is_alone && !around) || unsigned(first + i) < last);
-      if constexpr (Task::signals > 0) analyse(frame, framing), frame.untangle(p.scale / 2);
+      if constexpr (Task::signals > 0) analyse(task, frame, framing), frame.untangle(p.scale / 2);
       if constexpr (around) frame.step_back(i > 0 && frame.index <= end);
       task.apply(frame);
       unrolled<kTerms * Task::is_loss>([&](int k) {
@@ -89,7 +101,7 @@ class Sweeper {
         asm volatile(""
                      : "+f"(terms[k]));  // or the compiler sums them after the adjoint, and spills
       });
-      if constexpr (Shape::slopes > 0) synthesise(frame, walker, i - around);
+      if constexpr (Shape::slopes > 0) synthesise(task, frame, walker, i - around);
       else if (Task::is_loss) __syncthreads();
     }
     if constexpr (Task::is_loss) {
@@ -101,6 +113,17 @@ class Sweeper {
 
  private:
   static SAFEFFT_INLINE bool is_zero(int j) { return min(j, Fft::radix - 1 - j) < Shape::zeros; }
+
+  // A frame past the clip's end gives zeros. Only an empty clip may have no frame at all.
+  static SAFEFFT_INLINE void clear(const Job& job, Index row, int frame, const FramingIn<int>& f,
+                                   int member) {
+    if (f.samples && !f.frames) refuse_length();
+    const int count = Shape::has_bands ? job.bands : (Fft::half + 1) * (job.analysed ? 2 : 1);
+    float* out = job.analysed ? (float*)job.analysed : job.output;
+    SAFEFFT_NO_UNROLL
+    for (int i = member; !Shape::slopes && i < count; i += team)
+      out[(row * int(job.frames) + frame) * count + i] = 0;
+  }
 
   static SAFEFFT_INLINE Clip<float> clip_of(const Job& job, Index row, int member) {
     const float* peaks = job.peaks + 2 * row * job.chunks;
@@ -119,36 +142,96 @@ class Sweeper {
     return {frame.points + side * Shape::pitch, member % Fft::lanes, frame.is_idle()};
   }
 
-  static SAFEFFT_INLINE void analyse(const Frame& frame, const FramingIn<int>& framing) {
+  static SAFEFFT_INLINE void analyse(const Task& task, const Frame& frame,
+                                     const FramingIn<int>& framing) {
     const Job& job = frame.job;
     const Index origin = Index(frame.row) * int(job.samples);
     int side, start = framing.start(frame.index);
     Fft fft = fft_of(frame, side);
-    fft.forward([&](unsigned column, Column& v, Point* spare) {
-      const float* window = job.window + 2 * column;
-      int position = start + 2 * column;
-      bool is_inside = start >= 0 && start + Fft::size <= framing.samples && frame.clip.scale == 1;
-      auto read = [&](auto* signal) {
-        if (is_inside) read_inside(signal + origin + position, v);
-        else
-          read_anywhere(signal + origin, position, framing, quick::reciprocal(frame.clip.scale), v,
-                        spare);
-      };
-      if constexpr (kIsSame<X, Y>) read(side ? job.y : job.x);
-      else side ? read(job.y) : read(job.x);
-      if constexpr (Shape::has_gains) {
-        GainsWalk even(framing, position + framing.left, step),
-            odd(framing, position + framing.left + 1, step);
+    if constexpr (Task::conditions) analyse_conditioned(task, frame, framing, fft);
+    else
+      fft.forward([&](unsigned column, Column& v, Point* spare) {
+        const float* window = job.window + 2 * column;
+        int position = start + 2 * column;
+        bool is_inside =
+            start >= 0 && start + Fft::size <= framing.samples && frame.clip.scale == 1;
+        auto read = [&](auto* signal) {
+          if (is_inside) read_inside(signal + origin + position, v);
+          else
+            read_anywhere(signal + origin, position, framing, quick::reciprocal(frame.clip.scale),
+                          v, spare);
+        };
+        if constexpr (kIsSame<X, Y>) read(side ? job.y : job.x);
+        else side ? read(job.y) : read(job.x);
+        if constexpr (Shape::has_gains) {
+          GainsWalk even(framing, position + framing.left, step),
+              odd(framing, position + framing.left + 1, step);
+          unrolled<Fft::radix>([&](int j) {
+            float second = Shape::is_hop_even ? even.of(job.gains + 1) : odd.of(job.gains);
+            v[j] = {v[j].re * even.of(job.gains), v[j].im * second}, even.step(), odd.step();
+          });
+        }
         unrolled<Fft::radix>([&](int j) {
-          float second = Shape::is_hop_even ? even.of(job.gains + 1) : odd.of(job.gains);
-          v[j] = {v[j].re * even.of(job.gains), v[j].im * second}, even.step(), odd.step();
+          Complex<float> w = load(window + j * step);
+          v[j] = is_zero(j) ? Complex<float>{} : Complex<float>{v[j].re * w.re, v[j].im * w.im};
         });
+      });
+  }
+
+  // A frame that is conditioned waits here, behind the points, while the team sums it.
+  static SAFEFFT_INLINE float* staged(const Frame& frame) {
+    static_assert(Shape::pitch >= Fft::room + Fft::half && Shape::pitch >= 2 * Frame::column);
+    return reinterpret_cast<float*>(frame.points + Shape::pitch - Fft::half);
+  }
+
+  static SAFEFFT_INLINE void analyse_conditioned(const Task& task, const Frame& frame,
+                                                 const FramingIn<int>& f, Fft fft) {
+    const X* signal = frame.job.x + Index(frame.row) * int(frame.job.samples);
+    const int start = f.start(frame.index), width = fft.is_idle ? 0 : task.width;
+    float *samples = staged(frame), sum = 0;
+    if (start >= 0 && start + width <= f.samples) {
+      _Pragma("unroll 8") for (int i = fft.lane; i < width; i += team) sum += samples[i] =
+          signal[start + i];
+    } else {
+      SAFEFFT_NO_UNROLL
+      for (int i = fft.lane; i < width; i += team) {
+        int source = f.source(start + i);
+        sum += samples[i] = source < 0 ? 0 : float(signal[source]);
       }
+    }
+    sum = sum_across<team, Shape::threads>(sum);
+    __syncthreads();
+    fft.forward([&](int column, Column& v, Point*) {
       unrolled<Fft::radix>([&](int j) {
-        Complex<float> w = load(window + j * step);
-        v[j] = is_zero(j) ? Complex<float>{} : Complex<float>{v[j].re * w.re, v[j].im * w.im};
+        const int i = 2 * column + j * step;
+        v[j] = {};
+        if (i >= width) return;
+        Complex<float> w = load(frame.job.window + i);
+        v[j].re = task.conditioned(samples[i], samples[max(i - 1, 0)], sum) * w.re;
+        if (i + 1 < width) v[j].im = task.conditioned(samples[i + 1], samples[i], sum) * w.im;
       });
     });
+  }
+
+  // The transpose of that. The first slopes of the `segment` have been `written`.
+  static SAFEFFT_INLINE void synthesise_conditioned(const Task& task, const Frame& frame, Fft fft,
+                                                    float* segment, int written) {
+    const int width = frame.is_wanted ? task.width : 0;
+    float *slopes = staged(frame), sum = 0;
+    fft.adjoint([&](int column, Column& v) {
+      unrolled<Fft::radix>([&](int j) {
+        const int i = 2 * column + j * step;
+        Complex<float> w = Point(*(const Point*)(frame.job.window + i));
+        w = {v[j].re * w.re, v[j].im * w.im};
+        sum += w.re + w.im, *(Point*)(slopes + i) = w;
+      });
+    });
+    sum = sum_across<team, Shape::threads>(sum);
+    _Pragma("unroll 8") for (int i = fft.lane; i < (width ? int(frame.job.width) : 0); i += team) {
+      float own = i < width ? task.slope(i, slopes[i], i + 1 < width ? slopes[i + 1] : 0, sum) : 0;
+      segment[i] = own + (i < written ? segment[i] : 0);
+    }
+    __syncthreads();
   }
 
   // Straight from memory into the registers of the first pass.
@@ -194,7 +277,7 @@ class Sweeper {
   }
 
   // Adds frame i of the run to its segment, of which the frames before have written a part.
-  static SAFEFFT_INLINE void synthesise(Frame& frame, unsigned walker, int i) {
+  static SAFEFFT_INLINE void synthesise(const Task& task, Frame& frame, unsigned walker, int i) {
     const Job& job = frame.job;
     frame.tangle();
     int side;
@@ -204,34 +287,37 @@ class Sweeper {
                    written = i && width ? width - job.hop : 0;
     float* segment =
         job.segments + (Index(walker) * Shape::slopes + side) * int(job.pitch) + i * int(job.hop);
-    fft.adjoint([&](unsigned column, Column& v) {
-      const int first = 2 * column - int(job.lead);
-      const float* window = job.window + 2 * column;
-      float* out = segment + first;
-      // Bit j says whether the segment's sample at + j·step is from 0 and under the limit.
-      auto within = [](int at, int limit) {
-        auto under = [](int room) {
-          return unsigned((1ull << divided_up(max(room, 0), step)) - 1);
+    if constexpr (Task::conditions)
+      synthesise_conditioned(task, frame, fft, segment, max<int>(written, 0));
+    else
+      fft.adjoint([&](unsigned column, Column& v) {
+        const int first = 2 * column - int(job.lead);
+        const float* window = job.window + 2 * column;
+        float* out = segment + first;
+        // Bit j says whether the segment's sample at + j·step is from 0 and under the limit.
+        auto within = [](int at, int limit) {
+          auto under = [](int room) {
+            return unsigned((1ull << divided_up(max(room, 0), step)) - 1);
+          };
+          return under(limit - at) & ~under(-at);
         };
-        return under(limit - at) & ~under(-at);
-      };
-      const unsigned old_re = within(first, written), old_im = within(first + 1, written);
-      unrolled<Fft::radix>([&](int j) {
-        if (is_zero(j)) return;
-        // Not by `load`, or the assembler keeps the whole window in registers from `analyse` on.
-        Complex<float> w = Point(*(const Point*)(window + j * step)), sum{};
-        if (Shape::is_hop_even && old_re & 1u << j) sum = Point(*(Point*)(out + j * step));
-        if (!Shape::is_hop_even && old_re & 1u << j) sum.re = out[j * step];
-        if (!Shape::is_hop_even && old_im & 1u << j) sum.im = out[j * step + 1];
-        v[j] = {fma(v[j].re, w.re, sum.re), fma(v[j].im, w.im, sum.im)};
+        const unsigned old_re = within(first, written), old_im = within(first + 1, written);
+        unrolled<Fft::radix>([&](int j) {
+          if (is_zero(j)) return;
+          // Not by `load`, or the assembler keeps the whole window in registers from `analyse` on.
+          Complex<float> w = Point(*(const Point*)(window + j * step)), sum{};
+          if (Shape::is_hop_even && old_re & 1u << j) sum = Point(*(Point*)(out + j * step));
+          if (!Shape::is_hop_even && old_re & 1u << j) sum.re = out[j * step];
+          if (!Shape::is_hop_even && old_im & 1u << j) sum.im = out[j * step + 1];
+          v[j] = {fma(v[j].re, w.re, sum.re), fma(v[j].im, w.im, sum.im)};
+        });
+        const unsigned covered = within(first, width);
+        unrolled<Fft::radix>([&](int j) {
+          if (is_zero(j) || !(covered & 1u << j)) return;
+          if (Shape::is_hop_even) *(Point*)(out + j * step) = v[j];
+          else out[j * step] = v[j].re, out[j * step + 1] = v[j].im;
+        });
       });
-      const unsigned covered = within(first, width);
-      unrolled<Fft::radix>([&](int j) {
-        if (is_zero(j) || !(covered & 1u << j)) return;
-        if (Shape::is_hop_even) *(Point*)(out + j * step) = v[j];
-        else out[j * step] = v[j].re, out[j * step + 1] = v[j].im;
-      });
-    });
   }
 };
 

@@ -177,18 +177,27 @@ struct TeamsFrame {
   }
 
   SAFEFFT_INLINE Bins read_grad() {
-    const float* in = &job.grad(row, 0, index);
     Bins grad{};
     if constexpr (Shape::has_bands) {
       __syncthreads();
-      each_own_band(
-          [&](unsigned band) { columns()[band] = __ldg(in + band * job.grad.strides[1]); });
+      read_bands(Bands{columns()});
       __syncthreads();
       spread(Bands{columns()}, grad);
     } else {
-      read_along(in, job.grad.strides[1], [&](Bin at, float own) { at[grad] = own; });
+      read_along(&job.grad(row, 0, index), job.grad.strides[1],
+                 [&](Bin at, float own) { at[grad] = own; });
     }
     return grad;
+  }
+
+  SAFEFFT_INLINE void write_bands(Bands from) const {
+    float* out = job.output + number() * int(job.bands);
+    if (is_wanted) each_own_band([&](unsigned band) { out[band] = from.at[band]; });
+  }
+
+  SAFEFFT_INLINE void read_bands(Bands to) const {
+    const float* in = &job.grad(row, 0, index);
+    each_own_band([&](unsigned band) { to.at[band] = __ldg(in + band * job.grad.strides[1]); });
   }
 
   // What follows is for the sweep.

@@ -34,7 +34,7 @@ struct Preparer {
   static SAFEFFT_INLINE void measure(const Parameters& p, Index row, int chunk, unsigned thread) {
     const int length = p.length_of(row), size = divided_up(p.items, p.chunks);
     if (p.lengths && chunk + thread == 0 && length != p.lengths[row / p.rows_per_length])
-      __assertfail("safefft: lengths must be between 0 and the input's length", "", 0, "", 1);
+      refuse_length();
     auto add = [&](float peak, auto sample, unsigned i, unsigned period, unsigned step) {
       bool counts = (period < p.items ? i % period : i) < length * step;
       return counts ? max_size(peak, size_of<float>(sample)) : peak;
@@ -129,18 +129,21 @@ class Gatherer {
   }
 
   // The tile's own positions, and each copy of it in the padding. Its mirror images hold the same
-  // samples backwards, but for the two at which the signal is mirrored.
+  // samples backwards, but for the two at which a reflection turns.
   SAFEFFT_INLINE void add(int low, float (&sums)[each]) const {
     const int high = min(low + tile, f_.samples), cycle = f_.cycle();
     const int first = f_.start(0), end = f_.start(f_.frames - 1) + f_.size;
     const bool is_near = f_.may_have_copies(low) || f_.may_have_copies(high - 1);
-    const bool repeats = is_near && (f_.padding == kReflect || f_.padding == kCircular);
-    const int passes = low >= high ? 0 : repeats && f_.padding == kReflect ? 2 : 1;
+    const bool repeats = is_near && (f_.is_mirrored() || f_.padding == kCircular);
+    const int passes = low >= high                   ? 0
+                       : repeats && f_.is_mirrored() ? 2
+                                                     : 1,
+              once = 1 - f_.repeated();
     SAFEFFT_NO_UNROLL
     for (int mirrored = 0; mirrored < passes; ++mirrored) {
-      int from = mirrored ? 1 - min(high, f_.period - 1) : low,
-          to = mirrored ? 1 - max(low, 1) : high;
-      int own = mirrored ? kWarp - tile - low - lane_ : low + lane_;
+      int from = mirrored ? once - min(high, f_.period - once) : low,
+          to = mirrored ? once - max(low, once) : high;
+      int own = mirrored ? kWarp - tile - low - lane_ - f_.repeated() : low + lane_;
       int shift = repeats ? first - to + f_.modulo(to - first, cycle) : 0;
       SAFEFFT_NO_UNROLL
       do add(from + shift, to + shift, own + shift, sums);

@@ -5,7 +5,7 @@
 
 namespace safefft {
 
-enum Padding : Index { kConstant, kReflect, kReplicate, kCircular };
+enum Padding : Index { kConstant, kReflect, kReplicate, kCircular, kSymmetric };
 
 // Positions count from the signal's first sample, so those in the left padding are negative.
 // The fields are those of `Framing` in safefft/_spectral/framing.py, in its order.
@@ -17,17 +17,21 @@ struct FramingIn {
   Int samples;    // in a row of the signal
   Int period;     // samples, plus the zeros that are appended before padding
   Int padding;    // a Padding
+  Int reach;      // a clip's frames start up to this far past its length, less `left`
+  Int pads_end;   // whether zeros are appended to it, up to a whole number of hops
 
   SAFEFFT_INLINE Int start(Int frame) const { return frame * hop - left; }
 
   // The same in another integer type; and given a length, that of a clip which ends there.
   template <class To>
   SAFEFFT_INLINE FramingIn<To> of_clip(const Index* length = nullptr) const {
-    FramingIn<To> f{To(size), To(hop), To(frames), To(left), To(samples), To(period), To(padding)};
+    FramingIn<To> f{To(size),   To(hop),     To(frames), To(left),    To(samples),
+                    To(period), To(padding), To(reach),  To(pads_end)};
     if (length) {
-      f.samples = f.period = To(clamp<Index>(*length, 0, samples));
-      To room = f.samples + 2 * f.left - f.size;
-      f.frames = f.samples && room >= 0 ? min<To>(room / f.hop + 1, f.frames) : 0;
+      f.samples = To(clamp<Index>(*length, 0, samples));
+      To room = f.samples + f.reach, hops = (max<To>(room, 0) + (pads_end ? f.hop - 1 : 0)) / f.hop;
+      f.frames = f.samples && (room >= 0 || pads_end) ? min<To>(hops + 1, f.frames) : 0;
+      f.period = max<To>(f.samples + (pads_end ? hops * f.hop - room : 0), 1);
     }
     return f;
   }
@@ -39,9 +43,13 @@ struct FramingIn {
     return min(frame, max(frame - repeats, middle)) * min(hop, size);
   }
 
-  // After this many positions a reflected or circular padding repeats.
+  // A symmetric padding is a reflected one that repeats the samples at the ends.
+  SAFEFFT_INLINE bool is_mirrored() const { return padding == kReflect || padding == kSymmetric; }
+  SAFEFFT_INLINE Int repeated() const { return padding == kSymmetric; }
+
+  // After this many positions a mirrored or circular padding repeats.
   SAFEFFT_INLINE Int cycle() const {
-    return padding == kReflect ? max<Int>(2 * period - 2, 1) : period;
+    return is_mirrored() ? max<Int>(2 * (period - 1 + repeated()), 1) : period;
   }
 
   // The sample that shows at a position, or −1 for a zero.
@@ -51,9 +59,9 @@ struct FramingIn {
       if (padding == kReplicate) {
         position = clamp<Int>(position, 0, period - 1);
       } else {
-        position = padding == kReflect && position < 0 ? -position : position;
+        position = is_mirrored() && position < 0 ? -position - repeated() : position;
         if (position < 0 || position >= cycle()) position = modulo(position, cycle());  // is slow
-        if (position >= period) position = cycle() - position;
+        if (position >= period) position = cycle() - repeated() - position;
       }
     }
     return position < samples ? position : -1;
@@ -72,8 +80,8 @@ struct FramingIn {
       if (sample == period - 1) every(max(low, period), high, 1);
     } else if (padding != kConstant) {
       every(low + modulo(sample - low, cycle()), high, cycle());
-      if (padding == kReflect && sample != 0 && sample != period - 1)
-        every(low + modulo(-sample - low, cycle()), high, cycle());
+      if (repeated() || (padding == kReflect && sample != 0 && sample != period - 1))
+        every(low + modulo(-sample - repeated() - low, cycle()), high, cycle());
     }
   }
 

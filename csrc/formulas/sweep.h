@@ -79,7 +79,7 @@ struct Sweep : Framing, Runs, Levels<T>, Rows {
   Strided<const T, 3> grad;          // (rows, bands or bins, frames)
   Strided<const Complex<T>, 3> spectrum;  // (rows, frames, bins): the one to read
   Complex<T>* analysed;                   // the one to write
-  T* output;                              // like `grad`; on a GPU (rows, frames, bands or bins)
+  T* output;                              // (rows, frames, bands or bins)
   T* sums;                                // (rows, kSums, runs)
   T* segments;                            // (rows, runs, slopes, pitch); see `Runs`
 

@@ -28,6 +28,7 @@ struct Task {
   static constexpr int signals = Signals;  // that are transformed
   static constexpr bool is_loss = Signals == 2;
   static constexpr bool looks_around = false;  // see `Phases`
+  static constexpr bool conditions = false;    // see `Fbanks`
 };
 
 // Spectra and spectrograms
@@ -96,6 +97,56 @@ struct PowersBackward : PowerOptions<T>, Task<1> {
                       else formulas::abs_pow_backward<R>(grad, z, {eps}, p, z);
                       return z;
                     });
+  }
+};
+
+// Kaldi's filter banks; or if a slope is wanted, that by x. The sweep first conditions the `width`
+// samples at the start of each frame: it takes off their mean, and then a share of the one before.
+// The first stands in for the one before it.
+template <class T>
+struct Fbanks : Task<1> {
+  static constexpr bool conditions = true;
+  Index width, is_power;
+  alignas(8) T mean_share;  // of their sum
+  alignas(8) T emphasis;
+  alignas(8) T floor;  // of the bands, whose logarithms are taken unless it is 0
+
+  SAFEFFT_INLINE T conditioned(T sample, T before, T sum) const {
+    return fma(-emphasis, fma(-mean_share, sum, before), fma(-mean_share, sum, sample));
+  }
+
+  // Its transpose, for sample i. The slope `after` the last is 0.
+  SAFEFFT_INLINE T slope(int i, T own, T after, T sum) const {
+    return fma(mean_share * (emphasis - 1), sum, fma(-emphasis, i ? after : own + after, own));
+  }
+
+  template <class Frame>
+  SAFEFFT_INLINE void apply(Frame& frame) const {
+    auto x = frame.bins(0);
+    auto bands = frame.bands(0);
+    if (is_power) frame.each_bin(SAFEFFT_AT { at[x] = dot(at.x(), at.x()); });
+    else
+      frame.each_bin(SAFEFFT_AT {
+        quick::Polar<T> polar(at.x());
+        at[x] = polar.size, at.set_x(polar.direction);
+      });
+    frame.gather(x, bands);
+    const T floor = this->floor, factor = is_power ? 2 : 1;
+    if (!frame.has_slopes()) {
+      frame.each_band(SAFEFFT_AT {
+        T band = at[bands], log = quick::log_ratio(band < floor ? floor : band, T(1));
+        at[bands] = floor > 0 ? log + (band - band) : band;  // so that a NaN shows
+      });
+      return frame.write_bands(bands);
+    }
+    auto grad = frame.bands(1);
+    frame.read_bands(grad);
+    frame.each_band(SAFEFFT_AT {
+      T band = at[bands], slope = floor == 0 ? 1 : band < floor ? 0 : quick::reciprocal(band);
+      at[bands] = at[grad] * slope * factor;
+    });
+    frame.spread(bands, x);
+    frame.each_bin(SAFEFFT_AT { at.set_x(at.x() * T(at[x])); });
   }
 };
 

@@ -13,6 +13,7 @@ from .._core.errors import ArgumentError, LimitError
 from .._core.options import choice
 
 PAD_MODES = ("constant", "reflect", "replicate", "circular")
+SYMMETRIC = len(PAD_MODES)  # Kaldi's: like "reflect", but it repeats the samples at the ends
 _LONGEST_PADDED_FRAME = 2**22
 _MOST_CHANNELS = 32
 
@@ -26,7 +27,11 @@ class Framing(NamedTuple):
     left: int  # the first frame starts this far before the signal
     samples: int  # in a row of the signal
     period: int  # samples, plus the zeros that are appended before padding
-    padding: int  # an index into PAD_MODES
+    padding: int  # an index into PAD_MODES, or SYMMETRIC
+    # For a clip with a length of its own: its last frame starts at most `reach − left` past that,
+    # unless zeros are appended up to a whole number of hops.
+    reach: int = 0
+    pads_end: int = 0
 
     @property
     def bins(self) -> int:
@@ -43,13 +48,14 @@ class Framing(NamedTuple):
 
     def check(self, rows: int) -> None:
         """Raise unless a kernel can walk these frames."""
-        size, hop, frames, left, samples, period, padding = self
+        size, hop, frames, left, samples, period, padding, reach, _ = self
         if not (
             min(size, hop, frames, samples) > 0
             and left >= 0
             and samples <= period
             and (frames * hop + left + period + size) * max(rows, 1) < 2**58
-            and 0 <= padding < len(PAD_MODES)
+            and 0 <= padding <= SYMMETRIC
+            and abs(reach) <= 2 * left + size + hop
         ):
             raise ValueError(f"{self} does not fit any signal")
 
@@ -151,7 +157,7 @@ def framing_of(
         hops = room // hop
     period = samples + hops * hop - room if pad_end else samples
     mode = PAD_MODES.index(pad_mode if is_padded else "constant")
-    return Framing(n_fft, hop, hops + 1, left, samples, period, mode)
+    return Framing(n_fft, hop, hops + 1, left, samples, period, mode, room - samples, int(pad_end))
 
 
 def centred(window: Tensor, n_fft: int) -> Tensor:

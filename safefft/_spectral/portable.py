@@ -80,7 +80,7 @@ def _weights(window: Tensor, run: int, of_mirrored: int) -> Tensor:
 
 def _padded(rows: Tensor, framing: Framing) -> Tensor:
     """All the samples under the frames. Only the margins are gathered, since that is slow."""
-    size, hop, frames, left, _, period, padding = framing
+    size, hop, frames, left, _, period, padding, *_ = framing
     length, mode = (frames - 1) * hop + size, PAD_MODES[padding]
     if mode == "constant" or not left:
         return onnx.cut(rows, 1, -left, length)

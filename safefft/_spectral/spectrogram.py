@@ -215,13 +215,11 @@ class _BandPowers(Operator):
     ) -> Tensor:
         framing, rows = Framing(*geometry), x.shape[0]
         frames, bands = framing.frames, framing.bins if filters is None else filters.shape[1]
-        if x.is_cpu:  # its lanes hold frames, and a GPU's threads bins
-            return window.new_empty(rows, bands, frames)
         return window.new_empty_strided((rows, bands, frames), (frames * bands, 1, bands))
 
     def compute(self, *args: Any) -> Tensor:
         output = self.fake(*args)
-        if not _sweep(output if output.is_cpu else output.mT, None, *args):
+        if not _sweep(output.mT, None, *args):
             with torch.no_grad():
                 output.copy_(self.portable(*args))
         return output
@@ -236,7 +234,9 @@ class _BandPowers(Operator):
 
 def _backward(grad: Tensor, x: Tensor, *rest: Any) -> Tensor:
     gradient = x.new_empty(x.shape)
-    if not _sweep(gradient, grad.contiguous() if x.is_cpu else grad, x, *rest):
+    if x.is_cpu and 1 not in grad.stride()[1:]:  # which the kernel would read one by one
+        grad = grad.mT.contiguous().mT
+    if not _sweep(gradient, grad, x, *rest):
         with torch.inference_mode(False), torch.no_grad():  # a registered op runs past autograd
             found = pull_back(band_powers.portable, [grad], [x.detach(), *rest], [True])
             gradient.copy_(found[0])  # type: ignore[arg-type]

@@ -70,7 +70,7 @@ def swept(
     arrays = {
         "Analysis": {"x": signal, "analysed": spectrum},
         "Synthesis": {"spectrum": spectrum._replace(is_strided=True), "segments": signal},
-        "Powers": {"x": signal, "output": Array(dtype, (rows, height, frames))},
+        "Powers": {"x": signal, "output": Array(dtype, (rows, frames, height))},
         "PowersBackward": {
             "x": signal,
             "grad": Array(dtype, (rows, height, frames), is_strided=True),
@@ -131,7 +131,6 @@ def _trial(
         ours["tables"] = _launch_tables(run, on_gpu.calls[-1], ours["filters"])
     out = ours.pop(on_cpu.result)
     got = on_gpu.launch(run, out.to(sample) if task.slopes else out, **ours)
-    got = got.view(3, 7, -1).mT if on_gpu.result == "output" else got
     return [got.cpu()], [on_cpu.launch(run_as_reference, given.pop(on_cpu.result), **given)]
 
 

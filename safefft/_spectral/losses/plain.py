@@ -28,7 +28,7 @@ def framing_at(r: Resolution, samples: int) -> Framing:
     """A spectrum's frames stand for its samples."""
     size, reflect = r.n_fft or 1, PAD_MODES.index("reflect")
     frames = (samples + 2 * r.left - size) // r.hop + 1
-    return Framing(size, r.hop, frames, r.left, samples, samples, reflect)
+    return Framing(size, r.hop, frames, r.left, samples, samples, reflect, 2 * r.left - size)
 
 
 def as_rows(clips: Clips) -> Clips:
