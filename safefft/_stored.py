@@ -16,7 +16,7 @@ from ._spectral.framing import Framing, centred
 from ._spectral.losses.formula import Loss, Spectra, convergence
 from ._spectral.operators import analysis, synthesis
 from ._spectral.portable import analyse, synthesise
-from ._spectral.spectrogram import band_powers, band_powers_backward
+from ._spectral.powers import band_powers, band_powers_backward
 from ._spectral.swept import filter_tables
 from .nn._constants import LayerWithConstants
 from .nn._fft import _Transform
@@ -87,14 +87,22 @@ for name, op in ("analysis", analysis), ("synthesis", synthesis):
     )
 
 
+for name, op in ("stft_analysis", analysis), ("stft_synthesis", synthesis):
+    _retired(
+        f"{name}(Tensor x, Tensor window, Tensor? gains, SymInt[] framing, float edge, float scale)"
+        " -> Tensor",
+        lambda x, window, gains, *options, op=op: op(x, window, *options, gains),
+    )
+
+
 def _power_spectrogram(x: Tensor, window: Tensor, filters: Any, framing: Any, *rest: float) -> Any:
-    return band_powers.apply(x, window, filters, None, tuple(framing), *rest)
+    return band_powers.apply(x, window, filters, None, None, tuple(framing), *rest, ())
 
 
 def _power_spectrogram_backward(grad: Tensor, x: Tensor, window: Tensor, *rest: Any) -> Any:
     filters, *options = rest
     tables = None if filters is None or x.is_cpu else filter_tables(filters)
-    return band_powers_backward(grad, x, window, filters, tables, *options)
+    return band_powers_backward(grad, x, window, filters, tables, None, *options, ())
 
 
 _POWERS = "Tensor x, Tensor window, Tensor? filters, SymInt[] framing, float p, float eps"

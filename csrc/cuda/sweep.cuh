@@ -222,7 +222,7 @@ class Sweeper {
       unrolled<Fft::radix>([&](int j) {
         const int i = 2 * column + j * step;
         Complex<float> w = Point(*(const Point*)(frame.job.window + i));
-        w = {v[j].re * w.re, v[j].im * w.im};
+        w = {i < width ? v[j].re * w.re : 0, i + 1 < width ? v[j].im * w.im : 0};
         sum += w.re + w.im, *(Point*)(slopes + i) = w;
       });
     });

@@ -24,7 +24,7 @@ from .._native.interface import THREADS, Array, KernelCall, Run
 from .framing import Framing
 
 # As shares of the envelope's peak: under the first a sample is lost, under the second fragile.
-_UNCOVERED, _FRAGILE = 1e-11, 1e-3
+UNCOVERED, _FRAGILE = 1e-11, 1e-3
 _CANCELLED = 1e-5  # a sum of products under this share of their sizes is only round-off
 _FRAGILE_ENDS = (
     "istft: with center=False, some samples lie only under the foot of the window, and masking the "
@@ -32,14 +32,14 @@ _FRAGILE_ENDS = (
 )
 
 
-def _both(window: Tensor) -> tuple[Tensor, Tensor]:
+def both(window: Tensor) -> tuple[Tensor, Tensor]:
     """The windows for analysis and for synthesis."""
     return (window, window) if window.ndim == 1 else (window[0], window[1])
 
 
 def _envelope(window: Tensor, hop: int, frames: int) -> Tensor:
     """The table for a window whose peak is 1, in time linear in the window's size."""
-    size, squares = window.shape[-1], torch.mul(*_both(window))
+    size, squares = window.shape[-1], torch.mul(*both(window))
     width, pieces = min(hop, size), (size - 1) // hop + 1
     squares = torch.constant_pad_nd(squares, (0, pieces * width - size)).view(pieces, width)
     if onnx.is_exporting() and window.dtype == torch.float32:  # in far fewer nodes
@@ -69,8 +69,8 @@ def _gains(window: Tensor, hop: int, frames: int) -> tuple[Tensor, Tensor]:
     window = window / peak
     envelope = _envelope(window, hop, frames)
     level = envelope.detach().abs()
-    lost = level < _UNCOVERED * level.max()
-    return _both(window)[1], (1 / envelope.masked_fill(lost, 1) / peak).masked_fill(lost, 0)
+    lost = level < UNCOVERED * level.max()
+    return both(window)[1], (1 / envelope.masked_fill(lost, 1) / peak).masked_fill(lost, 0)
 
 
 class _Gains(NamedTuple):
@@ -85,13 +85,13 @@ def _plan_gains(dtype: torch.dtype, size: int, hop: int) -> KernelCall:
     shape = Framing(size, hop, 0, 0, 0, 0, 0).gains_shape
     window = Array(dtype, (size,))
     arrays = {"analysis": window, "synthesis": window, "gains": Array(dtype, shape)}
-    numbers = [_Gains(size, hop, _UNCOVERED)]
+    numbers = [_Gains(size, hop, UNCOVERED)]
     return KernelCall("Gains", dtype, numbers, arrays, threads=THREADS, trial=_trial)
 
 
 def _launch_gains(run: Run, call: KernelCall, window: Tensor) -> Tensor:
     gains = window.new_empty(*call.arrays["gains"].shape)
-    analysis, synthesis = _both(contiguous(window))
+    analysis, synthesis = both(contiguous(window))
     run(call, analysis=analysis, synthesis=synthesis, gains=gains)
     return gains
 
@@ -169,7 +169,7 @@ def inverse_window(
     if is_constant and is_tame and frames > (size - 1) // hop and size <= 2**13:
         call, kernels = _plan_gains(window.dtype, size, hop), _native.kernels[window.device]
         if kernels.has(call):
-            return _both(window)[1], _launch_gains(kernels.launch, call, window)
+            return both(window)[1], _launch_gains(kernels.launch, call, window)
     scaled, gains = _gains(window, hop, frames)
     if not is_constant:
         assert_coverage(gains.detach(), framing, length, needed)
@@ -241,12 +241,12 @@ def _check(
     if window.ndim == 2:
         check_pair("istft", window, hop)
     level, returned = _levels(window, hop, frames, start, length)
-    lost = level < _UNCOVERED
+    lost = level < UNCOVERED
     if (_holes(lost) & returned).any():
         working = next(
             h
             for h in range(min(hop, width + 1) - 1, -1, -1)
-            if h <= 1 or not _holes(_levels(window, h, frames, 0, 0)[0] < _UNCOVERED).any()
+            if h <= 1 or not _holes(_levels(window, h, frames, 0, 0)[0] < UNCOVERED).any()
         )
         usual = f" ({width // 2} or less is usual)" if working > width // 2 else ""
         raise ArgumentError(
@@ -275,7 +275,7 @@ def check_pair(op: str, pair: Tensor, hop: int) -> None:
     hop = min(hop, size + 1)  # any gap is a hole, so one sample of it will do
     products = torch.constant_pad_nd(pair[0] * pair[1], (0, -size % hop)).view(-1, hop)
     sums, sizes = products.sum(0).abs(), products.abs().sum(0)
-    if not (sums > (_CANCELLED * sizes).clamp(min=_UNCOVERED * sizes.max())).all():
+    if not (sums > (_CANCELLED * sizes).clamp(min=UNCOVERED * sizes.max())).all():
         raise ArgumentError(
             f"{op}: synthesis_window cannot invert window, since at some samples their products "
             "sum to 0 over the frames; use a shorter hop_length, or windows that overlap more"

@@ -14,6 +14,7 @@ from .._core.matmul import matmul
 from .._core.options import choice, non_negative, positive
 from .._core.shards import all_but, is_sharded, on_shards
 from .._pointwise.base import Pointwise
+from .decibels import Logarithm, Padded, logarithms, masked
 from .mel import band_count
 
 
@@ -60,6 +61,19 @@ def amplitude_to_DB(
     >>> amplitude_to_DB(torch.tensor([0.0, 100.0]), 10, 1e-10, 0)
     tensor([-100.,   20.])
     """
+    return decibels(x, multiplier, amin, db_multiplier, top_db, shared_peak)
+
+
+def decibels(
+    x: Tensor,
+    multiplier: Any,
+    amin: Any,
+    db_multiplier: Any,
+    top_db: Any,
+    shared_peak: bool,
+    padded: Padded = None,
+) -> Tensor:
+    """`amplitude_to_DB`, for `MFCC` too."""
     op = "amplitude_to_DB"
     x = arguments.tensor(op, "x", x, real=True)
 
@@ -69,20 +83,25 @@ def amplitude_to_DB(
         value = arguments.tensor(op, name, value, real=True)
         return arguments.on_device(op, name, value, x.device).to(values.dtype)
 
-    values = widened(x)
-    multiplier = checked(positive, "multiplier", multiplier)
-    low = checked(non_negative, "amin", amin)
-    low = low if isinstance(low, Tensor) else values.new_full((), low)
-    if top_db is not None:
-        share = 10 ** (-checked(non_negative, "top_db", top_db) / multiplier)
-        if x.numel():
-            clip = 2 if x.ndim == 3 and not shared_peak else min(x.ndim, 3)
-            low = torch.maximum(values.amax(tuple(range(-clip, 0)), keepdim=True) * share, low)
-    decibels = _clamped_log10(values, low) * multiplier
+    values, clip = widened(x), 2 if x.ndim == 3 and not shared_peak else min(x.ndim, 3)
+    multiplier, least = (
+        checked(positive, "multiplier", multiplier),
+        checked(non_negative, "amin", amin),
+    )
+    share = 0 if top_db is None else 10 ** (-checked(non_negative, "top_db", top_db) / multiplier)
     offset = multiplier * checked(arguments.number, "db_multiplier", db_multiplier)
-    if isinstance(offset, Tensor) or offset:
-        decibels = decibels - offset
-    return decibels.to(x.dtype)
+
+    def in_torch(values: Tensor) -> Tensor:
+        low = least if isinstance(least, Tensor) else values.new_full((), least)
+        if top_db is not None and x.numel():
+            low = torch.maximum(values.amax(tuple(range(-clip, 0)), keepdim=True) * share, low)
+        found = _clamped_log10(values, low) * multiplier
+        return found - offset if isinstance(offset, Tensor) or offset else found
+
+    if any(isinstance(n, Tensor) for n in (least, share, offset)):
+        return masked(in_torch(values), padded).to(x.dtype)
+    rule = Logarithm(multiplier / math.log(10), 0.0, offset, least, share)
+    return logarithms(values, clip, rule, padded, in_torch).to(x.dtype)
 
 
 def create_dct(
@@ -119,7 +138,9 @@ def mix_bins(op: str, name: str, spectrogram: Tensor, matrix: Tensor) -> Tensor:
         raise ArgumentError(
             f"{op}: {name} must be (..., {len(matrix)} bins, frames), got shape {tuple(x.shape)}"
         )
-    factors = matrix.to(x.dtype).T, x
+    # Frames go first where they lie so in memory, which spares a copy.
+    by_frame, matrix = x.stride(-2) == 1, matrix.to(x.dtype)
+    factors = (x.mT, matrix) if by_frame else (matrix.T, x)
     if is_sharded(*factors):
-        return on_shards(matmul, factors, [{}, all_but(x, [x.ndim - 2])])
-    return matmul(*factors)
+        return on_shards(matmul, (matrix.T, x), [{}, all_but(x, [x.ndim - 2])])
+    return matmul(*factors).mT if by_frame else matmul(*factors)

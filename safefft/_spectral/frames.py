@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
+from .._core import onnx
 from .._core.arguments import contiguous
 from .._core.context import check_storages
 from .._core.plans import planned
@@ -170,9 +171,29 @@ def bare_frames(
 
 
 def samples_at(signal: Tensor, framing: Framing, low: int, high: int) -> Tensor:
-    """What shows at the positions from `low` up to `high`, which may lie in the padding."""
+    """What shows at the positions from `low` up to `high`, which may lie in the padding. The
+    framing may be each row's own."""
     index, inside = _sources(framing, low, high, signal.device)
-    return torch.where(inside, signal.index_select(1, index), 0)
+    found = signal.index_select(1, index) if index.ndim == 1 else signal.gather(1, index)
+    return torch.where(inside, found, 0)
+
+
+def unpadded(framing: Framing) -> Framing:
+    """For all that `padded` gives."""
+    low, high = _span(framing, slice(0, framing.frames))
+    return Framing(*framing[:3], 0, high - low, high - low, PAD_MODES.index("constant"))
+
+
+def padded(signal: Tensor, framing: Framing, own: Framing) -> Tensor:
+    """The samples under all frames, with each row padded by its `own` framing."""
+    return samples_at(signal, own, *_span(framing, slice(0, framing.frames)))
+
+
+def folded(waves: Tensor, framing: Framing, own: Framing) -> Tensor:
+    """The adjoint of `padded`."""
+    index, inside = _sources(own, *_span(framing, slice(0, framing.frames)), waves.device)
+    signal = waves.new_zeros(waves.shape[0], framing.samples)
+    return signal.scatter_add(1, index, torch.where(inside, waves, 0))
 
 
 def overlap_add(frames: Tensor, hop: int) -> Tensor:
@@ -201,14 +222,19 @@ def _span(framing: Framing, frames: slice) -> tuple[int, int]:
 
 def _sources(framing: Framing, low: int, high: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """For each position: the sample that shows there, and whether one does."""
-    index = torch.arange(low, high, device=device)
-    mode, period = PAD_MODES[framing.padding], framing.period
-    if mode == "reflect":
-        cycle = torch.sym_max(2 * period - 2, 1)
-        index = index - index // cycle * cycle
-        index = torch.minimum(index, cycle - index)
+    index = onnx.arange(high - low, device) + low
+    period, samples = (
+        n if isinstance(n, Tensor) else index.new_full((), n)
+        for n in (framing.period, framing.samples)
+    )
+    mode = (*PAD_MODES, "symmetric")[framing.padding]
+    if mode in ("reflect", "symmetric"):
+        repeated = int(mode == "symmetric")
+        cycle = (2 * (period - 1 + repeated)).clamp(min=1)
+        index = index % cycle
+        index = torch.minimum(index, cycle - repeated - index)
     elif mode == "replicate":
-        index = index.clamp(0, period - 1)
+        index = torch.minimum(index.clamp(min=0), period - 1)
     elif mode == "circular":
-        index = index - index // period * period
-    return index.clamp(0, framing.samples - 1), (index >= 0) & (index < framing.samples)
+        index = index % period
+    return torch.minimum(index, samples - 1).clamp(min=0), (index >= 0) & (index < samples)

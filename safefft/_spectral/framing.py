@@ -14,6 +14,7 @@ from .._core.options import choice
 
 PAD_MODES = ("constant", "reflect", "replicate", "circular")
 SYMMETRIC = len(PAD_MODES)  # Kaldi's: like "reflect", but it repeats the samples at the ends
+ENDLESS = 2**48  # samples, for a framing that is only to count the frames of clips
 _LONGEST_PADDED_FRAME = 2**22
 _MOST_CHANNELS = 32
 
@@ -132,16 +133,20 @@ def framing_of(
     padding: str | None = None,
     pad_end: bool = False,
     span: int | None = None,
+    left: int | None = None,
 ) -> Framing:
-    """The frames of `stft`. Only the middle `span` of each, by default all, must fit the signal."""
+    """The frames of `stft`. Only the middle `span` of each, by default all, must fit the signal.
+    `left` overrides the padding at each end."""
     is_padded = center or padding is not None
     if is_padded and pad_mode not in PAD_MODES:
         raise ArgumentError(f"{op}: pad_mode must be one of {PAD_MODES}, got {pad_mode!r}")
     if hop > n_fft:  # a longer hop than this gives the same frames
         hop = min(hop, samples + 2 * n_fft)
     span = n_fft if span is None else span
-    left = margin(n_fft, hop, center, padding) if is_padded else (n_fft - span) // 2
-    room = samples + (2 * left if is_padded else 0) - span
+    if left is None:
+        left = margin(n_fft, hop, center, padding) if is_padded else (n_fft - span) // 2
+    reach = (2 * left if is_padded else 0) - span
+    room = samples + reach
     if pad_end:
         hops = (max(room, 0) + hop - 1) // hop
     elif room < 0 and is_padded:
@@ -157,7 +162,7 @@ def framing_of(
         hops = room // hop
     period = samples + hops * hop - room if pad_end else samples
     mode = PAD_MODES.index(pad_mode if is_padded else "constant")
-    return Framing(n_fft, hop, hops + 1, left, samples, period, mode, room - samples, int(pad_end))
+    return Framing(n_fft, hop, hops + 1, left, samples, period, mode, reach, int(pad_end))
 
 
 def centred(window: Tensor, n_fft: int) -> Tensor:

@@ -79,13 +79,14 @@ def mel_filters(
     low, high = _to_mels(f_min, htk), _to_mels(f_max, htk)
     inner = [_to_hertz(low + (high - low) * i / (n_mels + 1), htk) for i in range(1, n_mels + 1)]
     corners = torch.tensor([f_min, *inner, f_max], dtype=hertz.dtype, device=hertz.device)
-    start, peak, end = corners[:-2], corners[1:-1], corners[2:]
-    rising, falling = (
-        (hertz[:, None] - start) / (peak - start),
-        (end - hertz[:, None]) / (end - peak),
-    )
-    filters = torch.minimum(rising, falling).clamp(min=0)
-    return filters * (2 / (end - start)) if norm == "slaney" else filters
+    filters = triangles(hertz, corners)
+    return filters * (2 / (corners[2:] - corners[:-2])) if norm == "slaney" else filters
+
+
+def triangles(at: Tensor, corners: Tensor) -> Tensor:
+    """`(points, filters)`. Each rises from a corner to 1 at the next, and falls to the third."""
+    start, peak, end, at = corners[:-2], corners[1:-1], corners[2:], at[:, None]
+    return torch.minimum((at - start) / (peak - start), (end - at) / (end - peak)).clamp(min=0)
 
 
 def bin_frequencies(n_fft: int, sample_rate: float) -> Tensor:

@@ -1,16 +1,19 @@
 """A short-time Fourier transform that loses no sample, and its inverse."""
 
-import torch
+from typing import Any
+
 from torch import Tensor
 
 from .._core import arguments
 from .._core.errors import ArgumentError
 from .._core.options import count
 from .._core.public import public
-from .framing import check_length, check_padding, check_time_is_last, frame_sizes
-from .stft import inverse_stft, stft
+from .framing import check_padding, frame_sizes
+from .lengths import Lengths
+from .stft import forward_stft, inverse_stft
 
 
+@public
 def padded_stft(
     input: Tensor,
     window: Tensor,
@@ -23,35 +26,26 @@ def padded_stft(
     onesided: bool | None = None,
     padding: str | None = None,
     chop: bool = False,
+    lengths: Lengths = None,
 ) -> Tensor:
     """`STFT` as a function, from `input`, `(..., samples)`, to `(..., bins, frames)`. `window` is a
-    tensor. The other arguments are those of `STFT`.
+    tensor. The other arguments are those of `STFT` and its call.
 
     >>> padded_stft(torch.randn(2, 1001), torch.hann_window(512), 512).shape
     torch.Size([2, 257, 9])
     """
     n_fft, hop, width = _sizes("padded_stft", window, n_fft, hop_length)
-    signal = arguments.tensor("padded_stft", "input", input)
-    check_padding("padded_stft", padding, n_fft, hop)
-    if not (center or padding) and signal.ndim and signal.shape[-1] > 0:  # stft reports the others
-        check_length("padded_stft", n_fft, signal.shape[-1])
-        check_time_is_last("padded_stft", signal.shape, n_fft)
-        overlap = max(n_fft - hop, 0)
-        signal = torch.constant_pad_nd(signal, (overlap, overlap))
-    return stft(
-        signal,
-        n_fft,
-        hop,
-        width,
-        window,
-        center,
-        pad_mode,
-        normalized,
-        onesided,
-        padding=padding,
-        pad_end=not padding,
-        chop=chop,
-    )
+    frames = frames_of(n_fft, hop, width, center, pad_mode, padding)
+    return forward_stft(input, window, normalized, onesided, chop, lengths, *frames)
+
+
+def frames_of(
+    n_fft: int, hop: int, width: int, center: bool, pad_mode: str, padding: str | None
+) -> tuple[Any, ...]:
+    """For `plan_stft`. Causal frames have zeros at each end, as many as they overlap."""
+    if center or padding:
+        return n_fft, hop, width, center, pad_mode, padding, not padding
+    return n_fft, hop, width, True, "constant", None, True, None, max(n_fft - hop, 0)
 
 
 @public
@@ -68,6 +62,7 @@ def padded_istft(
     return_complex: bool = False,
     padding: str | None = None,
     synthesis_window: Tensor | None = None,
+    lengths: Lengths = None,
 ) -> Tensor:
     """The inverse of `padded_stft`. With no `length`, the signal keeps its padding at the end.
     `return_complex` is for a complex signal, and `synthesis_window` is a tensor, as in `STFT`. The
@@ -88,9 +83,8 @@ def padded_istft(
         _check_frames(spectrum.shape[-1], n_fft, hop, center)
     left = None if center or padding else max(n_fft - hop, 0)
     options = True, normalized, onesided, length, return_complex, padding
-    return inverse_stft(
-        spectrum, n_fft, hop, width, window, *options, synthesis_window=synthesis_window, left=left
-    )
+    more: Any = {"synthesis_window": synthesis_window, "lengths": lengths, "pad_end": not padding}
+    return inverse_stft(spectrum, n_fft, hop, width, window, *options, left=left, **more)
 
 
 def _check_frames(frames: int, n_fft: int, hop: int, center: bool) -> None:

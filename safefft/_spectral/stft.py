@@ -1,22 +1,23 @@
 """`stft` and `istft`: torch's arguments, turned into a framing and a window."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._core import arguments, onnx
 from .._core.arguments import HALF, REAL, converted, working_dtype
-from .._core.context import may_need_derivative
+from .._core.context import is_readable, may_need_derivative
 from .._core.errors import ArgumentError, ArgumentTypeError, warn
 from .._core.plans import planned
 from .._core.public import public
 from .._core.shards import all_but, is_sharded, on_shards
+from .._core.torch_internals import assert_async
 from .._fft.edges import mirrored
 from .._fft.round_off import chopped
 from .._pointwise.pair import Pair, parts_of
-from .envelope import for_each_sample, inverse_window
+from .envelope import UNCOVERED, both, for_each_sample, inverse_window
 from .framing import (
     PAD_MODES,
     Framing,
@@ -28,6 +29,15 @@ from .framing import (
     frame_sizes,
     framing_of,
     margin,
+)
+from .lengths import (
+    Lengths,
+    as_lengths,
+    fewest_for,
+    for_kernels,
+    free_dims,
+    in_range,
+    without_padding,
 )
 from .operators import analysis, synthesis
 
@@ -74,18 +84,27 @@ def stft(
     >>> safefft.stft(torch.randn(2, 3, 1000), 256, window=torch.hann_window(256)).shape
     torch.Size([2, 3, 129, 16])
     """
+    options = center, pad_mode, padding, pad_end, align_to_window
+    sizes = n_fft, hop_length, win_length
+    spectrum = forward_stft(input, window, normalized, onesided, chop, None, *sizes, *options)
+    return torch.view_as_real(spectrum) if return_complex is False else spectrum
+
+
+def forward_stft(
+    input: Tensor,
+    window: Tensor | None,
+    normalized: bool,
+    onesided: bool | None,
+    chop: bool,
+    lengths: Lengths,
+    *frames: Any,
+) -> Tensor:
+    """`stft`, for the layers too. `frames` are the arguments of `plan_stft` after the shape."""
     signal = arguments.tensor("stft", "input", input)
-    n_fft, width, geometry = _plan_stft(
-        signal.shape,
-        n_fft,
-        hop_length,
-        win_length,
-        center,
-        pad_mode,
-        padding,
-        pad_end,
-        align_to_window,
-    )
+    n_fft, width, geometry = plan_stft(signal.shape, *frames)
+    if lengths is not None:
+        fewest = fewest_for(Framing(*geometry))
+        lengths = for_kernels("stft", lengths, signal.shape[:-1], signal, "samples", fewest)
     signal, window = with_window("stft", signal, window, n_fft, width)
     is_complex = signal.is_complex() or window.is_complex()
     onesided = not is_complex if onesided is None else onesided
@@ -93,30 +112,28 @@ def stft(
         raise ArgumentError("stft: Cannot have onesided output if window or input is complex")
     scale = n_fft**-0.5 if normalized else 1.0
 
-    def transform(signal: Tensor, window: Tensor) -> Tensor:
-        if onesided:
-            return analysis.apply(signal, window, None, geometry, 1.0, scale)
-        return by_parts(
-            lambda x, w: _two_sided(analysis(x, w, geometry, scale=scale), n_fft),
-            parts_of(signal),
-            window,
-        )
+    def run(signal: Tensor, window: Tensor, lengths: Tensor | None) -> Tensor:
+        def half(x: Tensor, window: Tensor) -> Tensor:
+            return analysis.apply(x, window, None, lengths, geometry, 1.0, scale)
 
-    def run(signal: Tensor, window: Tensor) -> Tensor:
+        def whole(x: Tensor, window: Tensor) -> Tensor:
+            return by_parts(lambda *args: _two_sided(half(*args), n_fft), parts_of(x), window)
+
+        transform = half if onesided else whole
         if chop and onnx.is_exporting():  # a runtime's own round-off is more than `chop` removes
             spectrum = onnx.in_double(transform, signal, window)
         else:
             spectrum = transform(signal, window)
-        spectrum = (chopped(spectrum, (spectrum.ndim - 1,)) if chop else spectrum).mT
-        return torch.view_as_real(spectrum) if return_complex is False else spectrum
+        return (chopped(spectrum, (spectrum.ndim - 1,)) if chop else spectrum).mT
 
-    if is_sharded(signal, window):
-        return on_shards(run, (signal, window), (all_but(signal, [signal.ndim - 1]), {}))
-    return run(signal, window)
+    if is_sharded(signal, window, lengths):
+        free = all_but(signal, [signal.ndim - 1]), {}, free_dims(lengths)
+        return on_shards(run, (signal, window, lengths), free)
+    return run(signal, window, lengths)
 
 
 @planned
-def _plan_stft(
+def plan_stft(
     shape: Sequence[int],
     n_fft: int,
     hop_length: int | None,
@@ -125,7 +142,8 @@ def _plan_stft(
     pad_mode: str,
     padding: str | None,
     pad_end: bool,
-    align_to_window: bool | None,
+    align_to_window: bool | None = None,
+    left: int | None = None,
 ) -> tuple[int, int, tuple[int, ...]]:
     """n_fft, the window's width, and the framing."""
     if not shape or shape[-1] == 0:
@@ -137,8 +155,11 @@ def _plan_stft(
         raise ArgumentError("stft: align_to_window should only be set when center is False")
     span = width if align_to_window else n_fft
     fewest = fewest_samples(span, margin(n_fft, hop, center, padding), pad_mode)
+    fewest = fewest if left is None else n_fft
     check_time_is_last("stft", shape, fewest, n_fft)
-    framing = framing_of("stft", shape[-1], n_fft, hop, center, pad_mode, padding, pad_end, span)
+    framing = framing_of(
+        "stft", shape[-1], n_fft, hop, center, pad_mode, padding, pad_end, span, left
+    )
     return n_fft, width, tuple(framing)
 
 
@@ -194,14 +215,27 @@ def inverse_stft(
     *,
     synthesis_window: Tensor | None = None,
     left: int | None = None,
+    lengths: Lengths = None,
+    pad_end: bool = False,
 ) -> Tensor:
-    """`istft`, for the layers too. `left` overrides how far the first frame precedes the signal."""
+    """`istft`, for the layers too. `left` overrides how far the first frame precedes the signal.
+    Clips with `lengths` have the frames that `stft` gives them under `pad_end`."""
     spectrum = arguments.widened(arguments.tensor("istft", "input", input))
     if not spectrum.is_complex():
         spectrum = arguments.from_real_pairs("istft", spectrum)
     sizes = spectrum.shape, n_fft, hop_length, win_length
     plan = _plan_istft(*sizes, center, padding, length, strict, onesided, return_complex, left)
     framing, width, samples, needed, covered = plan
+    if lengths is not None:
+        reach = 2 * framing.left - framing.size
+        if length is None and not pad_end:  # room for the longest clip that has these frames
+            samples = torch.sym_min(framing.frames * framing.hop - reach - 1, covered)
+        worked = torch.sym_max(samples, 1)
+        framing = Framing(*framing[:4], worked, worked, framing.padding, reach, int(pad_end))
+        lengths = as_lengths("istft", lengths, spectrum.shape[:-2], "samples")
+        lengths = in_range(
+            "istft", lengths, spectrum.new_empty(0, samples), "samples", fewest_for(framing)
+        )
     given, n_fft = [x for x in (window, synthesis_window) if x is not None], framing.size
     spectrum, window = with_window("istft", spectrum, window, n_fft, width)
     if synthesis_window is not None:
@@ -214,26 +248,62 @@ def inverse_stft(
         warn(f"istft: length={length} is beyond the last frame, so the end is padded with zeros")
     scale = n_fft ** (-0.5 if normalized else -1.0)
 
-    def run(spectrum: Tensor, window: Tensor) -> Tensor:
-        scaled, gains = inverse_window(window, given, width, framing, samples, needed)
+    def run(spectrum: Tensor, window: Tensor, lengths: Tensor | None) -> Tensor:
         is_learned = may_need_derivative(window) and not onnx.is_exporting()
-        is_fused = not (is_learned or return_complex)  # the gains, into the op
+        is_fused = not (is_learned or return_complex) and lengths is None  # the gains, into the op
+        if lengths is None:
+            scaled, gains = inverse_window(window, given, width, framing, samples, needed)
+            gains = gains if is_fused else for_each_sample(gains, framing)
+        else:
+            scaled, gains = _for_clips(
+                window, given, width, framing, lengths, center or bool(padding)
+            )
+            gains = gains.reshape(
+                *lengths.shape, *[1] * (spectrum.ndim - 2 - lengths.ndim), framing.samples
+            )
 
         def inverse(z: Tensor, window: Tensor) -> Tensor:
-            return synthesis.apply(z, window, gains if is_fused else None, (*framing,), 1.0, scale)
+            return synthesis(z, window, framing, 1.0, scale, gains if is_fused else None, lengths)
 
         z, bins = spectrum.mT, n_fft // 2 + 1
         if return_complex:
             signal = by_parts(inverse, one_sided(z), scaled)
         else:
             signal = inverse(z if z.shape[-1] == bins else z[..., :bins], scaled)
-        signal = signal if is_fused else signal * for_each_sample(gains, framing)
+        signal = signal if is_fused else signal * gains
         return signal if samples == framing.samples else signal[..., :0]
 
-    if is_sharded(spectrum, window):
+    if is_sharded(spectrum, window, lengths):
         batch = all_but(spectrum, [spectrum.ndim - 2, spectrum.ndim - 1])
-        return on_shards(run, (spectrum, window), (batch, {}))
-    return run(spectrum, window)
+        return on_shards(run, (spectrum, window, lengths), (batch, {}, free_dims(lengths)))
+    return run(spectrum, window, lengths)
+
+
+def _for_clips(
+    window: Tensor, given: Any, width: int, framing: Framing, lengths: Tensor, is_needed: bool
+) -> tuple[Tensor, Tensor]:
+    """As `inverse_window`, but with gains for each sample of each clip, whose ends differ."""
+    inverse_window(window, given, width, framing, framing.samples, 0)  # which looks for holes
+    peak = window.detach().abs().max()
+    first, second = both(window / peak)
+    # Frames that hold only DC add up to the envelope.
+    pulse = torch.constant_pad_nd(peak.new_ones(1, 1), (0, 1, 0, framing.bins - 1))
+    pulses = torch.view_as_complex(pulse.expand(lengths.numel(), framing.frames, -1, -1))
+    envelope = by_parts(
+        lambda z, w: synthesis(z, w, framing, lengths=lengths), (pulses,), first * second
+    )
+    is_lost = envelope.detach().abs() < UNCOVERED
+    if is_needed and not onnx.is_exporting():
+        is_whole = ~without_padding(is_lost, lengths.flatten()).any()
+        message = (
+            "istft: the window leaves the last samples of a clip in lengths uncovered; use a "
+            "shorter hop_length, or safefft.nn.STFT"
+        )
+        if not is_readable(is_whole):
+            assert_async(is_whole, message)
+        elif not is_whole:
+            raise ArgumentError(message)
+    return second, (1 / envelope.masked_fill(is_lost, 1) / peak).masked_fill(is_lost, 0)
 
 
 class _Inverse(NamedTuple):

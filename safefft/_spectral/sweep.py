@@ -104,6 +104,8 @@ def _layout(task: Task, size: int) -> tuple[Layout, int]:
     """With the bytes of a block's shared memory."""
     sides = 1 + task.is_loss
     layout = layout_of(size, sides, task.is_loss or task.slopes > 0, task.name == "Phases")
+    if task.name == "Fbanks":  # its frame waits behind the points
+        layout = layout._replace(pitch=layout.pitch + (size // 32 + 1) * 16)
     return layout, 8 * layout.pitch * sides * layout.teams
 
 
@@ -172,6 +174,7 @@ def sweep_call(
         zeros = runs.lead * layout.radices[0] // framing.size
         is_hop_even = task.slopes > 0 and framing.hop % 2 == 0
         flags = task.slopes, zeros, task.bands > 0, "gains" in arrays, is_hop_even
+        flags += ("lengths" in arrays and not task.is_loss,)
         shape = cpp_type("Shape", layout.threads, layout.resident, layout.pitch, *flags)
         body = cpp_type("Sweeper", body, layout.fft_type(), shape, DTYPES[x], DTYPES[y])
         trial |= {"cpp_type": body, "block": (layout.threads, shared)}

@@ -1,7 +1,7 @@
 """The sweep of one signal or one spectrum, for `stft`, `istft` and the spectrograms."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -37,8 +37,11 @@ class Swept(NamedTuple):
     result: str  # the sweep's array for it
     segments: int  # the size of a GPU's
 
-    def launch(self, run: Run, out: Tensor, window: Tensor, **tensors: Tensor | None) -> Tensor:
+    def launch(
+        self, run: Run, out: Tensor, window: Tensor, lengths: Any = None, **tensors: Tensor | None
+    ) -> Tensor:
         """Fills `out`, which must be dense."""
+        tensors["lengths"] = lengths = lengths if lengths is None else contiguous(lengths)
         window = contiguous(window) if window.storage_offset() % 2 == 0 else window.clone()
         if not self.segments:
             tensors[self.result] = out.zero_() if self.result == "segments" else out
@@ -46,7 +49,7 @@ class Swept(NamedTuple):
             return out
         scratch, gains = window.new_empty(self.segments), tensors.pop("gains", None)
         run(self.calls[0], window=window, scratch=scratch, **tensors)
-        run(self.calls[1], scratch=scratch, gains=gains, out=out)
+        run(self.calls[1], scratch=scratch, gains=gains, lengths=lengths, out=out)
         return out
 
 
@@ -57,9 +60,16 @@ def for_strided(gpu: Gpu | None) -> Gpu | None:
 
 
 def swept(
-    gpu: Gpu | None, task: Task, sample: torch.dtype, framing: Framing, rows: int, has_gains: bool
+    gpu: Gpu | None,
+    task: Task,
+    sample: torch.dtype,
+    framing: Framing,
+    rows: int,
+    lengths: int | None,
+    has_gains: bool = False,
 ) -> Swept | None:
-    """For signals of the dtype `sample`. None for what the device does not sweep."""
+    """For signals of the dtype `sample`, and with so many `lengths`. None for what the device does
+    not sweep."""
     dtype, (size, _, frames, _, samples, *_) = working_dtype(sample, complex=False), framing
     if not (rows and is_sweep_size(gpu is None, dtype, size, task.bands)):
         return None
@@ -67,23 +77,31 @@ def swept(
         return None
     signal, height = Array(sample, (rows, samples)), task.bands or framing.bins
     spectrum = Array(dtype.to_complex(), (rows, frames, framing.bins))
-    arrays = {
-        "Analysis": {"x": signal, "analysed": spectrum},
-        "Synthesis": {"spectrum": spectrum._replace(is_strided=True), "segments": signal},
-        "Powers": {"x": signal, "output": Array(dtype, (rows, frames, height))},
-        "PowersBackward": {
+    if lengths is not None and (not lengths or rows % lengths or has_gains):
+        raise ValueError(f"{lengths} lengths do not fit {rows} rows")
+    if task.name == "Synthesis":
+        arrays = {"spectrum": spectrum._replace(is_strided=True), "segments": signal}
+    elif task.name == "Analysis":
+        arrays = {"x": signal, "analysed": spectrum}
+    elif task.slopes:
+        arrays = {
             "x": signal,
-            "grad": Array(dtype, (rows, height, frames), is_strided=True),
+            "grad": Array(dtype, (rows, height, frames), True),
             "segments": signal,
-        },
-    }[task.name]
+        }
+    else:
+        arrays = {"x": signal, "output": Array(dtype, (rows, frames, height))}
     result, gains = [*arrays][-1], {"gains": Array(dtype, framing.gains_shape)} if has_gains else {}
-    arrays["window"] = Array(dtype, (size,), alignment=8 if gpu else 0)
+    own, shared = (
+        {"lengths": Array(torch.int64, (lengths,))} if lengths else {},
+        Rows(rows, rows // (lengths or rows)),
+    )
+    arrays |= {"window": Array(dtype, (size,), alignment=8 if gpu else 0), **own}
     calls, segments = [], segments_of(gpu, rows, runs) if gpu else 0
     if segments:
         arrays["segments"] = Array(dtype, (segments,), offset=0)
         part = framing, runs, arrays["segments"]
-        calls.append(gather_call([part], Rows(rows), signal, task.scale / 2, gains))
+        calls.append(gather_call([part], shared, signal, task.scale / 2, gains | own))
     else:
         arrays |= gains
     if task.bands:
@@ -91,9 +109,9 @@ def swept(
     if task.bands and gpu:
         calls.append(_tables_call(framing.bins, task.bands))
         arrays["tables"] = calls[-1].arrays["tables[0]"]
-    trial = functools.partial(_trial, task, sample, size, framing.hop % 2, has_gains)
+    trial = functools.partial(_trial, task, sample, size, framing.hop % 2, lengths and 3, has_gains)
     options = {"trial": trial, "tolerance": TRIAL_ULPS}
-    call = sweep_call(gpu, task, framing, runs, Rows(rows), dtype, arrays, **options)  # type: ignore[arg-type]
+    call = sweep_call(gpu, task, framing, runs, shared, dtype, arrays, **options)  # type: ignore[arg-type]
     return Swept((call, *calls), result, segments)
 
 
@@ -108,21 +126,33 @@ def trial_hop(size: int, parity: int) -> int:
 
 
 def _trial(
-    task: Task, sample: torch.dtype, size: int, parity: int, has_gains: bool, run: Run, like: Tensor
+    task: Task,
+    sample: torch.dtype,
+    size: int,
+    parity: int,
+    lengths: int | None,
+    has_gains: bool,
+    run: Run,
+    like: Tensor,
 ) -> tuple[list[Tensor], list[Tensor]]:
     """Against the CPU's sweep, on a few frames, and with options that are neither 0 nor huge."""
-    is_whole = getattr(task.options, "p", None) in (1, 2)
+    is_whole = task.name == "Fbanks" or getattr(task.options, "p", None) in (1, 2)
     options = task.options if is_whole else type(task.options)(*[0.75] * len(task.options))
     task = task._replace(options=options, scale=0.5, bands=min(task.bands, 3))
     mode = PAD_MODES.index("constant" if has_gains else "reflect")
     framing = Framing(size, trial_hop(size, parity), 7, size // 2, 3 * size, 3 * size, mode)
-    on_gpu = swept(TRIAL_GPU, task, sample, framing, 3, has_gains)
-    on_cpu = swept(None, task, like.dtype, framing, 3, has_gains)
+    on_gpu = swept(TRIAL_GPU, task, sample, framing, 3, lengths, has_gains)
+    on_cpu = swept(None, task, like.dtype, framing, 3, lengths, has_gains)
     assert on_gpu is not None
     assert on_cpu is not None
 
     arrays = {name: x for name, x in on_cpu.calls[0].arrays.items() if x.is_used}
-    given = {name: noise(*x.shape, dtype=x.dtype, seed=len(name)) for name, x in arrays.items()}
+    given = {
+        name: torch.tensor([3 * size, 0, size + 1], device="cpu")
+        if name == "lengths"
+        else noise(*x.shape, dtype=x.dtype, seed=len(name))
+        for name, x in arrays.items()
+    }
     ours = {name: x.to(like.device, copy=True) for name, x in given.items()}
     if "x" in given:
         ours["x"] = (ours["x"] - 0.5).to(sample)

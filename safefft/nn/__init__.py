@@ -5,6 +5,7 @@ from ._features import MFCC, AmplitudeToDB, MelScale
 from ._fft import FFT, IFFT, IRFFT, RFFT
 from ._fourier import FourierUnit, PolarBlock, SpectralConv
 from ._griffin_lim import GriffinLim
+from ._kaldi import KaldiFbank
 from ._losses.image import FocalFrequencyLoss
 from ._losses.multi_resolution import MultiResolutionSTFTLoss, STFTLoss, SumAndDifferenceSTFTLoss
 from ._losses.multi_scale_mel import MultiScaleMelLoss
@@ -31,6 +32,7 @@ __all__ = [
     "FourierUnit",
     "GriffinLim",
     "InverseSpectrogram",
+    "KaldiFbank",
     "MelScale",
     "MelSpectrogram",
     "ModReLU",

@@ -9,7 +9,9 @@ from torch import Tensor
 from .._core import arguments, stock
 from .._core.errors import ArgumentError
 from .._core.options import choice, count, non_negative
-from .._spectral.features import amplitude_to_DB, create_dct, mix_bins
+from .._spectral.decibels import Logarithm, logarithms
+from .._spectral.features import amplitude_to_DB, create_dct, decibels, mix_bins
+from .._spectral.lengths import Lengths, for_kernels
 from .._spectral.mel import highest_frequency, melscale_fbanks
 from ._common import Layer
 from ._constants import LayerWithConstants
@@ -50,8 +52,10 @@ class AmplitudeToDB(Layer):
         self.shared_peak = shared_peak
 
     def forward(self, x: Tensor) -> Tensor:
-        options = self.multiplier, self.amin, self.db_multiplier, self.top_db
-        return amplitude_to_DB(x, *options, shared_peak=self.shared_peak)
+        return amplitude_to_DB(x, *self._options(), shared_peak=self.shared_peak)
+
+    def _options(self) -> tuple[float, float, float, float | None]:
+        return self.multiplier, self.amin, self.db_multiplier, self.top_db
 
 
 class MelScale(LayerWithConstants):
@@ -101,7 +105,8 @@ class MelScale(LayerWithConstants):
 
 
 class MFCC(LayerWithConstants):
-    """torchaudio's `MFCC`: mel cepstra, from `(..., samples)` to `(..., n_mfcc, frames)`.
+    """torchaudio's `MFCC`: mel cepstra, from `(..., samples)` to `(..., n_mfcc, frames)`. It takes
+    `lengths` as `Spectrogram` does.
 
     Args:
         sample_rate: In Hz.
@@ -146,9 +151,26 @@ class MFCC(LayerWithConstants):
             raise ArgumentError(f"MFCC: n_mfcc={n_mfcc} must not exceed n_mels={n_mels}")
         self._register_constant("dct_mat", create_dct(n_mfcc, n_mels, norm, **_EXACT))
 
-    def forward(self, waveform: Tensor) -> Tensor:
+    def frame_counts(self, lengths: Lengths) -> Tensor:
+        """The frames of clips that have these `lengths`."""
+        return self.MelSpectrogram.frame_counts(lengths)
+
+    def forward(self, waveform: Tensor, lengths: Lengths = None) -> Tensor:
         signal = arguments.widened(arguments.tensor("MFCC", "waveform", waveform, real=True))
-        mels = self.MelSpectrogram(signal)
-        logs = stock.log(mels + 1e-6) if self.log_mels else self.amplitude_to_DB(mels)
+        to_mels, to_decibels, padded = self.MelSpectrogram, self.amplitude_to_DB, None
+        if lengths is None:
+            mels = to_mels(signal)
+        else:
+            mels = to_mels(signal, lengths)
+            lengths = for_kernels("MFCC", lengths, signal.shape[:-1], signal, "samples")
+            padded = to_mels._framing(signal.shape[-1]), lengths
+        if self.log_mels:
+            logs = logarithms(
+                mels, 2, Logarithm(offset=1e-6), padded, lambda x: stock.log(x + 1e-6)
+            )
+        elif padded:
+            logs = decibels(mels, *to_decibels._options(), to_decibels.shared_peak, padded)
+        else:
+            logs = to_decibels(mels)
         cepstra = mix_bins("MFCC", "mels", logs, self._constant("dct_mat", signal))
         return self._as_feature(cepstra, waveform)

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from .._core.errors import warn
 from .._core.options import choice, count, non_negative, positive
-from .._spectral.framing import PAD_MODES, check_padding, frame_sizes
+from .._spectral.framing import ENDLESS, PAD_MODES, Framing, check_padding, frame_sizes, framing_of
+from .._spectral.lengths import Lengths, frame_counts
 from .._spectral.mel import band_count, highest_frequency, melscale_fbanks
 from .._spectral.spectrogram import NORMALIZED, inverse_spectrogram, spectrogram
 from ._common import make_window
@@ -40,6 +41,9 @@ class Windowed(LayerWithConstants):
 class Spectrogram(Windowed):
     """torchaudio's `Spectrogram`: `abs(stft(x)) ** power`, from `(..., samples)` to `(..., bins,
     frames)`.
+
+    For a padded batch, call it with the clips' `lengths` in samples. Each is then framed as it
+    would be alone, its later frames are 0, and the padding may hold anything.
 
     Args:
         n_fft, win_length: The length of a frame, and the window's width, which by default is the
@@ -98,10 +102,20 @@ class Spectrogram(Windowed):
         self.chop = chop
         self.eps = None if eps is None else non_negative(op, "eps", eps)
 
-    def forward(self, waveform: Tensor) -> Tensor:
-        return self._spectrogram(waveform, None)
+    def forward(self, waveform: Tensor, lengths: Lengths = None) -> Tensor:
+        return self._spectrogram(waveform, lengths, None)
 
-    def _spectrogram(self, waveform: Tensor, filters: Tensor | None) -> Tensor:
+    def frame_counts(self, lengths: Lengths) -> Tensor:
+        """The frames of clips that have these `lengths`."""
+        return frame_counts(self._framing(ENDLESS), lengths)
+
+    def _framing(self, samples: int) -> Framing:
+        """To count frames by: `pad` only adds to their reach."""
+        options = self.n_fft, self.hop_length, self.center, self.pad_mode, self.padding
+        framing = framing_of(type(self).__name__, samples + 2 * self.pad, *options)
+        return Framing(*framing[:7], framing.reach + 2 * self.pad)
+
+    def _spectrogram(self, waveform: Tensor, lengths: Lengths, filters: Tensor | None) -> Tensor:
         result = spectrogram(
             waveform,
             self.pad,
@@ -118,6 +132,7 @@ class Spectrogram(Windowed):
             eps=self.eps,
             padding=self.padding,
             chop=self.chop,
+            lengths=lengths,
         )
         return self._as_feature(result, waveform)
 
@@ -126,7 +141,8 @@ class InverseSpectrogram(Windowed):
     """torchaudio's `InverseSpectrogram`: from complex `(..., bins, frames)` to `(..., samples)`.
 
     The arguments are those of `Spectrogram`, which it undoes for `power=None`. Call it with the
-    signal's `length`, which need not be a whole number of hops.
+    signal's `length`, which need not be a whole number of hops. With the `lengths` of a padded
+    batch too, each clip comes back as it would alone, with zeros after it.
 
     >>> spectrum = Spectrogram(power=None)(torch.randn(2, 1001))
     >>> InverseSpectrogram()(spectrum, 1001).shape
@@ -153,13 +169,16 @@ class InverseSpectrogram(Windowed):
         self.normalized = choice("InverseSpectrogram", "normalized", normalized, NORMALIZED)
         self.center, self.pad_mode, self.onesided = center, pad_mode, onesided
 
-    def forward(self, spectrogram: Tensor, length: int | None = None) -> Tensor:
+    def forward(
+        self, spectrogram: Tensor, length: int | None = None, *, lengths: Lengths = None
+    ) -> Tensor:
         window = self._constant("window", spectrogram)
         return inverse_spectrogram(
             *(spectrogram, length, self.pad, window, self.n_fft, self.hop_length, self.win_length),
             normalized=self.normalized,
             center=self.center,
             onesided=self.onesided,
+            lengths=lengths,
         )
 
 
@@ -230,8 +249,8 @@ class MelSpectrogram(Spectrogram):
         )
         self._register_constant("filters", filters)
 
-    def forward(self, waveform: Tensor) -> Tensor:
-        return self._spectrogram(waveform, self._constant("filters", waveform))
+    def forward(self, waveform: Tensor, lengths: Lengths = None) -> Tensor:
+        return self._spectrogram(waveform, lengths, self._constant("filters", waveform))
 
     def _foreign_keys(self) -> Mapping[str, str]:
         return {"spectrogram.window": "window", "mel_scale.fb": "filters"}

@@ -8,8 +8,10 @@ from torch import Tensor
 from .._core.errors import ArgumentError
 from .._core.options import choice
 from .._spectral.envelope import check_pair
-from .._spectral.framing import PAD_MODES, check_padding, frame_sizes
-from .._spectral.padded import padded_istft, padded_stft
+from .._spectral.framing import ENDLESS, PAD_MODES, Framing, check_padding, frame_sizes
+from .._spectral.lengths import Lengths, frame_counts
+from .._spectral.padded import frames_of, padded_istft, padded_stft
+from .._spectral.stft import plan_stft
 from .._spectral.streaming import Settings, by_kernel, inverse_step, step, without_lead
 from ._common import Window, make_window, width_of
 from ._constants import LayerWithConstants
@@ -108,7 +110,9 @@ class _Framed(LayerWithConstants):
             )
         return self.n_fft, self.hop_length, self.normalized, self.onesided, self._lead
 
-    def _inverse(self, spectrum: Tensor, length: int | None, return_complex: bool) -> Tensor:
+    def _inverse(
+        self, spectrum: Tensor, length: int | None, lengths: Lengths, return_complex: bool
+    ) -> Tensor:
         window, synthesis_window, *_ = *self._windows(spectrum), None
         if synthesis_window is not None and synthesis_window.requires_grad:  # it keeps its delay
             synthesis_window = without_lead(synthesis_window, self._lead)
@@ -123,6 +127,7 @@ class _Framed(LayerWithConstants):
             onesided=self.onesided,
             padding=self.padding,
             return_complex=return_complex,
+            lengths=lengths,
             synthesis_window=synthesis_window,
         )
 
@@ -131,7 +136,7 @@ class STFT(_Framed):
     """From `(..., samples)` to a complex `(..., bins, frames)`, and back with `inverse`.
 
     The signal is padded so that every sample is restored, and a masked spectrum has no spike at
-    either end.
+    either end. It takes `lengths` as `Spectrogram` does.
 
     Args:
         n_fft: The length of a frame.
@@ -184,7 +189,7 @@ class STFT(_Framed):
         self.pad_mode = choice("STFT", "pad_mode", pad_mode, PAD_MODES)
         self.chop = chop
 
-    def forward(self, input: Tensor) -> Tensor:
+    def forward(self, input: Tensor, lengths: Lengths = None) -> Tensor:
         return padded_stft(
             input,
             self._constant("window", input),
@@ -196,13 +201,28 @@ class STFT(_Framed):
             onesided=self.onesided,
             padding=self.padding,
             chop=self.chop,
+            lengths=lengths,
         )
 
+    def frame_counts(self, lengths: Lengths) -> Tensor:
+        """The frames of clips that have these `lengths`."""
+        sizes = self.n_fft, self.hop_length, self.win_length
+        *_, geometry = plan_stft(
+            (ENDLESS,), *frames_of(*sizes, self.center, self.pad_mode, self.padding)
+        )
+        return frame_counts(Framing(*geometry), lengths)
+
     def inverse(
-        self, spectrum: Tensor, length: int | None = None, *, return_complex: bool = False
+        self,
+        spectrum: Tensor,
+        length: int | None = None,
+        *,
+        lengths: Lengths = None,
+        return_complex: bool = False,
     ) -> Tensor:
-        """The signal, cut to `length` samples."""
-        return self._inverse(spectrum, length, return_complex)
+        """The signal, cut to `length` samples. Given the `lengths` of a padded batch, each clip
+        comes back as it would alone, with zeros after it."""
+        return self._inverse(spectrum, length, lengths, return_complex)
 
     def step(self, chunk: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """A frame for each hop of `chunk`, and the next state. It needs `center=False`.
@@ -226,13 +246,18 @@ class STFT(_Framed):
 
 class ISTFT(_Framed):
     """The inverse of an `STFT`, from `(..., bins, frames)` to `(..., samples)`. The arguments are
-    those of `STFT`.
+    those of `STFT`, and it is called like `STFT.inverse`.
 
     >>> ISTFT(512, 128)(STFT(512, 128)(torch.randn(2, 1001)), length=1001).shape
     torch.Size([2, 1001])
     """
 
     def forward(
-        self, input: Tensor, length: int | None = None, *, return_complex: bool = False
+        self,
+        input: Tensor,
+        length: int | None = None,
+        *,
+        lengths: Lengths = None,
+        return_complex: bool = False,
     ) -> Tensor:
-        return self._inverse(input, length, return_complex)
+        return self._inverse(input, length, lengths, return_complex)

@@ -29,6 +29,7 @@ from .driver import Driver, Launcher, OutOfMemory
 from .nvrtc import Nvrtc
 
 PRELUDE = """\
+#include "cuda/decibels.cuh"
 #include "cuda/frames.cuh"
 #include "cuda/lines.cuh"
 #include "cuda/pointwise.cuh"

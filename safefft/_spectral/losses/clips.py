@@ -19,8 +19,9 @@ from ..framing import (
     framing_of,
     margin,
 )
+from ..lengths import Lengths, for_kernels
 from ..sweep import Levels
-from .checks import Lengths, as_lengths, check_samples, in_range, matching, paired
+from .checks import check_samples, matching, paired
 
 
 class Resolution(NamedTuple):
@@ -76,7 +77,7 @@ def waveform_clips(
             own = working_dtype(torch.get_default_dtype(), complex=False)  # as the modules do
             window = torch.hann_window(resolutions[i].width, dtype=own, device=x.device)
             windows[i] = window.to(dtype)
-    lengths = None if lengths is None else _lengths(op, lengths, x.shape[:-1], x, "samples")
+    lengths = None if lengths is None else for_kernels(op, lengths, x.shape[:-1], x, "samples")
     return Clips(op, x, y, lengths, resolutions, windows, filters, levels)
 
 
@@ -94,7 +95,7 @@ def spectrum_clips(
             f"{op}: a complex input must be (..., bins, frames), got shape {tuple(x.shape)}"
         )
     _check_floor(op, levels, REAL[x.dtype])
-    lengths = None if lengths is None else _lengths(op, lengths, x.shape[:-2], x, "frames")
+    lengths = None if lengths is None else for_kernels(op, lengths, x.shape[:-2], x, "frames")
     return Clips(op, x, y, lengths, (Resolution(0, 1, 0, 0, 0),), (), (), levels)
 
 
@@ -116,12 +117,6 @@ def constants(
             raise ArgumentError(f"{op}: {name} gets no gradient; detach it")
         found[i] = value if value.is_contiguous() else contiguous(value)
     return found
-
-
-def _lengths(op: str, lengths: Lengths, batch: Sequence[int], x: Tensor, counted: str) -> Tensor:
-    lengths = as_lengths(op, lengths, batch, counted)
-    is_for_later = not lengths.is_cpu and lengths.device == x.device  # which saves launches
-    return lengths if is_for_later else in_range(op, lengths, x, counted)
 
 
 def _check_floor(op: str, levels: Levels, dtype: torch.dtype) -> None:

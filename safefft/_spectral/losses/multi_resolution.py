@@ -13,9 +13,10 @@ from ..._core.errors import ArgumentError
 from ..._core.options import choice, positive
 from ..._core.plans import planned
 from ..._core.shards import all_but, is_sharded, on_shards
+from ..lengths import Lengths, without_padding
 from ..mel import empty_filters
 from ..sweep import Levels
-from .checks import Lengths, check_counts, checked_rel_floor, some_weights, without_padding
+from .checks import check_counts, checked_rel_floor, some_weights
 from .clips import Clips, constants, waveform_clips
 from .engine import Terms, per_batch, total
 from .formula import Loss, Term, terms_of

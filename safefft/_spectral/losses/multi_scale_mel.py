@@ -9,8 +9,9 @@ from torch import Tensor
 from ..._core.errors import ArgumentError
 from ..._core.options import positive
 from ..._core.plans import planned
+from ..lengths import Lengths
 from ..sweep import Levels
-from .checks import Lengths, check_counts, is_by_clip, some_weights
+from .checks import check_counts, is_by_clip, some_weights
 from .clips import waveform_clips
 from .engine import Terms, total
 from .formulas import mels

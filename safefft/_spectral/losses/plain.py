@@ -16,10 +16,10 @@ from ..._core.derivatives import pull_back
 from ..._core.registry import define
 from ..._fft.edges import weighed
 from ..._pointwise import magnitude
-from ..frames import Block, Window, add_waves, blocks, is_one_block, spectra
+from ..frames import Block, Window, add_waves, blocks, is_one_block, padded, spectra, unpadded
 from ..framing import PAD_MODES, Framing, centred
+from ..lengths import in_range, of_clips, without_later_frames, without_padding
 from ..operators import analysis
-from .checks import in_range, without_padding
 from .clips import Clips, Resolution
 from .formula import TERMS, Loss, Spectra, Term
 
@@ -90,16 +90,15 @@ def framed(clips: Clips) -> Iterator[Framed]:
             own = [(floor / scales[0]).clamp(min=torch.finfo(floor.dtype).tiny) for floor in own]
         valid = floors[0].new_ones(()).expand(rows, framing.frames, 1)
         if lengths is not None:
-            starts = torch.arange(framing.frames, device=x.device) * r.hop
-            ends = starts + (framing.size - 2 * r.left)
-            valid = (ends.clamp(min=1) <= lengths[:, None]).to(valid.dtype)[..., None]
+            each = of_clips(framing, lengths, rows)
+            valid = without_later_frames(valid, each.frames)
         levels = own[0], own[1], scales[0], scales[1]
         if not clips.windows:
             yield Framed(Spectra(x.mT, y.mT, valid, *levels, None), None, framing)
             continue
         if lengths is not None:
-            signals, samples = _reflected(signals, lengths, r.left), framing.samples + 2 * r.left
-            framing = Framing(*framing[:3], 0, samples, samples, PAD_MODES.index("constant"))
+            signals = padded(x, framing, each), padded(y, framing, each)
+            framing = unpadded(framing)
         filters = clips.filters[i] if clips.filters else None
         window = centred(clips.windows[i], r.n_fft)
         yield Framed(Spectra(signals[0], signals[1], valid, *levels, filters), window, framing)
@@ -126,18 +125,6 @@ def _peak(x: Tensor) -> Tensor:
     if x.is_complex():
         return magnitude.abs(x).amax((1, 2))
     return x.abs().amax(-1) if x.is_cpu else stock.vector_norm(x, math.inf, -1)
-
-
-def _reflected(signals: Sequence[Tensor], lengths: Tensor, left: int) -> Any:
-    """Padded, with each clip reflected at its own end."""
-    steps, ends = torch.arange(left, device=lengths.device), lengths[:, None]
-    outside = torch.cat([(steps - left).expand(ends.shape[0], left), ends + steps], 1)
-    cycle = (2 * ends - 2).clamp(min=1)
-    sources = torch.minimum(outside % cycle, -outside % cycle)
-    return [
-        torch.constant_pad_nd(x, (left, left)).scatter(1, outside + left, x.gather(1, sources))
-        for x in signals
-    ]
 
 
 def plain_sums(clips: Clips, terms: Sequence[Term], is_whole: bool = False) -> Tensor:

@@ -19,7 +19,8 @@ from ..._norms.tiles import recorder
 from ..._pointwise.arithmetic import div
 from ..._pointwise.magnitude import hypot
 from ..framing import check_time_is_last
-from .checks import Lengths, as_lengths, check_samples, in_range, without_padding
+from ..lengths import Lengths, as_lengths, in_range, without_padding
+from .checks import check_samples
 from .ratios import CLIP, MEAN, MOST_AXES, SUM, Options, Plan, Shape, plan_for
 
 _REDUCTIONS = {"mean": MEAN, "sum": SUM, "clip": CLIP, "none": CLIP}

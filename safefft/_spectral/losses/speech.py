@@ -11,8 +11,9 @@ from ..._core.eps import default_eps
 from ..._core.errors import ArgumentError
 from ..._core.options import positive
 from ..._core.plans import planned
+from ..lengths import Lengths
 from ..sweep import Levels
-from .checks import Lengths, checked_rel_floor, checked_weights, is_by_clip
+from .checks import checked_rel_floor, checked_weights, is_by_clip
 from .clips import spectrum_clips, waveform_clips
 from .engine import Terms, total
 from .formulas import compressed, phases

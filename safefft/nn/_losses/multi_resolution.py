@@ -10,8 +10,8 @@ from torch import Tensor
 from ..._core.errors import ArgumentError
 from ..._core.options import choice, positive
 from ..._spectral.framing import frame_sizes
+from ..._spectral.lengths import Lengths
 from ..._spectral.losses.checks import (
-    Lengths,
     check_counts,
     checked_rel_floor,
     checked_weights,

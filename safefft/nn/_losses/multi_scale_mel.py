@@ -7,7 +7,8 @@ from torch import Tensor
 
 from ..._core.options import count, positive
 from ..._spectral.framing import check_padding
-from ..._spectral.losses.checks import Lengths, check_counts, is_by_clip
+from ..._spectral.lengths import Lengths
+from ..._spectral.losses.checks import check_counts, is_by_clip
 from ..._spectral.losses.multi_scale_mel import mel_weights, multi_scale_mel_loss
 from ..._spectral.mel import band_count, bin_frequencies, mel_filters
 from .._common import make_window

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from ..._spectral.losses.checks import Lengths
+from ..._spectral.lengths import Lengths
 from ..._spectral.losses.snr import checked_options, si_sdr_loss, snr_loss
 from .._common import Layer
 

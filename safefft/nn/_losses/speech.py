@@ -7,12 +7,8 @@ from torch import Tensor
 
 from ..._core.options import positive
 from ..._spectral.framing import frame_sizes
-from ..._spectral.losses.checks import (
-    Lengths,
-    checked_rel_floor,
-    checked_weights,
-    is_by_clip,
-)
+from ..._spectral.lengths import Lengths
+from ..._spectral.losses.checks import checked_rel_floor, checked_weights, is_by_clip
 from ..._spectral.losses.speech import (
     checked_power,
     compressed_spectral_loss,
