@@ -73,9 +73,8 @@ void by_power(const tasks::PowerOptions<T>& options, const Sweep<T>& job) {
   else of_signals<T>(Task<T, 0>{options, {}}, job);
 }
 
-template <class T, class Task, class Job>
-void of_spectra(const Task& task, const Job& job) {
-  constexpr int N = kLanes<T>;
+template <class T, int N, class Task, class Job>
+void walk_spectra(const Task& task, const Job& job) {
   using Own = Groups<T, N, false, Task, Job>;
   const Stretches plan(job, N, Own::context);
   const Filters<T> none(nullptr, 0, 0);
@@ -101,6 +100,11 @@ void of_spectra(const Task& task, const Job& job) {
     }
     groups.end(begin, end - begin);
   });
+}
+
+template <class T, class Task, class Job>
+void of_spectra(const Task& task, const Job& job) {
+  with_lanes<T>(job.frames, [&](auto lanes) { walk_spectra<T, lanes>(task, job); });
 }
 
 }  // namespace

@@ -136,13 +136,13 @@ SAFEFFT_INLINE void exchange_conditioned(tasks::Fbanks<T> task, const Plan<T, N,
   auto point = [&](Index j) SAFEFFT_LAMBDA { return points[plan.places[j].in_points].lanes; };
   const T* window = plan.window();
   Reals<T, N> sum{}, neighbour{};
-  for (Index j = 0; j < task.width; ++j) {
+  for (Index j = 0; j < task.length; ++j) {
     T *own = Adjoint ? point(j) : samples(j), weight = window[j];
     SAFEFFT_EACH_LANE(lane) sum[lane] += Adjoint ? own[lane] *= weight : own[lane];  // hot
   }
   if (!Adjoint) std::copy_n(samples(0), N, neighbour.lanes);
-  for (Index step = 0; step < task.width; ++step) {
-    const Index j = Adjoint ? task.width - 1 - step : step;
+  for (Index step = 0; step < task.length; ++step) {
+    const Index j = Adjoint ? task.length - 1 - step : step;
     T *x = samples(j), *z = point(j), weight = window[j];
     SAFEFFT_EACH_LANE(lane) {  // hot
       T own = Adjoint ? z[lane] : x[lane];
@@ -151,7 +151,7 @@ SAFEFFT_INLINE void exchange_conditioned(tasks::Fbanks<T> task, const Plan<T, N,
       neighbour[lane] = own;
     }
   }
-  for (Index j = task.width; !Adjoint && j < Index(plan.places.size()); ++j)
+  for (Index j = task.length; !Adjoint && j < Index(plan.places.size()); ++j)
     std::fill_n(point(j), N, 0);
 }
 

@@ -2,7 +2,6 @@
 // `grad`, its slope. A block takes a clip. safefft/_spectral/decibels.py declares it.
 #pragma once
 
-#include "../formulas/elementary.h"
 #include "../formulas/frames.h"
 #include "grid.cuh"
 
@@ -39,7 +38,7 @@ struct Decibels {
     const float low = is_raised ? peak * p.share : p.least;
     if (!p.grad) {
       return each([&](float x, Index i, bool counts) {
-        float logarithm = log(wide(kAny, x >= low || x != x ? x : low));
+        float logarithm = logf(x >= low || x != x ? x : low);
         p.out[i] = counts ? fma(p.multiplier, logarithm, -p.shift) : 0;
       });
     }

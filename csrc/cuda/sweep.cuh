@@ -73,10 +73,9 @@ class Sweeper {
     FramingIn<int> framing =
         Task::is_loss || Shape::has_lengths ? p.framing_of(row) : p.template of_clip<int>();
     int first = run * int(p.run), end = has_run ? min(first + int(p.run), framing.frames) : 0;
-    if constexpr (Shape::has_lengths) {
-      if (has_run && first >= end) clear(p, row, first, framing, place.thread % team);
-      if (has_run && first == 0 && framing.samples != p.lengths[row / int(p.rows_per_length)])
-        refuse_length();
+    if constexpr (Shape::has_lengths && !Shape::slopes) {
+      if (has_run && first == 0) check_length(p, row, framing);
+      if (has_run && first >= end) clear(p, row, first, place.thread % team);
       if (is_alone && first >= end) return;
     }
     typename Frame::Team kept{p, shared + slot * Frame::sides * Shape::pitch, unsigned(row)};
@@ -114,14 +113,18 @@ class Sweeper {
  private:
   static SAFEFFT_INLINE bool is_zero(int j) { return min(j, Fft::radix - 1 - j) < Shape::zeros; }
 
-  // A frame past the clip's end gives zeros. Only an empty clip may have no frame at all.
-  static SAFEFFT_INLINE void clear(const Job& job, Index row, int frame, const FramingIn<int>& f,
-                                   int member) {
-    if (f.samples && !f.frames) refuse_length();
+  // Only an empty clip may have no frame. A way back need not ask again.
+  static SAFEFFT_INLINE void check_length(const Job& job, int row, const FramingIn<int>& f) {
+    if (f.samples != job.lengths[row / int(job.rows_per_length)] || (f.samples && !f.frames))
+      refuse_length();
+  }
+
+  // A frame past the clip's end gives zeros.
+  static SAFEFFT_INLINE void clear(const Job& job, Index row, int frame, int member) {
     const int count = Shape::has_bands ? job.bands : (Fft::half + 1) * (job.analysed ? 2 : 1);
     float* out = job.analysed ? (float*)job.analysed : job.output;
     SAFEFFT_NO_UNROLL
-    for (int i = member; !Shape::slopes && i < count; i += team)
+    for (int i = member; i < count; i += team)
       out[(row * int(job.frames) + frame) * count + i] = 0;
   }
 
@@ -187,7 +190,7 @@ class Sweeper {
   static SAFEFFT_INLINE void analyse_conditioned(const Task& task, const Frame& frame,
                                                  const FramingIn<int>& f, Fft fft) {
     const X* signal = frame.job.x + Index(frame.row) * int(frame.job.samples);
-    const int start = f.start(frame.index), width = fft.is_idle ? 0 : task.width;
+    const int start = f.start(frame.index), width = fft.is_idle ? 0 : task.length;
     float *samples = staged(frame), sum = 0;
     if (start >= 0 && start + width <= f.samples) {
       _Pragma("unroll 8") for (int i = fft.lane; i < width; i += team) sum += samples[i] =
@@ -216,7 +219,7 @@ class Sweeper {
   // The transpose of that. The first slopes of the `segment` have been `written`.
   static SAFEFFT_INLINE void synthesise_conditioned(const Task& task, const Frame& frame, Fft fft,
                                                     float* segment, int written) {
-    const int width = frame.is_wanted ? task.width : 0;
+    const int width = frame.is_wanted ? task.length : 0;
     float *slopes = staged(frame), sum = 0;
     fft.adjoint([&](int column, Column& v) {
       unrolled<Fft::radix>([&](int j) {

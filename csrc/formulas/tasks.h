@@ -100,16 +100,16 @@ struct PowersBackward : PowerOptions<T>, Task<1> {
   }
 };
 
-// Kaldi's filter banks; or if a slope is wanted, that by x. The sweep first conditions the `width`
+// Kaldi's filter banks; or if a slope is wanted, that by x. The sweep first conditions the `length`
 // samples at the start of each frame: it takes off their mean, and then a share of the one before.
 // The first stands in for the one before it.
 template <class T>
 struct Fbanks : Task<1> {
   static constexpr bool conditions = true;
-  Index width, is_power;
+  Index length, is_power;
   alignas(8) T mean_share;  // of their sum
   alignas(8) T emphasis;
-  alignas(8) T floor;  // of the bands, whose logarithms are taken unless it is 0
+  alignas(8) T least;  // of the bands, whose logarithms are taken unless it is 0
 
   SAFEFFT_INLINE T conditioned(T sample, T before, T sum) const {
     return fma(-emphasis, fma(-mean_share, sum, before), fma(-mean_share, sum, sample));
@@ -131,18 +131,18 @@ struct Fbanks : Task<1> {
         at[x] = polar.size, at.set_x(polar.direction);
       });
     frame.gather(x, bands);
-    const T floor = this->floor, factor = is_power ? 2 : 1;
+    const T least = this->least, factor = is_power ? 2 : 1;
     if (!frame.has_slopes()) {
       frame.each_band(SAFEFFT_AT {
-        T band = at[bands], log = quick::log_ratio(band < floor ? floor : band, T(1));
-        at[bands] = floor > 0 ? log + (band - band) : band;  // so that a NaN shows
+        T band = at[bands], log = quick::log_ratio(band < least ? least : band, T(1));
+        at[bands] = least > 0 ? log + (band - band) : band;  // so that a NaN shows
       });
       return frame.write_bands(bands);
     }
     auto grad = frame.bands(1);
     frame.read_bands(grad);
     frame.each_band(SAFEFFT_AT {
-      T band = at[bands], slope = floor == 0 ? 1 : band < floor ? 0 : quick::reciprocal(band);
+      T band = at[bands], slope = least == 0 ? 1 : band < least ? 0 : quick::reciprocal(band);
       at[bands] = at[grad] * slope * factor;
     });
     frame.spread(bands, x);

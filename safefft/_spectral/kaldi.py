@@ -34,7 +34,7 @@ class Steps(NamedTuple):
 def framing_at(steps: Steps, samples: int) -> tuple[Framing, int]:
     """The frames of a signal; and the samples that come before the first, which it leaves out.
     Without `snip_edges`, frame t is centred on sample (t + ½)·hop."""
-    width, hop = steps.kaldi.width, steps.hop
+    width, hop = steps.kaldi.length, steps.hop
     left, reach = (0, -width) if steps.snip_edges else (width // 2 - hop // 2, hop // 2 - hop)
     mode, skipped = PAD_MODES.index("constant") if steps.snip_edges else SYMMETRIC, max(-left, 0)
     frames, samples = (samples + reach) // hop + 1, samples - skipped
@@ -51,7 +51,7 @@ def fbank(
         raise ArgumentError(f"{OP}: waveform must have samples, got shape ()")
     framing, skipped = framing_at(steps, signal.shape[-1])
     fewest = fewest_for(framing) + skipped
-    check_time_is_last(OP, signal.shape, steps.kaldi.width)
+    check_time_is_last(OP, signal.shape, steps.kaldi.length)
     if signal.shape[-1] < max(fewest, 1):
         raise ArgumentError(
             f"{OP}: waveform has {signal.shape[-1]} samples, too few for one frame, which needs "
@@ -95,9 +95,9 @@ def _features(
             torch.randn_like(frames, memory_format=torch.contiguous_format),
             alpha=steps.dither,
         )
-        x, lengths = frames.flatten(1), None if counts is None else counts * kaldi.width
+        x, lengths = frames.flatten(1), None if counts is None else counts * kaldi.length
         framing = Framing(
-            steps.size, kaldi.width, framing.frames, 0, x.shape[1], x.shape[1], 0, -kaldi.width
+            steps.size, kaldi.length, framing.frames, 0, x.shape[1], x.shape[1], 0, -kaldi.length
         )
     args = x, window, filters, None, lengths, (*framing,), 1.0 + kaldi.is_power, 0.0
     run = band_powers.portable if torch.compiler.is_exporting() else band_powers.apply
@@ -105,7 +105,7 @@ def _features(
 
     if steps.energy:
         (floor, is_raw, is_last), frames = steps.energy, kaldi.centred(frames)
-        frames = frames if is_raw else kaldi.emphasised(frames) * window[: kaldi.width]
+        frames = frames if is_raw else kaldi.emphasised(frames) * window[: kaldi.length]
         energy = stock.log(frames.square().sum(-1, keepdim=True).clamp(min=max(floor, FLOOR)))
         energy = energy if counts is None else without_later_frames(energy, counts)
         found = torch.cat([found, energy] if is_last else [energy, found], -1)

@@ -32,25 +32,25 @@ from .swept import Swept, filter_tables, for_strided, swept
 class Kaldi(NamedTuple):
     """The options of `Fbanks` in csrc/formulas/tasks.h. The op takes them as floats."""
 
-    width: int
+    length: int  # of a frame, before it is padded
     is_power: bool
     mean_share: Real
     emphasis: Real
-    floor: Real
+    least: Real
 
     @staticmethod
     def of(numbers: Sequence[float]) -> "Kaldi":
         return Kaldi(int(numbers[0]), numbers[1] > 0, *numbers[2:])
 
     def frames(self, x: Tensor, framing: Framing, lengths: Tensor | None) -> Tensor:
-        """The `width` samples of each, as they are."""
+        """The `length` samples of each, as they are."""
         own = framing if lengths is None else of_clips(framing, lengths, x.shape[0])
         x = padded(widened(x), framing, own)
         if not onnx.is_exporting():  # which would store the indices
-            return x.unfold(1, framing.size, framing.hop)[..., : self.width]
-        starts, steps = (onnx.arange(n, x.device) for n in (framing.frames, self.width))
+            return x.unfold(1, framing.size, framing.hop)[..., : self.length]
+        starts, steps = (onnx.arange(n, x.device) for n in (framing.frames, self.length))
         index = (starts[:, None] * framing.hop + steps).flatten()
-        return x.index_select(1, index).reshape(x.shape[0], framing.frames, self.width)
+        return x.index_select(1, index).reshape(x.shape[0], framing.frames, self.length)
 
     def centred(self, frames: Tensor) -> Tensor:
         return (
@@ -94,10 +94,10 @@ class _BandPowers(Operator):
             return powers_of(analysis(x, window, geometry, lengths=lengths).mT, filters, p, eps)
         kaldi, framing = Kaldi.of(numbers), Framing(*geometry)
         frames = kaldi.emphasised(kaldi.centred(kaldi.frames(x, framing, lengths)))
-        signal = torch.constant_pad_nd(frames, (0, framing.size - kaldi.width)).flatten(1)
+        signal = torch.constant_pad_nd(frames, (0, framing.size - kaldi.length)).flatten(1)
         z = analysis(signal, window, unpadded(Framing(framing.size, framing.size, *framing[2:])))
         bands = powers_of(z.mT, filters, p, eps).mT
-        bands = stock.log(bands.clamp(min=kaldi.floor)) if kaldi.floor else bands
+        bands = stock.log(bands.clamp(min=kaldi.least)) if kaldi.least else bands
         if lengths is not None:
             bands = without_later_frames(bands, of_clips(framing, lengths, x.shape[0]).frames)
         return bands.mT
@@ -187,7 +187,7 @@ def _plan(
     options: Any = _Options(p, eps if p < 1 else 0.0)  # from 1 on, the slope needs no taper
     if numbers:
         name, options = "Fbanks", Kaldi.of(numbers)
-        if not (bands and 0 < options.width <= framing.size):
+        if not (bands and 0 < options.length <= framing.size):
             raise ValueError(f"{options} does not fit {framing} with {bands} bands")
     return swept(gpu, Task(name, options, int(is_backward), bands), dtype, framing, rows, lengths)
 

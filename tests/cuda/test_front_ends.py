@@ -67,7 +67,7 @@ def test_decibels_with_ties_silence_and_a_nan(emulated, top_db):
 @pytest.mark.parametrize("length", [100, -1, 12])
 def test_a_bad_length_is_an_assertion(length):
     with pytest.raises(Fault, match="assert"):
-        LAYERS["KaldiFbank"]()(torch.randn(2, 99), torch.tensor([99, length]))
+        LAYERS["Spectrogram, uncentred"]()(torch.randn(2, 99), torch.tensor([99, length]))
 
 
 @pytest.mark.parametrize(

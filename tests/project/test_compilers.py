@@ -21,7 +21,7 @@ SLOW = ["norms.cpp", "pointwise.cpp", "sweep.cpp"]  # half a minute each, so lef
 def hot_lines(source):
     """Those in a source file and in the headers that only it includes."""
     headers = {
-        "sweep.cpp": ["lanes.h", "sweep_frames.h"],
+        "sweep.cpp": ["lanes.h", "sweep_frames.h", "sweep_worker.h"],
         "norms.cpp": ["tiles.h"],
     }
     paths = [ROOT / "csrc/cpu" / name for name in (source, *headers.get(source, ()))]
