@@ -10,6 +10,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from glob import glob
 from pathlib import Path
 
@@ -76,6 +77,17 @@ class BuildKernels(build_ext):
             probe.touch()
             self.compiler.compile([str(probe)], folder, extra_postargs=["-Werror", *TUNING])
             extension.extra_compile_args = FLAGS + TUNING
+        compile_all = self.compiler.compile
+
+        def side_by_side(sources: list[str], **options: object) -> list[str]:
+            with ThreadPoolExecutor(
+                os.cpu_count()
+            ) as pool:  # backwards, so that sweep.cpp is early
+                return [
+                    *pool.map(lambda source: compile_all([source], **options)[0], sources[::-1])
+                ]
+
+        self.compiler.compile = side_by_side
         super().build_extension(extension)
 
     def build_with_zig(self, extension: Extension) -> None:

@@ -200,6 +200,24 @@ def test_mfcc(compare):
     )
 
 
+def test_kaldi_fbank(compare):
+    x, ours = torch.randn(16, 160000), nn.KaldiFbank(num_mel_bins=80)
+
+    def peer(x):
+        fbank = torchaudio.compliance.kaldi.fbank
+        return torch.stack([fbank(row[None], num_mel_bins=80) for row in x])
+
+    title = "KaldiFbank, 16×160000, against a loop over torchaudio's"
+    compare(title, training_step(ours, x), training_step(peer, x), at_least=5)
+    compare(f"{title}, forward", lambda: ours(x), lambda: peer(x), at_least=4)
+
+
+def test_a_padded_batch(compare):
+    x, layer = torch.randn(16, 32000), nn.MelSpectrogram(n_fft=512, hop_length=128, n_mels=80)
+    steps = (training_step(lambda x, n=n: layer(x, n), x) for n in (32000 - torch.arange(16), None))
+    compare("MelSpectrogram with lengths, 16×32000, against none", *steps, at_least=0.9)
+
+
 @pytest.mark.parametrize(("option", "target"), [("perceptual_weighting", 4), ("w_phs", 1)])
 def test_auralosss_options(compare, option, target):
     options = {option: True, "sample_rate": 16000}

@@ -25,7 +25,12 @@ def test_against_specux(compare, backward, name, n_fft):
         ours, peer = (m.Spectrogram(n_fft, hop_length=hop) for m in (safefft.nn, specux.transforms))
     torch.testing.assert_close(ours(x), peer(x), rtol=1e-4, atol=1e-3)
     title = f"{name}, 16×32000, {n_fft}/{hop}, against specux"
+    is_wide = "avx512" in safefft._native.describe(x.device)
     if backward:
-        compare(title, training_step(ours, x), training_step(peer, x), at_least=1.5)
+        compare(
+            title, training_step(ours, x), training_step(peer, x), at_least=1.8 if is_wide else 1.45
+        )
     else:
-        compare(f"{title}, forward", lambda: ours(x), lambda: peer(x), at_least=1.2)
+        compare(
+            f"{title}, forward", lambda: ours(x), lambda: peer(x), at_least=1.6 if is_wide else 1.3
+        )

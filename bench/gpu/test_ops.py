@@ -1,5 +1,7 @@
 """Pointwise ops, norms and whole transforms on a GPU, against torch."""
 
+import functools
+
 import pytest
 import torch
 
@@ -74,19 +76,39 @@ def test_clipping(race):
     race("clip_grad_norm_, 300 tensors", [], backward=False, **contenders)
 
 
-@pytest.mark.parametrize("shape", [(64, 1024), (16384, 1024), (16384, 1023)], ids=str)
-def test_rfft(race, shape):
-    x, size, n = noise(*shape), "×".join(map(str, shape)), shape[1]
-    race(f"rfft, {size}", [x], **both(lambda m, x: m.fft.rfft(x)))
-    race(f"irfft, {size}", [torch.fft.rfft(x)], **both(lambda m, z: m.fft.irfft(z, n)))
-    if n % 2 == 0:
-        chopped = {"ours": lambda x: safefft.fft.rfft(x, chop=True), "torch": torch.fft.rfft}
-        race(f"rfft(chop=True), {size}", [x], **chopped)
+@pytest.mark.parametrize("n", [64, 256, 400, 1000, 1023, 1024, 4096])
+def test_rfft(race, n):
+    x, has_kernel = noise(2**25 // n, n), n not in (1000, 1023)
+    for name, given, options, target in [
+        ("rfft", x, {}, 2.2),
+        ("irfft", torch.fft.rfft(x), {}, 2.7),
+        ("rfft", x, {"chop": True}, 2),
+    ]:
+        race(
+            f"{name}{', chopped' * len(options)}, 2^25 in rows of {n}",
+            [given],
+            ours=functools.partial(getattr(safefft.fft, name), n=n, **options),
+            torch=functools.partial(getattr(torch.fft, name), n=n),
+            at_least={"torch": target} if has_kernel else {},
+        )
+
+
+def test_a_small_rfft(race):
+    x = noise(64, 1024)
+    race("rfft, 64×1024", [x], **both(lambda m, x: m.fft.rfft(x)))
+    race("irfft, 64×1024", [torch.fft.rfft(x)], **both(lambda m, z: m.fft.irfft(z)))
+
+
+@pytest.mark.parametrize("side", [64, 128, 320, 512, 1024])
+def test_rfft2(race, side):
+    x, size = noise(2**25 // side**2, side, side), f"2^25 in squares of {side}"
+    race(f"rfft2, {size}", [x], **both(lambda m, x: m.fft.rfft2(x)), at_least={"torch": 1.5})
+    inverses = both(lambda m, z: m.fft.irfft2(z))
+    race(f"irfft2, {size}", [torch.fft.rfft2(x)], **inverses, at_least={"torch": 1.6})
 
 
 def test_images(race):
     x, size = noise(32, 64, 128, 128), "32×64×128×128"
-    race(f"rfft2, irfft2, {size}", [x], **both(lambda m, x: m.fft.irfft2(m.fft.rfft2(x))))
 
     def polar_block(x):
         z = torch.fft.rfft2(x)
@@ -101,6 +123,7 @@ def test_images(race):
         [x],
         ours=lambda x: safefft.fft.dctn(x, dim=(-2, -1)),
         matmul=lambda x: basis @ x @ basis.T,
+        at_least={"matmul": 1.5},
     )
 
     weight = torch.randn(2, 64, 64, 16, 16, dtype=torch.complex64, device=DEVICE)

@@ -28,7 +28,7 @@ struct Decibels {
         const Index* length = p.lengths ? p.lengths + row / int(p.rows_per_length) : nullptr;
         const int end = p.of_clip<int>(length).frames * int(p.bands);
         _Pragma("unroll 4") for (int i = place.thread; i < count; i += threads)
-          visit(__ldg(p.x + Index(row) * count + i) + p.offset, Index(row) * count + i, i < end);
+            visit(__ldg(p.x + Index(row) * count + i) + p.offset, Index(row) * count + i, i < end);
       }
     };
     float peak = -infinity<float>(), pull = 0, ties = 0;

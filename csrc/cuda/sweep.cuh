@@ -124,8 +124,7 @@ class Sweeper {
     const int count = Shape::has_bands ? job.bands : (Fft::half + 1) * (job.analysed ? 2 : 1);
     float* out = job.analysed ? (float*)job.analysed : job.output;
     SAFEFFT_NO_UNROLL
-    for (int i = member; i < count; i += team)
-      out[(row * int(job.frames) + frame) * count + i] = 0;
+    for (int i = member; i < count; i += team) out[(row * int(job.frames) + frame) * count + i] = 0;
   }
 
   static SAFEFFT_INLINE Clip<float> clip_of(const Job& job, Index row, int member) {

@@ -157,7 +157,8 @@ _BY_TYPE: dict[int, Callable[..., Tensor]] = {1: _first, 2: _second, 3: _third, 
 
 def _tables_for(x: Tensor, *args: Any) -> tuple[Tensor, ...]:
     """A GPU keeps none, since any call may be in a compiled graph, which owns what it makes."""
-    return tables(_tables, x, *args) if x.is_cpu else _tables(*args, x.dtype, x.device)
+    given: Any = *args, x.dtype, x.device
+    return tables(_tables, x, *args) if x.is_cpu else _tables(*given)
 
 
 def _tables(

@@ -71,7 +71,7 @@ class _Transform(Operator):
             x = x if weight == 1 else x * _weights(length, weight, x.dtype, x.ndim - 1 - last)
             return in_torch(kind, x, dims, length, norm)
         # cuFFT needs DC and Nyquist to be right. The pass that sees to that also scales.
-        own = dims[-1:] if length % 2 else dims[-3:]
+        own = tuple(dims[-1:] if length % 2 else dims[-3:])
         x = stock.ifftn(x, None, dims[: -len(own)], "forward") if len(own) < len(dims) else x
         scale, ends = math.prod(sizes) ** -POWERS[SAME_SCALE[norm]], (*range(x.ndim)[-len(own) :],)
         x = weighed(x.movedim(own, ends), length, weight * scale, scale, len(own) - 1)

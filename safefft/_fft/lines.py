@@ -129,7 +129,7 @@ def pass_of(
         resident = max(16 * WARP // threads, 1)
     block = cpp_type("Block", threads, resident, teams, pitch, *is_across)
     types = f"lines::{_TASKS[kind]}", layout.fft_type(), block, DTYPES[x.dtype], DTYPES[out.dtype]
-    numbers = _Lines(lines, *sizes[1:], x.shape[dim], out.shape[dim])
+    numbers = _Lines(lines, sizes[1], sizes[2], x.shape[dim], out.shape[dim])
     call = KernelCall(
         "Lines",
         torch.float32,

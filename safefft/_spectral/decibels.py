@@ -80,8 +80,8 @@ _record = apply_without_transforms(SafeLogarithms)
 
 
 def _launch(x: Tensor, grad: Any, lengths: Any, *job: Any) -> Tensor:
-    (*options, by_frame), count = job, 0 if lengths is None else lengths.numel()
-    call = _plan(x.shape, *options, count, grad is not None)
+    (clip, rule, framing, by_frame), count = job, 0 if lengths is None else lengths.numel()
+    call = _plan(x.shape, clip, rule, framing, count, grad is not None)
     assert call is not None
     order = [*range(x.ndim - 2), x.ndim - 1 - (not by_frame), x.ndim - 1 - by_frame]
     out = torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device)

@@ -76,7 +76,7 @@ def fbank(
         return found if signal.ndim == 2 else found.reshape(*signal.shape[:-1], *found.shape[1:])
 
     if is_sharded(signal, window, filters, lengths):
-        free = all_but(signal, [signal.ndim - 1]), {}, {}, free_dims(lengths)
+        free: Any = all_but(signal, [signal.ndim - 1]), {}, {}, free_dims(lengths)
         return on_shards(run, (signal, window, filters, lengths), free)
     return run(signal, window, filters, lengths)
 

@@ -112,8 +112,8 @@ def of_clips(framing: Framing, lengths: Tensor, rows: int) -> Any:
     samples = lengths.reshape(-1, 1).expand(-1, shared).reshape(rows, 1)
     frames = frame_counts(framing, samples)
     period = (frames - 1) * framing.hop - framing.reach if framing.pads_end else samples
-    fields: Any = frames, framing.left, samples, period.clamp(min=1)
-    return Framing(*framing[:2], *fields, *framing[6:])
+    fields: Any = *framing[:2], frames, framing.left, samples, period.clamp(min=1), *framing[6:]
+    return Framing(*fields)
 
 
 def without_later_frames(z: Tensor, counts: Tensor) -> Tensor:

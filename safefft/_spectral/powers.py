@@ -10,11 +10,11 @@ from .. import _native
 from .._core import onnx, stock
 from .._core.arguments import contiguous, widened
 from .._core.autograd import Args, Gradients, Operator
-from .._core.registry import define
 from .._core.context import check_storages, is_differentiating, is_eager, is_plain
 from .._core.derivatives import pull_back
 from .._core.matmul import matmul
 from .._core.plans import planned
+from .._core.registry import define
 from .._core.torch_internals import in_forward_mode, is_transforming
 from .._native.interface import Gpu, Real
 from .._pointwise import magnitude

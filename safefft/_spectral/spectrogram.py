@@ -125,7 +125,7 @@ def spectrogram(
         return result if len(batch) == 1 else result.reshape(*batch, *result.shape[1:])
 
     if is_sharded(signal, window, filters, lengths):
-        free = all_but(signal, [signal.ndim - 1]), {}, {}, free_dims(lengths)
+        free: Any = all_but(signal, [signal.ndim - 1]), {}, {}, free_dims(lengths)
         return on_shards(run, (signal, window, filters, lengths), free)
     return run(signal, window, filters, lengths)
 

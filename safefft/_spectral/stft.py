@@ -127,7 +127,7 @@ def forward_stft(
         return (chopped(spectrum, (spectrum.ndim - 1,)) if chop else spectrum).mT
 
     if is_sharded(signal, window, lengths):
-        free = all_but(signal, [signal.ndim - 1]), {}, free_dims(lengths)
+        free: Any = all_but(signal, [signal.ndim - 1]), {}, free_dims(lengths)
         return on_shards(run, (signal, window, lengths), free)
     return run(signal, window, lengths)
 

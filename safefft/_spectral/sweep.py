@@ -173,8 +173,8 @@ def sweep_call(
         layout, shared = _layout(task, framing.size)
         zeros = runs.lead * layout.radices[0] // framing.size
         is_hop_even = task.slopes > 0 and framing.hop % 2 == 0
-        flags = task.slopes, zeros, task.bands > 0, "gains" in arrays, is_hop_even
-        flags += ("lengths" in arrays and not task.is_loss,)
+        has_lengths = "lengths" in arrays and not task.is_loss
+        flags = task.slopes, zeros, task.bands > 0, "gains" in arrays, is_hop_even, has_lengths
         shape = cpp_type("Shape", layout.threads, layout.resident, layout.pitch, *flags)
         body = cpp_type("Sweeper", body, layout.fft_type(), shape, DTYPES[x], DTYPES[y])
         trial |= {"cpp_type": body, "block": (layout.threads, shared)}

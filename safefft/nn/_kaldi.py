@@ -179,7 +179,7 @@ def _samples(name: str, milliseconds: float, rate: float, least: int) -> int:
 
 def _window(name: str, width: int, blackman: float) -> Tensor:
     """Each is symmetric: a sum of three cosines, or a power of that."""
-    weights = {"hanning": (0.5, 0.5, 0), "hamming": (0.54, 0.46, 0), "rectangular": (1, 0, 0)}
+    weights = {"hanning": (0.5, 0.5, 0.0), "hamming": (0.54, 0.46, 0), "rectangular": (1, 0, 0)}
     weights |= {"povey": weights["hanning"], "blackman": (blackman, 0.5, 0.5 - blackman)}
     a, b, c = weights[choice(OP, "window_type", name, weights)]
     angles = torch.arange(width, dtype=torch.float64, device="cpu") * (math.tau / (width - 1))

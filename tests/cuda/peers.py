@@ -159,6 +159,11 @@ def padded_istft(z, window, n_fft, hop):
     return torch.istft(z, n_fft, hop, window=window)
 
 
+@_layer
+def KaldiFbank(x, **options):
+    return torch.stack([torchaudio.compliance.kaldi.fbank(row[None], **options) for row in x])
+
+
 def STFT(n_fft, hop):
     return _layer(padded_stft)(torch.hann_window(n_fft), n_fft, hop)
 

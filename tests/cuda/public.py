@@ -114,6 +114,7 @@ TRANSFORMS = {
     "nn.InverseSpectrogram": lambda g: g.layer(nn.InverseSpectrogram, g.n)(g.spectrum),
     "nn.MelSpectrogram": lambda g: g.layer(nn.MelSpectrogram, 8000, g.n, n_mels=4)(g.wave),
     "nn.MFCC": lambda g: g.layer(nn.MFCC, 8000, 3, melkwargs={"n_fft": g.n, "n_mels": 5})(g.wave),
+    "nn.KaldiFbank": lambda g: g.layer(nn.KaldiFbank, frame_length=4, num_mel_bins=4)(g.wave),
     "nn.GriffinLim": lambda g: g.layer(nn.GriffinLim, g.n, 1, rand_init=False).double()(g.exact),
     "nn.PolarBlock": lambda g: g.layer(nn.PolarBlock, dim=-1)(g.x),
     "nn.FourierUnit": lambda g: g.layer(nn.FourierUnit, 1, 2)(g.x[:, None]),

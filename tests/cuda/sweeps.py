@@ -93,6 +93,7 @@ def convolutions(x, taps):
 
 
 LENGTHS = [1500, 333, 1001]
+MEL, KALDI = {"n_fft": 64, "n_mels": 7}, {"sample_frequency": 2000, "num_mel_bins": 7}
 
 SWEEPS = {
     **{
@@ -138,6 +139,9 @@ SWEEPS = {
         lambda x: nn.MelSpectrogram(8000, 64, n_mels=9)(x).half(),
         lambda: [torch.randn(2, 901).half()],
     ),
+    "padded, causal": layer(lambda: lambda x: nn.STFT(64, center=False)(x, [1500, 333])),
+    "padded, cepstra": layer(lambda: lambda x: nn.MFCC(8000, 5, melkwargs=MEL)(x, [1500, 333])),
+    "kaldi": layer(lambda: lambda x: nn.KaldiFbank(**KALDI, snip_edges=False)(x, [1500, 333])),
     "dense filters": layer(lambda: dense_filters),
     **{
         f"{name} of spectra {order}": of_spectra(build, order)

@@ -40,6 +40,8 @@ LIMITS = {
     "istft, a new window each call": Limit("Sweep", 6, 40, 1.2, waits=1),
     "nn.Spectrogram": Limit("Sweep", 3, 35, 0.8),
     "nn.MelSpectrogram": Limit("Sweep", 4, 25, 0.6, is_compiled=True),
+    "nn.MFCC": Limit("Sweep", 10, 35, 1),
+    "nn.KaldiFbank": Limit("Sweep", 5, 25, 1, is_compiled=True),
     "nn.MultiResolutionSTFTLoss": Limit("Sweep", 7, 120, 0.4, is_compiled=True),
     "nn.MultiScaleMelLoss": Limit("Sweep", 11, 200, 0.6, is_compiled=True),
     "nn.CompressedSpectralLoss": Limit("Sweep", 5, 50, 0.8, is_compiled=True),
@@ -209,6 +211,8 @@ WORKS = {
     "nn.MelSpectrogram": lambda f, g: (f(**g.mel), g.wave),
     "nn.MelScale": lambda f, g: (f(g.mel["n_mels"] // 2, n_stft=g.z.shape[1]), g.x),
     "nn.MFCC": lambda f, g: (f(n_mfcc=g.mel["n_mels"] // 2, melkwargs=g.mel), g.wave),
+    "nn.KaldiFbank": lambda f, g: (
+        f(sample_frequency=g.n * 32, num_mel_bins=g.mel["n_mels"] + 1), g.wave),
     "nn.AmplitudeToDB": lambda f, g: (f(top_db=80), g.x),
     F + "amplitude_to_DB": lambda f, g: (f, g.x, 10, 1e-10, 0, 80),
 

@@ -22,6 +22,11 @@ def on_z(f, z):
     return f(z)
 
 
+def lengths_of(x):
+    """They follow from the values, so that they are no constants in the graph."""
+    return 30 + (x > 0).sum(-1) // 2
+
+
 class Row(NamedTuple):
     target: Any  # a public function, or an instance of a public layer
     call: Callable = on_x  # takes the target, and then some of its group's tensors by name
@@ -165,7 +170,7 @@ LONG = [
 ]
 
 DYNAMIC_LENGTHS = [
-    *each([signal.hilbert, fft.dct]),
+    *each([signal.hilbert, fft.dct, nn.KaldiFbank(sample_frequency=1000, num_mel_bins=4)]),
     Row(nn.STFT(1100, 500), there_and_back),
     Row(safefft.stft, lambda f, x: f(x[:, None], 64, window=hann(64), center=False, pad_end=True)),
 ]
@@ -192,6 +197,11 @@ SHORT_TIME = [
 
 FEATURES = [
     *each([nn.Spectrogram(16), nn.MFCC(8000, 3, melkwargs={"n_fft": 16, "n_mels": 4})]),
+    Row(nn.KaldiFbank(sample_frequency=1000, num_mel_bins=4, snip_edges=False, use_energy=True)),
+    *each([nn.STFT(16), nn.MFCC(8000, 3, melkwargs={"n_fft": 16, "n_mels": 4}),
+           nn.KaldiFbank(sample_frequency=1000, num_mel_bins=4, subtract_mean=True)],
+          lambda f, x: f(x, lengths_of(x))),
+    Row(nn.STFT(16), lambda f, x: f.inverse(f(x, lengths_of(x)), lengths=lengths_of(x))),
     Row(functional.spectrogram, lambda f, x: f(x, 1, hann(8), 8, 3, 8, 1, True)),
     *each([nn.MelScale(3, n_stft=9), nn.GriffinLim(16, 2, rand_init=False)],
           lambda f, size: f(size)),

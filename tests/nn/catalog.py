@@ -94,6 +94,9 @@ LAYERS = {
     "MFCC": Case(
         lambda: nn.MFCC(8000, 4, melkwargs={"n_fft": 64, "n_mels": 6}), real=True, overflows=True
     ),
+    "KaldiFbank": Case(
+        lambda: nn.KaldiFbank(sample_frequency=1000, num_mel_bins=4), real=True, overflows=True
+    ),
     "ModReLU": Case(mod_relu, spectrum, ("bias",)),
     "GriffinLim": Case(
         lambda: nn.GriffinLim(8, 1, rand_init=False), lambda x: image(x.abs()), real=True

@@ -68,7 +68,7 @@ def test_autocast(name, dtype):
         assert_near(actual[0], expected[0], 2**-6)
     else:
         assert_near(actual, expected, 2**-6 if dtype == torch.bfloat16 else 1e-6)
-    is_feature = name.startswith(("Spectrogram", "Mel", "MFCC"))
+    is_feature = name.startswith(("Spectrogram", "Mel", "MFCC", "Kaldi"))
     assert actual[0].dtype == (dtype if case.real and not is_feature else torch.float32)
 
 
@@ -171,7 +171,9 @@ def test_both_backends_agree_at_any_size(name, size):
     got, exact = run(module, x, y), run(copy.deepcopy(module).double(), x.double(), y.double())
     with kernels("the reference"):
         plain = run(module, x, y)
-    if exact[0].abs().max() > 1e38 or (name == "MFCC" and size > 1e18):  # its powers must fit too
+    if exact[0].abs().max() > 1e38 or (
+        name in ("MFCC", "KaldiFbank") and size > 1e18
+    ):  # its powers must fit too
         for value, *_ in got, plain:
             assert not value.isfinite().all() or (value / exact[0] - 1).abs().max() < 1e-4
     else:

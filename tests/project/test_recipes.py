@@ -46,6 +46,27 @@ def log_mel(x, **options):
     return mel(spectrum(x, 1024, 256, False).abs(), 22050, 80, **options).clamp(min=1e-5).log()
 
 
+def test_nemos_features(recipes):
+    x, lengths = X.double().clone(), torch.tensor([4096, 1500])
+    x[1, 1500:] = torch.nan
+    found, counts = recipes.nemo_features(x, lengths)
+    for clip, n, own, count in zip(x, lengths, found, counts, strict=True):
+        clip = clip[:n] - 0.97 * pad(clip[: n - 1], (1, 0))
+        z = torch.stft(clip, 512, 160, 400, torch.hann_window(400).double(), return_complex=True)
+        logs = torch.log(mel(z.abs().square().float(), 16000, 80) + 2**-24)
+        expected = (logs - logs.mean(1, keepdim=True)) / (logs.std(1, keepdim=True) + 1e-5)
+        assert_near(own[:, :count].float(), expected, 1e-5)
+        assert not own[:, count:].any()
+
+
+def test_a_speaker_models_features(recipes):
+    found, counts = recipes.speaker_features(X, [4096, 1500])
+    fbank = torchaudio.compliance.kaldi.fbank
+    for clip, own, count in zip((X[:1], X[1:, :1500]), found, counts, strict=True):
+        expected = fbank(clip * 2**15, num_mel_bins=80, window_type="hamming")
+        assert_near(own[:count], expected - expected.mean(0), 1e-4)
+
+
 def test_log_mel(recipes):
     x = X * (torch.arange(4096) < 2000)
     assert_near(recipes.LogMel()(x), log_mel(x, fmax=8000), 1e-5)
