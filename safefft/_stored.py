@@ -95,21 +95,22 @@ for name, op in ("stft_analysis", analysis), ("stft_synthesis", synthesis):
     )
 
 
-def _power_spectrogram(x: Tensor, window: Tensor, filters: Any, framing: Any, *rest: float) -> Any:
-    return band_powers.apply(x, window, filters, None, None, tuple(framing), *rest, ())
+def _powers(x: Tensor, window: Tensor, filters: Any, *rest: Any) -> Tensor:
+    """On a CPU it was contiguous."""
+    framing, p, eps = rest[-3:]
+    found: Tensor = band_powers.apply(x, window, filters, None, None, (*framing,), p, eps, ())
+    return found.contiguous() if x.is_cpu else found
 
 
-def _power_spectrogram_backward(grad: Tensor, x: Tensor, window: Tensor, *rest: Any) -> Any:
-    filters, *options = rest
+def _powers_backward(grad: Tensor, x: Tensor, window: Tensor, filters: Any, *rest: Any) -> Any:
     tables = None if filters is None or x.is_cpu else filter_tables(filters)
-    return band_powers_backward(grad, x, window, filters, tables, None, *options, ())
+    return band_powers_backward(grad, x, window, filters, tables, None, *rest[-3:], ())
 
 
-_POWERS = "Tensor x, Tensor window, Tensor? filters, SymInt[] framing, float p, float eps"
-_retired(f"power_spectrogram({_POWERS}) -> Tensor", _power_spectrogram)
-_retired(
-    f"power_spectrogram_backward(Tensor grad, {_POWERS}) -> Tensor", _power_spectrogram_backward
-)
+for name, tables in ("power_spectrogram", ""), ("band_powers", " Tensor? tables,"):
+    schema = f"Tensor x, Tensor window, Tensor? filters,{tables} SymInt[] framing, float p, float eps"
+    _retired(f"{name}({schema}) -> Tensor", _powers)
+    _retired(f"{name}_backward(Tensor grad, {schema}) -> Tensor", _powers_backward)
 
 
 def _loss_terms(x: Tensor, y: Tensor, *args: Any) -> tuple[Tensor, Tensor]:

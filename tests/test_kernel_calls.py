@@ -34,7 +34,7 @@ def launches():
     with kernels(Recorder(), CPU), CPU:
         for dtype in torch.float32, torch.float64:
             x, y = torch.randn(2, 4, 600, dtype=dtype)
-            for name in "Spectrogram", *AUDIO_LOSSES:
+            for name in "Spectrogram", "KaldiFbank", *AUDIO_LOSSES:
                 evaluate(lambda x, c=CASES[name], y=y: c.call(c.build(), x, y), [x])
             evaluate(lambda x, y=y: safefft.nn.STFTLoss(w_phs=1, w_complex=1)(x, y), [x])
             a, b = torch.randn(2, 2, 5, 6, dtype=dtype.to_complex())
@@ -122,7 +122,7 @@ def test_a_dense_array_is_dense_and_an_unused_one_is_missing(launches):
 @pytest.mark.parametrize("size", [16, 17])
 @pytest.mark.parametrize(
     "rest",
-    [(8, 4, 0, 41, 41, 0), (8, 4, -1, 40, 40, 0), (0, 4, 0, 40, 40, 0), (8, 4, 0, 40, 40, 4)],
+    [(8, 4, 0, 41, 41, 0), (8, 4, -1, 40, 40, 0), (0, 4, 0, 40, 40, 0), (8, 4, 0, 40, 40, 5)],
 )
 def test_a_framing_that_does_not_fit_is_refused(size, rest):
     x, window = torch.ones(2, 40), torch.ones(size)

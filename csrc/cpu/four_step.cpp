@@ -9,8 +9,6 @@
 
 #include <initializer_list>
 
-#include "vectors.h"
-
 namespace safefft::cpu {
 namespace {
 
@@ -34,20 +32,20 @@ class Transform {
   }
 
   static SAFEFFT_INLINE void forward(const Transform& self, const float* x, const float* window,
-                                     float* re, float* im) {
+                                     float* re, float* im, Soon soon) {
     Points<float[half + N]> z;
     Points<float*> bins{re, im};
     auto windowed = [&](int i) SAFEFFT_LAMBDA {
       return Complex<float>{x[2 * i] * window[i], x[2 * i + 1] * window[half + i]};
     };
-    self.run(windowed, bins, z, [&](int i, Complex<float> v) SAFEFFT_LAMBDA { z.set(i, v); });
+    self.run(soon, windowed, bins, z, [&](int i, Complex<float> v) SAFEFFT_LAMBDA { z.set(i, v); });
     z.set(half, z[0]);
     SAFEFFT_EACH(k, half) bins.set(k, untangled(z[k], z[half - k], self.turns_[k]));  // hot
     bins.set(half, {2 * (z.re[0] - z.im[0]), 0});
   }
 
   static SAFEFFT_INLINE void adjoint(const Transform& self, float* re, float* im,
-                                     const float* window, float* slopes) {
+                                     const float* window, float* slopes, Soon soon) {
     Points<float[half]> z;
     Points<float*> bins{re, im};
     for (int k : {0, half}) bins.set(k, {2 * re[k], 0});
@@ -57,7 +55,7 @@ class Transform {
       slopes[2 * i] = fma(v.im, window[i], slopes[2 * i]);
       slopes[2 * i + 1] = fma(v.re, window[half + i], slopes[2 * i + 1]);
     };
-    self.run([&](int i) SAFEFFT_LAMBDA { return z[i]; }, z, bins, add);
+    self.run(soon, [&](int i) SAFEFFT_LAMBDA { return z[i]; }, z, bins, add);
   }
 
  private:
@@ -71,21 +69,31 @@ class Transform {
   // The complex transform, from read(i) to write(i, point). It may read `rows`, and write
   // `columns`.
   template <class Read, class Rows, class Columns, class Write>
-  SAFEFFT_INLINE void run(Read read, Rows& rows, Columns& columns, Write write) const {
-    SAFEFFT_EACH(b, B) {  // hot
-      dft<A>([&](int a) SAFEFFT_LAMBDA { return read(a * B + b); },
-             [&](int a, Complex<float> z)
-                 SAFEFFT_LAMBDA { rows.set(a * B + b, a ? z * twiddles_[a * B + b] : z); });
+  SAFEFFT_INLINE void run(Soon soon, Read read, Rows& rows, Columns& columns, Write write) const {
+    constexpr int share = 8 * half / (A / N + B / N + half / (N * N)) + 64;  // for each step
+    for (int first = 0; first < B; first += N) {
+      soon.fetch<true>(share);
+      SAFEFFT_EACH_LANE(lane) {  // hot
+        const int b = first + lane;
+        dft<A>([&](int a) SAFEFFT_LAMBDA { return read(a * B + b); },
+               [&](int a, Complex<float> z)
+                   SAFEFFT_LAMBDA { rows.set(a * B + b, a ? z * twiddles_[a * B + b] : z); });
+      }
     }
     for (int a = 0; a < A; a += N) {
       for (int b = 0; b < B; b += N) {
+        soon.fetch<true>(share);
         Square<float, N>::transpose(rows.re + a * B + b, B, columns.re + b * A + a, A);
         Square<float, N>::transpose(rows.im + a * B + b, B, columns.im + b * A + a, A);
       }
     }
-    SAFEFFT_EACH(a, A) {  // hot
-      dft<B>([&](int b) SAFEFFT_LAMBDA { return columns[b * A + a]; },
-             [&](int b, Complex<float> z) SAFEFFT_LAMBDA { write(b * A + a, z); });
+    for (int first = 0; first < A; first += N) {
+      soon.fetch<true>(share);
+      SAFEFFT_EACH_LANE(lane) {  // hot
+        const int a = first + lane;
+        dft<B>([&](int b) SAFEFFT_LAMBDA { return columns[b * A + a]; },
+               [&](int b, Complex<float> z) SAFEFFT_LAMBDA { write(b * A + a, z); });
+      }
     }
   }
 
@@ -110,13 +118,15 @@ void by_size(Index size, Args... args) {
 }  // namespace
 
 template <int N>
-void FourStep<N>::forward(Index size, const float* x, const float* window, float* re, float* im) {
-  by_size<N, false>(size, x, window, re, im);
+void FourStep<N>::forward(Index size, const float* x, const float* window, float* re, float* im,
+                          Soon soon) {
+  by_size<N, false>(size, x, window, re, im, soon);
 }
 
 template <int N>
-void FourStep<N>::adjoint(Index size, float* re, float* im, const float* window, float* slopes) {
-  by_size<N, true>(size, re, im, window, slopes);
+void FourStep<N>::adjoint(Index size, float* re, float* im, const float* window, float* slopes,
+                          Soon soon) {
+  by_size<N, true>(size, re, im, window, slopes, soon);
 }
 
 template struct FourStep<kLanes<float>>;

@@ -218,7 +218,7 @@ struct Frames {
     if (IsOne) return void(std::copy_n(in, length, to->lanes));
     if (up == 1) return exchange_lines<T, N, false>(in, along, count, length, to->lanes, N);
     for (Index i = 0; i < length; ++i, in += up) {
-      __builtin_prefetch(reinterpret_cast<void*>(std::uintptr_t(in) + 2 * sizeof(Number)), 0, 2);
+      Soon(in, 2 * N, 1).fetch<false>();
       if (along == 1 && count == N) std::memcpy(&to[i], in, sizeof(Number));
       else
         for (int lane = 0; lane < N; ++lane) to[i][lane] = lane < count ? in[lane * along] : 0;

@@ -10,14 +10,6 @@ namespace safefft::cpu {
 
 inline Index divided_up(Index a, Index b) { return (a + b - 1) / b; }
 
-// Has some bytes on their way to the cache, while there is arithmetic to do. An address of 0 is
-// none.
-template <bool ToFirstLevel = false>
-SAFEFFT_INLINE void fetch(std::uintptr_t address, Index bytes) {
-  for (Index i = 0; address && i < bytes; i += 64)
-    __builtin_prefetch(reinterpret_cast<const void*>(address + i), 0, ToFirstLevel ? 3 : 2);
-}
-
 // How the frames of a row go to threads, a stretch at a time, and to a task, in groups.
 struct Stretches {
   Stretches(const Framing& framing, Index group, Index context)
@@ -116,11 +108,11 @@ struct Plan : Stretches {
 // Meanwhile it fetches the spectra that are needed `soon`, a line for each sample.
 template <class T, int N, bool Adjoint>
 SAFEFFT_INLINE void exchange_frames(const Plan<T, N, false>& plan, T* strip, Reals<T, N>* points,
-                                    std::uintptr_t soon) {
+                                    Soon soon) {
   const T* window = plan.window();
   for (auto [in_strip, in_points] : plan.places) {
     T *samples = strip + in_strip, *point = points[in_points].lanes, weight = *window++;
-    if (soon) fetch(soon += N * sizeof(T), 1);
+    soon.fetch<false>(N * sizeof(T));
     SAFEFFT_EACH_LANE(lane) {  // hot
       if constexpr (Adjoint) samples[lane] = fma(point[lane], weight, samples[lane]);
       else point[lane] = samples[lane] * weight;
@@ -175,21 +167,47 @@ class Worker {
 
   void run(Index row, Index begin) {
     const Framing framing = groups_.begin(row);
-    const Index count = min(plan_.frames, framing.frames - begin);
+    const Index end = clamp(framing.frames, begin, begin + plan_.frames);
     clip_ = {row, framing, groups_.frame.clip.scale};
-    if (count > 0) {
-      for (Index i = 0; i < Task::signals; ++i) exchange_strip<false>(i, begin, count);
-      for (auto& strip : slopes_) std::fill(strip.begin(), strip.end(), Reals<T, N>{});
-      for (Index group = 0; group * plan_.step < count; ++group) run_group(begin - context, group);
-      for (Index i = 0; i < job_.slopes; ++i) exchange_strip<true>(i, begin, count);
+    // One frame needs no strip, unless it reaches into the padding or its samples are scaled.
+    Index low = end, high = end;
+    if (IsOne && !job_.gains && clip_.scale == 1) {
+      low = clamp(divided_up(framing.left, job_.hop), begin, end);
+      high = clamp((framing.samples + framing.left - job_.size + job_.hop) / job_.hop, low, end);
     }
-    groups_.end(begin, count);
-    clear(max(begin, framing.frames), min(begin + plan_.frames, job_.frames));
+    by_strips(begin, low);
+    for (Index frame = low, samples = job_.samples; frame < high; ++frame) {
+      auto at = [&](const T* data, Index line) {
+        return data ? const_cast<T*>(data) + line * samples + job_.start(frame) : nullptr;
+      };
+      const Index line = row * job_.slopes;
+      run_group(frame, {at(job_.x, row), at(job_.y, row)},
+                {at(job_.segments, line), at(job_.segments, line + (job_.slopes > 1))});
+    }
+    by_strips(high, end);
+    groups_.end(begin, end - begin);
+    clear(end, min(begin + plan_.frames, job_.frames));
   }
 
  private:
   Vectors strip(bool is_used) const {
     return Vectors(is_used * divided_up((IsOne ? plan_.hops : plan_.columns) * strips_.pitch, N));
+  }
+
+  void by_strips(Index begin, Index end) {
+    if (begin == end) return;
+    for (Index i = 0; i < Task::signals; ++i) exchange_strip<false>(i, begin, end - begin);
+    const Index used = divided_up((end - begin + plan_.later_hops) * strips_.pitch, N);
+    for (Index i = 0; i < job_.slopes; ++i)
+      std::fill_n(slopes_[i].data(), IsOne ? used : slopes_[i].size(), Reals<T, N>{});
+    for (Index offset = 0; offset < end - begin; offset += plan_.step) {
+      auto at = [&](Vectors& strip) {
+        return strip.empty() ? nullptr : strip[0].lanes + offset * (IsOne ? strips_.pitch : 1);
+      };
+      run_group(begin - context + offset, {at(signals_[0]), at(signals_[1])},
+                {at(slopes_[0]), at(slopes_[1])});
+    }
+    for (Index i = 0; i < job_.slopes; ++i) exchange_strip<true>(i, begin, end - begin);
   }
 
   template <bool Adjoint>
@@ -216,28 +234,25 @@ class Worker {
     if (count && job_.output) std::fill_n(job_.output + first * height, count * height, 0);
   }
 
-  void run_group(Index strip_first, Index group) {
+  void run_group(Index first, T* const (&samples)[2], T* const (&slopes)[2]) {
     Frame& frame = groups_.frame;
-    const Index at = group * plan_.step;
-    frame.first = strip_first + at;
-    frame.count = min<Index>(IsOne ? 1 : N, clip_.framing.frames - frame.first);
-    fetch_samples();
-    for (Index i = 0; i < Task::signals; ++i)
-      transform<false>(signals_[i], at, i ? frame.y : frame.x);
+    frame.first = first, frame.count = min<Index>(IsOne ? 1 : N, clip_.framing.frames - first);
+    if (!IsOne) fetch_samples();
+    for (Index i = 0; i < Task::signals; ++i) transform<false>(samples[i], i ? frame.y : frame.x);
     groups_.run_task();
-    for (Index i = 0; i < job_.slopes; ++i) transform<true>(slopes_[i], at, i ? frame.y : frame.x);
+    for (Index i = 0; i < job_.slopes; ++i) transform<true>(slopes[i], i ? frame.y : frame.x);
   }
 
-  // From the frames `at` a place in a strip to their spectra; or the adjoint.
+  // From a group's first sample to its spectra; or the adjoint.
   template <bool Adjoint>
-  void transform(Vectors& strip, Index at, Reals<T, N>* spectra) {
+  void transform(T* samples, Reals<T, N>* spectra) {
     const Frame& frame = groups_.frame;
-    T* samples = strip[0].lanes + at * (IsOne ? strips_.pitch : 1);
     if constexpr (IsOne) {
       T *re = spectra->lanes, *im = spectra[frame.gap()].lanes;
-      if (Adjoint == !Task::signals) fetch<true>(soon(), job_.size * sizeof(T));
-      if (Adjoint) FourStep<N>::adjoint(job_.size, re, im, plan_.window(), samples);
-      else FourStep<N>::forward(job_.size, samples, plan_.window(), re, im);
+      const Soon spectrum = Adjoint == !Task::signals ? soon() : Soon{};
+      Soon(samples, job_.size, strips_.pitch).fetch<true>();  // what the next frame adds
+      if (Adjoint) FourStep<N>::adjoint(job_.size, re, im, plan_.window(), samples, spectrum);
+      else FourStep<N>::forward(job_.size, samples, plan_.window(), re, im, spectrum);
     } else {
       auto* points = reinterpret_cast<Complexes<T, N>*>(spectra);
       if (Adjoint) plan_.transform->adjoint(points);
@@ -249,23 +264,25 @@ class Worker {
   }
 
   // What this group writes, or what the next reads if its bins lie side by side.
-  std::uintptr_t soon() const {
+  Soon soon() const {
     const Index row = clip_.row, first = groups_.frame.first, next = first + plan_.step;
-    const Index number = row * job_.frames + first, *z = job_.spectrum.strides,
-                *g = job_.grad.strides;
-    auto at = [](auto* data, Index i) { return std::uintptr_t(data) + i * sizeof *data; };
-    if (job_.analysed) return at(job_.analysed, number * job_.bins());
-    if (job_.output) return at(job_.output, number * (job_.bands ? job_.bands : job_.bins()));
-    if (job_.grad.data && g[1] == 1) return at(job_.grad.data, row * g[0] + next * g[2]);
-    return job_.spectrum.data && z[2] == 1 ? at(job_.spectrum.data, row * z[0] + next * z[1]) : 0;
+    const Index height = job_.bands ? job_.bands : job_.bins(), count = plan_.step * height;
+    const Index own = (row * job_.frames + first) * height;
+    const Index *z = job_.spectrum.strides, *g = job_.grad.strides;
+    if (job_.analysed) return {job_.analysed, own, count};
+    if (job_.output) return {job_.output, own, count};
+    if (job_.grad.data && g[1] == 1) return {job_.grad.data, row * g[0] + next * g[2], count};
+    if (job_.spectrum.data && z[2] == 1)
+      return {job_.spectrum.data, row * z[0] + next * z[1], count};
+    return {};
   }
 
   // Those that this group will need in the next stretch, which skips one if there are slopes.
   void fetch_samples() const {
     const Index ahead = groups_.frame.first + plan_.frames * (job_.slopes ? 2 : 1);
-    const Index offset = (clip_.row * job_.samples + job_.start(ahead)) * sizeof(T);
+    const Index first = clip_.row * job_.samples + job_.start(ahead);
     for (const T* signal : {job_.x, job_.y})
-      if (signal) fetch(std::uintptr_t(signal) + offset, plan_.step * strips_.pitch * sizeof(T));
+      if (signal) Soon(signal, first, plan_.step * strips_.pitch).fetch<false>();
   }
 
   const Task& task_;

@@ -1,6 +1,7 @@
 // Vectors of N lanes for the FFTs: 32 bytes on every target, and 64 as well under AVX-512.
 #pragma once
 
+#include <cstdint>
 #include <cstring>
 #include <utility>
 
@@ -55,6 +56,25 @@ struct alignas(64) Complexes {
   Reals<T, N> re, im;
   SAFEFFT_INLINE Complex<T> operator[](int lane) const { return {re[lane], im[lane]}; }
   SAFEFFT_INLINE void set(int lane, Complex<T> z) { re[lane] = z.re, im[lane] = z.im; }
+};
+
+// Memory that will be needed soon, and is best fetched a little at a time, between arithmetic. It
+// need not exist.
+class Soon {
+ public:
+  Soon() = default;
+  template <class T>
+  Soon(const T* data, Index first, Index count)
+      : next_(std::uintptr_t(data) + first * sizeof(T)), end_(next_ + count * sizeof(T)) {}
+
+  template <bool ToFirstLevel>
+  SAFEFFT_INLINE void fetch(Index bytes = Index(1) << 40) {
+    for (auto end = min<std::uintptr_t>(next_ + bytes, end_); next_ < end; next_ += 64)
+      __builtin_prefetch(reinterpret_cast<const void*>(next_), 0, ToFirstLevel ? 3 : 2);
+  }
+
+ private:
+  std::uintptr_t next_ = 0, end_ = 0;
 };
 
 // N × N numbers, in registers.

@@ -196,9 +196,9 @@ _ARGUMENTS = (
     "Tensor x, Tensor window, Tensor? filters, Tensor? tables, Tensor? lengths, SymInt[] framing,"
     " float p, float eps, float[] kaldi"
 )
-band_powers = _BandPowers("band_powers", f"({_ARGUMENTS}) -> Tensor")
+band_powers = _BandPowers("clip_powers", f"({_ARGUMENTS}) -> Tensor")
 band_powers_backward = define(
-    "band_powers_backward",
+    "clip_powers_backward",
     f"(Tensor grad, {_ARGUMENTS}) -> Tensor",
     _backward,
     lambda grad, x, *_: x.new_empty(x.shape),

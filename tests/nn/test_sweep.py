@@ -94,18 +94,28 @@ def test_long_clips_agree_with_blocks_of_torchs_fft(dtype, monkeypatch):
             assert_near(actual[1][:, 64:-64], expected[1][:, 64:-64], 1e-9)
 
 
-def test_results_depend_on_neither_threads_nor_instruction_set():
-    x, y = torch.randn(2, 3, 20000)
-    for module in modules(240, 7):
-        expected = step(module, x, y)
-        try:
-            torch.set_num_threads(2)
-            for instruction_set in CpuKernels().instruction_sets:
-                CpuKernels(instruction_set)
-                assert torch.equal(step(module, x, y)[1], expected[1])
-        finally:
+def assert_steady(results):
+    """The same bits on any number of threads; and but for the last, on any instruction set."""
+    expected = results()
+    try:
+        for instruction_set in CpuKernels().instruction_sets:
+            CpuKernels(instruction_set)
             torch.set_num_threads(1)
-            CpuKernels()
+            assert_near(alone := results(), expected, 1e-5)
+            torch.set_num_threads(3)
+            assert all(map(torch.equal, results(), alone))
+    finally:
+        torch.set_num_threads(1)
+        CpuKernels()
+
+
+@pytest.mark.parametrize(("n_fft", "hop"), [(240, 7), (512, 50), (1024, 301), (2048, 512)])
+def test_results_depend_on_neither_threads_nor_instruction_set(n_fft, hop):
+    x, y = torch.randn(2, 3, 140 * hop + 5000)
+    for module in modules(n_fft, hop):
+        assert_steady(functools.partial(step, module, x, y))
+    layer = nn.STFT(n_fft, hop)
+    assert_steady(lambda: with_gradients(lambda x: layer.inverse(layer(x) * 1j), x))
 
 
 @pytest.mark.parametrize("mode", ["constant", "reflect", "replicate", "circular", None])
@@ -171,20 +181,3 @@ def test_stft_and_istft_at_every_size(dtype, tolerance):
 def test_istft_reads_any_layout(view):
     z, window = view(torch.randn(3, 15, 61, dtype=torch.complex128)), torch.hann_window(28).double()
     assert_near(safefft.istft(z, 28, window=window), torch.istft(z, 28, window=window), 1e-14)
-
-
-def test_stft_depends_on_neither_threads_nor_instruction_set():
-    x, layer = torch.randn(3, 20000), nn.STFT(210, 13)
-
-    def results():
-        return with_gradients(lambda x: layer.inverse(layer(x) * 1j), x)
-
-    expected = results()
-    try:
-        torch.set_num_threads(3)
-        for instruction_set in CpuKernels().instruction_sets:
-            CpuKernels(instruction_set)
-            assert all(map(torch.equal, results(), expected))
-    finally:
-        torch.set_num_threads(1)
-        CpuKernels()

@@ -58,6 +58,7 @@ LAYERS = {
     "RFFT, chop": (lambda: nn.RFFT(chop=True), "x"),
     "Spectrogram, chop": (lambda: nn.Spectrogram(16, power=0.5, chop=True), "x"),
     "PolarBlock, chop": (lambda: nn.PolarBlock(Gain(), chop=True), "image"),
+    "KaldiFbank": (lambda: nn.KaldiFbank(sample_frequency=500, num_mel_bins=4), "x"),
     "MelSpectrogram, float32": (lambda: nn.MelSpectrogram(8000, power=1, **MELKWARGS), "x"),
 }
 LOSSES = {
