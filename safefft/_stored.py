@@ -108,7 +108,9 @@ def _powers_backward(grad: Tensor, x: Tensor, window: Tensor, filters: Any, *res
 
 
 for name, tables in ("power_spectrogram", ""), ("band_powers", " Tensor? tables,"):
-    schema = f"Tensor x, Tensor window, Tensor? filters,{tables} SymInt[] framing, float p, float eps"
+    schema = (
+        f"Tensor x, Tensor window, Tensor? filters,{tables} SymInt[] framing, float p, float eps"
+    )
     _retired(f"{name}({schema}) -> Tensor", _powers)
     _retired(f"{name}_backward(Tensor grad, {schema}) -> Tensor", _powers_backward)
 

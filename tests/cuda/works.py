@@ -134,7 +134,7 @@ F, NORMS = "nn.functional.", "linalg.vector_norm nn.functional.normalize"
 
 # fmt: off
 WORKS = {
-    **_each("", "abs absolute angle sgn log_abs to_polar sigmoid", lambda f, g: (f, g.z)),
+    **_each("", "abs absolute angle sgn log_abs to_polar sigmoid exp", lambda f, g: (f, g.z)),
     **_each("", "sqrt rsqrt reciprocal log log2 log10 sinc acos arccos asin arcsin wrap_phase "
             "special.exprel signal.unwrap", lambda f, g: (f, g.x)),
     **_each("", "sqrt log reciprocal", lambda f, g: (f, g.z), "complex"),

@@ -95,7 +95,9 @@ LAYERS = {
         lambda: nn.MFCC(8000, 4, melkwargs={"n_fft": 64, "n_mels": 6}), real=True, overflows=True
     ),
     "KaldiFbank": Case(
-        lambda: nn.KaldiFbank(sample_frequency=1000, num_mel_bins=4, snip_edges=False), real=True, overflows=True
+        lambda: nn.KaldiFbank(sample_frequency=1000, num_mel_bins=4, snip_edges=False),
+        real=True,
+        overflows=True,
     ),
     "ModReLU": Case(mod_relu, spectrum, ("bias",)),
     "GriffinLim": Case(

@@ -94,28 +94,33 @@ def test_long_clips_agree_with_blocks_of_torchs_fft(dtype, monkeypatch):
             assert_near(actual[1][:, 64:-64], expected[1][:, 64:-64], 1e-9)
 
 
-def assert_steady(results):
-    """The same bits on any number of threads; and but for the last, on any instruction set."""
-    expected = results()
+def assert_steady(function, x):
+    """On each instruction set it is right, with the same bits on any number of threads."""
+    with kernels("the reference"):
+        expected = with_gradients(function, x.double())
     try:
         for instruction_set in CpuKernels().instruction_sets:
             CpuKernels(instruction_set)
             torch.set_num_threads(1)
-            assert_near(alone := results(), expected, 1e-5)
+            assert_near(alone := with_gradients(function, x), expected, 1e-4)
             torch.set_num_threads(3)
-            assert all(map(torch.equal, results(), alone))
+            assert all(map(torch.equal, with_gradients(function, x), alone))
     finally:
         torch.set_num_threads(1)
         CpuKernels()
 
 
 @pytest.mark.parametrize(("n_fft", "hop"), [(240, 7), (512, 50), (1024, 301), (2048, 512)])
-def test_results_depend_on_neither_threads_nor_instruction_set(n_fft, hop):
-    x, y = torch.randn(2, 3, 140 * hop + 5000)
-    for module in modules(n_fft, hop):
-        assert_steady(functools.partial(step, module, x, y))
+def test_each_instruction_set_and_number_of_threads(n_fft, hop):
+    """The losses have options that keep them smooth, since round-off picks the slope at a kink."""
+    (x, y), sizes = torch.randn(2, 2, 140 * hop + 1000), (n_fft, hop, n_fft)
+    options = {"w_log_mag": 0, "w_lin_mag": 1, "w_complex": 1, "mag_distance": "L2"}
+    for loss in nn.STFTLoss(*sizes, **options), nn.CompressedSpectralLoss(0.3, *sizes, floor=3):
+        assert_steady(lambda x, loss=loss: loss(x, y.to(x.dtype)), x)
+    for power in 0.3, 1, 2:
+        assert_steady(nn.Spectrogram(n_fft, None, hop, power=power, eps=3), x)
     layer = nn.STFT(n_fft, hop)
-    assert_steady(lambda: with_gradients(lambda x: layer.inverse(layer(x) * 1j), x))
+    assert_steady(lambda x: layer.inverse(layer(x) * 1j), x)
 
 
 @pytest.mark.parametrize("mode", ["constant", "reflect", "replicate", "circular", None])
