@@ -151,8 +151,9 @@ struct Tile {
       if (t.length >= kFold) {
         Each<Sum, kFold> columns{};
         for (; i + kFold <= end; i += kFold) {
-          SAFEFFT_INDEPENDENT SAFEFFT_NOT_UNROLLED for (Index c = 0; c < kFold; ++c)
-              columns.set(c, plus(columns[c], i + c, v));  // hot
+          SAFEFFT_INDEPENDENT
+          SAFEFFT_NOT_UNROLLED
+          for (Index c = 0; c < kFold; ++c) columns.set(c, plus(columns[c], i + c, v));  // hot
         }
         _Pragma("GCC unroll 5") for (Index half = kFold / 2; half > 0; half /= 2) {
           SAFEFFT_NOT_UNROLLED

@@ -92,7 +92,7 @@ struct Infinite : N {
     SAFEFFT_INLINE void merge(Sum other) {
       T own = peak.mantissa, theirs = like_peak(other.peak);
       bool wins = (count == 0) | ((other.count != 0) & (theirs > own));
-      count = count * (wins ? 0 : T(1)) + other.count * (wins | (theirs == own) ? T(1) : 0);
+      count = count * (wins ? 0 : T(1)) + other.count * ((wins | (theirs == own)) ? T(1) : 0);
       peak = select(wins, other.peak, peak);
     }
   };

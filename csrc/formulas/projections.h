@@ -54,7 +54,7 @@ struct Projection {
   SAFEFFT_INLINE Projection(T guess, const T* sums, bool fits, T weight = 0, T r = 0, T y = 0)
       : r_mean(r * weight), y_mean(y * weight), yy(max(fma(-y, y_mean, sums[kYY]), T(0))) {
     T ry = fma(-r, y_mean, sums[kXY]);
-    correction = fits & (yy != 0) ? ry / yy : 0;
+    correction = (fits & (yy != 0)) ? ry / yy : 0;
     gain = guess + correction, rr = fma(-correction, ry, fma(-r, r_mean, sums[kXX]));
     rr = rr <= sums[kXX] * (T(8) / kExponentUnit<T>) ? 0 : rr;  // which is round-off
   }
