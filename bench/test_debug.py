@@ -11,8 +11,6 @@ from torch import nn
 
 import safefft
 
-from .steps import tiny_transformer_step
-
 pytestmark = pytest.mark.parametrize(("batch", "steps"), [(4, 25), (32, 6)])
 
 
@@ -51,16 +49,3 @@ def test_trace(compare, batch, steps):
 def test_patch(compare, batch, steps):
     patched, bare = (training(context, batch, steps) for context in (safefft.patch, nullcontext))
     compare(f"patch, {steps} CNN steps of {batch}", patched, floor=bare, within=1.05)
-
-
-@pytest.mark.parametrize("foreach", [True, False])
-def test_a_tiny_transformer(compare, foreach):
-    """Only the host counts here, as on a GPU."""
-    step = tiny_transformer_step(foreach)
-
-    def steps():
-        for _ in range(30):
-            step()
-
-    title = f"patch, 30 steps of a tiny transformer, foreach={foreach}"
-    compare(title, safefft.patch()(steps), floor=steps, within=1.06)

@@ -6,10 +6,11 @@ The calls come from the patch's own table, so a new one is timed too, or fails f
 import pytest
 import torch
 
+import safefft
 from safefft._patch.routes import Settings, routes
 from safefft._patch.stand_ins import replacements
 
-from .steps import training_step
+from .steps import tiny_transformer_step, training_step
 
 BINARY = "atan2", "hypot", "polar", "div", "pow"
 REAL_ONLY = "atan2", "hypot", "polar", "asin", "acos", "rfft", "ihfft", "stft"
@@ -60,3 +61,16 @@ def step_of(name, function, dtype, options):
 def test_patched_call(compare, name, stock, ours, dtype, options, label):
     steps = [step_of(name, function, dtype, options) for function in (ours, stock)]
     compare(f"patched {label}", *steps, at_least=0.8)
+
+
+@pytest.mark.parametrize("foreach", [True, False])
+def test_a_tiny_transformer(compare, foreach):
+    """Only the host counts here, as on a GPU."""
+    step = tiny_transformer_step(foreach)
+
+    def steps():
+        for _ in range(30):
+            step()
+
+    title = f"patch, 30 steps of a tiny transformer, foreach={foreach}"
+    compare(title, safefft.patch()(steps), floor=steps, within=1.06)

@@ -132,15 +132,8 @@ class Operator:
             )
         if torch_internals.is_fusing() and self.is_cheap(*args):
             pairs = zip(several(self.fake(*args)), several(self.in_plain_torch(*args)), strict=True)
-            return one_or_several([empty.copy_(_once_for_each_row(y)) for empty, y in pairs])
+            return one_or_several([empty.copy_(y) for empty, y in pairs])
         return torch_internals.below_autograd(self._op, *args)
-
-
-def _once_for_each_row(x: Tensor) -> Tensor:
-    """Inductor would work a column out anew for each element that it is broadcast to. It must
-    store what `as_strided` is given."""
-    is_column = x.ndim > 1 and isinstance(x.shape[-1], int) and x.shape[-1] == 1
-    return x.as_strided(x.shape, x.stride()) if is_column else x
 
 
 def _functions_for(op: Operator) -> tuple[Any, Any]:

@@ -16,8 +16,8 @@ from .scaling import Dims, inner
 def _lifted_norm(x: Tensor, dims: Dims) -> tuple[Tensor, Tensor]:
     """lift·‖x‖, which is neither subnormal nor near to overflow, and the power of two `lift`."""
     unit = 2.0 ** (math.frexp(torch.finfo(x.dtype).max)[1] // 32)  # 2^4 in float32
-    # The compiler makes these one pass.
-    up, plain, down = (inner(y, y, dims) for y in (x * unit**25, x, x * unit**-20))
+    # The compiler makes these one pass. The shift is too small to count, and spares an underflow.
+    up, plain, down = (inner(y, y, dims) for y in (x * unit**25, x, x * unit**-20 + unit**-15))
 
     def by_size(if_small: Any, otherwise: Tensor, if_large: Any) -> Tensor:
         return torch.where(
@@ -25,7 +25,9 @@ def _lifted_norm(x: Tensor, dims: Dims) -> tuple[Tensor, Tensor]:
         )
 
     size, ones = stock.sqrt(by_size(up, plain, down)), torch.ones_like(plain)
-    return size * by_size(unit**-17, ones, unit**12), by_size(unit**8, ones, unit**-8)
+    size, lift = size * by_size(unit**-17, ones, unit**12), by_size(unit**8, ones, unit**-8)
+    # Inductor stores what `as_strided` is given, and else would work it out for each element.
+    return size.as_strided(size.shape, size.stride()), lift.as_strided(lift.shape, lift.stride())
 
 
 def norm(x: Tensor, eps: float | Tensor, dims: Dims) -> Tensor:

@@ -26,7 +26,7 @@ from .building_blocks import (
 from .logarithm import log
 from .operands import operands, rounded
 from .pair import Value, conj, scaled, tensor_of
-from .real import tapered, times_quotient
+from .real import tapered, times_quotient, unless_zero
 from .split import power
 
 
@@ -58,6 +58,8 @@ class _Pow(Pointwise):
         """For a whole p, or −1/2."""
         if p > 1:
             return times_op.value(grad, (x if p == 2 else power(x, p - 1)) * p)
+        if p == -0.5 and not isinstance(eps, Tensor) and eps == 0:
+            return _rsqrt_pullback(grad, stock.rsqrt(x))
         size = tapered(x.abs(), eps, 1 / (1 - Fraction(p)))
         base = torch.where(x < 0, -size, size)
         return times_quotient(grad, _Pow.value(base, p), base) * p
@@ -71,6 +73,15 @@ class _Pow(Pointwise):
     def choose_backward(twins: Twins, is_tapered: bool, p: float) -> Twins:
         special = "whole_" if p in (2, 3) else "inverse_" if p in (-1, -0.5) else ""
         return twins._replace(real=f"{special}pow_backward")
+
+
+def _rsqrt_pullback(grad: Tensor, root: Tensor) -> Tensor:
+    """With no division, which a compiled RMS norm would repeat for each element of a row."""
+    root = root.masked_fill(root.abs() == math.inf, 0)
+    is_far = (root > 2.0**40) | (root < 2.0**-40)  # so that its cube may leave the range
+    half = root * -0.5
+    near, far = grad * (half * root * root), grad * half * root * root
+    return unless_zero(grad, torch.where(is_far, far, near))
 
 
 class _ComplexPow(Pointwise):

@@ -84,7 +84,7 @@ class Band(NamedTuple):
 
 
 def transform(x: Tensor, bands: Sequence[Band], analyses: bool, inverse: bool) -> Tensor:
-    """Over all the bands. By matrices, either way is the other's adjoint with the same `inverse`."""
+    """Over all bands. By matrices, either way is the other's adjoint with the same `inverse`."""
     if is_eager() and is_plain(x) and is_exact(x) and all(band.by_matrix for band in bands):
         return _as_one_node(x, bands, analyses, inverse)
     return _transform(x, bands, analyses, inverse, matmul)
