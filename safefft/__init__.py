@@ -21,7 +21,8 @@ from ._pointwise.polar import modulate, polar, to_polar, with_magnitude
 from ._pointwise.power import pow, reciprocal, rsqrt
 from ._pointwise.radial import map_magnitude
 from ._pointwise.sinc import sinc
-from ._spectral.stft import istft, stft
+from ._spectral.istft import istft
+from ._spectral.stft import stft
 
 _missing.explain_missing_names()
 

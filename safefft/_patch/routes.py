@@ -11,7 +11,8 @@ from torch import Tensor
 from .. import fft, legacy
 from .._core.arguments import FLOATING, HALF, widened
 from .._pointwise.arithmetic import div
-from .._spectral.stft import istft, stft
+from .._spectral.istft import istft
+from .._spectral.stft import stft
 from ..nn import utils
 from .policy import POLICIES, Condition, Policy, always, copy_to_keep, if_complex, takes_eps
 

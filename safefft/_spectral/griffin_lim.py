@@ -10,7 +10,8 @@ from .._core.options import count, non_negative, positive
 from .._pointwise import magnitude
 from .._pointwise.polar import with_magnitude
 from .framing import frame_sizes
-from .stft import istft, stft
+from .istft import istft
+from .stft import stft
 
 
 def griffinlim(

@@ -9,8 +9,9 @@ from .._core.errors import ArgumentError
 from .._core.options import count
 from .._core.public import public
 from .framing import check_padding, frame_sizes
+from .istft import inverse_stft
 from .lengths import Lengths
-from .stft import forward_stft, inverse_stft
+from .stft import forward_stft
 
 
 @public

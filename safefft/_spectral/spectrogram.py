@@ -24,6 +24,7 @@ from .framing import (
     framing_of,
     margin,
 )
+from .istft import inverse_stft
 from .lengths import (
     Lengths,
     as_lengths,
@@ -33,7 +34,7 @@ from .lengths import (
     without_padding,
 )
 from .powers import band_powers, powers_of
-from .stft import forward_stft, inverse_stft
+from .stft import forward_stft
 
 NORMALIZED = (False, True, "window", "frame_length")
 

@@ -23,8 +23,9 @@ from .._native.cpu import has_fft
 from .._native.interface import Array, KernelCall
 from .envelope import inverse_window
 from .framing import Framing, centred, frame_sizes
+from .istft import check_bins, one_sided
 from .operators import synthesis
-from .stft import by_parts, check_bins, one_sided, stft, with_window
+from .stft import by_parts, stft, with_window
 
 _CPU = torch.device("cpu")
 _MOST = 2**15  # samples in all frames of the kernel's step; with more, the sweep is quicker

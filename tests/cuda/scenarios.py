@@ -201,6 +201,10 @@ SCENARIOS = {
         )
         for dtype in (torch.float32, torch.float64)
     },
+    "decibels over a learned floor": Scenario(
+        lambda x, low: safefft.nn.functional.amplitude_to_DB(x, 10, low, 0),
+        lambda: [torch.rand(9, 500), torch.tensor(0.3)],
+    ),
     "stft float": round_trip(400, torch.float32),
     **{f"sweep {name}": scenario for name, scenario in SWEEPS.items()},
     **{

@@ -76,11 +76,11 @@ LEANEST_LINES = {64: (1825, 2146, 2296), 320: (9874, 11961, 13264), 1024: (28951
 
 @pytest.mark.parametrize("size", LEANEST_LINES)
 def test_the_instructions_for_a_line(counts, size):
-    rows = counts(safefft.fft.rfft, torch.randn(96, size))
-    columns = counts(safefft.fft.rfft2, torch.randn(32, size, 16))
+    rows = counts(safefft.fft.rfft, torch.randn(24, size))
+    columns = counts(safefft.fft.rfft2, torch.randn(images := 4096 // size, size, 16))
     found = [rows[f"Transformer<lines::{task}"] for task in ("RealToBins<0>", "BinsToReal")]
     found.append(columns["Transformer<lines::ComplexToComplex<0>"])
-    for each, lines, leanest in zip(found, (96, 96, 32 * 9), LEANEST_LINES[size], strict=True):
+    for each, lines, leanest in zip(found, (24, 24, images * 9), LEANEST_LINES[size], strict=True):
         assert each.instructions / lines <= 1.2 * leanest
 
 
