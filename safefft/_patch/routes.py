@@ -35,7 +35,7 @@ def _are_ours_to_take(*arguments: Any) -> bool:
             handler = getattr(type(x).__torch_function__, "__func__", None)
             if handler is not None and handler is not Tensor.__torch_function__.__func__:  # type: ignore[attr-defined]
                 return False
-        if x.layout != torch.strided or x.is_nested:
+        if x.layout is not torch.strided or x.is_nested:
             return False
         floating = floating or x.dtype in FLOATING
     return floating

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .._core import torch_internals
 from .._core.errors import ArgumentError, ArgumentTypeError, LimitError
@@ -61,7 +61,7 @@ def _stand_in(
         if not (when(*args, **kwargs) and can_take(*args, *kwargs.values())):
             return None
         newest = open_blocks()[-1:]  # a copy, since another thread may end the block
-        if not newest or (not torch.compiler.is_dynamo_compiling() and _caller_is_exempt()):
+        if not newest or (not is_dynamo_compiling() and _caller_is_exempt()):
             return None
         try:
             return run(newest[0], stock, *args, **kwargs)
@@ -88,11 +88,11 @@ def _stand_in(
 def _caller_is_exempt() -> bool:
     if _is_exempt(sys._getframe(3).f_globals.get("__name__") or ""):
         return True
+    if torch_internals.is_eager():
+        return False
     # `torch.func.functionalize` refuses every `autograd.Function`, and so our ops.
-    levels = torch_internals.transform_stack() or ()
-    return torch_internals.is_jit_tracing() or (
-        bool(levels) and torch_internals.TransformType.Functionalize in [x.key() for x in levels]
-    )
+    levels = [level.key() for level in torch_internals.transform_stack() or ()]
+    return torch_internals.is_jit_tracing() or torch_internals.TransformType.Functionalize in levels
 
 
 @functools.cache
