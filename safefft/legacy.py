@@ -13,6 +13,7 @@ from ._core import arguments
 from ._core.errors import ArgumentError
 from ._core.public import public
 from ._fft.fourier import TransformName, transform
+from ._spectral import istft as inverse
 from ._spectral import stft as functions
 
 __all__ = ["fft", "ifft", "irfft", "istft", "rfft", "stft"]
@@ -151,7 +152,7 @@ def istft(
     torch.Size([960])
     """
     options = center, normalized, onesided, length, return_complex
-    return functions.istft(input, n_fft, hop_length, win_length, window, *options)
+    return inverse.istft(input, n_fft, hop_length, win_length, window, *options)
 
 
 def _transform(
