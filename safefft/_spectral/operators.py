@@ -246,6 +246,8 @@ analysis, synthesis = _Analysis("analyse_clips"), _Synthesis("synthesise_clips")
 
 def _as_rows(x: Tensor, kept: int) -> Tensor:
     """With one dimension before the last `kept`."""
+    if x.ndim == kept:
+        return x.unsqueeze(0)
     check_storages((x,))
     return x.reshape(math.prod(x.shape[:-kept]), *x.shape[-kept:])
 

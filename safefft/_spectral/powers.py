@@ -21,6 +21,7 @@ from .._pointwise import magnitude
 from .._pointwise.formula import LARGEST_NATIVE_POWER
 from .frames import padded, unpadded
 from .framing import (
+    SYMMETRIC,
     Framing,
 )
 from .lengths import of_clips, without_later_frames
@@ -44,10 +45,13 @@ class Kaldi(NamedTuple):
 
     def frames(self, x: Tensor, framing: Framing, lengths: Tensor | None) -> Tensor:
         """The `length` samples of each, as they are."""
-        own = framing if lengths is None else of_clips(framing, lengths, x.shape[0])
-        x = padded(widened(x), framing, own)
+        x, span = widened(x), (framing.frames - 1) * framing.hop + self.length
+        if lengths is not None:
+            x = padded(x, framing, of_clips(framing, lengths, x.shape[0]))
+        elif framing.padding == SYMMETRIC:
+            x = padded(x, framing, framing)
         if not onnx.is_exporting():  # which would store the indices
-            return x.unfold(1, framing.size, framing.hop)[..., : self.length]
+            return x[:, :span].unfold(1, self.length, framing.hop)
         starts, steps = (onnx.arange(n, x.device) for n in (framing.frames, self.length))
         index = (starts[:, None] * framing.hop + steps).flatten()
         return x.index_select(1, index).reshape(x.shape[0], framing.frames, self.length)

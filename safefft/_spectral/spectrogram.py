@@ -1,6 +1,7 @@
 """The functions of `Spectrogram` and its inverse, with torchaudio's arguments."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,10 +12,12 @@ from .._core.arguments import HALF, REAL, converted, working_dtype
 from .._core.eps import checked_eps, default_eps
 from .._core.errors import ArgumentError
 from .._core.options import choice, count, non_negative, positive
+from .._core.plans import planned
 from .._core.public import public
 from .._core.shards import all_but, is_sharded, on_shards
 from .._norms.functions import vector_norm
 from .framing import (
+    Framing,
     centred,
     check_length,
     check_padding,
@@ -28,6 +31,7 @@ from .istft import inverse_stft
 from .lengths import (
     Lengths,
     as_lengths,
+    fewest_for,
     for_kernels,
     free_dims,
     in_range,
@@ -72,27 +76,21 @@ def spectrogram(
     """
     op = "spectrogram"
     signal = arguments.tensor(op, "waveform", waveform)
-    n_fft, hop, width = frame_sizes(op, n_fft, hop_length, win_length)
-    check_padding(op, padding, n_fft, hop)
-    pad = count(op, "pad", pad, least=0)
-    if signal.ndim:
-        check_length(op, n_fft, signal.shape[-1] + 2 * pad)
+    options = center, pad_mode, padding, pad, power, eps, normalized
+    framing, width, pad, p, eps = _plan(signal.shape, n_fft, hop_length, win_length, *options)
+    n_fft, hop = framing[:2]
     if window is None:
         window = torch.ones(width, dtype=REAL[signal.dtype], device=signal.device)
     window = arguments.tensor(op, "window", window)
-    eps = None if eps is None else non_negative(op, "eps", eps)
-    left = margin(n_fft, hop, center, padding)
-    check_time_is_last(op, signal.shape, fewest_samples(n_fft, left, pad_mode) - 2 * pad)
     if lengths is not None:
-        lengths = for_kernels(
-            op, lengths, signal.shape[:-1], signal, "samples", n_fft - 2 * (left + pad)
-        )
+        fewest = fewest_for(Framing(*framing)) - 2 * pad
+        lengths = for_kernels(op, lengths, signal.shape[:-1], signal, "samples", fewest)
     if pad and lengths is not None:
         lengths = in_range(op, lengths, signal, "samples")
         signal, lengths = without_padding(signal, lengths), with_pad(lengths, pad)
     if pad:
         signal = torch.constant_pad_nd(signal, (pad, pad))
-    if choice(op, "normalized", normalized, NORMALIZED) in (True, "window"):
+    if normalized in (True, "window"):
         precision = arguments.precision(signal, window)
         window = window.to(working_dtype(precision, complex=window.is_complex()))
         window = window / vector_norm(window)
@@ -106,7 +104,6 @@ def spectrogram(
                 f"power={power} and shape {tuple(filters.shape)}"
             )
         filters = arguments.on_device(op, "filters", filters, signal.device)
-    p = None if power is None else positive(op, "power", power)
 
     def run(signal: Tensor, window: Tensor, filters: Any, lengths: Tensor | None) -> Tensor:
         if p is None or chop or not onesided or not _is_for_one_op(signal, window, width):
@@ -120,7 +117,6 @@ def spectrogram(
             rows = converted(rows, dtype)  # a GPU reads half precision as it is
         window = centred(window * n_fft**-0.5 if by_length else window, n_fft)
         filters = None if filters is None else converted(filters, dtype)
-        framing = tuple(framing_of(op, signal.shape[-1], n_fft, hop, center, pad_mode, padding))
         limit = default_eps(dtype) if eps is None else checked_eps(op, eps, rows)
         result = band_powers.apply(rows, window, filters, None, lengths, framing, p, limit, ())
         return result if len(batch) == 1 else result.reshape(*batch, *result.shape[1:])
@@ -129,6 +125,26 @@ def spectrogram(
         free: Any = all_but(signal, [signal.ndim - 1]), {}, {}, free_dims(lengths)
         return on_shards(run, (signal, window, filters, lengths), free)
     return run(signal, window, filters, lengths)
+
+
+@planned
+def _plan(
+    shape: Sequence[int], n_fft: int, hop_length: int, win_length: int, *options: Any
+) -> tuple[tuple[int, ...], int, int, float | None, float | None]:
+    """The framing and the window's width; and `pad`, `power` and `eps`, checked."""
+    op, (center, pad_mode, padding, pad, power, eps, normalized) = "spectrogram", options
+    n_fft, hop, width = frame_sizes(op, n_fft, hop_length, win_length)
+    check_padding(op, padding, n_fft, hop)
+    choice(op, "normalized", normalized, NORMALIZED)
+    pad = count(op, "pad", pad, least=0)
+    if not shape or shape[-1] + pad == 0:
+        raise ArgumentError(f"{op}: waveform must have samples, got shape {tuple(shape)}")
+    samples, left = shape[-1] + 2 * pad, margin(n_fft, hop, center, padding)
+    check_length(op, n_fft, samples)
+    check_time_is_last(op, shape, fewest_samples(n_fft, left, pad_mode) - 2 * pad)
+    framing = framing_of(op, samples, n_fft, hop, center, pad_mode, padding)
+    p = None if power is None else positive(op, "power", power)
+    return (*framing,), width, pad, p, None if eps is None else non_negative(op, "eps", eps)
 
 
 def with_pad(lengths: Tensor, pad: int) -> Tensor:
@@ -186,9 +202,7 @@ def inverse_spectrogram(
 def _is_for_one_op(signal: Tensor, window: Tensor, width: int) -> bool:
     """Whether one op may do it all. `stft` takes or reports the rest, and exporters know it."""
     return (
-        signal.ndim > 0
-        and signal.shape[-1] > 0
-        and window.shape == (width,)
+        window.shape == (width,)
         and window.device == signal.device
         and not (signal.is_complex() or window.is_complex())
         and not torch.compiler.is_exporting()

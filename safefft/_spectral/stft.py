@@ -106,17 +106,12 @@ def forward_stft(
     scale = n_fft**-0.5 if normalized else 1.0
 
     def run(signal: Tensor, window: Tensor, lengths: Tensor | None) -> Tensor:
-        def half(x: Tensor, window: Tensor) -> Tensor:
-            return analysis.apply(x, window, None, lengths, geometry, 1.0, scale)
-
-        def whole(x: Tensor, window: Tensor) -> Tensor:
-            return by_parts(lambda *args: _two_sided(half(*args), n_fft), parts_of(x), window)
-
-        transform = half if onesided else whole
+        args = None, lengths, geometry, 1.0, scale
+        transform = analysis.apply if onesided else _two_sided
         if chop and onnx.is_exporting():  # a runtime's own round-off is more than `chop` removes
-            spectrum = onnx.in_double(transform, signal, window)
+            spectrum = onnx.in_double(lambda *both: transform(*both, *args), signal, window)
         else:
-            spectrum = transform(signal, window)
+            spectrum = transform(signal, window, *args)
         return (chopped(spectrum, (spectrum.ndim - 1,)) if chop else spectrum).mT
 
     if is_sharded(signal, window, lengths):
@@ -197,6 +192,11 @@ def _as_complex(y: Tensor) -> Tensor:
     return y if y.is_complex() else Pair.of(y).tensor()  # ONNX's exporter would not promote it
 
 
-def _two_sided(half: Tensor, n_fft: int) -> Tensor:
-    """The two-sided spectrum of a real signal."""
-    return torch.cat([half, half[..., mirrored(n_fft)].flip(-1).conj()], -1)
+def _two_sided(signal: Tensor, window: Tensor, *args: Any) -> Tensor:
+    """`analysis` with all the bins, of a signal and a window that may be complex."""
+
+    def of_real(x: Tensor, window: Tensor) -> Tensor:
+        half = analysis.apply(x, window, *args)
+        return torch.cat([half, half[..., mirrored(window.shape[0])].flip(-1).conj()], -1)
+
+    return by_parts(of_real, parts_of(signal), window)
