@@ -83,7 +83,7 @@ struct Frames {
               gap[-N],
               gap[N],
               lane > lowest ? before : own,
-              (lane >= lowest) & (lane < highest) ? after : own,
+              ((lane >= lowest) & (lane < highest)) ? after : own,
               lane > 0 ? T(1) : T(0)};
     }
   };
@@ -268,7 +268,7 @@ struct Frames {
       const T weight = k == kDistance ? frame.job.weight : 1;
       SAFEFFT_EACH_LANE(lane) {
         T term = terms[k][lane] * weight;
-        frame.totals[k][lane] += (lane >= Task::looks_around) & (lane < end) ? term : 0;
+        frame.totals[k][lane] += ((lane >= Task::looks_around) & (lane < end)) ? term : 0;
       }
     }
     for (Index slope = 0; end < N && slope < frame.job.slopes; ++slope) {

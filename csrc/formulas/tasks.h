@@ -90,13 +90,14 @@ struct PowersBackward : PowerOptions<T>, Task<1> {
 
   template <Range R, class Frame, class Bins>
   SAFEFFT_INLINE void pull(Frame& frame, Bins& grads) const {
-    frame.replace_x(grads,
-                    [p = Number{this->p}, eps = this->eps](Complex<T> z, T grad) SAFEFFT_LAMBDA {
-                      if constexpr (Whole == 2) z = (z + z) * grad;
-                      else if constexpr (Whole == 1) z = quick::Polar<T>(z).direction * grad;
-                      else formulas::abs_pow_backward<R>(grad, z, {eps}, p, z);
-                      return z;
-                    });
+    const Number p{this->p};
+    const T eps = this->eps;
+    frame.replace_x(grads, [=](Complex<T> z, T grad) SAFEFFT_LAMBDA {
+      if constexpr (Whole == 2) z = (z + z) * grad;
+      else if constexpr (Whole == 1) z = quick::Polar<T>(z).direction * grad;
+      else formulas::abs_pow_backward<R>(grad, z, {eps}, p, z);
+      return z;
+    });
   }
 };
 

@@ -12,7 +12,7 @@ from tools.wheels import CACHE, DIST, ROOT
 KERNEL_TESTS = [
     *(f"tests/pointwise/test_{name}.py" for name in ("accuracy", "backends", "cases")),
     *(f"tests/transforms/test_{name}.py" for name in ("chop", "stft", "signal")),
-    *(f"tests/nn/test_{name}.py" for name in ("sweep", "streaming")),
+    *(f"tests/nn/test_{name}.py" for name in ("sweep", "streaming", "kaldi", "padded_batches")),
     "tests/test_norms.py",
     *("-m", "not plain_path"),
 ]
