@@ -127,19 +127,20 @@ SAFEFFT_INLINE void exchange_conditioned(tasks::Fbanks<T> task, const Plan<T, N,
   auto samples = [&](Index j) SAFEFFT_LAMBDA { return strip + plan.places[j].in_strip; };
   auto point = [&](Index j) SAFEFFT_LAMBDA { return points[plan.places[j].in_points].lanes; };
   const T* window = plan.window();
-  Reals<T, N> sum{}, neighbour{};
+  Reals<T, N> sum{}, mean, neighbour{};
   for (Index j = 0; j < task.length; ++j) {
     T *own = Adjoint ? point(j) : samples(j), weight = window[j];
     SAFEFFT_EACH_LANE(lane) sum[lane] += Adjoint ? own[lane] *= weight : own[lane];  // hot
   }
+  SAFEFFT_EACH_LANE(lane) mean[lane] = task.mean(sum[lane]);
   if (!Adjoint) std::copy_n(samples(0), N, neighbour.lanes);
   for (Index step = 0; step < task.length; ++step) {
     const Index j = Adjoint ? task.length - 1 - step : step;
     T *x = samples(j), *z = point(j), weight = window[j];
     SAFEFFT_EACH_LANE(lane) {  // hot
       T own = Adjoint ? z[lane] : x[lane];
-      if constexpr (Adjoint) x[lane] += task.slope(j, own, neighbour[lane], sum[lane]);
-      else z[lane] = task.conditioned(own, neighbour[lane], sum[lane]) * weight;
+      if constexpr (Adjoint) x[lane] += task.slope(j, own, neighbour[lane], mean[lane]);
+      else z[lane] = task.conditioned(own, neighbour[lane], mean[lane]) * weight;
       neighbour[lane] = own;
     }
   }

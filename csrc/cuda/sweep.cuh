@@ -201,7 +201,7 @@ class Sweeper {
         sum += samples[i] = source < 0 ? 0 : float(signal[source]);
       }
     }
-    sum = sum_across<team, Shape::threads>(sum);
+    const float mean = task.mean(sum_across<team, Shape::threads>(sum));
     __syncthreads();
     fft.forward([&](int column, Column& v, Point*) {
       unrolled<Fft::radix>([&](int j) {
@@ -209,8 +209,8 @@ class Sweeper {
         v[j] = {};
         if (i >= width) return;
         Complex<float> w = load(frame.job.window + i);
-        v[j].re = task.conditioned(samples[i], samples[max(i - 1, 0)], sum) * w.re;
-        if (i + 1 < width) v[j].im = task.conditioned(samples[i + 1], samples[i], sum) * w.im;
+        v[j].re = task.conditioned(samples[i], samples[max(i - 1, 0)], mean) * w.re;
+        if (i + 1 < width) v[j].im = task.conditioned(samples[i + 1], samples[i], mean) * w.im;
       });
     });
   }
@@ -228,9 +228,9 @@ class Sweeper {
         sum += w.re + w.im, *(Point*)(slopes + i) = w;
       });
     });
-    sum = sum_across<team, Shape::threads>(sum);
+    const float mean = task.mean(sum_across<team, Shape::threads>(sum));
     _Pragma("unroll 8") for (int i = fft.lane; i < (width ? int(frame.job.width) : 0); i += team) {
-      float own = i < width ? task.slope(i, slopes[i], i + 1 < width ? slopes[i + 1] : 0, sum) : 0;
+      float own = i < width ? task.slope(i, slopes[i], i + 1 < width ? slopes[i + 1] : 0, mean) : 0;
       segment[i] = own + (i < written ? segment[i] : 0);
     }
     __syncthreads();

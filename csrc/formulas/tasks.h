@@ -107,18 +107,20 @@ struct PowersBackward : PowerOptions<T>, Task<1> {
 template <class T>
 struct Fbanks : Task<1> {
   static constexpr bool conditions = true;
-  Index length, is_power;
-  alignas(8) T mean_share;  // of their sum
+  Index length, is_power, removes_mean;
   alignas(8) T emphasis;
   alignas(8) T least;  // of the bands, whose logarithms are taken unless it is 0
 
-  SAFEFFT_INLINE T conditioned(T sample, T before, T sum) const {
-    return fma(-emphasis, fma(-mean_share, sum, before), fma(-mean_share, sum, sample));
+  // By a quotient, so that nothing is left of a constant.
+  SAFEFFT_INLINE T mean(T sum) const { return (removes_mean ? sum : 0) / int(length); }
+
+  SAFEFFT_INLINE T conditioned(T sample, T before, T mean) const {
+    return fma(-emphasis, before - mean, sample - mean);
   }
 
   // Its transpose, for sample i. The slope `after` the last is 0.
-  SAFEFFT_INLINE T slope(int i, T own, T after, T sum) const {
-    return fma(mean_share * (emphasis - 1), sum, fma(-emphasis, i ? after : own + after, own));
+  SAFEFFT_INLINE T slope(int i, T own, T after, T mean) const {
+    return fma(emphasis - 1, mean, fma(-emphasis, i ? after : own + after, own));
   }
 
   template <class Frame>

@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 from .._core import arguments, onnx
-from .._core.context import is_readable, may_need_derivative
+from .._core.context import may_need_derivative
 from .._core.errors import ArgumentError, ArgumentTypeError, warn
 from .._core.plans import planned
 from .._core.public import public
 from .._core.shards import all_but, is_sharded, on_shards
-from .._core.torch_internals import assert_async
 from .envelope import UNCOVERED, both, for_each_sample, inverse_window
 from .framing import (
     PAD_MODES,
@@ -27,7 +26,7 @@ from .lengths import (
     fewest_for,
     free_dims,
     in_range,
-    without_padding,
+    unless,
 )
 from .operators import synthesis
 from .stft import by_parts, with_window
@@ -103,9 +102,8 @@ def inverse_stft(
         worked = torch.sym_max(samples, 1)
         framing = Framing(*framing[:4], worked, worked, framing.padding, reach, int(pad_end))
         lengths = as_lengths("istft", lengths, spectrum.shape[:-2], "samples")
-        lengths = in_range(
-            "istft", lengths, spectrum.new_empty(0, samples), "samples", fewest_for(framing)
-        )
+        room = spectrum.new_empty(0, torch.sym_min(samples, covered) if needed else samples)
+        lengths = in_range("istft", lengths, room, "samples", fewest_for(framing))
     given, n_fft = [x for x in (window, synthesis_window) if x is not None], framing.size
     spectrum, window = with_window("istft", spectrum, window, n_fft, width)
     if synthesis_window is not None:
@@ -125,7 +123,7 @@ def inverse_stft(
             scaled, gains = inverse_window(window, given, width, framing, samples, needed)
             gains = gains if is_fused else for_each_sample(gains, framing)
         else:
-            scaled, gains = _for_clips(
+            scaled, gains, lengths = _for_clips(
                 window, given, width, framing, lengths, center or bool(padding)
             )
             gains = gains.reshape(
@@ -151,8 +149,9 @@ def inverse_stft(
 
 def _for_clips(
     window: Tensor, given: Any, width: int, framing: Framing, lengths: Tensor, is_needed: bool
-) -> tuple[Tensor, Tensor]:
-    """As `inverse_window`, but with gains for each sample of each clip, whose ends differ."""
+) -> tuple[Tensor, Tensor, Tensor]:
+    """As `inverse_window`, but with gains for each sample of each clip, whose ends differ. The
+    lengths come back checked."""
     inverse_window(window, given, width, framing, framing.samples, 0)  # which looks for holes
     peak = window.detach().abs().max()
     first, second = both(window / peak)
@@ -163,17 +162,17 @@ def _for_clips(
         lambda z, w: synthesis(z, w, framing, lengths=lengths), (pulses,), first * second
     )
     is_lost = envelope.detach().abs() < UNCOVERED
-    if is_needed and not onnx.is_exporting():
-        is_whole = ~without_padding(is_lost, lengths.flatten()).any()
-        message = (
-            "istft: the window leaves the last samples of a clip in lengths uncovered; use a "
-            "shorter hop_length, or safefft.nn.STFT"
+    if is_needed:
+        is_wrong = (
+            is_lost & (onnx.arange(framing.samples, peak.device) < lengths.reshape(-1, 1))
+        ).any(1)
+        cause = (
+            "istft: the last samples of a clip in lengths are uncovered; the spectrum needs its "
+            "frame_counts, and a hop_length at which the window reaches any clip's end"
         )
-        if not is_readable(is_whole):
-            assert_async(is_whole, message)
-        elif not is_whole:
-            raise ArgumentError(message)
-    return second, (1 / envelope.masked_fill(is_lost, 1) / peak).masked_fill(is_lost, 0)
+        lengths = unless(is_wrong.reshape(lengths.shape), lengths, framing.samples, cause)
+    gains = (1 / envelope.masked_fill(is_lost, 1) / peak).masked_fill(is_lost, 0)
+    return second, gains, lengths
 
 
 class _Inverse(NamedTuple):

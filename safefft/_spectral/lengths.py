@@ -25,16 +25,18 @@ class _InRange(Operator):
     def portable(self, lengths: Tensor, most: int, *_: Any) -> Tensor:
         return lengths.clamp(0, most)
 
-    def compute(self, lengths: Tensor, most: int, op: str, counted: str, fewest: int = 0) -> Tensor:
+    def compute(
+        self, lengths: Tensor, most: int, op: str, counted: str, fewest: int = 0, cause: str = ""
+    ) -> Tensor:
         clamped = torch.clamp(lengths, 0, most, out=self.fake(lengths))
         message = f"{op}: lengths must be between 0 and the input's {most} {counted}"
         if fewest > 1:
             message += f", and unless 0, at least the {fewest} of a frame"
             clamped *= clamped >= fewest
         if not lengths.is_cpu:
-            assert_async((clamped == lengths).all(), message)
+            assert_async((clamped == lengths).all(), cause or message)
         elif not torch.equal(clamped, lengths):
-            raise ArgumentError(f"{message}, got {int(lengths[clamped != lengths][0])}")
+            raise ArgumentError(cause or f"{message}, got {int(lengths[clamped != lengths][0])}")
         return clamped
 
     def vmap(self, size: int, batch_dims: Sequence[Any], lengths: Tensor, *rest: Any) -> Any:
@@ -42,23 +44,34 @@ class _InRange(Operator):
 
 
 _IN_RANGE = _InRange(
-    "lengths_in_range", "(Tensor lengths, SymInt most, str op, str counted, int fewest=0) -> Tensor"
+    "lengths_in_range",
+    '(Tensor lengths, SymInt most, str op, str counted, int fewest=0, str cause="") -> Tensor',
 )
 
 
 def as_lengths(op: str, lengths: Lengths, batch: Sequence[int], counted: str) -> Tensor:
     """Counts for some of the leading dimensions `batch`. Their values go unread."""
-    if not isinstance(lengths, Tensor):
-        lengths = torch.tensor(lengths, device="cpu")
-        lengths = lengths if lengths.numel() else lengths.long()  # torch makes [] float
-    if not arguments.is_integral(lengths) or lengths.dtype == torch.bool:
-        raise ArgumentTypeError(f"{op}: lengths must be counts of {counted}, got {lengths.dtype}")
+    lengths = _counts(op, lengths, counted)
     if lengths.ndim > len(batch) or lengths.shape != batch[: lengths.ndim]:
         raise ArgumentError(
             f"{op}: lengths of shape {tuple(lengths.shape)} does not match the leading dimensions "
             f"of input, {tuple(batch)}"
         )
-    return lengths.long()
+    return lengths
+
+
+def _counts(op: str, lengths: Any, counted: str) -> Tensor:
+    if not isinstance(lengths, Tensor):
+        try:  # as a list, since torch refuses a reversed array
+            found = torch.tensor(
+                lengths.tolist() if hasattr(lengths, "tolist") else lengths, device="cpu"
+            )
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise ArgumentTypeError(f"{op}: lengths must be counts of {counted}: {error}") from None
+        lengths = found if found.numel() else found.long()  # torch makes [] float
+    if not arguments.is_integral(lengths) or lengths.dtype == torch.bool:
+        raise ArgumentTypeError(f"{op}: lengths must be counts of {counted}, got {lengths.dtype}")
+    return lengths.long()  # type: ignore[no-any-return]
 
 
 def in_range(op: str, lengths: Tensor, x: Tensor, counted: str, fewest: int = 0) -> Tensor:
@@ -79,6 +92,11 @@ def without_padding(x: Tensor, lengths: Tensor | None) -> Tensor:
     return torch.where(torch.arange(x.shape[-1], device=x.device) < ends, x, 0)
 
 
+def unless(is_wrong: Tensor, lengths: Tensor, most: int, cause: str) -> Tensor:
+    """The lengths, or an error if one `is_wrong`."""
+    return _IN_RANGE.apply(lengths.masked_fill(is_wrong, -1), most, "", "", 0, cause)
+
+
 def for_kernels(
     op: str, lengths: Lengths, batch: Sequence[int], x: Tensor, counted: str, fewest: int = 0
 ) -> Tensor:
@@ -95,8 +113,7 @@ def fewest_for(framing: Framing) -> int:
 
 def frame_counts(framing: Framing, lengths: Lengths) -> Tensor:
     """Of clips that are each framed alone, as by `of_clip` in csrc/formulas/frames.h."""
-    counts = torch.as_tensor(lengths)
-    counts = as_lengths("frame_counts", lengths, counts.shape, "samples")
+    counts = _counts("frame_counts", lengths, "samples")
     room = counts + framing.reach
     room = room.clamp(min=0) + (framing.hop - 1) if framing.pads_end else room
     return (room + framing.hop).clamp(min=0) // framing.hop * (counts > 0)

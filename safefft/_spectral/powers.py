@@ -35,13 +35,13 @@ class Kaldi(NamedTuple):
 
     length: int  # of a frame, before it is padded
     is_power: bool
-    mean_share: Real
+    removes_mean: bool
     emphasis: Real
     least: Real
 
     @staticmethod
     def of(numbers: Sequence[float]) -> "Kaldi":
-        return Kaldi(int(numbers[0]), numbers[1] > 0, *numbers[2:])
+        return Kaldi(int(numbers[0]), numbers[1] > 0, numbers[2] > 0, *numbers[3:])
 
     def frames(self, x: Tensor, framing: Framing, lengths: Tensor | None) -> Tensor:
         """The `length` samples of each, as they are."""
@@ -57,9 +57,7 @@ class Kaldi(NamedTuple):
         return x.index_select(1, index).reshape(x.shape[0], framing.frames, self.length)
 
     def centred(self, frames: Tensor) -> Tensor:
-        return (
-            frames - frames.sum(-1, keepdim=True) * self.mean_share if self.mean_share else frames
-        )
+        return frames - frames.mean(-1, keepdim=True) if self.removes_mean else frames
 
     def emphasised(self, frames: Tensor) -> Tensor:
         return frames - self.emphasis * torch.cat([frames[..., :1], frames[..., :-1]], -1)

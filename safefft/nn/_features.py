@@ -9,7 +9,7 @@ from torch import Tensor
 from .._core import arguments, stock
 from .._core.errors import ArgumentError
 from .._core.options import choice, count, non_negative
-from .._spectral.decibels import Logarithm, logarithms
+from .._spectral.decibels import Logarithm, Padded, logarithms, masked
 from .._spectral.features import amplitude_to_DB, create_dct, decibels, mix_bins
 from .._spectral.lengths import Lengths, for_kernels
 from .._spectral.mel import highest_frequency, melscale_fbanks
@@ -51,11 +51,11 @@ class AmplitudeToDB(Layer):
         self.amin, self.db_multiplier = 1e-10, 0.0
         self.shared_peak = shared_peak
 
-    def forward(self, x: Tensor) -> Tensor:
-        return amplitude_to_DB(x, *self._options(), shared_peak=self.shared_peak)
-
-    def _options(self) -> tuple[float, float, float, float | None]:
-        return self.multiplier, self.amin, self.db_multiplier, self.top_db
+    def forward(self, x: Tensor, *, _padded: Padded = None) -> Tensor:
+        options = self.multiplier, self.amin, self.db_multiplier, self.top_db
+        if _padded:  # for `MFCC`, whose later frames become zeros in the same pass
+            return decibels(x, *options, self.shared_peak, _padded)
+        return amplitude_to_DB(x, *options, shared_peak=self.shared_peak)
 
 
 class MelScale(LayerWithConstants):
@@ -168,9 +168,9 @@ class MFCC(LayerWithConstants):
             logs = logarithms(
                 mels, 2, Logarithm(offset=1e-6), padded, lambda x: stock.log(x + 1e-6)
             )
-        elif padded:
-            logs = decibels(mels, *to_decibels._options(), to_decibels.shared_peak, padded)
+        elif padded and type(to_decibels) is AmplitudeToDB:
+            logs = to_decibels(mels, _padded=padded)
         else:
-            logs = to_decibels(mels)
+            logs = masked(to_decibels(mels), padded)
         cepstra = mix_bins("MFCC", "mels", logs, self._constant("dct_mat", signal))
         return self._as_feature(cepstra, waveform)

@@ -9,7 +9,7 @@ from torch import Tensor
 from .._core import arguments
 from .._core.errors import ArgumentError, LimitError
 from .._core.options import choice, non_negative, positive
-from .._spectral.framing import ENDLESS, Framing
+from .._spectral.framing import ENDLESS, Framing, check_time_is_last
 from .._spectral.kaldi import FLOOR, OP, Steps, fbank, framing_at, kaldi_filters
 from .._spectral.lengths import Lengths, frame_counts
 from .._spectral.powers import Kaldi
@@ -140,6 +140,9 @@ class KaldiFbank(LayerWithConstants):
                 "at most frame_length"
             )
         signal = arguments.tensor("step", "chunk", chunk, real=True)
+        if not signal.ndim:
+            raise ArgumentError("step: chunk must end in a dimension of samples, got shape ()")
+        check_time_is_last("step", signal.shape, 0, self._width)
         if state is not None:
             state = arguments.tensor("step", "state", state, real=True)
             if not state.ndim or state.shape[:-1] != signal.shape[:-1]:
@@ -150,7 +153,7 @@ class KaldiFbank(LayerWithConstants):
             signal = torch.cat(
                 [arguments.on_device("step", "state", state, signal.device), signal], -1
             )
-        if signal.ndim and signal.shape[-1] < self._width:
+        if signal.shape[-1] < self._width:
             none = self(torch.constant_pad_nd(signal, (0, self._width - signal.shape[-1])))[
                 ..., :0, :
             ]
@@ -159,8 +162,11 @@ class KaldiFbank(LayerWithConstants):
         return features, signal[..., features.shape[-2] * self._hop :].clone()
 
     def _steps(self) -> Steps:
-        share, floor = self.remove_dc_offset / self._width, FLOOR * self.use_log_fbank
-        kaldi = Kaldi(self._width, self.use_power, share, self.preemphasis_coefficient, floor)
+        flags, least = (
+            (bool(self.use_power), bool(self.remove_dc_offset)),
+            FLOOR * bool(self.use_log_fbank),
+        )
+        kaldi = Kaldi(self._width, *flags, self.preemphasis_coefficient, least)
         energy = (self.energy_floor, self.raw_energy, self.htk_compat) if self.use_energy else None
         sizes = self._size, self._hop
         return Steps(kaldi, *sizes, self.snip_edges, self.dither, energy, self.subtract_mean)

@@ -142,7 +142,8 @@ class InverseSpectrogram(Windowed):
 
     The arguments are those of `Spectrogram`, which it undoes for `power=None`. Call it with the
     signal's `length`, which need not be a whole number of hops. With the `lengths` of a padded
-    batch too, each clip comes back as it would alone, with zeros after it.
+    batch too, each clip comes back as it would alone, with zeros after it. `length` is then by
+    default that of the longest clip that has so many frames.
 
     >>> spectrum = Spectrogram(power=None)(torch.randn(2, 1001))
     >>> InverseSpectrogram()(spectrum, 1001).shape

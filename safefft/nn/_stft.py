@@ -1,12 +1,14 @@
 """A short-time Fourier transform that loses no sample, and its inverse."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
+from .._core.context import is_eager, is_plain
 from .._core.errors import ArgumentError
 from .._core.options import choice
+from .._core.torch_internals import edits_of
 from .._spectral.envelope import check_pair
 from .._spectral.framing import ENDLESS, PAD_MODES, Framing, check_padding, frame_sizes
 from .._spectral.lengths import Lengths, frame_counts
@@ -25,8 +27,10 @@ class _Framed(LayerWithConstants):
     )
     padding: str | None = None
     window: Tensor
+    synthesis_window: Tensor
     _is_pair = False
     _lead = 0  # the samples of a frame before the synthesis window's support
+    _measured: object = None  # the window, and its edits, that this was found for
 
     def __init__(
         self,
@@ -68,15 +72,33 @@ class _Framed(LayerWithConstants):
             return
         pair = torch.stack([window.detach().cpu().double() for window in windows])
         check_pair(op, pair, self.hop_length)
-        if self.win_length == self.n_fft:
-            support = self.n_fft - int(pair[1].nonzero()[0])
+        self._measure_lead(pair[1])
+
+    def _measure_lead(self, window: Tensor) -> None:
+        if self.win_length == self.n_fft and is_plain(window):
+            support = self.n_fft - int((window != 0).int().argmax())
             # Rounded up to even, since a periodic window starts with a 0 that is part of it.
             self._lead = max(self.n_fft - support - support % 2, 0)
+
+    def _current_lead(self) -> int:
+        """It follows an edit of a fixed window. A learned one keeps its leading zeros."""
+        if self._is_pair and is_eager():
+            window = self.synthesis_window
+            seen = id(window), edits_of(window)
+            if seen != self._measured and not window.requires_grad:
+                self._measure_lead(window)
+                self._measured = seen
+        return self._lead
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        super()._load_from_state_dict(*args)
+        if self._is_pair:
+            self._measure_lead(self.synthesis_window)
 
     @property
     def delay(self) -> int:
         """The samples by which `inverse_step` is late."""
-        return self.n_fft - self._lead - self.hop_length
+        return self.n_fft - self._current_lead() - self.hop_length
 
     def inverse_step(
         self, spectrum: Tensor, state: Tensor | None = None, *, return_complex: bool = False
@@ -108,7 +130,7 @@ class _Framed(LayerWithConstants):
                 f"{op}: a stream needs causal frames; make the {type(self).__name__} with "
                 "center=False and no padding"
             )
-        return self.n_fft, self.hop_length, self.normalized, self.onesided, self._lead
+        return self.n_fft, self.hop_length, self.normalized, self.onesided, self._current_lead()
 
     def _inverse(
         self, spectrum: Tensor, length: int | None, lengths: Lengths, return_complex: bool

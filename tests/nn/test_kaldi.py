@@ -88,6 +88,15 @@ def test_silence_has_a_finite_gradient(options):
         assert found.isfinite().all()
 
 
+@pytest.mark.usefixtures("backend")
+@pytest.mark.parametrize("use_power", [True, False])
+def test_nothing_is_left_of_a_constant(use_power):
+    x = torch.tensor([[8.0], [1000], [32767]]).repeat(1, 600)
+    value, gradient = evaluate(nn.KaldiFbank(use_power=use_power), [x])
+    torch.testing.assert_close(value, torch.full_like(value, 2.0**-23).log())
+    assert not gradient.any()
+
+
 @pytest.mark.parametrize("cuts", [[160] * 20, [1, 398, 1, 0, 159, 1, 2000]], ids=["shifts", "any"])
 def test_a_stream_gives_the_frames_of_the_whole(cuts):
     layer, x = nn.KaldiFbank(use_energy=True), speech()[: 2 * sum(cuts)].view(2, -1)
@@ -124,8 +133,9 @@ def test_bad_calls():
         layer(torch.zeros(399))
     with pytest.raises(ValueError, match="at least the 400 of a frame, got 399"):
         layer(torch.zeros(2, 500), [500, 399])
-    with pytest.raises(ValueError, match=r"\(samples, channels\)"):
-        layer(torch.zeros(500, 2))
+    for call in layer, layer.step:
+        with pytest.raises(ValueError, match=r"\(samples, channels\)"):
+            call(torch.zeros(500, 2))
     with pytest.raises(ValueError, match="snip_edges=True"):
         nn.KaldiFbank(snip_edges=False).step(torch.zeros(160))
     with pytest.raises(ValueError, match="does not fit a chunk"):

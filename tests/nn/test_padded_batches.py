@@ -1,5 +1,6 @@
 """With `lengths`, each clip gives what it gives alone, whatever its padding holds."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -113,6 +114,28 @@ def test_a_learned_window_sees_no_padding():
     )
 
 
+def test_an_inverse_under_vmap():
+    stft, x, lengths = nn.STFT(16, 4), torch.randn(3, 1, 90), torch.tensor([90, 0, 37])
+    restored = torch.vmap(lambda z, n: stft.inverse(z, 90, lengths=n))(stft(x, lengths), lengths)
+    assert_near(restored, with_nans(x, lengths).nan_to_num(), 1e-6)
+
+
+def test_mfcc_calls_the_modules_that_it_has():
+    layer, x = LAYERS["MFCC"](), torch.randn(2, 300)
+    layer.amplitude_to_DB.register_forward_hook(lambda module, args, result: result + 10)
+    assert_near(layer(x, [300, 300]), layer(x), 1e-6)
+    layer.amplitude_to_DB = torch.nn.Sigmoid()
+    assert_near(layer(x, [300, 95])[1], torch.constant_pad_nd(layer(x[1, :95]), (0, 7)), 1e-6)
+
+
+def test_what_may_hold_lengths():
+    stft = nn.STFT(16, 4)
+    assert stft.frame_counts(np.array([4, 9])[::-1]).tolist() == [4, 2]
+    for lengths in "ab", [None, 3], [2**70, 1], [[1], [1, 2]], {1, 2}, [1.5, 2]:
+        with pytest.raises(TypeError, match="lengths must be counts of samples"):
+            stft(torch.zeros(2, 99), lengths)
+
+
 def test_dither_leaves_the_later_frames_at_zero():
     layer = nn.KaldiFbank(**SMALL, dither=1)
     found = layer(with_nans(torch.zeros(2, 1, 99), torch.tensor([99, 40])), [99, 40])
@@ -156,5 +179,5 @@ def test_other_errors():
     z = torch.zeros(2, 33, 9, dtype=torch.complex64)
     with pytest.raises(ValueError, match="between 0 and the input's 128 samples"):
         nn.ISTFT(64)(z, lengths=[128, 129])
-    with pytest.raises(ValueError, match="last samples of a clip in lengths uncovered"):
+    with pytest.raises(ValueError, match="last samples of a clip in lengths are uncovered"):
         nn.InverseSpectrogram(64, 40, 30)(z, 240, lengths=[240, 89])

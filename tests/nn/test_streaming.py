@@ -136,6 +136,25 @@ def test_a_low_delay_pair(n_fft, hop, support, backend):
     torch.testing.assert_close(restored, torch.nn.functional.pad(x, (late, -late)))
 
 
+@pytest.mark.parametrize("way", ["edited", "loaded", "learned and loaded"])
+def test_the_delay_follows_the_synthesis_window(way):
+    def build(window):
+        window = torch.nn.Parameter(window) if "learned" in way else window
+        return STFT(16, 4, window="sine", center=False, synthesis_window=window)
+
+    whole = torch.hamming_window(16)
+    stft, other = build(whole * (torch.arange(16) >= 8)), build(whole)
+    assert (stft.delay, other.delay) == (4, 12)
+    if way == "edited":
+        stft.synthesis_window.copy_(whole)
+    else:
+        stft.load_state_dict({"synthesis_window": whole})
+    z = torch.randn(9, 20, dtype=torch.complex64)
+    torch.testing.assert_close(stft.inverse_step(z), other.inverse_step(z))
+    torch.testing.assert_close(stft.inverse(z), other.inverse(z))
+    assert stft.delay == 12
+
+
 def test_a_pair_with_centred_frames(backend):
     stft, x = low_delay(16, 4, 12).requires_grad_(False), torch.randn(2, 40, dtype=torch.float64)
     z = torch.randn_like(stft(x))
