@@ -186,6 +186,15 @@ def function_for(op: Operator, **rules: Any) -> Any:
     return type("Safe" + op.name.title().replace("_", ""), (torch.autograd.Function,), methods)
 
 
+def is_exporting() -> bool:
+    """By `torch.export`, with Dynamo or without."""
+    if is_dynamo_compiling():
+        from .compile import is_exporting_with_dynamo
+
+        return bool(is_exporting_with_dynamo())
+    return torch.compiler.is_exporting()
+
+
 def laid_out_like(empty: Tensor, result: Tensor) -> Tensor:
     """`result` with the strides of `empty`, into which it is copied if need be."""
     return result if result.stride() == empty.stride() else empty.copy_(result)

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 
 from .._core import arguments, onnx
+from .._core.autograd import is_exporting
 from .._core.context import is_exporting_without_dynamo, is_plain, may_be_differentiated
 from .._core.eps import default_eps
 from .._core.errors import ArgumentError, ArgumentTypeError
@@ -18,7 +19,7 @@ from .._core.torch_internals import is_eager
 from .gains import BROKEN, FAR, LINE, SMALL, mapped_op, radius_op, regions
 from .operands import rounded
 from .pair import Pair, parts_of
-from .slopes import Function, exported_slope, has_parameters, is_exporting, slope_of, with_slope
+from .slopes import Function, exported_slope, has_parameters, slope_of, with_slope
 
 _Known = tuple[Tensor, ...]  # of a real f: its value and slope at the probe; its slope and value
 

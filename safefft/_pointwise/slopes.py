@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.graph import GradientEdge, get_gradient_edge
-from torch.compiler import is_dynamo_compiling
 
 from .._core.context import is_static
 from .._core.torch_internals import is_transforming, unwatched
@@ -62,14 +61,6 @@ def has_parameters(y: Tensor, x: GradientEdge) -> bool:
             seen.add(node)
             waiting += [earlier for earlier, _ in node.next_functions]
     return False
-
-
-def is_exporting() -> bool:
-    if is_dynamo_compiling():
-        from .._core.compile import is_exporting_with_dynamo
-
-        return bool(is_exporting_with_dynamo())
-    return torch.compiler.is_exporting()
 
 
 def exported_slope(f: Function, at: float, like: Tensor) -> Tensor:

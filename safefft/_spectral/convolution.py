@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import fft
+from .._core.autograd import is_exporting
 from .._core.context import is_static
 from .._core.shards import is_sharded
 from .framing import Framing
@@ -24,7 +25,7 @@ def has_blocks(signal: Tensor, taps: Tensor, dim: int) -> bool:
     """Whether blocks can serve, and are quicker than one transform of the whole."""
     if signal.is_complex() or taps.is_complex() or is_sharded(signal, taps):
         return False
-    if torch.compiler.is_exporting() or not is_static(count := taps.shape[dim]):
+    if is_exporting() or not is_static(count := taps.shape[dim]):
         return False
     return count <= _MOST_TAPS and signal.shape[dim] >= _FEWEST_FRAMES * _frame_size(count)
 

@@ -98,11 +98,11 @@ def inverse_stft(
     if lengths is not None:
         reach = 2 * framing.left - framing.size
         if length is None and not pad_end:  # room for the longest clip that has these frames
-            samples = torch.sym_min(framing.frames * framing.hop - reach - 1, covered)
-        worked = torch.sym_max(samples, 1)
+            samples = min(framing.frames * framing.hop - reach - 1, covered)
+        worked = max(samples, 1)
         framing = Framing(*framing[:4], worked, worked, framing.padding, reach, int(pad_end))
         lengths = as_lengths("istft", lengths, spectrum.shape[:-2], "samples")
-        room = spectrum.new_empty(0, torch.sym_min(samples, covered) if needed else samples)
+        room = spectrum.new_empty(0, min(samples, covered) if needed else samples)
         lengths = in_range("istft", lengths, room, "samples", fewest_for(framing))
     given, n_fft = [x for x in (window, synthesis_window) if x is not None], framing.size
     spectrum, window = with_window("istft", spectrum, window, n_fft, width)
@@ -156,7 +156,7 @@ def _for_clips(
     peak = window.detach().abs().max()
     first, second = both(window / peak)
     # Frames that hold only DC add up to the envelope.
-    pulse = torch.constant_pad_nd(peak.new_ones(1, 1), (0, 1, 0, framing.bins - 1))
+    pulse = torch.constant_pad_nd(peak.new_ones(1, 1), (0, 1, 0, framing.size // 2))
     pulses = torch.view_as_complex(pulse.expand(lengths.numel(), framing.frames, -1, -1))
     envelope = by_parts(
         lambda z, w: synthesis(z, w, framing, lengths=lengths), (pulses,), first * second

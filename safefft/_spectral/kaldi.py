@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .._core import arguments, stock
+from .._core.autograd import is_exporting
 from .._core.errors import ArgumentError
 from .._core.options import non_negative, positive
 from .._core.shards import all_but, is_sharded, on_shards
@@ -100,7 +101,7 @@ def _features(
             steps.size, kaldi.length, framing.frames, 0, x.shape[1], x.shape[1], 0, -kaldi.length
         )
     args = x, window, filters, None, lengths, (*framing,), 1.0 + kaldi.is_power, 0.0
-    run = band_powers.portable if torch.compiler.is_exporting() else band_powers.apply
+    run = band_powers.portable if is_exporting() else band_powers.apply
     found = run(*args, tuple([float(n) for n in kaldi])).mT
 
     if steps.energy:

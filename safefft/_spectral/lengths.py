@@ -71,7 +71,7 @@ def _counts(op: str, lengths: Any, counted: str) -> Tensor:
         lengths = found if found.numel() else found.long()  # torch makes [] float
     if not arguments.is_integral(lengths) or lengths.dtype == torch.bool:
         raise ArgumentTypeError(f"{op}: lengths must be counts of {counted}, got {lengths.dtype}")
-    return lengths.long()  # type: ignore[no-any-return]
+    return lengths.long()
 
 
 def in_range(op: str, lengths: Tensor, x: Tensor, counted: str, fewest: int = 0) -> Tensor:
@@ -108,7 +108,7 @@ def for_kernels(
 
 def fewest_for(framing: Framing) -> int:
     """The samples that a clip needs for a frame."""
-    return 0 if framing.pads_end else torch.sym_max(-framing.reach, 0)
+    return 0 if framing.pads_end else max(-framing.reach, 0)
 
 
 def frame_counts(framing: Framing, lengths: Lengths) -> Tensor:
@@ -125,7 +125,7 @@ def of_clips(framing: Framing, lengths: Tensor, rows: int) -> Any:
     if not lengths.is_cpu:
         args = framing.samples, "stft", "samples", fewest_for(framing)
         lengths = _IN_RANGE.apply(lengths, *args)
-    shared = rows // torch.sym_max(lengths.numel(), 1)
+    shared = rows // max(lengths.numel(), 1)
     samples = lengths.reshape(-1, 1).expand(-1, shared).reshape(rows, 1)
     frames = frame_counts(framing, samples)
     period = (frames - 1) * framing.hop - framing.reach if framing.pads_end else samples

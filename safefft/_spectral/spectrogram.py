@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._core import arguments
 from .._core.arguments import HALF, REAL, converted, working_dtype
+from .._core.autograd import is_exporting
 from .._core.eps import checked_eps, default_eps
 from .._core.errors import ArgumentError
 from .._core.options import choice, count, non_negative, positive
@@ -205,5 +206,5 @@ def _is_for_one_op(signal: Tensor, window: Tensor, width: int) -> bool:
         window.shape == (width,)
         and window.device == signal.device
         and not (signal.is_complex() or window.is_complex())
-        and not torch.compiler.is_exporting()
+        and not is_exporting()
     )
