@@ -17,12 +17,12 @@ from .framing import Framing
 MOST_PARTS = 12  # sweeps that one `Prepare`, `Finish` or `Gather` serves
 _TILE = 16 * WARP  # of `Gatherer` in csrc/cuda/totals.cuh
 _GPU_SIZES = {*range(16, 2049, 2), 4096, 8192}
-_CPU_RUN = 16  # frames; its stretches are longer
+_CPU_RUN = 16  # frames to each of a loss's sums; a CPU's thread takes at least so many at once
 
 
 def is_sweep_size(is_cpu: bool, dtype: torch.dtype, size: int, bands: int = 0) -> bool:
-    """Whether this kind of device sweeps such frames. A GPU keeps bands where it kept the bins,
-    and reads them in twos."""
+    """Whether this kind of device sweeps such frames. A GPU stores the bands in the bins' place,
+    so they may be no more than those; and it reads two at once."""
     if is_cpu or not has_fft(size):
         return has_fft(size)
     return dtype == torch.float32 and size in _GPU_SIZES and 1 != bands <= size // 2 + 1
@@ -33,10 +33,10 @@ class Task(NamedTuple):
 
     name: str  # in csrc/formulas/tasks.h
     options: Any  # a NamedTuple of floats
-    slopes: int = 0  # that are wanted
+    slopes: int = 0  # how many gradients by the signal it gives: 0, 1, or with convergence 2
     bands: int = 0
     scale: float = 1.0  # of the window
-    weight: float = 1.0  # of a loss's first term
+    weight: float = 1.0  # of a loss's distance
     is_loss: bool = False
 
 
@@ -45,7 +45,7 @@ class Levels(NamedTuple):
 
     floor: Real = 0.0  # the input's, at least
     target_floor: Real = 0.0
-    share: Real = 0.0  # each is at least this much of its signal's peak, or if 0, of the other's
+    share: Real = 0.0  # of a signal's peak, its least floor; a silent one takes the other's peak
     loudest: Real = float("inf")  # a clip with a higher peak is scaled down
 
 
@@ -56,6 +56,8 @@ class Rows(NamedTuple):
 
 
 class Runs(NamedTuple):
+    """How a row's frames are shared out; see csrc/formulas/sweep.h."""
+
     lead: int
     width: int
     run: int
@@ -71,7 +73,7 @@ class _Numbers(NamedTuple):
 
 
 def runs_of(gpu: Gpu | None, task: Task, framing: Framing, rows: int, width: int) -> Runs | None:
-    """For a window that has this `width` between zeros. None if a GPU cannot count so far."""
+    """For a window of this `width`, centred in zeros. None if a GPU's indices would overflow."""
     framing.check(rows)
     size, hop, frames = framing[:3]
     if gpu is None:
@@ -101,10 +103,10 @@ def segments_of(gpu: Gpu | None, rows: int, runs: Runs) -> int:
 
 
 def _layout(task: Task, size: int) -> tuple[Layout, int]:
-    """With the bytes of a block's shared memory."""
+    """The teams' layout, and the bytes of a block's shared memory."""
     sides = 1 + task.is_loss
     layout = layout_of(size, sides, task.is_loss or task.slopes > 0, task.name == "Phases")
-    if task.name == "Fbanks":  # its frame waits behind the points
+    if task.name == "Fbanks":  # it keeps a frame's samples after the FFT's points
         layout = layout._replace(pitch=layout.pitch + (size // 32 + 1) * 16)
     return layout, 8 * layout.pitch * sides * layout.teams
 
@@ -115,10 +117,9 @@ def _unused(dtype: torch.dtype, rank: int = 0) -> Array:
 
 
 def each_part(
-    dtype: torch.dtype, numbers: Mapping[str, Sequence[Any]], **arrays: Sequence[Array | None]
+    dtype: torch.dtype, name: str, items: Sequence[Any], **arrays: Sequence[Array | None]
 ) -> tuple[Any, dict[str, Array]]:
-    """The numbers and the arrays that a struct has for each of `MOST_PARTS`."""
-    ((name, items),) = numbers.items()
+    """A struct's `items` of this `name`, and its `arrays`, each filled up to `MOST_PARTS`."""
     if not 0 < len(items) <= MOST_PARTS:
         raise ValueError(f"a kernel cannot take {len(items)} parts")
     declared = {
@@ -130,7 +131,7 @@ def each_part(
 
 
 def _cpp_type(task: Task) -> str:
-    """A GPU's task is compiled for the usual options, if it has those."""
+    """A GPU has quicker forms of some tasks, for their usual options."""
     name, options = task.name, task.options
     if name.startswith("Powers"):
         return f"tasks::{name}<float, {int(options.p) if options.p in (1, 2) else 0}>"
@@ -148,9 +149,10 @@ def sweep_call(
     arrays: Mapping[str, Array],
     levels: Levels = Levels(),  # noqa: B008
     spectra: Any = None,
-    **trial: Any,
+    **options: Any,
 ) -> KernelCall:
-    """`arrays` are those that the task uses. A loss of two `spectra` gives their layout."""
+    """`arrays` are those that the task uses, and `options` go to `KernelCall`. A loss of two
+    `spectra` gives their layout."""
     x = arrays["x"].dtype if "x" in arrays else dtype
     y = arrays["y"].dtype if "y" in arrays else x
     declared = {
@@ -164,9 +166,9 @@ def sweep_call(
     numbers = [framing, runs, levels, rows, _Numbers(task.bands, task.scale, task.weight)]
     body, walkers = _cpp_type(task), rows.rows * runs.runs
     if spectra is not None:
-        trial |= {"cpp_type": f"OfSpectra<{body}>", "threads": walkers * THREADS}
+        options |= {"cpp_type": f"OfSpectra<{body}>", "threads": walkers * THREADS}
         numbers = [task.options, spectra, *numbers]
-        return KernelCall(f"{task.name}Spectra", dtype, numbers, declared, **trial)
+        return KernelCall(f"{task.name}Spectra", dtype, numbers, declared, **options)
     if not is_sweep_size(gpu is None, dtype, framing.size, task.bands):
         raise ValueError(f"no sweep takes frames of {framing.size} with {task.bands} bands")
     if gpu is not None:
@@ -177,9 +179,9 @@ def sweep_call(
         flags = task.slopes, zeros, task.bands > 0, "gains" in arrays, is_hop_even, has_lengths
         shape = cpp_type("Shape", layout.threads, layout.resident, layout.pitch, *flags)
         body = cpp_type("Sweeper", body, layout.fft_type(), shape, DTYPES[x], DTYPES[y])
-        trial |= {"cpp_type": body, "block": (layout.threads, shared)}
-        trial["threads"] = -(-walkers // layout.teams) * layout.threads
-    return KernelCall(task.name, dtype, [task.options, *numbers], declared, **trial)
+        options |= {"cpp_type": body, "block": (layout.threads, shared)}
+        options["threads"] = -(-walkers // layout.teams) * layout.threads
+    return KernelCall(task.name, dtype, [task.options, *numbers], declared, **options)
 
 
 class _Gather(NamedTuple):
@@ -202,8 +204,8 @@ def gather_call(
 ) -> KernelCall:
     """From each part's segments to `out`. `arrays` are the others that it uses."""
     dtype, samples = parts[0][2].dtype, parts[0][0].samples
-    swept = {"swept": [_Swept(*framing, *runs) for framing, runs, _ in parts]}  # type: ignore[call-arg]
-    each, declared = each_part(dtype, swept, segments=[segments for *_, segments in parts])
+    swept = [_Swept(*framing, *runs) for framing, runs, _ in parts]  # type: ignore[call-arg]
+    each, declared = each_part(dtype, "swept", swept, segments=[array for *_, array in parts])
     declared["lengths"] = _unused(torch.int64)
     declared |= dict.fromkeys(("factors", "grad", "gains"), _unused(dtype)) | {**arrays, "out": out}
     numbers = [rows, _Gather(samples, len(parts), group, scale), each]
@@ -253,7 +255,8 @@ def prepare_call(
     """The `centred` windows and the `tables` are what it makes of the `constants`."""
     each, of_parts = each_part(
         dtype,
-        {"constants": constants},
+        "constants",
+        constants,
         windows=[Array(dtype, (c.width,)) if c.size else None for c in constants],
         centred=centred,
         filters=[Array(dtype, (c.bins, c.bands)) if c.bands else None for c in constants],

@@ -33,9 +33,11 @@ TRIAL_ULPS = 2**10
 
 
 class Swept(NamedTuple):
-    calls: tuple[KernelCall, ...]  # the sweep; and on a GPU, perhaps its gather and its tables
-    result: str  # the sweep's array for it
-    segments: int  # the size of a GPU's
+    """The plan of one sweep."""
+
+    calls: tuple[KernelCall, ...]  # the sweep; on a GPU also `Gather` for slopes, and filter tables
+    result: str  # the name of the array that the sweep fills
+    segments: int  # the size of a GPU's scratch for slopes, or 0
 
     def launch(
         self, run: Run, out: Tensor, window: Tensor, lengths: Any = None, **tensors: Tensor | None
@@ -79,29 +81,24 @@ def swept(
     spectrum = Array(dtype.to_complex(), (rows, frames, framing.bins))
     if lengths is not None and (not lengths or rows % lengths or has_gains):
         raise ValueError(f"{lengths} lengths do not fit {rows} rows")
-    if task.name == "Synthesis":
+    if task.name == "Synthesis":  # in each case the result comes last
         arrays = {"spectrum": spectrum._replace(is_strided=True), "segments": signal}
     elif task.name == "Analysis":
         arrays = {"x": signal, "analysed": spectrum}
     elif task.slopes:
-        arrays = {
-            "x": signal,
-            "grad": Array(dtype, (rows, height, frames), True),
-            "segments": signal,
-        }
+        grad = Array(dtype, (rows, height, frames), is_strided=True)
+        arrays = {"x": signal, "grad": grad, "segments": signal}
     else:
         arrays = {"x": signal, "output": Array(dtype, (rows, frames, height))}
     result, gains = [*arrays][-1], {"gains": Array(dtype, framing.gains_shape)} if has_gains else {}
-    own, shared = (
-        {"lengths": Array(torch.int64, (lengths,))} if lengths else {},
-        Rows(rows, rows // (lengths or rows)),
-    )
-    arrays |= {"window": Array(dtype, (size,), alignment=8 if gpu else 0), **own}
+    clips = {"lengths": Array(torch.int64, (lengths,))} if lengths else {}
+    batch = Rows(rows, rows // (lengths or rows))
+    arrays |= {"window": Array(dtype, (size,), alignment=8 if gpu else 0), **clips}
     calls, segments = [], segments_of(gpu, rows, runs) if gpu else 0
     if segments:
         arrays["segments"] = Array(dtype, (segments,), offset=0)
         part = framing, runs, arrays["segments"]
-        calls.append(gather_call([part], shared, signal, task.scale / 2, gains | own))
+        calls.append(gather_call([part], batch, signal, task.scale / 2, gains | clips))
     else:
         arrays |= gains
     if task.bands:
@@ -110,8 +107,8 @@ def swept(
         calls.append(_tables_call(framing.bins, task.bands))
         arrays["tables"] = calls[-1].arrays["tables[0]"]
     trial = functools.partial(_trial, task, sample, size, framing.hop % 2, lengths and 3, has_gains)
-    options = {"trial": trial, "tolerance": TRIAL_ULPS}
-    call = sweep_call(gpu, task, framing, runs, shared, dtype, arrays, **options)  # type: ignore[arg-type]
+    options: Any = {"trial": trial, "tolerance": TRIAL_ULPS}
+    call = sweep_call(gpu, task, framing, runs, batch, dtype, arrays, **options)
     return Swept((call, *calls), result, segments)
 
 
@@ -136,8 +133,8 @@ def _trial(
     like: Tensor,
 ) -> tuple[list[Tensor], list[Tensor]]:
     """Against the CPU's sweep, on a few frames, and with options that are neither 0 nor huge."""
-    is_whole = task.name == "Fbanks" or getattr(task.options, "p", None) in (1, 2)
-    options = task.options if is_whole else type(task.options)(*[0.75] * len(task.options))
+    keeps_options = task.name == "Fbanks" or getattr(task.options, "p", None) in (1, 2)
+    options = task.options if keeps_options else type(task.options)(*[0.75] * len(task.options))
     task = task._replace(options=options, scale=0.5, bands=min(task.bands, 3))
     mode = PAD_MODES.index("constant" if has_gains else "reflect")
     framing = Framing(size, trial_hop(size, parity), 7, size // 2, 3 * size, 3 * size, mode)
@@ -173,7 +170,7 @@ def _tables(filters: Tensor) -> Tensor:
     kernels, (bins, bands) = _native.kernels[filters.device], filters.shape
     if kernels.gpu and kernels.has(call := _tables_call(bins, bands)):
         return _launch_tables(kernels.launch, call, contiguous(filters))
-    # No GPU's sweep will run either.
+    # Nothing reads these: a CPU needs none, and a GPU that lacks this kernel runs no such sweep.
     return filters.new_full((table_size(bins, bands),), torch.nan if kernels.gpu else 0)
 
 

@@ -4,7 +4,6 @@ import re
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,7 +12,7 @@ from safefft._native.cuda import cache
 from safefft._native.cuda.kernels import PRELUDE
 from safefft._native.cuda.nvrtc import Nvrtc, source_folder
 from safefft._native.interface import Unavailable
-from safefft._spectral.losses.formula import Loss
+from safefft._spectral.losses.terms import Loss
 
 from .ptx.assembler import is_double
 from .scenarios import Untried, calls, definitions, sweeps_of_size
@@ -35,7 +34,7 @@ def test_the_scenarios_launch_every_kernel_in_both_precisions():
     expected += [name + "<{}>" for name in ("Frame", "OverlapAdd", "Weigh", "Gains")]
     launched = " ".join(calls())
     tasks = ["Analysis", "Synthesis", "Powers", "PowersBackward"]
-    tasks += [name for name, loss in Loss.named.items() if loss.is_fused(SimpleNamespace(power=1))]
+    tasks += [name for name, loss in Loss.named.items() if loss.has_task]
     others = [f"Sweeper<tasks::{task}<" for task in tasks]
     others += [
         "Norm<",

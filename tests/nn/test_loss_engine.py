@@ -7,7 +7,7 @@ import safefft
 from safefft import nn
 from safefft._spectral.losses import engine
 from safefft._spectral.losses.clips import waveform_clips
-from safefft._spectral.losses.formula import spectral_loss
+from safefft._spectral.losses.terms import Loss
 from safefft._spectral.sweep import Levels
 
 from .catalog import (
@@ -56,14 +56,14 @@ def test_the_targets_gradient_is_taken_block_by_block(view, backend, monkeypatch
 
 
 def test_a_loss_with_no_task_gets_everything_from_the_engine(backend, monkeypatch):
-    @spectral_loss("Cubes", context=1)
+    @Loss("Cubes", context=1)
     def cubes(s, share):
         size = safefft.abs(s.x - s.y)
         return [share * size**3 + torch.nn.functional.pad(size[:, 1:] * size[:, :-1], (0, 0, 1, 0))]
 
     def loss(x, y, lengths=None):
         clips = waveform_clips("loss", x, y, lengths, [16], [4], [None], Levels(1e-4, 1e-4))
-        return engine.total(clips, (cubes.term(share=0.5),))
+        return engine.evaluate(clips, (cubes.term(share=0.5),))
 
     def stock(x, y):
         size = torch.stft(

@@ -44,6 +44,7 @@ class Clips(NamedTuple):
     filters: Sequence[Tensor]  # likewise, if there are any
     levels: Levels
     least_floors: Tensor | None = None  # (rows, resolutions)
+    rel_floor: float | None = None  # until `with_relative_floor` has made those of it
 
     def batch(self) -> Sequence[int]:
         return self.x.shape[: -1 if self.windows else -2]
@@ -60,8 +61,9 @@ def waveform_clips(
     levels: Levels,
     filters: Sequence[Tensor] = (),
     padding: str | None = None,
+    rel_floor: float | None = None,
 ) -> Clips:
-    """The lists must have one length. A window may be the width of a Hann window."""
+    """The lists have an entry for each resolution. A window may be the width of a Hann window."""
     x, y = paired(op, input, target, real=True)
     dtype = torch.float64 if torch.float64 in (x.dtype, y.dtype) else torch.float32
     if not x.dtype == y.dtype == dtype and (x.is_cpu or dtype == torch.float64):
@@ -74,15 +76,15 @@ def waveform_clips(
     resolutions = _resolutions(op, x.shape, dtype, levels, padding, shapes, *sizes)
     for i, window in enumerate(windows):
         if not isinstance(window, Tensor):
-            own = working_dtype(torch.get_default_dtype(), complex=False)  # as the modules do
-            window = torch.hann_window(resolutions[i].width, dtype=own, device=x.device)
+            default = working_dtype(torch.get_default_dtype(), complex=False)  # as the modules do
+            window = torch.hann_window(resolutions[i].width, dtype=default, device=x.device)
             windows[i] = window.to(dtype)
     lengths = None if lengths is None else for_kernels(op, lengths, x.shape[:-1], x, "samples")
-    return Clips(op, x, y, lengths, resolutions, windows, filters, levels)
+    return Clips(op, x, y, lengths, resolutions, windows, filters, levels, None, rel_floor)
 
 
 def spectrum_clips(
-    op: str, input: Tensor, target: Tensor, lengths: Lengths, levels: Levels
+    op: str, input: Tensor, target: Tensor, lengths: Lengths, levels: Levels, rel_floor: Any
 ) -> Clips:
     x, y = matching(op, input, target, real=False)
     if not (input.is_complex() and target.is_complex()):
@@ -96,13 +98,13 @@ def spectrum_clips(
         )
     _check_floor(op, levels, REAL[x.dtype])
     lengths = None if lengths is None else for_kernels(op, lengths, x.shape[:-2], x, "frames")
-    return Clips(op, x, y, lengths, (Resolution(0, 1, 0, 0, 0),), (), (), levels)
+    return Clips(op, x, y, lengths, (Resolution(0, 1, 0, 0, 0),), (), (), levels, None, rel_floor)
 
 
 def constants(
     op: str, name: str, values: Sequence[Any], ndim: int, x: Tensor, dtype: torch.dtype
 ) -> list[Any]:
-    """Dense tensors of `dtype` beside x. In place of a 1-D one there may be an int, or None."""
+    """Dense tensors of `dtype` on x's device. An int or None may stand for a 1-D one."""
     found, device = list(values), x.device
     for i, value in enumerate(values):
         if ndim == 1 and (value is None or isinstance(value, int)):
@@ -138,7 +140,8 @@ def _resolutions(
     filters: Sequence[Sequence[int]],
     *sizes: Any,
 ) -> tuple[Resolution, ...]:
-    """`sizes` are all the FFT sizes, then the hops, and then the windows' widths."""
+    """`sizes` are all the FFT sizes, then the hops, and then the windows' widths: in no tuple,
+    since the cache would then take 9.0 for 9."""
     check_samples(op, shape)
     _check_floor(op, levels, dtype)
     found, count = [], len(sizes) // 3

@@ -1,4 +1,8 @@
-"""Takes checked clips to their loss: fused where a device's kernels can, or else in plain torch."""
+"""Takes checked clips to their loss: fused where a device's kernels can, or else in plain torch.
+
+`groups` is the number of losses, each of equally many rows: 1, or one for each clip. None asks for
+each row's sums. *Slopes* are derivatives by x that a forward pass computes, and leaves to backward.
+"""
 
 import functools
 import math
@@ -14,39 +18,32 @@ from ..._core.arguments import REAL
 from ..._core.autograd import Args, Gradients, Operator
 from ..._core.context import check_storages, is_differentiating, is_eager, is_plain
 from ..._core.derivatives import pull_back, push_forward
-from ..._core.shards import all_but, is_sharded, on_shards
+from ..._core.shards import is_sharded, on_shards
 from ..._core.torch_internals import apply_without_transforms, is_transforming
+from ..lengths import free_dims
 from ..sweep import Levels
 from .clips import Clips, Resolution
-from .formula import SUMS, Loss, Term, losses_of
 from .fused import Fused, fused_for
-from .plain import as_rows, over_rows, plain_sums, with_relative_floor
+from .plain import as_rows, over_rows, plain_losses, with_relative_floor
+from .terms import SUMS, Loss, Term, Terms, losses_of
 
-Terms = tuple[Term, ...]
 
-
-def total(
-    clips: Clips, terms: Terms, by_clip: bool = False, rel_floor: float | None = None
-) -> Tensor:
+def evaluate(clips: Clips, terms: Terms, by_clip: bool = False) -> Tensor:
     """The sum over the terms and the resolutions: for the whole batch, or `by_clip`."""
     if is_sharded(clips.x, clips.y, clips.lengths):
-        return per_batch(lambda *s: losses_of(s[0], terms, s[1]), clips, terms, by_clip, rel_floor)
-    clips = with_relative_floor(clips, rel_floor) if rel_floor else clips
+        return from_sums(lambda sums, groups: losses_of(sums, terms, groups), clips, terms, by_clip)
     shape = clips.batch() if by_clip else ()
-    return _evaluate(clips, terms, math.prod(shape), shape)
+    return _by_route(clips, terms, math.prod(shape), shape)
 
 
-def per_batch(
-    function: Any, clips: Clips, terms: Terms, by_clip: bool, rel_floor: float | None
-) -> Any:
+def from_sums(function: Any, clips: Clips, terms: Terms, by_clip: bool) -> Any:
     """`function(sums, groups)`, whose results `(groups, ...)` are given the batch's shape if they
     are `by_clip`. Of a sharded batch, only the sums are gathered."""
     rank, parts = len(clips.batch()), len(terms) * len(clips.resolutions)
 
     def sums(x: Tensor, y: Tensor, lengths: Tensor | None) -> Tensor:
         own = Clips(clips.op, x, y, lengths, *clips[4:])
-        own = with_relative_floor(own, rel_floor) if rel_floor else own
-        return _evaluate(own, terms, None, (*own.batch(), parts, SUMS))
+        return _by_route(own, terms, None, (*own.batch(), parts, SUMS))
 
     def finish(sums: Tensor) -> Tensor:
         shape = sums.shape[:-2] if by_clip else ()
@@ -56,18 +53,18 @@ def per_batch(
     args, free = (clips.x, clips.y, clips.lengths), {d: d for d in range(rank)}
     if not is_sharded(*args):
         return finish(sums(*args))
-    found = on_shards(sums, args, [free, free, {} if args[2] is None else all_but(args[2], [])])
+    found = on_shards(sums, args, [free, free, free_dims(clips.lengths)])
     return on_shards(finish, [found], [free if by_clip else {}])
 
 
-def _evaluate(clips: Clips, terms: Terms, groups: int | None, shape: Sequence[int]) -> Tensor:
-    """The loss of each of some equal `groups` of rows; or if that is None, each row's sums."""
-    x, y = clips.x, clips.y
-    if is_eager() and is_plain(x) and is_plain(y):
+def _by_route(clips: Clips, terms: Terms, groups: int | None, shape: Sequence[int]) -> Tensor:
+    """The result in this `shape`: eagerly, by the registered op, or for ONNX in plain torch."""
+    clips = with_relative_floor(clips) if clips.rel_floor else clips
+    if is_eager() and is_plain(clips.x) and is_plain(clips.y):
         return _eagerly(clips, terms, groups, shape)
     # Of spectra, only a compiler needs the op: `torch.jit.trace` could not record it.
     if onnx.is_exporting() or not (clips.windows or torch.compiler.is_compiling()):
-        return losses_of(plain_sums(clips, terms), terms, groups).reshape(shape)
+        return plain_losses(clips, terms, groups).reshape(shape)
     clips = as_rows(clips)
     x, y, is_recorded = clips.x, clips.y, torch.is_grad_enabled()
     has_slopes = is_recorded and x.requires_grad and not y.requires_grad
@@ -95,7 +92,7 @@ def _eagerly(clips: Clips, terms: Terms, groups: int | None, shape: Sequence[int
             one, each = (math.prod(clips.batch()), 1, SUMS), range(len(clips.resolutions))
             sums = [_eagerly(_at(clips, i), (t,), None, one) for t in terms for i in each]
             return losses_of(torch.cat(sums, 1), terms, groups).reshape(shape)
-    return losses_of(plain_sums(clips, terms), terms, groups).reshape(shape)
+    return plain_losses(clips, terms, groups).reshape(shape)
 
 
 def _at(clips: Clips, i: int) -> Clips:
@@ -126,8 +123,8 @@ class SafeSpectralLoss(torch.autograd.Function):
         rest = job.resolutions, constants[:count], constants[count:], job.levels, least
 
         def loss(x: Tensor) -> Tensor:
-            sums = plain_sums(Clips(ctx.op, x, y, lengths, *rest), job.terms, is_whole=True)
-            return losses_of(sums, job.terms, job.groups).reshape(grad.shape)
+            clips = Clips(ctx.op, x, y, lengths, *rest)
+            return plain_losses(clips, job.terms, job.groups, is_whole=True).reshape(grad.shape)
 
         return pull_back(loss, [grad], [x], [True])[0], None
 
@@ -135,11 +132,12 @@ class SafeSpectralLoss(torch.autograd.Function):
 _record = apply_without_transforms(SafeSpectralLoss)
 
 
-class _Loss(Operator):
-    """`_evaluate` for tracers and transforms, on rows. The second result holds the slopes by x,
+class _LossOp(Operator):
+    """`_by_route` for tracers and transforms, on rows. The second result holds the slopes by x,
     `(rows, any, ...)`: of the loss, or of each part's first two sums."""
 
     def parsed(self, *args: Any) -> tuple[Clips, Terms]:
+        """Undoes the packing in `_by_route`. Exported programs store that, so it cannot change."""
         x, y, lengths, least, constants, sizes, names, numbers, *_ = args
         resolutions = tuple([Resolution(*sizes[i : i + 5]) for i in range(0, len(sizes), 5)])
         shapes: list[Any] = [(r.width,) for r in resolutions if r.n_fft]
@@ -163,8 +161,7 @@ class _Loss(Operator):
 
     def portable(self, *args: Any, is_whole: bool = True) -> Tensor:
         """Just the first result."""
-        clips, terms = self.parsed(*args)
-        return losses_of(plain_sums(clips, terms, is_whole), terms, args[-2])
+        return plain_losses(*self.parsed(*args), args[-2], is_whole)
 
     def compute(self, *args: Any) -> tuple[Tensor, Tensor]:
         check_storages(args)
@@ -218,7 +215,7 @@ class _Loss(Operator):
         return over_rows(apply, size, batch_dims, args, 4)
 
 
-_LOSS = _Loss(
+_LOSS = _LossOp(
     "spectral_loss",
     "(Tensor x, Tensor y, Tensor? lengths, Tensor? least_floors, Tensor? constants, SymInt[] sizes,"
     " str names, float[] numbers, SymInt? groups, bool has_slopes) -> (Tensor, Tensor)",

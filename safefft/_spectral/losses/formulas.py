@@ -4,7 +4,8 @@ Under the floor, gradients taper. Where a bin is exactly 0, they are taken at th
 bin: so silence moves towards the target, at the pace that it will have on arrival. The gradient at
 the floor would swamp Adam's second moment.
 
-The STFT and mel losses are flat under the floor, so they do both only in a frame that is stuck.
+The STFT and mel losses are flat under the floor, so they do both only in a frame that is *stuck*:
+mostly under the floor where the other signal is over it.
 """
 
 import math
@@ -20,11 +21,10 @@ from ..._core.context import is_readable, may_be_differentiated
 from ..._core.matmul import matmul
 from ..._pointwise import magnitude
 from ..._pointwise.base import Pointwise
-from ..._pointwise.formula import LARGEST_NATIVE_POWER
 from ..._pointwise.magnitude import abs_pow, abs_pow_op, compress_op
 from ..._pointwise.pair import Pair
 from ..._pointwise.phase import angle
-from .formula import Spectra, spectral_loss
+from .terms import Loss, Spectra
 
 
 class _FlooredAbs(Pointwise):
@@ -45,14 +45,10 @@ class _FlooredAbs(Pointwise):
 _floored_abs = _FlooredAbs("floored_abs")
 
 
-def _always(options: object) -> bool:
-    return True
-
-
 def _from_silence(
     found: list[Tensor], function: Callable[[Tensor], list[Tensor]], x: Tensor, anchor: Tensor
 ) -> list[Tensor]:
-    """What `function` has `found` at x, with its derivatives at `anchor` where x is exactly 0."""
+    """`found`, which is function(x), but with the derivatives at `anchor` where x is exactly 0."""
     moved = function(x + torch.where(x == 0, anchor.detach(), 0))
     return [a.detach() + (b - b.detach()) for a, b in zip(found, moved, strict=True)]
 
@@ -90,26 +86,26 @@ def _flat_unless_stuck(
     taper: bool,
     filters: Tensor | None = None,
 ) -> tuple[Measures, Measures]:
-    """For each spectrum, `measure` of its size and of a copy of that. Under the floor, the copy has
-    a gradient only in frames that taper. The sizes are of bins, or of the bands of `filters`."""
+    """For each spectrum, `measure(size, held)`. `held` equals `size`, but under the floor it has a
+    gradient only in frames that taper. The sizes are of bins, or of the bands of `filters`."""
 
     def one(x: Tensor, y: Tensor, size: Tensor, other: Tensor) -> Measures:
-        is_visible, tapers = is_readable(x), None
+        can_read, tapers = is_readable(x), None
         if not may_be_differentiated(x) or (
-            is_visible and (size.amin((1, 2), keepdim=True) > s.floor).all()
+            can_read and (size.amin((1, 2), keepdim=True) > s.floor).all()
         ):
             linear, log = measure(size, size)
             return Measures(linear, log, size)
-        moves = is_over(size, s.floor)
+        has_gradient = is_over(size, s.floor)
         if taper:
-            tapers = _is_stuck(moves, is_over(other, s.floor), filters)
-            moves = torch.maximum(moves, tapers.to(moves.dtype))
+            tapers = _is_stuck(has_gradient, is_over(other, s.floor), filters)
+            has_gradient = torch.maximum(has_gradient, tapers.to(has_gradient.dtype))
 
         def held(size: Tensor) -> list[Tensor]:
-            return measure(size, torch.lerp(size.detach(), size, moves))
+            return measure(size, torch.lerp(size.detach(), size, has_gradient))
 
         found = held(size)
-        if tapers is not None and not (is_visible and x.detach()[tapers[..., 0]].all()):
+        if tapers is not None and not (can_read and x.detach()[tapers[..., 0]].all()):
             found = _from_silence(found, lambda z: held(size_of(z)), x, y.detach() * tapers)
         return Measures(found[0], found[1], size)
 
@@ -140,8 +136,9 @@ def _floored_magnitudes(s: Spectra, taper: bool) -> tuple[Measures, Measures]:
     return _flat_unless_stuck(s, lambda z: _floored(s, z), measure, taper)
 
 
-def _compared(s: Spectra, x: Measures, y: Measures, *options: float) -> list[Tensor]:
-    w_log, w_lin, p, w_sc = options
+def _compared(
+    s: Spectra, x: Measures, y: Measures, w_log: float, w_lin: float, p: float, w_sc: float
+) -> list[Tensor]:
     gap = x.linear - y.linear
 
     def distance(gap: Tensor) -> Tensor:
@@ -157,7 +154,7 @@ def _compared(s: Spectra, x: Measures, y: Measures, *options: float) -> list[Ten
     return [total, gap * gap, size * size, (y.size.amax(-1, keepdim=True) > s.floor).to(gap.dtype)]
 
 
-@spectral_loss("Magnitudes", is_fused=_always, is_filtered=True)
+@Loss("Magnitudes", has_task=True, is_filtered=True)
 def magnitudes(
     s: Spectra, w_log: float, w_lin: float, p: float, w_sc: float, untapered: float
 ) -> list[Tensor]:
@@ -166,7 +163,7 @@ def magnitudes(
     return _compared(s, *_floored_magnitudes(s, not untapered), w_log, w_lin, p, w_sc)
 
 
-@spectral_loss("FittedMagnitudes", context=None, is_filtered=True)
+@Loss("FittedMagnitudes", context=None, is_filtered=True)
 def fitted_magnitudes(
     s: Spectra, w_log: float, w_lin: float, p: float, w_sc: float, untapered: float
 ) -> list[Tensor]:
@@ -183,10 +180,10 @@ def fitted_magnitudes(
     return _compared(s._replace(target_scale=s.scale), x, y, w_log, w_lin, p, w_sc)
 
 
-@spectral_loss("Angles", is_fused=_always)
+@Loss("Angles", has_task=True)
 def angles(s: Spectra, eps: float, round_off: float, untapered: float) -> list[Tensor]:
-    """The squared gap between phases. A turn does not count where the FFT's `round_off`, a share of
-    its largest bin, may have put them on two sides of the cut at ±π. It does in a reflected frame,
+    """The squared gap between phases. It loses 2π where the FFT's `round_off`, a share of its
+    largest bin, may have put them on two sides of the cut at ±π. That happens in a reflected frame,
     whose spectrum is real."""
     x, y = magnitude.abs(s.x.detach()), magnitude.abs(s.y.detach())
 
@@ -206,14 +203,14 @@ def angles(s: Spectra, eps: float, round_off: float, untapered: float) -> list[T
     ]
 
 
-@spectral_loss("Differences", is_fused=_always)
+@Loss("Differences", has_task=True)
 def differences(s: Spectra, w_complex: float) -> list[Tensor]:
     """The distance between complex bins. It has no floor."""
     weight = w_complex if s.scale is None else w_complex * s.scale
     return [magnitude.abs(s.x - s.y).sum(-1, keepdim=True) * weight]
 
 
-@spectral_loss("Mels", is_fused=_always, is_filtered=True)
+@Loss("Mels", has_task=True, is_filtered=True)
 def mels(s: Spectra, w_log: float, w_lin: float, untapered: float) -> list[Tensor]:
     """The distance between filtered magnitudes, and between their logarithms over the floor."""
 
@@ -230,7 +227,7 @@ def mels(s: Spectra, w_log: float, w_lin: float, untapered: float) -> list[Tenso
     return [total + w_lin * (x - y).abs() if w_lin else total]
 
 
-@spectral_loss("Compressed", is_fused=lambda options: options.power <= LARGEST_NATIVE_POWER)
+@Loss("Compressed", has_task=True)
 def compressed(s: Spectra, power: float, w_mag: float, w_complex: float) -> list[Tensor]:
     """The squared errors of compressed magnitudes and of compressed complex bins."""
 
@@ -246,7 +243,7 @@ def compressed(s: Spectra, power: float, w_mag: float, w_complex: float) -> list
     return [w_mag * (abs_x - abs_y).square() + w_complex * abs_pow(x - y, 2.0)]
 
 
-@spectral_loss("Phases", context=1, is_fused=_always)
+@Loss("Phases", context=1, has_task=True)
 def phases(s: Spectra, w_phase: float, w_group_delay: float, w_frequency: float) -> list[Tensor]:
     """The arcs between phases, and between their steps from bin to bin and from frame to frame."""
 

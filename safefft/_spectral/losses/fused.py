@@ -4,7 +4,7 @@ in backward, `Gather`. All that passes between them lies in one allocation, the 
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +14,7 @@ from ..._core.arguments import contiguous, widened, working_dtype
 from ..._core.plans import planned
 from ..._native.cpu import run_as_reference
 from ..._native.interface import THREADS, Array, Gpu, KernelCall, Kernels, Real, Run
+from ..._pointwise.formula import LARGEST_NATIVE_POWER
 from ..framing import Framing
 from ..sweep import (
     MOST_PARTS,
@@ -34,8 +35,8 @@ from ..sweep import (
 )
 from ..swept import TRIAL_GPU, TRIAL_ULPS, noise, trial_hop
 from .clips import Clips, Resolution
-from .formula import SUMS, Loss, Term
 from .plain import framing_at
+from .terms import SUMS, Loss, Term, Terms
 
 _FINISHERS = 1024  # threads, as in `Finisher` in csrc/cuda/totals.cuh
 _BUSY_BLOCKS = 1024  # enough to keep any GPU's memory busy
@@ -47,75 +48,73 @@ class Job(NamedTuple):
     gpu: Gpu | None
     dtypes: tuple[torch.dtype, torch.dtype]  # of x and y
     shape: tuple[int, ...]
-    by_bin: tuple[bool, ...]  # for each of two spectra, whether a bin's frames lie side by side
+    transposed: tuple[bool, bool]  # whether each is a spectrum that is dense as (frames, bins)
     lengths: int  # how many there are
     has_least_floors: bool
     levels: Levels
     resolutions: tuple[Resolution, ...]
-    terms: tuple[Term, ...]
+    terms: Terms
     groups: int | None  # of rows, each with a loss; None asks for each row's sums
     has_slopes: bool
+
+    @property
+    def are_spectra(self) -> bool:
+        return self.dtypes[0].is_complex
+
+    @property
+    def items(self) -> int:
+        """In a row."""
+        return math.prod(self.shape[-2 if self.are_spectra else -1 :])
 
 
 class Fused(NamedTuple):
     job: Job
-    calls: tuple[KernelCall, ...]  # in their order
+    calls: tuple[KernelCall, ...]  # `Prepare`, each part's sweep, `Finish`, and for slopes `Gather`
     scratch: int  # its size
     constants: tuple[str, ...]  # `Prepare`'s names for the windows, and then for the filters
-    sweeps: tuple[tuple[KernelCall, int, bool], ...]  # with its resolution, and if it has filters
-    finish: KernelCall
 
     def forward(self, run: Run, clips: Clips, shape: Sequence[int]) -> tuple[Tensor, Tensor]:
         """The result, in this shape, and the scratch."""
-        x, y, lengths, least = clips.x, clips.y, clips.lengths, clips.least_floors
-        if by_bin := self.job.by_bin:
-            x, y = x if by_bin[0] else x.mT, y if by_bin[1] else y.mT
-        new = torch.empty if self.job.gpu else torch.zeros  # a CPU adds into its segments
-        scratch = new(self.scratch, dtype=self.finish.dtype, device=x.device)
-        given = {"x": contiguous(x), "y": contiguous(y), "scratch": scratch}
-        given["lengths"] = lengths if lengths is None else lengths.contiguous()  # type: ignore[assignment]
-        constants = zip(self.constants, (*clips.windows, *clips.filters), strict=False)
-        run(self.calls[0], **given, **dict(constants))
-        for sweep, i, is_filtered in self.sweeps:
-            floors = None if least is None else least[:, i]
-            run(
-                sweep,
-                filters=clips.filters[i] if is_filtered else None,
-                least_floors=floors,
-                **given,
-            )
+        job, (_, x, y, lengths, resolutions, windows, filters, _, least, _) = self.job, clips
+        prepare, *sweeps, finish = self.calls[:-1] if job.has_slopes else self.calls
+        x, y = x.mT if job.transposed[0] else x, y.mT if job.transposed[1] else y
+        new = torch.empty if job.gpu else torch.zeros  # a CPU adds into its segments
+        scratch = new(self.scratch, dtype=finish.dtype, device=x.device)
+        lengths = lengths if lengths is None else lengths.contiguous()
+        given = {"x": contiguous(x), "y": contiguous(y), "lengths": lengths, "scratch": scratch}
+        run(prepare, **given, **dict(zip(self.constants, (*windows, *filters), strict=False)))
+        for sweep, i in zip(sweeps, itertools.cycle(range(len(resolutions)))):
+            bank = filters[i] if sweep.arrays["filters"].is_used else None
+            run(sweep, filters=bank, least_floors=None if least is None else least[:, i], **given)
         out = scratch.new_empty(shape)
-        run(self.finish, scratch=scratch, out=out)
+        run(finish, scratch=scratch, out=out)
         return out, scratch
 
     def gradient(self, run: Run, scratch: Tensor, grad: Tensor, lengths: Any, x: Tensor) -> Tensor:
         """By x, given the gradient by the result of `forward`."""
-        gather, by_bin, grad = self.calls[-1], self.job.by_bin, grad.contiguous()
-        if not by_bin:
-            lengths = lengths if lengths is None else lengths.contiguous()
-            out = x.new_empty(x.shape)
-            run(gather, scratch=scratch, grad=grad, lengths=lengths, out=out)
-            return out
-        out = x.new_empty(x.shape if by_bin[0] else x.mT.shape)
-        run(gather, scratch=scratch, grad=grad, out=torch.view_as_real(out))
-        return out if by_bin[0] else out.mT
+        is_transposed, is_spectrum = self.job.transposed[0], x.is_complex()
+        lengths = None if lengths is None or is_spectrum else lengths.contiguous()
+        out = x.new_empty(x.mT.shape if is_transposed else x.shape)
+        real = torch.view_as_real(out) if is_spectrum else out
+        run(self.calls[-1], scratch=scratch, grad=grad.contiguous(), lengths=lengths, out=real)
+        return out.mT if is_transposed else out
 
     def target(self, scratch: Tensor) -> Tensor:
         """The copy of y that `forward` has made."""
         shape, start = self.job.shape, self.calls[0].arrays["copy"].offset
         y = scratch[start:].view(self.job.dtypes[1])[: math.prod(shape)]
-        if self.job.by_bin and not self.job.by_bin[1]:
+        if self.job.transposed[1]:
             return y.view(*shape[:-2], shape[-1], shape[-2]).mT
         return y.view(shape)
 
 
 def fused_for(
-    kernels: Kernels, clips: Clips, terms: tuple[Term, ...], groups: int | None, has_slopes: bool
+    kernels: Kernels, clips: Clips, terms: Terms, groups: int | None, has_slopes: bool
 ) -> Fused | None:
     """None if these kernels do not take the job."""
-    _, x, y, lengths, resolutions, windows, _, levels, least = clips
-    by_bin = () if windows else (not x.mT.is_contiguous(), not y.mT.is_contiguous())
-    sizes = (x.dtype, y.dtype), x.shape, by_bin, 0 if lengths is None else lengths.numel()
+    _, x, y, lengths, resolutions, windows, _, levels, least, _ = clips
+    transposed = (False, False) if windows else (x.mT.is_contiguous(), y.mT.is_contiguous())
+    sizes = (x.dtype, y.dtype), x.shape, transposed, 0 if lengths is None else lengths.numel()
     rest = least is not None, levels, resolutions, terms, groups, has_slopes
     fused = _plan(kernels.gpu, *sizes, *rest)
     return fused if fused is not None and kernels.has(*fused.calls) else None
@@ -125,7 +124,7 @@ class _Scratch:
     def __init__(self, dtype: torch.dtype) -> None:
         self.dtype, self.size = dtype, 0
 
-    def part(self, *shape: int) -> Array:
+    def reserve(self, *shape: int) -> Array:
         offset, self.size = self.size, self.size + -(-math.prod(shape) // 32) * 32
         return Array(self.dtype, shape, offset=offset, alignment=16)
 
@@ -152,105 +151,129 @@ class _Summed(NamedTuple):
     share: Real
 
 
-def _is_fused(job: Job, dtype: torch.dtype) -> bool:
-    for term in job.terms:
-        loss = Loss.named[term.loss]
-        if not loss.is_fused(loss.Options(*term.options)):
-            return False
-    if not (math.prod(job.shape) and len(job.terms) * len(job.resolutions) <= MOST_PARTS):
-        return False
-    if job.by_bin:
-        return not job.gpu or (dtype == torch.float32 and math.prod(job.shape[-2:]) < 2**27)
-    return all(is_sweep_size(not job.gpu, dtype, r.n_fft, r.bands) for r in job.resolutions)
-
-
 @planned
 def _plan(*fields: object) -> Fused | None:
     """Of a `Job`; or None if the device's kernels do not take it."""
     job = Job(*fields)  # type: ignore[arg-type]
-    gpu, dtype, samples = job.gpu, working_dtype(job.dtypes[0], complex=False), job.shape[-1]
-    if not _is_fused(job, dtype):
+    scratch = _Scratch(working_dtype(job.dtypes[0], complex=False))
+    if not _is_fused(job, scratch.dtype):
         return None
-    height = job.shape[-2] if job.by_bin else 1
-    count, scratch = height * samples, _Scratch(dtype)
-    number = math.prod(job.shape) // count
-    chunks = max(min(_BUSY_BLOCKS // number, count // (8 * THREADS), 64), 1) if gpu else 1
-    rows = Rows(number, number // max(job.lengths, 1), chunks)
-    lengths = {"lengths": Array(torch.int64, (job.lengths,))} if job.lengths else {}
-    signals = {name: Array(t, (number, count)) for name, t in zip("xy", job.dtypes, strict=True)}
-    signals |= lengths | {"peaks": scratch.part(number, 2, chunks)}
+    count = math.prod(job.shape) // job.items
+    chunks = max(min(_BUSY_BLOCKS // count, job.items // (8 * THREADS), 64), 1) if job.gpu else 1
+    rows = Rows(count, count // max(job.lengths, 1), chunks)
+    prepare = _prepare(job, rows, scratch)
+    each = itertools.product(job.terms, range(len(job.resolutions)))
+    parts = [_sweep(job, rows, scratch, prepare.arrays, term, i) for term, i in each]
+    if None in parts:
+        return None
+    sweeps, summed, segments = zip(*parts, strict=True)
 
+    group = 0 if job.groups is None else count // job.groups
+    finish = _finish(count, group, scratch, summed, [sweep.arrays["sums"] for sweep in sweeps])
+    calls = [prepare, *sweeps, finish]
+    if job.has_slopes:
+        arrays = {"factors": finish.arrays["factors"], "grad": finish.arrays["out"]}
+        if job.are_spectra:
+            out, scale = Array(scratch.dtype, (count, 2 * job.items)), 1.0
+        else:
+            arrays["lengths"] = prepare.arrays["lengths"]
+            out, scale = prepare.arrays["x"], 0.5 if job.gpu else 1.0  # a GPU's adjoint doubles
+        calls.append(gather_call(segments, rows, out, scale, arrays, group))
+    used = [name for name, array in prepare.arrays.items() if array.is_used]
+    constants = [name for name in used if name.startswith(("windows", "filters"))]
+    return Fused(job, tuple(calls), scratch.size, tuple(constants))
+
+
+def _is_fused(job: Job, dtype: torch.dtype) -> bool:
+    for term in job.terms:
+        loss = Loss.named[term.loss]
+        power = getattr(loss.Options(*term.options), "power", 0)
+        if not loss.has_task or power > LARGEST_NATIVE_POWER:
+            return False
+    if not (math.prod(job.shape) and len(job.terms) * len(job.resolutions) <= MOST_PARTS):
+        return False
+    if job.are_spectra:
+        return not job.gpu or (dtype == torch.float32 and job.items < 2**27)
+    return all(is_sweep_size(not job.gpu, dtype, r.n_fft, r.bands) for r in job.resolutions)
+
+
+def _prepare(job: Job, rows: Rows, scratch: _Scratch) -> KernelCall:
+    dtype, items, longest = scratch.dtype, job.items, job.shape[-1]
+    arrays = {name: Array(t, (rows.rows, items)) for name, t in zip("xy", job.dtypes, strict=True)}
+    arrays["peaks"] = scratch.reserve(rows.rows, 2, rows.chunks)
+    if job.lengths:
+        arrays["lengths"] = Array(torch.int64, (job.lengths,))
+    if job.has_slopes:  # a second derivative needs the target, which may have been refilled by then
+        size = rows.rows * items * job.dtypes[1].itemsize
+        arrays["copy"] = scratch.reserve(-(-size // dtype.itemsize))
     is_filtered = any(term.is_filtered for term in job.terms)
     constants = [
         Constants(r.n_fft, r.width, r.n_fft // 2 + 1, r.bands * is_filtered)
         for r in job.resolutions
     ]
-    centred = [scratch.part(c.size) if c.size else None for c in constants]
-    tables = [
-        scratch.part(table_size(c.bins, c.bands)) if c.bands and gpu else None for c in constants
-    ]
-    steps = [(samples, 1) if by_bin else (1, height) for by_bin in job.by_bin]
-    spectra = _SpectraLayout(height, *steps[0], *steps[1]) if steps else None
-    flat = Framing(2 * count, 2 * count, 1, 0, 2 * count, 2 * count, 0)  # a spectrum as one frame
-
-    sweeps, summed, sums, swept = [], [], [], []
-    for term in job.terms:
-        options = Loss.named[term.loss].Options(*term.options)
-        slopes = job.has_slopes * (2 if term.w_sc else 1)
-        for i, r in enumerate(job.resolutions):
-            framing, bands = framing_at(r, samples), r.bands * term.is_filtered
-            bins = height if spectra else bands or framing.bins
-            share = 1 / (bins * framing.frames) if term.is_mean else 1.0
-            task = Task(term.loss, options, slopes, bands, weight=share, is_loss=True)
-            runs = runs_of(None if spectra else gpu, task, framing, number, r.width)
-            if runs is None:
-                return None
-            if spectra and gpu:  # a block for each run of numbers
-                run = max(-(-count * number // _BUSY_BLOCKS // THREADS), 2) * THREADS
-                runs = runs._replace(run=run, runs=-(-count // run))
-            whole = Runs(0, 2 * count, 1, 1, slopes, 2 * count) if spectra else runs
-            arrays = signals | {"sums": scratch.part(number, SUMS, runs.runs)}
-            used = {"window": centred[i], "tables": tables[i] if bands else None}
-            used["filters"] = Array(dtype, (framing.bins, bands)) if bands else None
-            used["least_floors"] = Array(dtype, (number,), True) if job.has_least_floors else None
-            used["segments"] = scratch.part(segments_of(gpu, number, whole)) if slopes else None
-            arrays |= {name: array for name, array in used.items() if array}
-            call = sweep_call(gpu, task, framing, runs, rows, dtype, arrays, job.levels, spectra)
-            sweeps.append((call, i, bands > 0))
-            summed.append(_Summed(runs.runs, term.is_mean, term.weight, term.w_sc, share))
-            sums.append(arrays["sums"])
-            swept.append((flat if spectra else framing, whole, used["segments"]))
-
-    group = 0 if job.groups is None else number // job.groups
-    result = Array(dtype, (job.groups,) if job.groups else (number, len(sums), SUMS))
-    factors = scratch.part(number, len(sums), 3)
-    each, arrays = each_part(dtype, {"summed": summed}, sums=sums)
-    finish = KernelCall(
-        "Finish",
-        dtype,
-        [_Finish(number, group, len(sums)), each],
-        arrays | {"out": result, "factors": factors},
-        cpp_type="Finisher",
-        threads=number // max(group, 1) * _FINISHERS,
-        block=(_FINISHERS, 0),
-    )
-    last = [finish]
-    if job.has_slopes:
-        out = Array(dtype, (number, 2 * count)) if spectra else signals["x"]
-        scale = 0.5 if gpu and not spectra else 1.0  # a GPU's adjoint doubles
-        more = {"factors": factors, "grad": result, **({} if spectra else lengths)}
-        last.append(gather_call(swept, rows, out, scale, more, group))  # type: ignore[arg-type]
-        size = number * count * job.dtypes[1].itemsize
-        signals["copy"] = scratch.part(-(-size // dtype.itemsize))
-
-    periods = [(samples, 1) if by else (count, height) for by in job.by_bin or (False, False)]
-    read = Signals(count, samples, *periods[0], *periods[1])
+    centred = [scratch.reserve(c.size) if c.size else None for c in constants]
+    sizes = [table_size(c.bins, c.bands) if c.bands and job.gpu else 0 for c in constants]
+    tables = [scratch.reserve(size) if size else None for size in sizes]
+    x, y = [(items, items // longest) if each else (longest, 1) for each in job.transposed]
+    signals = Signals(items, longest, *x, *y)
     trial = {"trial": functools.partial(_trial, job), "tolerance": TRIAL_ULPS}
-    prepare = prepare_call(dtype, rows, read, constants, centred, tables, signals, **trial)
-    names = [f"windows[{i}]" for i, c in enumerate(constants) if c.size]
-    names += [f"filters[{i}]" for i, c in enumerate(constants) if c.bands]
-    calls = prepare, *[call for call, *_ in sweeps], *last
-    return Fused(job, calls, scratch.size, tuple(names), tuple(sweeps), finish)
+    return prepare_call(dtype, rows, signals, constants, centred, tables, arrays, **trial)
+
+
+def _sweep(
+    job: Job, rows: Rows, scratch: _Scratch, prepared: Mapping[str, Array], term: Term, i: int
+) -> tuple[KernelCall, _Summed, tuple[Framing, Runs, Array]] | None:
+    """Of a term at resolution i: its call, what `Finish` is told of it, and what `Gather` is."""
+    r, dtype = job.resolutions[i], scratch.dtype
+    framing, bands = framing_at(r, job.shape[-1]), r.bands * term.is_filtered
+    height = job.shape[-2] if job.are_spectra else bands or framing.bins
+    share = 1 / (height * framing.frames) if term.is_mean else 1.0
+    options = Loss.named[term.loss].Options(*term.options)
+    slopes = job.has_slopes * (2 if term.w_sc else 1)
+    task = Task(term.loss, options, slopes, bands, weight=share, is_loss=True)
+    runs = runs_of(None if job.are_spectra else job.gpu, task, framing, rows.rows, r.width)
+    if runs is None:
+        return None
+    layout, segments = None, (framing, runs)
+    if job.are_spectra:
+        runs, layout, segments = _of_spectra(job, runs)
+
+    arrays = {name: prepared[name] for name in ("x", "y", "lengths", "peaks")}
+    arrays["window"] = prepared[f"centred[{i}]"]
+    arrays["sums"] = scratch.reserve(rows.rows, SUMS, runs.runs)
+    if bands:
+        arrays |= {"filters": prepared[f"filters[{i}]"], "tables": prepared[f"tables[{i}]"]}
+    if job.has_least_floors:
+        arrays["least_floors"] = Array(dtype, (rows.rows,), is_strided=True)
+    if slopes:
+        arrays["segments"] = scratch.reserve(segments_of(job.gpu, rows.rows, segments[1]))
+    call = sweep_call(job.gpu, task, framing, runs, rows, dtype, arrays, job.levels, layout)
+    summed = _Summed(runs.runs, term.is_mean, term.weight, term.w_sc, share)
+    return call, summed, (*segments, call.arrays["segments"])
+
+
+def _of_spectra(job: Job, runs: Runs) -> tuple[Runs, _SpectraLayout, tuple[Framing, Runs]]:
+    """Spectra need no transform, so `Gather` takes a row's slopes as one frame of real numbers."""
+    (*_, height, frames), reals = job.shape, 2 * job.items
+    if job.gpu:  # a block for each run of numbers
+        run = max(-(-math.prod(job.shape) // _BUSY_BLOCKS // THREADS), 2) * THREADS
+        runs = runs._replace(run=run, runs=-(-job.items // run))
+    x, y = [(1, height) if each else (frames, 1) for each in job.transposed]
+    whole = Framing(reals, reals, 1, 0, reals, reals, 0), Runs(0, reals, 1, 1, runs.slopes, reals)
+    return runs, _SpectraLayout(height, *x, *y), whole
+
+
+def _finish(
+    rows: int, group: int, scratch: _Scratch, summed: Sequence[_Summed], sums: Sequence[Array]
+) -> KernelCall:
+    """For a loss of each `group` of so many rows; or if that is 0, for each row's sums."""
+    dtype, parts = scratch.dtype, len(sums)
+    each, arrays = each_part(dtype, "summed", summed, sums=sums)
+    arrays["out"] = Array(dtype, (rows // group,) if group else (rows, parts, SUMS))
+    arrays["factors"] = scratch.reserve(rows, parts, 3)
+    numbers = [_Finish(rows, group, parts), each]
+    launch: Any = {"threads": rows // max(group, 1) * _FINISHERS, "block": (_FINISHERS, 0)}
+    return KernelCall("Finish", dtype, numbers, arrays, cpp_type="Finisher", **launch)
 
 
 def _trial(job: Job, run: Run, like: Tensor) -> tuple[list[Tensor], list[Tensor]]:
@@ -264,7 +287,7 @@ def _trial(job: Job, run: Run, like: Tensor) -> tuple[list[Tensor], list[Tensor]
         size, shape = r.n_fft, (4, 3 * r.n_fft) if r.n_fft else (4, 9, 70)
         if size:
             r = Resolution(size, trial_hop(size, r.hop % 2), size // 2, r.width, min(r.bands, 3))
-        small = job._replace(shape=shape, by_bin=() if size else (True, True), lengths=4)
+        small = job._replace(shape=shape, transposed=(False, False), lengths=4)
         small = small._replace(has_least_floors=False, levels=Levels(0.5, 0.5, 0.75, 2.0**35))
         small = small._replace(gpu=TRIAL_GPU, resolutions=(r,), terms=(term,), groups=4)
         signals = [noise(*shape, dtype=t, seed=i) - 0.5 for i, t in enumerate(job.dtypes)]

@@ -13,15 +13,15 @@ from ..._core.errors import ArgumentError
 from ..._core.options import choice, positive
 from ..._core.plans import planned
 from ..._core.shards import all_but, is_sharded, on_shards
-from ..lengths import Lengths, without_padding
+from ..lengths import Lengths, free_dims, without_padding
 from ..mel import empty_filters
 from ..sweep import Levels
 from .checks import check_counts, checked_rel_floor, some_weights
 from .clips import Clips, constants, waveform_clips
-from .engine import Terms, per_batch, total
-from .formula import Loss, Term, terms_of
+from .engine import evaluate, from_sums
 from .formulas import angles, differences, fitted_magnitudes, magnitudes
 from .plain import framed, with_relative_floor
+from .terms import Loss, Term, Terms, terms_of
 from .weighting import correlated
 
 _POWERS = {"L1": 1.0, "L2": 2.0}
@@ -70,42 +70,49 @@ def multi_resolution_stft_loss(
     lists = {"fft_sizes": fft_sizes, "hop_sizes": hop_sizes, "windows": windows}
     check_counts(op, "resolution", **lists, **({} if filters is None else {"filters": filters}))
     is_double = torch.float64 in (getattr(input, "dtype", None), getattr(target, "dtype", None))
-    levels, weights, terms, rel_floor = _plan(
+    levels, weights, terms, rel_floor = stft_terms(
         *(op, is_double, len(fft_sizes), floor, rel_floor, mag_distance, reduction, output),
         *(scale_invariance, taper, w_sc, w_log_mag, w_lin_mag, w_phs, w_complex),
     )
-    clips = waveform_clips(
-        op, input, target, lengths, fft_sizes, hop_sizes, windows, levels, filters or ()
-    )
+    sizes, banks = (fft_sizes, hop_sizes, windows), filters or ()
+    clips = waveform_clips(op, input, target, lengths, *sizes, levels, banks, None, rel_floor)
     for r, bank in zip(clips.resolutions, clips.filters, strict=False):
         if is_readable(bank):
             check_bands(op, r.n_fft, bank)
-    clips = clips if taps is None else _filtered(clips, taps)
+    clips = clips if taps is None else _weighted(clips, taps)
     if output == "loss" and reduction != "none":
-        return total(clips, terms, reduction == "clip", rel_floor)
+        return evaluate(clips, terms, reduction == "clip")
 
-    columns = _each_term(clips, terms, weights, reduction, rel_floor)
-    parts = [w * sum(column) for w, column in zip(weights, columns, strict=True) if w]
-    loss = sum(parts[1:], parts[0]) / len(fft_sizes)
+    columns = _each_term(clips, terms, weights, reduction)
+    values = [w * sum(column) for w, column in zip(weights, columns, strict=True) if w]
+    loss = sum(values[1:], values[0]) / len(fft_sizes)
     return loss if output == "loss" else (loss, *columns[: 5 if weights[4] else 4])  # as auraloss
 
 
 @planned
-def _plan(op: str, is_double: bool, count: int, *options: Any) -> tuple[Levels, Any, Terms, Any]:
-    """The levels, the weights, the terms and the relative floor. For the full output, or with no
-    reduction, each of the last four weights has a term of its own if it is not 0."""
+def stft_terms(op: str, is_double: bool, count: int, *options: Any) -> tuple[Any, ...]:
+    """Checks the options of `count` resolutions, and returns the levels, the five weights, the
+    terms and the relative floor."""
     floor, rel_floor, mag_distance, reduction, output, is_fitted, taper, *given = options
     names = "w_sc", "w_log_mag", "w_lin_mag", "w_phs", "w_complex"
     weights = w_sc, w_log, w_lin, w_phs, w_complex = some_weights(
         op, **dict(zip(names, given, strict=True))
     )
-    check_modes(op, mag_distance, reduction, output, count)
+    choice(op, "mag_distance", mag_distance, _POWERS)
+    choice(op, "output", output, ("loss", "full"))
+    choice(op, "reduction", reduction, ("mean", "sum", "clip", "none"))
+    if reduction == "none" and count > 1:
+        raise ArgumentError(
+            f"{op}: reduction='none' needs a single resolution, since their shapes differ; "
+            f"got {count}"
+        )
     dtype, floor = torch.float64 if is_double else torch.float32, positive(op, "floor", floor)
     loss, untapered = fitted_magnitudes if is_fitted else magnitudes, 0 if taper else 1
     shared: dict[str, Any] = {"p": _POWERS[mag_distance], "untapered": untapered}
     shared |= {"weight": 1 / count, "is_mean": reduction != "sum"}
-    together = output == "loss" and reduction != "none"
-    each = [(w_sc, w_log, w_lin)] if together else [(w_sc, w_sc + w_log > 0, 0), (0, 0, w_lin > 0)]
+    each = [(w_sc, w_log, w_lin)]
+    if output == "full" or reduction == "none":  # each distance is wanted alone, and unweighted
+        each = [(w_sc, 1 if w_sc or w_log else 0, 0), (0, 0, 1 if w_lin else 0)]
     terms = [loss.term(w_sc=a, w_log=b, w_lin=c, **shared) for a, b, c in each if a or b or c]
     if w_phs:
         eps, round_off = default_eps(dtype), _ROUND_OFF * torch.finfo(dtype).eps
@@ -116,7 +123,7 @@ def _plan(op: str, is_double: bool, count: int, *options: Any) -> tuple[Levels, 
     return levels, (*weights,), (*terms,), checked_rel_floor(op, rel_floor)
 
 
-def _filtered(clips: Clips, taps: Tensor) -> Clips:
+def _weighted(clips: Clips, taps: Tensor) -> Clips:
     """With both signals correlated with an odd number of taps, which keeps their length."""
     op, x, y, lengths = clips[:4]
     if not isinstance(taps, Tensor):
@@ -126,55 +133,39 @@ def _filtered(clips: Clips, taps: Tensor) -> Clips:
         raise ArgumentError(f"{op}: taps must have an odd length, got {len(taps)}")
 
     def run(x: Tensor, lengths: Tensor | None) -> Tensor:
+        if is_sharded(x, lengths):
+            return on_shards(run, (x, lengths), [all_but(x, [x.ndim - 1]), free_dims(lengths)])
         return correlated(without_padding(widened(x), lengths), taps)
 
-    free = [all_but(x, [x.ndim - 1]), {} if lengths is None else all_but(lengths, [])]
-    x, y = (
-        on_shards(run, (s, lengths), free) if is_sharded(s, lengths) else run(s, lengths)
-        for s in (x, y)
-    )
-    return Clips(op, x, y, *clips[3:])
+    return Clips(op, run(x, lengths), run(y, lengths), *clips[3:])
 
 
-def _each_term(
-    clips: Clips, terms: Terms, weights: Sequence[float], reduction: str, rel_floor: float | None
-) -> list[list[Any]]:
+def _each_term(clips: Clips, terms: Terms, weights: Any, reduction: str) -> list[list[Any]]:
     """What each of the five weights multiplies, at each resolution; 0.0 if the weight is 0."""
     w_sc, w_log = weights[:2]
+    skipped = 1 if w_sc and not w_log else 0  # the first term is then only for its convergence
 
     def stacked(sums: Tensor, groups: int) -> Tensor:
-        found = terms_of(sums, terms, groups)
-        return torch.stack([found[0][1]] * (w_sc > 0) + [distance for distance, _ in found], 1)
+        distances, ratios = zip(*terms_of(sums, terms, groups), strict=True)
+        return torch.stack([*ratios[: 1 if w_sc else 0], *distances[skipped:]], 1)
 
-    found = per_batch(stacked, clips, terms, reduction == "clip", rel_floor).unbind(-2)
-    ratios, columns = [list(t.unbind(-1)) for t in found[: w_sc > 0]], []
-    for term, distances in zip(terms, found[w_sc > 0 :], strict=True):
-        is_by_bin = reduction == "none" and term.is_filtered
-        columns.append([_by_bin(clips, term, rel_floor)] if is_by_bin else [*distances.unbind(-1)])
-    remaining, count = iter(ratios + columns[w_sc > 0 and not w_log :]), len(clips.resolutions)
-    return [next(remaining) if w else [0.0] * count for w in weights]
+    found = from_sums(stacked, clips, terms, reduction == "clip")
+    columns = [list(column.unbind(-1)) for column in found.unbind(-2)]
+    for i, term in enumerate(terms[skipped:], 1 if w_sc else 0):
+        if reduction == "none" and term.is_filtered:  # one of the two magnitude terms
+            columns[i] = [_by_bin(clips, term)]
+    return [columns.pop(0) if w else [0.0] * len(clips.resolutions) for w in weights]
 
 
-def _by_bin(clips: Clips, term: Term, rel_floor: float | None) -> Tensor:
+def _by_bin(clips: Clips, term: Term) -> Tensor:
     """A term's distance as `(clips, bins, frames)`, at the one resolution."""
 
     def run(x: Tensor, y: Tensor, lengths: Tensor | None) -> Tensor:
         own = Clips(clips.op, x, y, lengths, *clips[4:])
-        (each,) = framed(with_relative_floor(own, rel_floor) if rel_floor else own)
+        (each,) = framed(with_relative_floor(own) if own.rel_floor else own)
         return (Loss.named[term.loss].function(s := each.whole(), *term.options)[0] * s.valid).mT
 
     return on_shards(run, clips[1:4], [{}] * 3) if is_sharded(*clips[1:4]) else run(*clips[1:4])
-
-
-def check_modes(op: str, mag_distance: str, reduction: str, output: str, resolutions: int) -> None:
-    choice(op, "mag_distance", mag_distance, _POWERS)
-    choice(op, "output", output, ("loss", "full"))
-    choice(op, "reduction", reduction, ("mean", "sum", "clip", "none"))
-    if reduction == "none" and resolutions > 1:
-        raise ArgumentError(
-            f"{op}: reduction='none' needs a single resolution, since their shapes differ; "
-            f"got {resolutions}"
-        )
 
 
 def check_bands(op: str, n_fft: int, filters: Tensor) -> None:

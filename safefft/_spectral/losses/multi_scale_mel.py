@@ -13,8 +13,9 @@ from ..lengths import Lengths
 from ..sweep import Levels
 from .checks import check_counts, is_by_clip, some_weights
 from .clips import waveform_clips
-from .engine import Terms, total
+from .engine import evaluate
 from .formulas import mels
+from .terms import Terms
 
 
 def multi_scale_mel_loss(
@@ -46,7 +47,7 @@ def multi_scale_mel_loss(
     tensor(0.)
     """
     op = "multi_scale_mel_loss"
-    levels, terms, by_clip = _plan(op, floor, power, w_log, w_mag, log_base, taper, reduction)
+    levels, terms, by_clip = mel_terms(op, floor, power, w_log, w_mag, log_base, taper, reduction)
     check_counts(op, "scale", filters=filters, windows=windows)
     sizes = [w.numel() if isinstance(w, Tensor) else w for w in windows]
     hops = [size // 4 for size in sizes] if hop_lengths is None else hop_lengths
@@ -54,20 +55,17 @@ def multi_scale_mel_loss(
     clips = waveform_clips(
         op, input, target, lengths, sizes, hops, windows, levels, filters, padding
     )
-    return total(clips, terms, by_clip)
+    return evaluate(clips, terms, by_clip)
 
 
 @planned
-def _plan(op: str, floor: float, *options: Any) -> tuple[Levels, Terms, bool]:
-    *weights, taper, reduction = options
-    (w_log, w_lin), floor = mel_weights(op, *weights), positive(op, "floor", floor)
-    term = mels.term(w_log=w_log, w_lin=w_lin, untapered=0 if taper else 1)
-    return Levels(floor, floor), (term,), is_by_clip(op, reduction)
-
-
-def mel_weights(op: str, power: float, w_log: float, w_mag: float, log_base: float) -> list[float]:
-    """The weights of the distances between natural logarithms, and between magnitudes."""
+def mel_terms(op: str, floor: float, *options: Any) -> tuple[Levels, Terms, bool]:
+    """Checks the options, and returns the levels, the terms and whether each clip has a loss."""
+    power, w_log, w_mag, log_base, taper, reduction = options
     w_log, w_mag = some_weights(op, w_log=w_log, w_mag=w_mag)
     if positive(op, "log_base", log_base) <= 1:
         raise ArgumentError(f"{op}: log_base must be over 1, got {log_base}")
-    return [w_log * positive(op, "power", power) / math.log(log_base), w_mag]
+    w_log = w_log * positive(op, "power", power) / math.log(log_base)  # for natural logarithms
+    term = mels.term(w_log=w_log, w_lin=w_mag, untapered=0 if taper else 1)
+    floor = positive(op, "floor", floor)
+    return Levels(floor, floor), (term,), is_by_clip(op, reduction)

@@ -21,11 +21,11 @@ from ..framing import PAD_MODES, Framing, centred
 from ..lengths import in_range, of_clips, without_later_frames, without_padding
 from ..operators import analysis
 from .clips import Clips, Resolution
-from .formula import TERMS, Loss, Spectra, Term
+from .terms import SUMMANDS, Loss, Spectra, Terms, losses_of
 
 
 def framing_at(r: Resolution, samples: int) -> Framing:
-    """A spectrum's frames stand for its samples."""
+    """For spectra, `samples` counts their frames, and each is framed as one sample."""
     size, reflect = r.n_fft or 1, PAD_MODES.index("reflect")
     frames = (samples + 2 * r.left - size) // r.hop + 1
     return Framing(size, r.hop, frames, r.left, samples, samples, reflect, 2 * r.left - size)
@@ -43,7 +43,7 @@ def as_rows(clips: Clips) -> Clips:
 
 
 class Framed(NamedTuple):
-    """The clips at one resolution, each looking as it does alone."""
+    """The clips at one resolution, each padded at its own length."""
 
     signals: Spectra  # with the signals in place of their spectra
     window: Tensor | None  # None if they are spectra already
@@ -127,9 +127,8 @@ def _peak(x: Tensor) -> Tensor:
     return x.abs().amax(-1) if x.is_cpu else stock.vector_norm(x, math.inf, -1)
 
 
-def plain_sums(clips: Clips, terms: Sequence[Term], is_whole: bool = False) -> Tensor:
-    """`(rows, terms × resolutions, SUMS)`. Backward keeps spectra only where they are small, or
-    where that `is_whole`."""
+def plain_losses(clips: Clips, terms: Terms, groups: int | None, is_whole: bool = False) -> Tensor:
+    """As `losses_of`. Backward keeps spectra only where they are small, or if `is_whole`."""
     found: list[list[Tensor]] = [[] for _ in terms]
     for each in framed(clips):
         s, frames = each.signals, each.framing.frames
@@ -137,59 +136,55 @@ def plain_sums(clips: Clips, terms: Sequence[Term], is_whole: bool = False) -> T
         by_blocks = by_blocks and is_plain(s.y) and not is_one_block(s.x, each.framing)
         whole, ones = None, s.floor.new_ones(s.floor.shape[0])
         bins = each.framing.bins if clips.windows else s.x.shape[2]
-        for term, own in zip(terms, found, strict=True):
-            loss, filters = Loss.named[term.loss], s.filters if term.is_filtered else None
-            height = bins if filters is None else filters.shape[1]
+        for term, parts in zip(terms, found, strict=True):
+            loss = Loss.named[term.loss]
+            height = s.filters.shape[1] if term.is_filtered and s.filters is not None else bins
             options = term.options, frames * height if term.is_mean else 1
             if by_blocks and loss.context is not None:
-                filtered = each._replace(signals=s._replace(filters=filters))
-                sums = _ByBlocks.apply(s.x, s.y, (filtered, loss, *options))
+                sums = _ByBlocks.apply(s.x, s.y, (each, loss, *options))
             else:
                 whole = each.whole() if whole is None else whole
-                sums = loss.sums(whole._replace(filters=filters), *options)
+                sums = loss.sums(whole, *options)
             scales = s.scale, s.scale if loss.context is None else s.target_scale
-            rest = (
-                s.valid.sum((1, 2)) / frames,
-                *[ones if t is None else t.flatten() for t in scales],
-            )
-            sums = torch.constant_pad_nd(sums, (0, TERMS - sums.shape[1]))
-            own.append(torch.cat([sums, torch.stack(rest, 1)], 1))
-    return torch.stack([sums for own in found for sums in own], 1)
+            rest = [s.valid.sum((1, 2)) / frames]
+            rest += [ones if scale is None else scale.flatten() for scale in scales]
+            sums = torch.constant_pad_nd(sums, (0, SUMMANDS - sums.shape[1]))
+            parts.append(torch.cat([sums, torch.stack(rest, 1)], 1))
+    return losses_of(torch.stack([sums for parts in found for sums in parts], 1), terms, groups)
 
 
 class _ByBlocks(torch.autograd.Function):
-    """It keeps only the signals, and backward computes each block again."""
+    """`Loss.sums` that keeps only the signals: backward computes each block again."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, y: Tensor, job: Any) -> Tensor:
         each, loss, *options = ctx.job = job
         if True in ctx.needs_input_grad:  # a target may be refilled, or come from inference mode
             ctx.save_for_backward(*[s if s.requires_grad else s.clone() for s in (x, y)])
-        sums = x.new_zeros(x.shape[0], TERMS)
+        sums = x.new_zeros(x.shape[0], SUMMANDS)
         for block, s in each.blocks(loss.context):
             found = loss.sums(s, *options)
             sums[block.rows, : found.shape[1]] += found
-        return sums
+        return sums[:, : found.shape[1]]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        (each, loss, *options), wanted = ctx.job, ctx.needs_input_grad[:2]
-        check_storages((grad, *ctx.saved_tensors))
+        (each, loss, *options), wanted, saved = ctx.job, ctx.needs_input_grad[:2], ctx.saved_tensors
+        check_storages((grad, *saved))
 
-        def sums(s: Spectra, *pair: Tensor) -> Tensor:
-            found = loss.sums(s._replace(x=pair[0], y=pair[1]) if pair else s, *options)
-            return torch.constant_pad_nd(found, (0, TERMS - found.shape[1]))
+        def sums(s: Spectra, x: Tensor, y: Tensor) -> Tensor:
+            return loss.sums(s._replace(x=x, y=y), *options)
 
         def of(x: Tensor, y: Tensor) -> Framed:
             return each._replace(signals=each.signals._replace(x=x, y=y))
 
         grad = grad.resolve_neg()
         if torch.is_grad_enabled() or not (is_eager() and is_plain(grad)):
-            found = pull_back(lambda *s: sums(of(*s).whole()), [grad], ctx.saved_tensors, wanted)
+            found = pull_back(lambda *s: loss.sums(of(*s).whole(), *options), [grad], saved, wanted)
             return *found, None
-        signal, halved = ctx.saved_tensors[0], Window(each.window, 0.5)
-        totals = [signal.new_zeros(signal.shape) if want else None for want in wanted]
-        for block, s in of(*ctx.saved_tensors).blocks(loss.context):
+        halved = Window(each.window, 0.5)
+        totals = [saved[0].new_zeros(saved[0].shape) if want else None for want in wanted]
+        for block, s in of(*saved).blocks(loss.context):
             parts = pull_back(functools.partial(sums, s), [grad[block.rows]], s[:2], wanted)
             for total, part in zip(totals, parts, strict=False):
                 if total is not None and part is not None:  # the adjoint of `spectra`
@@ -198,14 +193,14 @@ class _ByBlocks(torch.autograd.Function):
         return *totals, None
 
 
-def with_relative_floor(clips: Clips, share: float) -> Clips:
-    """With floors of at least that share of the target's largest magnitude at each resolution."""
-    peaks, target = [], clips.y.detach()
+def with_relative_floor(clips: Clips) -> Clips:
+    """With floors of at least `rel_floor` times the target's peak magnitude at each resolution."""
+    peaks, target, share = [], clips.y.detach(), clips.rel_floor or 0.0
     for s, window, framing in framed(Clips(clips.op, target, target, *clips[3:])):
         valid = s.valid[..., 0]
         peak = _peak(s.y) if window is None else spectral_peak(s.y, valid, window, (*framing,))
         peaks.append(peak * share if s.scale is None else peak * share * s.scale.flatten())
-    return Clips(*clips[:-1], torch.stack(peaks, 1))
+    return Clips(*clips[:-2], torch.stack(peaks, 1))
 
 
 def _spectral_peak(signal: Tensor, valid: Tensor, window: Tensor, geometry: Args) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..._core.arguments import REAL
+from ..._core.context import is_static
 from ..._core.eps import default_eps
 from ..._core.errors import ArgumentError
 from ..._core.options import positive
@@ -15,8 +16,9 @@ from ..lengths import Lengths
 from ..sweep import Levels
 from .checks import checked_rel_floor, checked_weights, is_by_clip
 from .clips import spectrum_clips, waveform_clips
-from .engine import Terms, total
+from .engine import evaluate
 from .formulas import compressed, phases
+from .terms import Term
 
 # The default floors. In frames of 512, the largest bin of speech is about 50 times its peak sample.
 _OF_PEAK_SAMPLE, _OF_PEAK_BIN = 1e-4, 2e-6
@@ -45,14 +47,19 @@ def compressed_spectral_loss(
     tensor(0.)
     """
     op = "compressed_spectral_loss"
-    terms, resolution = _compressed(op, p, w_mag, w_complex), (n_fft, hop_length, window)
-    return _mean(op, terms, resolution, input, target, lengths, floor, rel_floor, reduction)
+    term, lists = compressed_term(op, p, w_mag, w_complex), ([n_fft], [hop_length], [window])
+    return _of_either(op, term, input, target, lists, lengths, floor, rel_floor, reduction)
 
 
 @planned
-def _compressed(op: str, p: float, w_mag: float, w_complex: float) -> Terms:
+def compressed_term(op: str, p: float, w_mag: float, w_complex: float) -> Term:
+    if positive(op, "p", p) >= 16:
+        raise ArgumentError(
+            f"{op}: p must be under 16, got {p}. It is the power of the magnitudes, such as 0.3, "
+            "and comes before n_fft"
+        )
     w_mag, w_complex = checked_weights(op, w_mag=w_mag, w_complex=w_complex)
-    return (compressed.term(power=checked_power(op, p), w_mag=w_mag, w_complex=w_complex),)
+    return compressed.term(power=float(p), w_mag=w_mag, w_complex=w_complex)
 
 
 def phase_loss(
@@ -77,47 +84,39 @@ def phase_loss(
     tensor(0.)
     """
     op = "phase_loss"
-    terms = _phases(op, w_phase, w_group_delay, w_frequency)
-    resolution = n_fft, hop_length, window
-    return _mean(op, terms, resolution, input, target, lengths, floor, rel_floor, reduction)
+    term = phase_term(op, w_phase, w_group_delay, w_frequency)
+    lists = [n_fft], [hop_length], [window]
+    return _of_either(op, term, input, target, lists, lengths, floor, rel_floor, reduction)
 
 
 @planned
-def _phases(op: str, *given: float) -> Terms:
-    named = dict(zip(("w_phase", "w_group_delay", "w_frequency"), given, strict=True))
-    return (phases.term(1.0, True, **dict(zip(named, checked_weights(op, **named), strict=True))),)
+def phase_term(op: str, w_phase: float, w_group_delay: float, w_frequency: float) -> Term:
+    given = {"w_phase": w_phase, "w_group_delay": w_group_delay, "w_frequency": w_frequency}
+    a, b, c = checked_weights(op, **given)
+    return phases.term(w_phase=a, w_group_delay=b, w_frequency=c)
 
 
-def checked_power(op: str, p: float) -> float:
-    if positive(op, "p", p) >= 16:
-        raise ArgumentError(
-            f"{op}: p must be under 16, got {p}. It is the power of the magnitudes, such as 0.3, "
-            "and comes before n_fft"
-        )
-    return float(p)
-
-
-def _mean(
-    op: str, terms: Terms, resolution: Any, input: Tensor, target: Tensor, *options: Any
+def _of_either(
+    op: str, term: Term, input: Tensor, target: Tensor, lists: tuple[Any, Any, Any], *options: Any
 ) -> Tensor:
-    """Of waveforms or spectra."""
-    lengths, *rest = options
+    """Of two spectra; or of two waveforms, with the `lists` of `waveform_clips`."""
+    lengths, floor, rel_floor, reduction = options
     dtypes = getattr(input, "dtype", None), getattr(target, "dtype", None)
-    levels, are_spectra, rel_floor, by_clip = _plan(op, *dtypes, *rest)
+    levels, are_spectra, rel_floor, by_clip = _plan(op, *dtypes, floor, rel_floor, reduction)
     if are_spectra:
-        return total(spectrum_clips(op, input, target, lengths, levels), terms, by_clip, rel_floor)
-    if isinstance(input, Tensor):
-        _refuse_real_pairs(op, input.shape)
-    n_fft, hop, window = resolution
-    clips = waveform_clips(op, input, target, lengths, [n_fft], [hop], [window], levels)
-    return total(clips, terms, by_clip, rel_floor)
+        clips = spectrum_clips(op, input, target, lengths, levels, rel_floor)
+    else:
+        if isinstance(input, Tensor):
+            _refuse_real_pairs(op, input.shape)
+        clips = waveform_clips(op, input, target, lengths, *lists, levels, rel_floor=rel_floor)
+    return evaluate(clips, (term,), by_clip)
 
 
 @planned
 def _plan(
     op: str, x: Any, y: Any, floor: float | None, rel_floor: float | None, reduction: str
 ) -> tuple[Levels, bool, float | None, bool]:
-    """For signals of the dtypes x and y. What is no tensor is reported later."""
+    """For signals of the dtypes x and y. An argument that is no tensor is reported later."""
     x, y = (t if isinstance(t, torch.dtype) and t in REAL else torch.float32 for t in (x, y))
     are_spectra = x.is_complex or y.is_complex
     if floor is None:
@@ -130,13 +129,8 @@ def _plan(
 
 def _refuse_real_pairs(op: str, shape: Sequence[int]) -> None:
     """A spectrum from `view_as_real` would pass for many clips of two samples."""
-    if len(shape) < 2:
+    if len(shape) < 2 or (torch.compiler.is_exporting() and not is_static(shape[-1])):
         return
-    if torch.compiler.is_exporting():
-        from torch.fx.experimental.symbolic_shapes import has_static_value  # imports sympy
-
-        if not has_static_value(shape[-1]):
-            return  # a comparison would limit the size
     if shape[-1] == 2 and (len(shape) > 3 or shape[-2] != 1):
         raise ArgumentError(
             f"{op}: a real input of shape {tuple(shape)} would be clips of 2 samples. If it is a "

@@ -11,18 +11,12 @@ from ..._core.errors import ArgumentError
 from ..._core.options import choice, positive
 from ..._spectral.framing import frame_sizes
 from ..._spectral.lengths import Lengths
-from ..._spectral.losses.checks import (
-    check_counts,
-    checked_rel_floor,
-    checked_weights,
-    matching,
-    some_weights,
-)
+from ..._spectral.losses.checks import check_counts, checked_weights, matching
 from ..._spectral.losses.multi_resolution import (
     FLOOR,
     check_bands,
-    check_modes,
     multi_resolution_stft_loss,
+    stft_terms,
 )
 from ..._spectral.losses.weighting import a_weighting
 from ..._spectral.mel import band_count, bin_frequencies, mel_filters
@@ -116,19 +110,15 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
             if floor != FLOOR:
                 raise ArgumentError(f"{op}: eps is floor², so give only one of them")
             floor = math.sqrt(positive(op, "eps", eps))
-        self.floor, self.rel_floor = positive(op, "floor", floor), checked_rel_floor(op, rel_floor)
-        self.w_sc, self.w_log_mag, self.w_lin_mag, self.w_phs, self.w_complex = some_weights(
-            op,
-            w_sc=w_sc,
-            w_log_mag=w_log_mag,
-            w_lin_mag=w_lin_mag,
-            w_phs=w_phs,
-            w_complex=w_complex,
-        )
         check_counts(
             op, "resolution", fft_sizes=fft_sizes, hop_sizes=hop_sizes, win_lengths=win_lengths
         )
-        check_modes(op, mag_distance, reduction, output, len(fft_sizes))
+        levels, weights, _, self.rel_floor = stft_terms(
+            *(op, False, len(fft_sizes), floor, rel_floor, mag_distance, reduction, output),
+            *(scale_invariance, taper, w_sc, w_log_mag, w_lin_mag, w_phs, w_complex),
+        )
+        self.floor = levels.floor
+        self.w_sc, self.w_log_mag, self.w_lin_mag, self.w_phs, self.w_complex = weights
         self.mag_distance, self.reduction, self.output = mag_distance, reduction, output
         self.scale = choice(op, "scale", scale, (None, "mel"))
         bands = n_bins if isinstance(n_bins, Sequence) else [n_bins] * len(fft_sizes)

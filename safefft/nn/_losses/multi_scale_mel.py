@@ -8,8 +8,8 @@ from torch import Tensor
 from ..._core.options import count, positive
 from ..._spectral.framing import check_padding
 from ..._spectral.lengths import Lengths
-from ..._spectral.losses.checks import check_counts, is_by_clip
-from ..._spectral.losses.multi_scale_mel import mel_weights, multi_scale_mel_loss
+from ..._spectral.losses.checks import check_counts
+from ..._spectral.losses.multi_scale_mel import mel_terms, multi_scale_mel_loss
 from ..._spectral.mel import band_count, bin_frequencies, mel_filters
 from .._common import make_window
 from .._constants import LayerWithConstants
@@ -79,10 +79,9 @@ class MultiScaleMelLoss(LayerWithConstants):
         hops = [n // 4 for n in self.window_lengths] if hop_lengths is None else hop_lengths
         check_counts(op, "scale", window_lengths=window_lengths, hop_lengths=hops)
         self.hop_lengths = tuple(count(op, "hop_lengths", hop) for hop in hops)
-        mel_weights(op, power, w_log, w_mag, log_base)
+        levels, *_ = mel_terms(op, floor, power, w_log, w_mag, log_base, taper, reduction)
         self.power, self.w_log, self.w_mag, self.log_base = power, w_log, w_mag, log_base
-        self.floor, self.padding, self.taper = positive(op, "floor", floor), padding, taper
-        is_by_clip(op, reduction)
+        self.floor, self.padding, self.taper = levels.floor, padding, taper
         self.reduction = reduction
         nyquist = positive(op, "sample_rate", sample_rate) / 2
         self.sample_rate, self.mel_scale, self.norm = sample_rate, mel_scale, norm

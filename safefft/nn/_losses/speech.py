@@ -8,11 +8,12 @@ from torch import Tensor
 from ..._core.options import positive
 from ..._spectral.framing import frame_sizes
 from ..._spectral.lengths import Lengths
-from ..._spectral.losses.checks import checked_rel_floor, checked_weights, is_by_clip
+from ..._spectral.losses.checks import checked_rel_floor, is_by_clip
 from ..._spectral.losses.speech import (
-    checked_power,
     compressed_spectral_loss,
+    compressed_term,
     phase_loss,
+    phase_term,
 )
 from .._common import Window, make_window, width_of
 from .._constants import LayerWithConstants
@@ -91,11 +92,9 @@ class CompressedSpectralLoss(_SingleResolution):
         rel_floor: float | None = None,
         reduction: str = "mean",
     ) -> None:
-        op = "CompressedSpectralLoss"
-        p = checked_power(op, p)
+        term = compressed_term("CompressedSpectralLoss", p, w_mag, w_complex)
         super().__init__(n_fft, hop_length, win_length, window, floor, rel_floor, reduction)
-        self.p = p
-        self.w_mag, self.w_complex = checked_weights(op, w_mag=w_mag, w_complex=w_complex)
+        self.p, self.w_mag, self.w_complex = term.options
 
     def forward(self, input: Tensor, target: Tensor, lengths: Lengths = None) -> Tensor:
         return compressed_spectral_loss(
@@ -154,9 +153,8 @@ class PhaseLoss(_SingleResolution):
         reduction: str = "mean",
     ) -> None:
         super().__init__(n_fft, hop_length, win_length, window, floor, rel_floor, reduction)
-        self.w_phase, self.w_group_delay, self.w_frequency = checked_weights(
-            "PhaseLoss", w_phase=w_phase, w_group_delay=w_group_delay, w_frequency=w_frequency
-        )
+        term = phase_term("PhaseLoss", w_phase, w_group_delay, w_frequency)
+        self.w_phase, self.w_group_delay, self.w_frequency = term.options
 
     def forward(self, input: Tensor, target: Tensor, lengths: Lengths = None) -> Tensor:
         return phase_loss(
