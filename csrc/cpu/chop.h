@@ -1,4 +1,4 @@
-// Sets an FFT's round-off to 0: the twin of `is_round_off` in safefft/_fft/round_off.py.
+// Sets an FFT's round-off to 0: the rule of `is_round_off` in safefft/_fft/round_off.py.
 #pragma once
 
 #include "../formulas/config.h"

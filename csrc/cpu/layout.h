@@ -73,7 +73,7 @@ class Layout {
     return own < 0 || x.shape[own] != shape[d] ? 0 : x.strides[own];
   }
 
-  // torch's insertion sort. The first voter with a stride in both of two dimensions orders them.
+  // torch's insertion sort. The first operand with a stride in two dimensions orders them.
   void sort_dimensions(const View* inputs, int total, int like, int voters) {
     auto compare = [&](Index a, Index b) {
       for (int i = 0; i < voters; ++i) {

@@ -78,7 +78,7 @@ struct Kernel<T, General, Quick> {
     for (Index i = 0; i < count; ++i) element<General>(i, true, columns...);
   }
 
-  // A block is taken to be like the one before, and is done again where that was too hopeful.
+  // A block is guessed to be moderate if the one before was, and is done again if it is not.
   static void run_range(Index begin, Index end, Stage<Value<Args>>&&... stages) {
     Findings found{true, false};
     for (; begin < end; begin += kBlock) {

@@ -31,7 +31,7 @@ class PointwiseCall {
   PointwiseCall(PyObject* twins, PyObject* args) : twins_(twins), args_(args) {}
 
   // Whether there is a kernel for these tensors, and they are plain, on `device`, and broadcast.
-  // A subclass will do only once the dispatcher has let it act.
+  // A subclass is taken only after dispatch, which has run its own rules.
   bool check(PyObject* device, bool is_dispatched) {
     int inputs = twins_.inputs;
     for (int i = 0; !is_dispatched && i <= inputs; ++i) {
@@ -81,7 +81,7 @@ class PointwiseCall {
     return false;
   }
 
-  // record((results, options), *inputs)
+  // Joins the results to autograd's graph, by record((results, options), *inputs).
   PyObject* go_to(PyObject* record, PyObject* results) const {
     Object options(PyTuple_GetSlice(args_, twins_.inputs, PY_SSIZE_T_MAX));
     Object given(PyTuple_New(1 + twins_.inputs));

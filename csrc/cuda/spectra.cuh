@@ -34,7 +34,7 @@ struct Weigh {
 };
 
 // The rule of `is_round_off` in safefft/_fft/round_off.py, for `count` bins that a team of threads
-// holds. each(visit) visits this thread's. The whole block must make it.
+// holds. each(visit) visits this thread's. All of a block's threads must construct it.
 template <class T, unsigned Team, unsigned Threads>
 class RoundOff {
  public:
@@ -58,7 +58,7 @@ class RoundOff {
   T shrink_, limit_;
 };
 
-// The twin of csrc/cpu/chop.h, with a `Team` for each row.
+// The GPU's form of csrc/cpu/chop.h, with a `Team` for each row.
 template <class T, unsigned Team>
 struct Chop {
   struct Parameters {

@@ -17,7 +17,7 @@ struct Shape {
   static constexpr int slopes = Slopes;
   static constexpr int zeros = Zeros;  // the window is 0 for so many points at each end of a column
   static constexpr bool has_bands = HasBands, has_gains = HasGains;
-  static constexpr bool has_lengths = HasLengths;  // a loss always may
+  static constexpr bool has_lengths = HasLengths;  // a loss tests for them at run time
   static constexpr bool is_hop_even = IsHopEven;   // so that segments can be written in pairs
 };
 
@@ -113,7 +113,7 @@ class Sweeper {
  private:
   static SAFEFFT_INLINE bool is_zero(int j) { return min(j, Fft::radix - 1 - j) < Shape::zeros; }
 
-  // Only an empty clip may have no frame. A way back need not ask again.
+  // Only an empty clip may have no frame. A backward pass need not check again.
   static SAFEFFT_INLINE void check_length(const Job& job, int row, const FramingIn<int>& f) {
     if (f.samples != job.lengths[row / int(job.rows_per_length)] || (f.samples && !f.frames))
       refuse_length();

@@ -1,5 +1,5 @@
 // A frame as the tasks of formulas/tasks.h see it on a GPU. A team of threads holds its bins in
-// their registers: each has the bins k and half − k, for every k that is its turn.
+// their registers: each has the bins k and half − k, for its own share of the k.
 #pragma once
 
 #include "../formulas/tasks.h"
@@ -42,7 +42,7 @@ struct TeamsFrame {
   const unsigned row = kept.row;
   int member = thread_anew() % team;
   const Clip<float> clip = kept.clip;
-  bool is_wanted;  // unless the team has no frame, or this thread no team
+  bool is_wanted;  // false if the team has no frame, or this thread no team
   int index;       // of the frame in its row
   float terms[kTerms] = {};
   // Unless they are cleared, the assembler keeps an idle thread's old values, and spills.
@@ -51,7 +51,7 @@ struct TeamsFrame {
   SAFEFFT_INLINE TeamsFrame(Team& kept, int index, bool is_wanted)
       : kept(kept), is_wanted(is_wanted), index(is_wanted || Task::looks_around ? index : 0) {}
 
-  // Where it can, a team with no frame works on the first for nothing. That spares all a branch.
+  // Where it can, an idle team computes the first frame and drops it, so that no team branches.
   SAFEFFT_INLINE bool is_idle() const {
     return (Task::looks_around || Shape::threads % team) && !is_wanted;
   }

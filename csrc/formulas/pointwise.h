@@ -1,4 +1,4 @@
-// The pointwise ops, one element each; safefft/_pointwise/ has their twins in torch.
+// The pointwise ops, one element each; safefft/_pointwise/ has the same in torch.
 //
 // Arguments come in this order: incoming gradients, inputs, eps, the power p, and then, by
 // reference, the results. R says what the loop knows of the inputs' sizes; see wide.h.

@@ -1,5 +1,5 @@
 // f(|z|)·sgn(z), given f's values, in the manner of pointwise.h. safefft/_pointwise/gains.py has
-// the twin of `RadialGains`, and the reasons for its rules.
+// `RadialGains` in torch, and the reasons for its rules.
 #pragma once
 
 #include "pointwise.h"

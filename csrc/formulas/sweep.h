@@ -1,5 +1,6 @@
 // What a sweep is given, on either device. It frames signals, transforms them, runs a task of
-// tasks.h on each frame's spectra, and turns the task's slopes back into signals.
+// tasks.h on each frame's spectra, and turns the task's *slopes*, its gradients by a spectrum, back
+// into signals.
 #pragma once
 
 #include "frames.h"
@@ -8,7 +9,7 @@
 namespace safefft {
 
 // What a loss's sweep writes for each run of frames: its task's terms, and then the run's share of
-// a whole row's frames, and the clip's scales. `Sums` in losses/formula.py is the same.
+// a whole row's frames, and the clip's scales. `Sums` in losses/terms.py is the same.
 enum Sum {
   kDistance,
   kGap,
@@ -22,7 +23,7 @@ enum Sum {
 };
 
 // A loud clip's signals and floor are divided by `scale`, so that sums of squares stay finite.
-// `target_scale` would have served the target alone. Both are powers of two.
+// `target_scale` is the divisor that the target alone would need. Both are powers of two.
 template <class T>
 struct Clip {
   T floor = 0, scale = 1, target_scale = 1;
@@ -50,14 +51,14 @@ struct Levels {
 struct Runs {
   Index lead, width;  // outside these samples of a frame, the window is 0
   Index run, runs;    // the frames in a run, and the runs in a row
-  Index slopes;       // how many of the task's are wanted
+  Index slopes;       // how many gradients are wanted: 0, 1 or 2
   Index pitch;        // the room for a segment
 };
 
 struct Rows {
   Index rows;
   Index rows_per_length;  // the channels of a clip share one
-  Index chunks;           // in which a row's peaks are found
+  Index chunks;           // the pieces of a row, each with its own peak
 };
 
 // safefft/_spectral/sweep.py declares this. An array that a task does not use is null.
@@ -73,7 +74,7 @@ struct Sweep : Framing, Runs, Levels<T>, Rows {
   const T* window;                   // (size)
   const T* gains;                    // of the samples; safefft/_spectral/envelope.py has the layout
   const T* filters;                  // (bins, bands)
-  const T* tables;                   // a GPU's, of those; see cuda/filters.cuh
+  const T* tables;                   // the filters on a GPU; see cuda/filters.cuh
   const T* peaks;                    // (rows, 2, chunks): of x and of y
   Strided<const T, 1> least_floors;  // (rows)
   Strided<const T, 3> grad;          // (rows, bands or bins, frames)
@@ -90,7 +91,7 @@ struct Sweep : Framing, Runs, Levels<T>, Rows {
     return of_clip<Int>(lengths ? lengths + row / Int(rows_per_length) : nullptr);
   }
 
-  // Given the highest of the row's `peaks`.
+  // The row's floor and scales, given the highest of its `peaks`.
   SAFEFFT_INLINE Clip<T> clip_of(Index row, T peak, T target_peak) const {
     return this->clip(peak, target_peak, least_floors.data ? least_floors(row) : T(0));
   }

@@ -12,7 +12,7 @@
 //   terms                    the Numbers that a loss adds to
 //
 // A task's members are its options. It replaces x with the slope of its first term by x, and y
-// with that of its second.
+// with that of its second. The first is `kDistance`, and the second `kGap`, for convergence.
 #pragma once
 
 #include "pointwise.h"
@@ -25,7 +25,7 @@ namespace safefft::tasks {
 
 template <int Signals>
 struct Task {
-  static constexpr int signals = Signals;  // that are transformed
+  static constexpr int signals = Signals;  // how many it transforms
   static constexpr bool is_loss = Signals == 2;
   static constexpr bool looks_around = false;  // see `Phases`
   static constexpr bool conditions = false;    // see `Fbanks`
@@ -77,7 +77,7 @@ struct Powers : PowerOptions<T>, Task<1> {
   }
 };
 
-// Its slope by x, given its gradient.
+// The gradient of `Powers` by x, given that by its result.
 template <class T, int Whole>
 struct PowersBackward : PowerOptions<T>, Task<1> {
   template <class Frame>
@@ -101,7 +101,7 @@ struct PowersBackward : PowerOptions<T>, Task<1> {
   }
 };
 
-// Kaldi's filter banks; or if a slope is wanted, that by x. The sweep first conditions the `length`
+// Kaldi's filter banks, or their gradient by x. The sweep first conditions the `length`
 // samples at the start of each frame: it takes off their mean, and then a share of the one before.
 // The first stands in for the one before it.
 template <class T>
@@ -167,7 +167,7 @@ SAFEFFT_INLINE T stuck_vote(T x, T y, T floor) {
   return y <= floor ? T(0) : x <= floor ? T(3) : T(-1);
 }
 
-// A frame tapers if its votes are over this.
+// A frame tapers if the sum of its votes is over this.
 template <class T>
 SAFEFFT_INLINE T votes_needed(T untapered) {
   return untapered == 0 ? T(0) : infinity<T>();
@@ -382,7 +382,7 @@ struct Gaps {
   T weight;  // 0 in a frame that is there only as the one before another
 };
 
-// It looks around: the sweep takes each bin's `gap` first, in the frames before and after too.
+// `looks_around` makes the sweep take each bin's `gap` first, in the frames before and after too.
 template <class T>
 struct Phases : Task<2> {
   static constexpr bool looks_around = true;

@@ -43,7 +43,7 @@ struct Prepare : Rows {
   const Y* y;
   const Index* lengths;
   T* peaks;  // (rows, 2, chunks); infinite if there is a NaN
-  T* copy;   // holds Y
+  T* copy;   // of y, in its own dtype
   const T* windows[kParts];
   T* centred[kParts];
   const T* filters[kParts];
@@ -59,7 +59,7 @@ struct Prepare : Rows {
   }
 };
 
-// The sizes of a sweep's sums, and what `Term` in losses/formula.py says of them.
+// The sizes of a sweep's sums, and what `Term` in losses/terms.py says of them.
 template <class T>
 struct Summed {
   Index runs, is_mean;
@@ -67,7 +67,7 @@ struct Summed {
   alignas(8) T share;  // the sweep's `weight`
 };
 
-// From each run's sums to a loss for each `group` of rows, as `losses_of` in losses/formula.py; or
+// From each run's sums to a loss for each `group` of rows, as `losses_of` in losses/terms.py; or
 // with a `group` of 0, just to each row's sums.
 template <class T>
 struct Finish {
@@ -161,7 +161,7 @@ struct Gather : Rows {
            grad[group ? unsigned(row) / unsigned(group) : at * kSums + slope];
   }
 
-  // It comes last, since the factors would underflow by it.
+  // Applied last, since a factor times it could underflow.
   SAFEFFT_INLINE T scale_of(Index row) const {
     return scale / (factors ? factors[3 * row * parts + 2] : T(1));
   }

@@ -1,5 +1,6 @@
-"""The one cache. A plan is what a call works out from sizes and options alone, such as where its
-frames lie, or a table of factors. It never sees a tensor, so it cannot skip a check of one.
+"""The cache of plans: what a call works out from sizes and options alone, such as where its frames
+lie. A plan never sees a tensor, so it cannot skip a check of one. What follows from a window is put
+here by `keep`, and its user must see that the window is unchanged.
 
 The cache is bounded in entries, and in the bytes of the tensors on all devices together. A plan
 with tensors on a GPU must come from `tables`, which knows what a CUDA graph needs.

@@ -1,5 +1,5 @@
 """The one rule for DC and Nyquist, in spectra that are one-sided: they have no mirror images, are
-real, and have a weight of their own. csrc/formulas/frames.h has its twin."""
+real, and have a weight of their own. csrc/formulas/frames.h has it for C++."""
 
 import math
 from typing import NamedTuple

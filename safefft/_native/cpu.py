@@ -34,7 +34,7 @@ class CpuKernels(Kernels):
 
 
 def run_as_reference(call: KernelCall, **tensors: Tensor | None) -> None:
-    """For the trial of a GPU's twin."""
+    """Runs the CPU's kernel, against which a GPU's is tried."""
     if not extension().instruction_sets():
         raise Unavailable("this processor lacks AVX2 or FMA, which the kernel's trial needs")
     extension().run(call.name, call.dtype is torch.float64, call.pack(torch.device("cpu"), tensors))

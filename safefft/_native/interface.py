@@ -50,7 +50,8 @@ def extension() -> Any:
 
 
 class Twins(NamedTuple):
-    """A pointwise op's formulas in csrc/formulas. csrc/cpu/pointwise_call.h reads this in order."""
+    """A pointwise op's *twins*: its kernels in csrc/formulas, for real and for complex inputs.
+    csrc/cpu/pointwise_call.h reads these fields in order."""
 
     # A kernel's name; or a call of torch that is as good, for inputs of one full precision.
     real: str | Callable[..., Tensor] | None  # for inputs that are all real

@@ -20,7 +20,7 @@ _MOST_CHANNELS = 32
 
 
 class Framing(NamedTuple):
-    """The twin of `Framing` in csrc/formulas/frames.h. An op takes it as a plain tuple."""
+    """The same as `Framing` in csrc/formulas/frames.h. An op takes it as a plain tuple."""
 
     size: int  # of a frame
     hop: int

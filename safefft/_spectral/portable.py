@@ -1,8 +1,8 @@
 """Analysis and synthesis as ONNX gets them: convolutions with the Fourier basis.
 
-Every runtime has those, and onnxruntime runs them many times quicker than its DFT. Long frames
-still take the DFT, since the weights grow with the square of their size; and so does float64, which
-its `Conv` lacks.
+More runtimes have those than have a DFT, and onnxruntime runs them many times quicker than its own.
+Long frames still take the DFT, since the weights grow with the square of their size; and so does
+float64, which onnxruntime's `Conv` lacks.
 
 A strided convolution of one channel is slow. So each run of gcd(size, hop) samples becomes the
 channels of one position, which usually leaves a stride of 1.

@@ -70,7 +70,7 @@ def powers_of(spectrum: Tensor, filters: Tensor | None, p: float, eps: float | N
 
 
 class _BandPowers(Operator):
-    """Signals `(rows, samples)` to `(rows, bands, frames)`: by a sweep, where one will do.
+    """Signals `(rows, samples)` to `(rows, bands, frames)`: by a sweep, if one takes them.
 
     On a GPU, `apply` adds the filters' tables to the arguments, so that backward has them too.
     The last argument is empty, or holds a `Kaldi`.
@@ -198,6 +198,7 @@ _ARGUMENTS = (
     "Tensor x, Tensor window, Tensor? filters, Tensor? tables, Tensor? lengths, SymInt[] framing,"
     " float p, float eps, float[] kaldi"
 )
+# The name "band_powers" is taken by an older schema, in _stored.py.
 band_powers = _BandPowers("clip_powers", f"({_ARGUMENTS}) -> Tensor")
 band_powers_backward = define(
     "clip_powers_backward",
