@@ -44,7 +44,8 @@ def hilbert(x: Tensor, N: int | None = None, dim: int = -1) -> Tensor:
         x = resized(arguments.widened(x), d, size)
         z = fft.rfft(x, None, d)
         # The inverse drops what this makes of DC and Nyquist.
-        turned = torch.complex(z.imag, -z.real) if onnx.is_exporting() else z * -1j
+        minus_i = torch.tensor(-1j, dtype=z.dtype, device="cpu")  # a Python number is a double
+        turned = torch.complex(z.imag, -z.real) if onnx.is_exporting() else z * minus_i
         return torch.complex(x, fft.irfft(turned, size, d))
 
     return on_shards(run, [x], [all_but(x, [d])]) if is_sharded(x) else run(x)

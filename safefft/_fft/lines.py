@@ -113,9 +113,8 @@ def pass_of(
         copy = x
     axes = [*axes[:1], *[(1, 0, 0)] * (3 - len(axes)), *axes[1:]]
     sizes, of_x, of_out = zip(*axes, strict=True)
-    steps = {
-        "steps": [_Steps._make((*of_x, x.strides[dim])), _Steps._make((*of_out, out.strides[dim]))]
-    }
+    strides = (*of_x, x.strides[dim]), (*of_out, out.strides[dim])
+    steps = {"steps": [_Steps(*each) for each in strides]}
     lines = math.prod(sizes)
     if max(lines, size * x.strides[dim], size * out.strides[dim]) >= 2**31:
         return None

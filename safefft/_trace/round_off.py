@@ -22,7 +22,7 @@ from .sites import Site
 from .values import is_dense, peak
 
 _FOURIER = {name for name in fft.__all__ if name.rstrip("2n").endswith("fft")}
-TRANSFORMS = frozenset({*_FOURIER, "stft", "spectrogram"})
+TRANSFORMS = frozenset({*_FOURIER, "stft", "padded_stft", "spectrogram"})
 _POLES = {
     *("sqrt", "rsqrt", "hypot", "norm", "vector_norm", "log", "log2", "log10", "log_abs"),
     *("angle", "atan2", "sgn", "to_polar", "with_magnitude", "normalize", "reciprocal", "rdiv"),
@@ -61,6 +61,8 @@ def spectrum_of(call: Call, result: object, module: nn.Module | None) -> Spectru
     power, is_pairs = None, False
     if name == "spectrogram":
         space, power = "safefft.nn.functional", call.argument(6, "power")
+    elif name == "padded_stft":
+        space = "safefft.nn.functional"
     elif name == "stft":
         space, is_pairs = "safefft.legacy" if is_legacy else "safefft", not result.is_complex()
     elif is_legacy:

@@ -44,8 +44,8 @@ PLANTED = {
     "a race in global memory": ("team.cuh", "number() * (half + 1);", "number() * half;"),
     "a stray access to global": (
         "sweep.cuh",
-        "job.window + 2 * column;\n      int",
-        "job.window + 2 + 2 * column;\n      int",
+        "job.window + 2 * column;\n        int",
+        "job.window + 2 + 2 * column;\n        int",
     ),
     "a stray access to the kernel's": ("sweep.cuh", "shared + slot *", "shared + 2 * slot *"),
     "not yet written": ("team.cuh", "unrolled<Shape::slopes>", "unrolled<0>"),

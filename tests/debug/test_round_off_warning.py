@@ -90,6 +90,10 @@ TRANSFORMS = [
     ),
     ("safefft.legacy.rfft(x.view(5, 192), 2{})", "safefft.legacy.rfft"),
     ("safefft.legacy.stft(x, 64, center=False{})", "safefft.legacy.stft"),
+    (
+        "safefft.nn.functional.padded_stft(x, window.to(x), 64, center=False{})",
+        "safefft.nn.functional.padded_stft",
+    ),
     ("safefft.nn.STFT(64, center=False{})(x)", "safefft.nn.STFT"),
     ("safefft.nn.FFT(dim=-1{})(x)", "safefft.nn.FFT"),
     ("safefft.nn.Spectrogram(64, center=False{})(x)", "safefft.nn.Spectrogram"),

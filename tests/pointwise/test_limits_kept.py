@@ -300,6 +300,7 @@ def test_vector_angle_along_any_dimension(shape, dim, dtype):
         assert (x - y).abs().max() <= 5e-7 * y.abs().max()
 
 
-def test_parallel_vectors_have_no_angle_and_no_gradient(native):
+@pytest.mark.parametrize("backend", ["native"], indirect=True)
+def test_parallel_vectors_have_no_angle_and_no_gradient():
     a = torch.tensor([3.0, 6, -9]) * torch.tensor([[1], [2.0**-70]])
     assert not any(x.any() for x in evaluate(vector_angle, [a, torch.tensor([7.0, 14, -21])]))
