@@ -200,7 +200,8 @@ def test_mfcc(compare):
     )
 
 
-def test_kaldi_fbank(compare):
+@pytest.mark.parametrize("backward", [True, False])
+def test_kaldi_fbank(compare, backward):
     x, ours = torch.randn(16, 160000), nn.KaldiFbank(num_mel_bins=80)
 
     def peer(x):
@@ -208,8 +209,10 @@ def test_kaldi_fbank(compare):
         return torch.stack([fbank(row[None], num_mel_bins=80) for row in x])
 
     title = "KaldiFbank, 16×160000, against a loop over torchaudio's"
-    compare(title, training_step(ours, x), training_step(peer, x), at_least=5)
-    compare(f"{title}, forward", lambda: ours(x), lambda: peer(x), at_least=4)
+    if backward:
+        compare(title, training_step(ours, x), training_step(peer, x), at_least=5)
+    else:
+        compare(f"{title}, forward", lambda: ours(x), lambda: peer(x), at_least=4)
 
 
 def test_a_padded_batch(compare):
