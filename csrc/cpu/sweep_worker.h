@@ -130,7 +130,9 @@ SAFEFFT_INLINE void exchange_conditioned(tasks::Fbanks<T> task, const Plan<T, N,
   Reals<T, N> sum{}, mean, neighbour{};
   for (Index j = 0; j < task.length; ++j) {
     T *own = Adjoint ? point(j) : samples(j), weight = window[j];
-    SAFEFFT_EACH_LANE(lane) sum[lane] += Adjoint ? own[lane] *= weight : own[lane];  // hot
+    Reals<T, N> term;  // in one loop with the sum, GCC leaves some of them scalar
+    SAFEFFT_EACH_LANE(lane) term[lane] = Adjoint ? own[lane] *= weight : own[lane];  // hot
+    SAFEFFT_EACH_LANE(lane) sum[lane] += term[lane];  // hot
   }
   SAFEFFT_EACH_LANE(lane) mean[lane] = task.mean(sum[lane]);
   if (!Adjoint) std::copy_n(samples(0), N, neighbour.lanes);
