@@ -44,7 +44,9 @@ def test_every_task_at_a_size(size):
     [
         *[f"sweep {name}" for name in ("400 points", "filters", "stft loss", "mel loss")],
         *("sweep phase loss", "stft float", "angle strided"),
-        "normalize 2 (5, 17000) torch.float32",
+        *("normalize 2 (5, 17000) torch.float32", "vector_norm 2 (301, 3) torch.float32"),
+        *("sweep kaldi", "sweep padded, cepstra", "decibels torch.float32", "ratios, in pieces"),
+        *(name for name in SCENARIOS if name.startswith("lines ")),
     ],
 )
 def test_for_the_sanitizer(name):
