@@ -19,27 +19,36 @@ struct Filters {
   // A band's weights for its first four bins. The next four lie `bands` entries on.
   SAFEFFT_INLINE float4* weights(unsigned band) const { return of_bin(bins) + band; }
 
-  // sums[i] is the band of column i, whose bins lie `pitch` apart, with zeros up to a whole four.
-  // `entry` is the band's span. The loads of `Batch` fours are under way together.
-  template <int Batch, int Count>
-  SAFEFFT_INLINE void gather(unsigned band, float4 entry, const float* columns, int pitch,
-                             float (&sums)[Count]) const {
-    unsigned fours = divided_up(bins, 4), first = min(bits(entry.x), fours);
-    const float4* at = (const float4*)columns + first;
-    int steps = min(bits(entry.y), fours - first);
+  // Calls visit(band, sums) for every `Step`th band from the `first`. sums[i] is that band of column
+  // i. The columns lie `pitch` apart, and end in zeros up to a whole four. The loads of `Batch` fours
+  // are under way together. The whole block must call it, once it has written the columns.
+  template <int Count, int Batch, int Step, class Visit>
+  SAFEFFT_INLINE void each_band(unsigned first, const float* columns, int pitch,
+                                Visit visit) const {
+    float4 next = __ldg(span(min(first, bands)));  // each is loaded a round ahead
+    __syncthreads();
     SAFEFFT_NO_UNROLL
-    for (unsigned own = band; steps > 0; steps -= Batch, at += Batch) {
-      float4 batch[Batch];
-      unrolled<Batch>([&](int j) {
-        if (j == 0 || j < steps) batch[j] = __ldg((float4*)tables + (bands + bins + own));
-        own += bands;
-      });
-      unrolled<Batch * Count>([&](int k) {
-        int j = k / Count, i = k % Count;
-        if (j && j >= steps) return;
-        float4 w = batch[j], v = at[j + i * pitch / 4];
-        sums[i] = fma(v.x, w.x, fma(v.y, w.y, fma(v.z, w.z, fma(v.w, w.w, sums[i]))));
-      });
+    for (unsigned band = first; band < bands; band += Step) {
+      unsigned fours = divided_up(bins, 4), start = min(bits(next.x), fours);
+      int steps = min(bits(next.y), fours - start);
+      next = __ldg(span(min(band + Step, bands)));
+      const float4* at = (const float4*)columns + start;
+      float sums[Count] = {};
+      SAFEFFT_NO_UNROLL
+      for (unsigned own = band; steps > 0; steps -= Batch, at += Batch) {
+        float4 batch[Batch];
+        unrolled<Batch>([&](int j) {
+          if (j == 0 || j < steps) batch[j] = __ldg((float4*)tables + (bands + bins + own));
+          own += bands;
+        });
+        unrolled<Batch * Count>([&](int k) {
+          int j = k / Count, i = k % Count;
+          if (j && j >= steps) return;
+          float4 w = batch[j], v = at[j + i * pitch / 4];
+          sums[i] = fma(v.x, w.x, fma(v.y, w.y, fma(v.z, w.z, fma(v.w, w.w, sums[i]))));
+        });
+      }
+      visit(band, sums);
     }
   }
 

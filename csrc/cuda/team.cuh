@@ -170,7 +170,9 @@ struct TeamsFrame {
     if (!is_wanted && !Shape::has_bands) return;
     Bins values{};
     each_bin([&](Bin at) { (Shape::has_bands ? at[values] : out[at.bin]) = function(at.x()); });
-    if constexpr (Shape::has_bands)
+    if constexpr (Shape::has_bands && Shape::threads == kWarp && 4 * team >= kWarp)
+      write_bands_together(values);
+    else if constexpr (Shape::has_bands)
       gather<1>({&values}, [&](unsigned band, float* sums) {
         if (is_wanted) out[band] = sums[0];
       });
@@ -274,25 +276,36 @@ struct TeamsFrame {
     else each_bin([&](Bin at) { visit(at, __ldg(first + at.bin * stride)); });
   }
 
-  template <int Count, class Visit>
-  SAFEFFT_INLINE void gather(Bins* const (&from)[Count], Visit visit) {
+  template <int Count>
+  SAFEFFT_INLINE void fill_columns(Bins* const (&from)[Count]) {
     __syncthreads();
     unrolled<Count>([&](int i) {
       each_bin([&](Bin at) { columns()[i * column + at.bin] = at[*from[i]]; });
       if (!is_idle() && member == 0)
         unrolled<column - half - 1>([&](int j) { columns()[i * column + half + 1 + j] = 0; });
     });
-    auto span = [&](unsigned band) {
-      return __ldg(filters().span(min<unsigned>(band, job.bands)));
-    };
-    float4 next = span(member);  // each is loaded a round ahead
-    __syncthreads();
-    each_own_band([&](unsigned band) {
-      float sums[Count] = {};
-      float4 own = next;
-      next = span(band + team);
-      filters().template gather<(half < 256 ? 2 : 4)>(band, own, columns(), column, sums);
-      visit(band, sums);
+  }
+
+  template <int Count, class Visit>
+  SAFEFFT_INLINE void gather(Bins* const (&from)[Count], Visit visit) {
+    fill_columns(from);
+    filters().template each_band<Count, (half < 256 ? 2 : 4), team>(
+        is_idle() ? ~0u : member, columns(), column, visit);
+  }
+
+  // The warp's teams hold neighbouring frames. A thread takes a band of them all, and so loads its
+  // weights once.
+  SAFEFFT_INLINE void write_bands_together(Bins& values) {
+    constexpr int teams = kWarp / team, pitch = 2 * Shape::pitch;
+    const unsigned lane = thread_anew(), bands = job.bands;
+    fill_columns<1>({&values});
+    if (member == 0 && lane < teams * team) columns()[column] = is_wanted;
+    const float* first = columns() - lane / team * pitch;
+    float* out = job.output + Index(blockIdx.x) * teams * bands;
+    filters().template each_band<teams, 2, kWarp>(lane, first, pitch, [&](unsigned i, float* sums) {
+      unrolled<teams>([&](int k) {
+        if (first[k * pitch + column]) out[k * bands + i] = sums[k];
+      });
     });
   }
 
