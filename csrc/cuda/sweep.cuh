@@ -304,20 +304,28 @@ class Sweeper {
           return under(limit - at) & ~under(-at);
         };
         const unsigned old_re = within(first, written), old_im = within(first + 1, written);
-        unrolled<Fft::radix>([&](int j) {
-          if (is_zero(j)) return;
-          // Not by `load`, or the assembler keeps the whole window in registers from `analyse` on.
-          Complex<float> w = Point(*(const Point*)(window + j * step)), sum{};
-          if (Shape::is_hop_even && old_re & 1u << j) sum = Point(*(Point*)(out + j * step));
-          if (!Shape::is_hop_even && old_re & 1u << j) sum.re = out[j * step];
-          if (!Shape::is_hop_even && old_im & 1u << j) sum.im = out[j * step + 1];
-          v[j] = {fma(v[j].re, w.re, sum.re), fma(v[j].im, w.im, sum.im)};
-        });
         const unsigned covered = within(first, width);
-        unrolled<Fft::radix>([&](int j) {
-          if (is_zero(j) || !(covered & 1u << j)) return;
-          if (Shape::is_hop_even) *(Point*)(out + j * step) = v[j];
-          else out[j * step] = v[j].re, out[j * step + 1] = v[j].im;
+        // The loads of a batch are under way together. There are not the registers for more.
+        constexpr int batch = Fft::radix > 24 ? 16 : Fft::radix;
+        unrolled<divided_up(Fft::radix, batch)>([&](int turn) {
+          auto each = [&](auto visit) {
+            unrolled<Fft::radix>([&](int j) {
+              if (j / batch == turn && !is_zero(j)) visit(j, out + j * step);
+            });
+          };
+          each([&](int j, float* at) {
+            // Not by `load`, or the assembler keeps the whole window in registers from `analyse` on.
+            Complex<float> w = Point(*(const Point*)(window + j * step)), sum{};
+            if (Shape::is_hop_even && old_re & 1u << j) sum = Point(*(Point*)at);
+            if (!Shape::is_hop_even && old_re & 1u << j) sum.re = at[0];
+            if (!Shape::is_hop_even && old_im & 1u << j) sum.im = at[1];
+            v[j] = {fma(v[j].re, w.re, sum.re), fma(v[j].im, w.im, sum.im)};
+          });
+          each([&](int j, float* at) {
+            if (!(covered & 1u << j)) return;
+            if (Shape::is_hop_even) *(Point*)at = v[j];
+            else at[0] = v[j].re, at[1] = v[j].im;
+          });
         });
       });
   }
