@@ -12,12 +12,12 @@ from ._core import stock
 from ._core.registry import LIBRARY
 from ._fft.edges import weigh_edges
 from ._pointwise.logarithm import log_to_base
+from ._spectral.filter_tables import filter_tables
 from ._spectral.framing import Framing, centred
 from ._spectral.losses.terms import Loss, Spectra, convergence
 from ._spectral.operators import analysis, synthesis
 from ._spectral.portable import analyse, synthesise
 from ._spectral.powers import band_powers, band_powers_backward
-from ._spectral.swept import filter_tables
 from .nn._constants import LayerWithConstants
 from .nn._fft import _Transform
 

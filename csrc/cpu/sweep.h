@@ -1,7 +1,7 @@
 // The sweep on a CPU, and the small kernels around a loss's.
 #pragma once
 
-#include "../formulas/tasks.h"
+#include "../formulas/losses.h"
 #include "../formulas/totals.h"
 
 namespace safefft::cpu {

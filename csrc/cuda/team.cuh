@@ -2,7 +2,7 @@
 // their registers: each has the bins k and half − k, for its own share of the k.
 #pragma once
 
-#include "../formulas/tasks.h"
+#include "../formulas/losses.h"
 #include "fft.cuh"
 #include "filters.cuh"
 

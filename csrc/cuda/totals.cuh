@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../formulas/storage.h"
-#include "../formulas/tasks.h"
+#include "../formulas/losses.h"
 #include "../formulas/totals.h"
 #include "filters.cuh"
 #include "sweep.cuh"

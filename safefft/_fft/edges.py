@@ -9,8 +9,8 @@ from torch import Tensor
 
 from .. import _native
 from .._core.plans import planned
-from .._native.cuda.kernels import sample
 from .._native.interface import Array, KernelCall, Run
+from .._native.trials import sample
 
 
 def mirrored(length: int) -> slice:

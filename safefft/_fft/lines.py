@@ -11,8 +11,8 @@ from torch import Tensor
 
 from .._core import stock
 from .._core.arguments import widened
-from .._native.cuda.kernels import sample
 from .._native.interface import DTYPES, WARP, Array, KernelCall, Real, Run
+from .._native.trials import sample
 from .round_off import is_round_off, shares
 from .teams import cpp_type, layout_of
 

@@ -14,8 +14,8 @@ from .._core.autograd import Args, Gradients, Operator, broadcast_batches, laid_
 from .._core.context import check_storage, may_be_differentiated
 from .._core.eps import Eps
 from .._core.plans import planned
-from .._native.cuda.kernels import sample
 from .._native.interface import DTYPES, THREADS, WARP, Array, KernelCall, Real, Run
+from .._native.trials import sample
 from .._pointwise import magnitude
 from .._pointwise.pair import mapped, parts_of, tensor_of
 

@@ -13,8 +13,8 @@ from .. import _native
 from .._core.arguments import HALF, REAL, contiguous, converted, widened, working_dtype
 from .._core.plans import planned
 from .._native.cpu import run_as_reference
-from .._native.cuda.kernels import sample
 from .._native.interface import DTYPES, Array, KernelCall, Real, Run
+from .._native.trials import sample
 from .scaling import Dims
 from .tiles import Layout
 

@@ -13,8 +13,8 @@ from .._core.context import check_storages, is_eager, is_plain
 from .._core.derivatives import pull_back
 from .._core.plans import planned
 from .._core.torch_internals import apply_without_transforms
-from .._native.cuda.kernels import sample
 from .._native.interface import Array, KernelCall, Real, Run
+from .._native.trials import sample
 from .framing import Framing
 from .lengths import of_clips, without_later_frames
 

@@ -19,8 +19,8 @@ from .._core.arguments import contiguous
 from .._core.context import is_eager, is_plain, is_static
 from .._core.errors import ArgumentError, warn
 from .._core.registry import define
-from .._native.cuda.kernels import sample
 from .._native.interface import THREADS, Array, KernelCall, Run
+from .._native.trials import sample
 from .framing import Framing
 
 # As shares of the envelope's peak: under the first a sample is lost, under the second fragile.

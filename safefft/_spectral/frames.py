@@ -14,8 +14,8 @@ from .._core.arguments import contiguous
 from .._core.context import check_storages
 from .._core.plans import planned
 from .._fft.fourier import in_torch
-from .._native.cuda.kernels import sample
 from .._native.interface import WARP, Array, KernelCall, Run
+from .._native.trials import sample
 from .envelope import for_each_position
 from .framing import PAD_MODES, Framing
 

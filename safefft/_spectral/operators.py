@@ -43,7 +43,7 @@ from .framing import Framing
 from .lengths import of_clips, without_later_frames
 from .portable import analyse, synthesise
 from .sweep import Task
-from .swept import Swept, for_strided, swept
+from .sweep_plan import SweepPlan, for_strided, plan_sweep
 
 
 class _EdgeOptions(NamedTuple):
@@ -54,7 +54,7 @@ class _Plan(NamedTuple):
     framing: Framing
     rows: int
     shape: tuple[int, ...]  # of the result
-    sweep: Swept | None
+    sweep: SweepPlan | None
 
 
 @planned
@@ -79,7 +79,7 @@ def _plan(
     # On a CPU, torch's FFT is quicker where frames outgrow the cache, or leave many lanes empty.
     is_wasteful = framing.size > 2**13 or (framing.frames < 4 and rows * framing.size > 2**14)
     sweep = (
-        swept(gpu, task, dtype, framing, rows, lengths, has_gains)
+        plan_sweep(gpu, task, dtype, framing, rows, lengths, has_gains)
         if gpu or not is_wasteful
         else None
     )

@@ -19,6 +19,7 @@ from .._core.torch_internals import in_forward_mode, is_transforming
 from .._native.interface import Gpu, Real
 from .._pointwise import magnitude
 from .._pointwise.formula import LARGEST_NATIVE_POWER
+from .filter_tables import filter_tables
 from .frames import padded, unpadded
 from .framing import (
     SYMMETRIC,
@@ -27,7 +28,7 @@ from .framing import (
 from .lengths import of_clips, without_later_frames
 from .operators import analysis
 from .sweep import Task, is_sweep_size
-from .swept import Swept, filter_tables, for_strided, swept
+from .sweep_plan import SweepPlan, for_strided, plan_sweep
 
 
 class Kaldi(NamedTuple):
@@ -184,14 +185,16 @@ def _plan(
     p: float,
     eps: float,
     numbers: Args,
-) -> Swept | None:
+) -> SweepPlan | None:
     name, framing = "PowersBackward" if is_backward else "Powers", Framing(*geometry)
     options: Any = _Options(p, eps if p < 1 else 0.0)  # from 1 on, the slope needs no taper
     if numbers:
         name, options = "Fbanks", Kaldi.of(numbers)
         if not (bands and 0 < options.length <= framing.size):
             raise ValueError(f"{options} does not fit {framing} with {bands} bands")
-    return swept(gpu, Task(name, options, int(is_backward), bands), dtype, framing, rows, lengths)
+    return plan_sweep(
+        gpu, Task(name, options, int(is_backward), bands), dtype, framing, rows, lengths
+    )
 
 
 _ARGUMENTS = (

@@ -18,6 +18,12 @@ MOST_PARTS = 12  # sweeps that one `Prepare`, `Finish` or `Gather` serves
 _TILE = 16 * WARP  # of `Gatherer` in csrc/cuda/totals.cuh
 _GPU_SIZES = {*range(16, 2049, 2), 4096, 8192}
 _CPU_RUN = 16  # frames to each of a loss's sums; a CPU's thread takes at least so many at once
+TRIAL_GPU, TRIAL_ULPS = Gpu(0, 0, longest_run=3), 2**10  # a few frames then make several runs
+
+
+def trial_hop(size: int, parity: int) -> int:
+    """An odd hop has a kernel of its own, so a trial keeps the parity."""
+    return size // 4 * 2 + parity
 
 
 def is_sweep_size(is_cpu: bool, dtype: torch.dtype, size: int, bands: int = 0) -> bool:
@@ -31,7 +37,7 @@ def is_sweep_size(is_cpu: bool, dtype: torch.dtype, size: int, bands: int = 0) -
 class Task(NamedTuple):
     """What a sweep does with its frames' spectra."""
 
-    name: str  # in csrc/formulas/tasks.h
+    name: str  # in csrc/formulas/tasks.h or losses.h
     options: Any  # a NamedTuple of floats
     slopes: int = 0  # how many gradients by the signal it gives: 0, 1, or with convergence 2
     bands: int = 0

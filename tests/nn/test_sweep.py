@@ -85,7 +85,7 @@ def test_long_clips_agree_with_blocks_of_torchs_fft(dtype, monkeypatch):
         actual = step(module, x, y)
         with monkeypatch.context() as patch:
             without_fusing(patch)
-            patch.setattr(safefft._spectral.swept.Swept, "launch", pytest.fail)
+            patch.setattr(safefft._spectral.sweep_plan.SweepPlan, "launch", pytest.fail)
             patch.setattr(frames, "_CPU_BLOCK", 2**16)
             plans.forget()
             expected = step(module, x.double(), y.double())

@@ -24,6 +24,7 @@ from ..interface import (
     Unavailable,
     extension,
 )
+from ..trials import agree, sample
 from .cache import cached
 from .driver import Driver, Launcher, OutOfMemory
 from .nvrtc import Nvrtc
@@ -134,7 +135,7 @@ class CudaKernels(Kernels):
                 body: self._load(body, binary, call.block if call else (THREADS, 0))
                 for (body, call), binary in zip(bodies.items(), binaries, strict=True)
             }
-            if not all(_agree(*pair, tolerance) for pair in zip(*trial(loaded), strict=True)):
+            if not all(agree(*pair, tolerance) for pair in zip(*trial(loaded), strict=True)):
                 raise Unavailable(f"the kernel {' or '.join(bodies)} disagrees with its reference")
         except OutOfMemory:
             return  # there may be room another time
@@ -167,23 +168,6 @@ def definition_of(body: str, call: KernelCall | None, name: str = "kernel") -> s
     """C++ for a kernel, which compiles only if its struct is what `call` declares."""
     checks = call.layout_checks(f"{body}::Parameters") if call else ""
     return f"namespace of_{name} {{\n{checks}}}\nSAFEFFT_KERNEL({name}, {body})\n"
-
-
-def sample(like: Tensor, seed: int) -> Tensor:
-    """An input for a trial: long enough for vector loads and a ragged end, and made without
-    touching the user's random state."""
-    index = torch.arange(4500, dtype=torch.float32, device=like.device)
-    values = 1.5 + torch.sin(index * (seed + 1) + seed)
-    if like.is_complex():
-        values = torch.complex(values, torch.cos(index * (seed + 0.7)))
-    return values.to(like.dtype)
-
-
-def _agree(ours: Tensor, plain: Tensor, ulps: float) -> bool:
-    tolerance = ulps * torch.finfo(ours.dtype).eps
-    a, b = (torch.view_as_real(x.to(torch.complex128)) for x in (ours, plain))
-    largest = b.nan_to_num(0).abs().amax().item()  # a sample may lie outside an op's domain
-    return torch.allclose(a, b, rtol=tolerance, atol=tolerance * largest, equal_nan=True)
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Each audio loss as a function of its two spectra. csrc/formulas/tasks.h has their fused forms.
+"""Each audio loss as a function of its two spectra. csrc/formulas/losses.h has their fused forms.
 
 Under the floor, gradients taper. Where a bin is exactly 0, they are taken at the other signal's
 bin: so silence moves towards the target, at the pace that it will have on arrival. The gradient at

@@ -14,10 +14,13 @@ from ..._core.arguments import contiguous, widened, working_dtype
 from ..._core.plans import planned
 from ..._native.cpu import run_as_reference
 from ..._native.interface import THREADS, Array, Gpu, KernelCall, Kernels, Real, Run
+from ..._native.trials import noise
 from ..._pointwise.formula import LARGEST_NATIVE_POWER
 from ..framing import Framing
 from ..sweep import (
     MOST_PARTS,
+    TRIAL_GPU,
+    TRIAL_ULPS,
     Constants,
     Levels,
     Rows,
@@ -32,8 +35,8 @@ from ..sweep import (
     segments_of,
     sweep_call,
     table_size,
+    trial_hop,
 )
-from ..swept import TRIAL_GPU, TRIAL_ULPS, noise, trial_hop
 from .clips import Clips, Resolution
 from .plain import framing_at
 from .terms import SUMS, Loss, Term, Terms

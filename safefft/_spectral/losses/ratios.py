@@ -11,8 +11,8 @@ from torch import Tensor
 from ... import _native
 from ..._core.arguments import contiguous
 from ..._native.cpu import run_as_reference
-from ..._native.cuda.kernels import sample
 from ..._native.interface import DTYPES, THREADS, Array, KernelCall, Run
+from ..._native.trials import sample
 from ..._norms.tiles import Layout
 
 MOST_AXES = 7

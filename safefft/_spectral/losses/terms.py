@@ -70,7 +70,7 @@ class Loss:
         name: Exported programs store it, with the options.
         context: How many earlier frames a frame's summands depend on. None is for a loss that first
             fits the target to the whole input; its energy is then in the input's scale.
-        has_task: Whether csrc/formulas/tasks.h has a task of that name. Its members are the
+        has_task: Whether csrc/formulas/losses.h has a task of that name. Its members are the
             options, as `alignas(8) T`; but `power` is a double, since log|z| multiplies its error.
         is_filtered: Whether it takes the filters, if there are any.
     """
