@@ -1,4 +1,5 @@
-// Work on torch's own threads, so that `torch.set_num_threads` holds and none are added.
+// Work on torch's own threads, so that `torch.set_num_threads` holds and none are added. A private
+// OpenMP region would ignore that setting in a new Python thread.
 #pragma once
 
 #include <chrono>

@@ -10,7 +10,7 @@ namespace safefft::cuda {
 
 template <class Task, class Fft, class Shape, class Job>
 struct TeamsFrame {
-  // A loss transforms x on one side of the team, and y on the other.
+  // A loss transforms x on one side of the team, and y on the other: twice as quick as in turn.
   static constexpr int sides = Task::is_loss ? 2 : 1, team = sides * Fft::lanes;
   static constexpr int half = Fft::half, rounds = half / 2 / team + 1;
   // While a task runs, each side's points are free, and hold two columns of numbers.

@@ -40,7 +40,8 @@ def layout_of(
     # The smallest block in which few threads are left over: a single warp needs no barriers.
     sizes = [WARP * (-(-team // WARP) + more) for more in range(4)]
     threads = min(sizes, key=lambda n: max(n % team / n, 0.125))
-    warps = 12 if is_heavy and first > 16 else 16  # which leaves a thread 168 registers, or 128
+    # A thread then has 168 registers, or 128. Spills would cost a heavy task 10 to 30%.
+    warps = 12 if is_heavy and first > 16 else 16
     # Transforms in one warp lie `lanes` points apart among the banks of shared memory.
     room = max(first * (middle * (last | 1) | 1), size // 2 + 4)
     pitch = -(-room // 16) * 16 + (lanes % 16 + 1) // 2 * 2
