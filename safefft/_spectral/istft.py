@@ -13,21 +13,8 @@ from .._core.plans import planned
 from .._core.public import public
 from .._core.shards import all_but, is_sharded, on_shards
 from .envelope import UNCOVERED, both, for_each_sample, inverse_window
-from .framing import (
-    PAD_MODES,
-    Framing,
-    check_padding,
-    frame_sizes,
-    margin,
-)
-from .lengths import (
-    Lengths,
-    as_lengths,
-    fewest_for,
-    free_dims,
-    in_range,
-    unless,
-)
+from .framing import PAD_MODES, Framing, check_padding, frame_sizes, margin
+from .lengths import Lengths, as_lengths, fewest_for, free_dims, in_range, unless
 from .operators import synthesis
 from .stft import by_parts, with_window
 

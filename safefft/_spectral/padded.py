@@ -1,7 +1,5 @@
 """A short-time Fourier transform that loses no sample, and its inverse."""
 
-from typing import Any
-
 from torch import Tensor
 
 from .._core import arguments
@@ -11,7 +9,7 @@ from .._core.public import public
 from .framing import check_padding, frame_sizes
 from .istft import inverse_stft
 from .lengths import Lengths
-from .stft import forward_stft
+from .stft import Frames, forward_stft
 
 
 @public
@@ -37,16 +35,16 @@ def padded_stft(
     """
     n_fft, hop, width = _sizes("padded_stft", window, n_fft, hop_length)
     frames = frames_of(n_fft, hop, width, center, pad_mode, padding)
-    return forward_stft(input, window, normalized, onesided, chop, lengths, *frames)
+    return forward_stft(input, window, normalized, onesided, chop, lengths, frames)
 
 
 def frames_of(
     n_fft: int, hop: int, width: int, center: bool, pad_mode: str, padding: str | None
-) -> tuple[Any, ...]:
-    """For `plan_stft`. Causal frames have zeros at each end, as many as they overlap."""
+) -> Frames:
+    """Causal frames have zeros at each end, as many as they overlap."""
     if center or padding:
-        return n_fft, hop, width, center, pad_mode, padding, not padding
-    return n_fft, hop, width, True, "constant", None, True, None, max(n_fft - hop, 0)
+        return Frames(n_fft, hop, width, center, pad_mode, padding, pad_end=not padding)
+    return Frames(n_fft, hop, width, True, "constant", pad_end=True, left=max(n_fft - hop, 0))
 
 
 @public
@@ -83,9 +81,14 @@ def padded_istft(
     if length is None and not padding and spectrum.ndim > 1:
         _check_frames(spectrum.shape[-1], n_fft, hop, center)
     left = None if center or padding else max(n_fft - hop, 0)
-    options = True, normalized, onesided, length, return_complex, padding
-    more: Any = {"synthesis_window": synthesis_window, "lengths": lengths, "pad_end": not padding}
-    return inverse_stft(spectrum, n_fft, hop, width, window, *options, left=left, **more)
+    return inverse_stft(
+        *(spectrum, n_fft, hop, width, window, True, normalized, onesided, length, return_complex),
+        padding=padding,
+        synthesis_window=synthesis_window,
+        left=left,
+        lengths=lengths,
+        pad_end=not padding,
+    )
 
 
 def _check_frames(frames: int, n_fft: int, hop: int, center: bool) -> None:

@@ -21,10 +21,7 @@ from .._pointwise import magnitude
 from .._pointwise.formula import LARGEST_NATIVE_POWER
 from .filter_tables import filter_tables
 from .frames import padded, unpadded
-from .framing import (
-    SYMMETRIC,
-    Framing,
-)
+from .framing import SYMMETRIC, Framing
 from .lengths import of_clips, without_later_frames
 from .operators import analysis
 from .sweep import Task, is_sweep_size

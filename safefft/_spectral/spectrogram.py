@@ -39,7 +39,7 @@ from .lengths import (
     without_padding,
 )
 from .powers import band_powers, powers_of
-from .stft import forward_stft
+from .stft import Frames, forward_stft
 
 NORMALIZED = (False, True, "window", "frame_length")
 
@@ -108,8 +108,8 @@ def spectrogram(
 
     def run(signal: Tensor, window: Tensor, filters: Any, lengths: Tensor | None) -> Tensor:
         if p is None or chop or not onesided or not _is_for_one_op(signal, window, width):
-            frames = n_fft, hop, width, center, pad_mode, padding, False
-            z = forward_stft(signal, window, by_length, onesided, chop, lengths, *frames)
+            frames = Frames(n_fft, hop, width, center, pad_mode, padding)
+            z = forward_stft(signal, window, by_length, onesided, chop, lengths, frames)
             return z if p is None else powers_of(z, filters, p, eps)
         dtype = working_dtype(arguments.precision(signal, window), complex=False)
         batch, window = signal.shape[:-1], converted(window, dtype)

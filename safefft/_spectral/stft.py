@@ -1,7 +1,7 @@
 """`stft`: torch's arguments, turned into a framing and a window."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,15 +26,24 @@ from .framing import (
     framing_of,
     margin,
 )
-from .lengths import (
-    Lengths,
-    fewest_for,
-    for_kernels,
-    free_dims,
-)
+from .lengths import Lengths, fewest_for, for_kernels, free_dims
 from .operators import analysis
 
 _HALF_SAMPLES = torch.float16, torch.bfloat16
+
+
+class Frames(NamedTuple):
+    """The arguments that say where the frames lie, still unchecked."""
+
+    n_fft: int
+    hop_length: int | None
+    win_length: int | None
+    center: bool
+    pad_mode: str
+    padding: str | None = None
+    pad_end: bool = False
+    align_to_window: bool | None = None
+    left: int | None = None  # overrides the padding at each end
 
 
 @public
@@ -77,9 +86,9 @@ def stft(
     >>> safefft.stft(torch.randn(2, 3, 1000), 256, window=torch.hann_window(256)).shape
     torch.Size([2, 3, 129, 16])
     """
-    options = center, pad_mode, padding, pad_end, align_to_window
     sizes = n_fft, hop_length, win_length
-    spectrum = forward_stft(input, window, normalized, onesided, chop, None, *sizes, *options)
+    frames = Frames(*sizes, center, pad_mode, padding, pad_end, align_to_window)
+    spectrum = forward_stft(input, window, normalized, onesided, chop, None, frames)
     return torch.view_as_real(spectrum) if return_complex is False else spectrum
 
 
@@ -90,9 +99,9 @@ def forward_stft(
     onesided: bool | None,
     chop: bool,
     lengths: Lengths,
-    *frames: Any,
+    frames: Frames,
 ) -> Tensor:
-    """`stft`, for the layers too. `frames` are the arguments of `plan_stft` after the shape."""
+    """`stft`, for the layers too."""
     signal = arguments.tensor("stft", "input", input)
     n_fft, width, geometry = plan_stft(signal.shape, *frames)
     if lengths is not None:
@@ -121,19 +130,11 @@ def forward_stft(
 
 
 @planned
-def plan_stft(
-    shape: Sequence[int],
-    n_fft: int,
-    hop_length: int | None,
-    win_length: int | None,
-    center: bool,
-    pad_mode: str,
-    padding: str | None,
-    pad_end: bool,
-    align_to_window: bool | None = None,
-    left: int | None = None,
-) -> tuple[int, int, tuple[int, ...]]:
-    """n_fft, the window's width, and the framing."""
+def plan_stft(shape: Sequence[int], *frames: Any) -> tuple[int, int, tuple[int, ...]]:
+    """From the fields of `Frames`: n_fft, the window's width, and the framing."""
+    n_fft, hop_length, win_length, center, pad_mode, padding, pad_end, align_to_window, left = (
+        frames
+    )
     if not shape or shape[-1] == 0:
         raise ArgumentError(f"stft: input must have samples, got shape {tuple(shape)}")
     n_fft, hop, width = frame_sizes("stft", n_fft, hop_length, win_length)
