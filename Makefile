@@ -35,7 +35,7 @@ wheels: $(VENV)/has-release
 	$(RUN) -m tools.wheels
 
 check-release: wheels $(BUILT)
-	$(RUN) -m pytest -v -rP -n auto --maxprocesses 8 --maxschedchunk 1 tests/release --release
+	$(RUN) -m pytest -v -rP -n auto --maxprocesses 8 --maxschedchunk 1 --release -m release
 
 # The pages and the figures that scripts write.
 docs: $(VENV)/has-dev $(BUILT)

@@ -20,6 +20,8 @@ torch.set_num_threads(1)
 # The compiler and the exporter make millions of objects, which Python would scan again and again.
 gc.set_threshold(100_000, 20, 100)
 
+RELEASE = Path(__file__).with_name("release")
+
 # `make gpu` sets this to "cuda": tensors are then made there unless a test says otherwise.
 DEVICE = torch.empty(0, device=os.environ.get("SAFEFFT_TEST_DEVICE", "cpu")).device
 if DEVICE.type != "cpu":
@@ -27,7 +29,7 @@ if DEVICE.type != "cpu":
 
 
 def pytest_addoption(parser):
-    parser.addoption("--release", action="store_true", help="run the slow checks in tests/release")
+    parser.addoption("--release", action="store_true", help="run the slow checks too")
     parser.addoption("--no-skips", action="store_true", help="fail a test that lacks a package")
     parser.addoption("--emulate", action="store_true", help="run on the emulated GPU's kernels")
     parser.addoption("--kernel-server", help="a command that runs the CPU kernels elsewhere")
@@ -39,9 +41,25 @@ def pytest_configure(config):
 
 
 def pytest_ignore_collect(collection_path, config):
-    return (
-        collection_path == Path(__file__).with_name("release") and not config.option.release
-    ) or None
+    return (collection_path == RELEASE and not config.option.release) or None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.path.parent == RELEASE:
+            item.add_marker("release")
+    if not config.option.release:
+        items[:] = [item for item in items if not item.get_closest_marker("release")]
+
+
+def slow_rows_at_release(rows, slow, name=str):
+    """Rows for `parametrize`, of which those named in `slow` run only under `--release`."""
+    assert set(slow) <= set(map(name, rows))
+    return [
+        pytest.param(row, id=name(row), marks=pytest.mark.release if name(row) in slow else ())
+        for row in rows
+    ]
 
 
 def without_skips(report, config):

@@ -76,14 +76,16 @@ def assert_lean(nvrtc, calls, architecture):
 
 
 def test_kernels_compile_exactly_with_no_spills_or_atomics(nvrtc):
-    others = {body: call for body, call in calls().items() if not body.startswith("Sweeper")}
+    """tests/release has float64, and other architectures."""
+    others = {
+        body: call for body, call in calls().items() if not re.match("Sweeper|.*double", body)
+    }
     assert_lean(nvrtc, others, "sm_90")
 
 
-@pytest.mark.parametrize("architecture", ["sm_86", "sm_90"])
-def test_the_sweeps_that_need_most_registers_have_enough(nvrtc, architecture):
-    """tests/release has the other sizes."""
-    assert_lean(nvrtc, sweeps_of_size(1024), architecture)
+def test_the_sweeps_that_need_most_registers_have_enough(nvrtc):
+    """tests/release has the other sizes and architectures."""
+    assert_lean(nvrtc, sweeps_of_size(1024), "sm_90")
 
 
 def test_a_loss_compiles_its_kernels_side_by_side(monkeypatch):

@@ -103,6 +103,9 @@ def test_random_programs_in_half_precision(dtype, autocast, backend):
     assert sum(check_in_half(seed, dtype, autocast) for seed in range(150)) > 30
 
 
+@pytest.mark.parametrize(
+    "backend", ["native", pytest.param("torch", marks=pytest.mark.release)], indirect=True
+)
 def test_random_programs_compiled_under_autocast(backend):
     autocast = torch.float16 if backend == "native" else torch.bfloat16
 

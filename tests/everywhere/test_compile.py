@@ -9,6 +9,7 @@ from torch.func import grad, jvp, vmap
 
 import safefft
 
+from ..conftest import slow_rows_at_release
 from ..table import evaluate
 from .functions import FUNCTIONS, each_function, scalar
 
@@ -41,7 +42,10 @@ def assert_like_stock(function, f, batches):
         torch.testing.assert_close(evaluate(scalar(function), [x]), evaluate(scalar(f.stock), [x]))
 
 
-@each_function
+SLOW = ["map_magnitude with complex f", "map_singular_values c"]
+
+
+@pytest.mark.parametrize("f", slow_rows_at_release(FUNCTIONS, SLOW, lambda f: f.name))
 def test_compile_with_dynamic_shapes(f):
     compiled = torch.compile(f.ours, fullgraph=True, dynamic=True, backend="aot_eager")
     assert_like_stock(compiled, f, [7])

@@ -10,6 +10,7 @@ from torch.export import Dim
 
 import safefft
 
+from ..conftest import slow_rows_at_release
 from ..project.test_docs import public_names
 from ..project.test_recipes import read_recipes
 from ..table import OPS
@@ -70,7 +71,10 @@ def operators(exported):
     return {node.op_type for node in exported.graph.node}
 
 
-@pytest.mark.parametrize("name", GROUPS)
+SLOW = ["dynamic sizes", "long", "dynamic lengths", "losses", "float64"]
+
+
+@pytest.mark.parametrize("name", slow_rows_at_release(GROUPS, SLOW))
 def test_every_public_name(name):
     group = GROUPS[name]
     layers = [row.target for row in group.rows if isinstance(row.target, nn.Module)]
@@ -118,7 +122,8 @@ class Enhancer(nn.Module):
 
 
 @pytest.mark.parametrize(
-    ("n_fft", "hop", "center", "opset"), [(512, 128, True, 17), (400, 160, False, 20)]
+    ("n_fft", "hop", "center", "opset"),
+    [(512, 128, True, 17), pytest.param(400, 160, False, 20, marks=pytest.mark.release)],
 )
 def test_a_speech_model(n_fft, hop, center, opset):
     inputs = [torch.randn(shape) for shape in ((2, 3000), (1, 4001), (5, 1280), (2, 100))]

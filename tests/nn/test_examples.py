@@ -54,6 +54,7 @@ def test_speech_enhancement_improves_a_held_out_clip(run, voices):
     assert_improved(run("speech_enhancement", *voices, "--steps", 15))
 
 
+@pytest.mark.release
 def test_speech_enhancement_under_torchrun(voices, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

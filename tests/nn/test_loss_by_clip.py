@@ -62,7 +62,13 @@ def test_shapes(name):
     assert loss(x, y, [0, 9])[0] == 0
 
 
-@pytest.mark.parametrize("name", ["STFTLoss, whole", "MultiResolutionSTFTLoss, complex"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "STFTLoss, whole",
+        pytest.param("MultiResolutionSTFTLoss, complex", marks=pytest.mark.release),
+    ],
+)
 def test_under_transforms(name):
     loss, (x, y) = by_clip(name), (s.clone() for s in signals(3, dtype=torch.float64))
     expected = with_gradients(loss, x, y)

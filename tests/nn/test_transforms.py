@@ -6,6 +6,7 @@ from torch import func
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
+from ..conftest import slow_rows_at_release
 from .catalog import AUDIO_LOSSES, CASES, assert_near, signals, with_gradients
 
 each = pytest.mark.parametrize("name", CASES)
@@ -32,28 +33,31 @@ def _fresh_compiler():
     torch.compiler.reset()
 
 
-@pytest.mark.parametrize("name", sorted({*COMPOSITE} - {"ISTFT", "PhaseLoss, by blocks"}))
+# Each traces much the same calls as a row that is not here.
+ALIKE = [
+    "ISTFT",
+    "MultiResolutionSTFTLoss, complex",
+    "MultiResolutionSTFTLoss, mel",
+    "MultiScaleMelLoss",
+    "PhaseLoss, by blocks",
+    "PhaseLoss, spectra",
+    "SISDRLoss, eps",
+    "SNRLoss",
+    "STFTLoss",
+    "STFTLoss, whole",
+    "SpectralConv, complex",
+    "SumAndDifferenceSTFTLoss",
+]
+
+
+@pytest.mark.parametrize("name", slow_rows_at_release(COMPOSITE, ALIKE))
 def test_compile_with_dynamic_shapes(name):
-    """The two that are left out trace the same calls as GriffinLim and PhaseLoss."""
     call = Call(name)
     compiled = torch.compile(call, fullgraph=True, dynamic=True, backend="aot_eager")
     for stance, shape in (("default", (3, 170)), ("fail_on_recompile", (4, 250))):
         x, y = (s.clone() for s in doubles(*shape))
         with torch.compiler.set_stance(stance):
             assert_near(with_gradients(compiled, x, y), with_gradients(call, x, y), 1e-10)
-
-
-def check_under_inductor(name):
-    """Unlike `aot_eager`, it relies on the strides that each op declares."""
-    call, (x, y) = Call(name), (s.clone() for s in doubles(3, 170))
-    compiled = torch.compile(call, fullgraph=True, dynamic=True, options={"fx_graph_cache": False})
-    assert_near(with_gradients(compiled, x, y), with_gradients(call, x, y), 1e-9)
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_a_spectral_conv_under_inductor():
-    """The others take too long here, and are among the release checks."""
-    check_under_inductor("SpectralConv")
 
 
 @pytest.mark.parametrize("name", COMPOSITE)

@@ -15,7 +15,8 @@ import pytest
 ROOT = Path(__file__).parents[2]
 SETUP = runpy.run_path(ROOT / "setup.py")
 SOURCES = sorted(path.name for path in ROOT.glob("csrc/cpu/*.cpp"))
-SLOW = ["norms.cpp", "pointwise.cpp", "sweep.cpp"]  # half a minute each, so left to tests/release
+# Up to half a minute each, so left to tests/release.
+SLOW = ["four_step.cpp", "norms.cpp", "pointwise.cpp", "sweep.cpp"]
 
 
 def hot_lines(source):

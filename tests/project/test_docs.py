@@ -81,6 +81,7 @@ def test_the_reference_is_current():
     assert page == (ROOT / "docs" / "reference.md").read_text(), "run `python -m tools.reference`"
 
 
+@pytest.mark.release
 def test_deblurring_trains_on_a_users_photograph(tmp_path):
     image = pytest.importorskip("PIL.Image").effect_mandelbrot((90, 70), (-2, -1, 1, 1), 50)
     image.save(tmp_path / "photo.jpg")

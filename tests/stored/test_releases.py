@@ -1,5 +1,6 @@
 """What users stored with each release still opens, and gives what it gave then."""
 
+import functools
 import inspect
 import io
 import sys
@@ -138,11 +139,16 @@ def test_a_state_dict(file):
         assert_as_then(file, loaded(change.as_then()), None)
 
 
+@functools.cache
+def program_in(data):
+    """Opening one takes most of its test's time, so both backends share it."""
+    return torch.export.load(io.BytesIO(data)).module()
+
+
 @each(".pt2")
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="torch opens no program of a later torch")
 def test_an_exported_program(file, backend):
-    program = torch.export.load(io.BytesIO(file.read_bytes())).module()
-    assert_as_then(file, program, change_of(file))
+    assert_as_then(file, program_in(file.read_bytes()), change_of(file))
 
 
 @each("schemas")
