@@ -17,7 +17,6 @@ from torch.autograd.graph import GradientEdge, Node, get_gradient_edge
 
 from .._core import torch_internals
 from .calls import Call, call_of, graph_of, is_leaf
-from .entries import Advice
 from .faults import Cause, Fault, blame, most_to_blame
 from .forward import Origins
 from .replay import fails_at_any_scale
@@ -35,9 +34,9 @@ _SQUARE_OVERFLOWS = {
 }
 _SURELY_FITS = torch.finfo(torch.float16).max / 2
 
-_TRACE_FORWARD = Advice("run the forward pass under trace() too, to learn its line and its input.")
-_CHECK_THE_SEED = Advice("no op is to blame. Check the gradient argument.")
-_SCALE_DOWN = Advice(
+_TRACE_FORWARD = "run the forward pass under trace() too, to learn its line and its input."
+_CHECK_THE_SEED = "no op is to blame. Check the gradient argument."
+_SCALE_DOWN = (
     "scale the loss down or use a wider dtype; check any hook on this tensor, "
     "and that .grad is cleared between steps."
 )
@@ -206,7 +205,7 @@ class BackwardPass:
         if call is None:
             name = node.name()
             headline = f"{name} made {{}} in the backward pass"
-            return Fault.of(bad, self._overflow, headline, _TRACE_FORWARD, None, name, "backward")
+            return Fault(bad, self._overflow, headline, _TRACE_FORWARD, None, name, "backward")
 
         causes = self._origins.behind(call, bad)
         cause = most_to_blame(causes) if causes else None
@@ -233,7 +232,7 @@ class BackwardPass:
             return fault
         headline = "{} was already in the gradient given to backward"
         kind = Cause.SCALED if self.scaled else Cause.GIVEN
-        return Fault.of(seed, kind, headline, _CHECK_THE_SEED, self._site, direction="backward")
+        return Fault(seed, kind, headline, _CHECK_THE_SEED, self._site, direction="backward")
 
     def _bad_sum(self, node: Node | None, gradient: Tensor) -> Fault:
         """Finite gradients went in, so adding them up or a hook has done it."""
@@ -243,4 +242,4 @@ class BackwardPass:
         call = call_of(node)
         headline = "adding up the gradients of a tensor gave {}, though each was finite"
         site, kind = call.site if call else self._site, self._overflow
-        return Fault.of(gradient, kind, headline, _SCALE_DOWN, site, "accumulate", "backward")
+        return Fault(gradient, kind, headline, _SCALE_DOWN, site, "accumulate", "backward")

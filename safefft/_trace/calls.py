@@ -13,7 +13,7 @@ from torch.autograd.graph import Node
 
 from .._core import torch_internals
 from .._patch import patcher
-from .entries import Entry, entry_of
+from .._patch.policy import takes_eps
 from .sites import Site
 from .values import grad_fn_of, is_dense, map_tensors
 
@@ -21,7 +21,11 @@ clock = itertools.count(1)  # orders events across threads
 
 _TAG = "safefft.call"
 _IN_PLACE_OPERATORS = {"iadd", "isub", "imul", "idiv", "itruediv", "ifloordiv", "imod", "ipow"}
-_POINTWISE_WITHOUT_TAG = {"rpow", "complex", "to", "half", "float", "bfloat16"}
+_POINTWISE_WITHOUT_TAG = {
+    *("rdiv", "rpow", "complex", "polar", "to", "half", "float", "bfloat16"),
+    *("abs_pow", "compress", "log_abs", "exprel"),
+    *("wrap_phase", "to_polar", "modulate", "with_magnitude"),
+}
 # Calls that compute no numbers, or whose numbers are watched elsewhere.
 _INERT = {
     *("size", "dim", "numel", "stride", "len", "is_contiguous", "is_complex", "is_floating_point"),
@@ -43,6 +47,9 @@ _ALIASES = {
     "matrix_power": "linalg_matrix_power", "orgqr": "linalg_householder_product",
     "pinverse": "linalg_pinv", "slogdet": "linalg_slogdet", "svd": "linalg_svd",
     "linalg_diagonal": "diagonal", "linalg_matmul": "matmul",
+    "absolute": "abs", "arctan2": "atan2", "linalg_norm": "norm",
+    "linalg_vector_norm": "vector_norm",
+    "divide": "div", "true_divide": "div", "truediv": "div", "rtruediv": "rdiv",
 }
 # fmt: on
 _WATCHED_PROPERTIES = {"data", "real", "imag", "T", "mT", "H", "mH"}
@@ -57,7 +64,7 @@ class Op(NamedTuple):
     pointwise: bool = False
     inert: bool = False
     custom: bool = False  # a `torch.autograd.Function`
-    entry: Entry | None = None  # of this op, or of safefft's version of it
+    takes_eps: bool = False  # safefft's, under which gradients taper
 
     def __str__(self) -> str:
         return f"safefft.{self.name}" if self.ours else self.name
@@ -75,13 +82,11 @@ def op_of(func: Callable[..., Any]) -> Op:
         name = name[1:] if name in _IN_PLACE_OPERATORS else name
     else:
         name, in_place = spelling.removesuffix("_"), spelling.endswith("_")
-    name = "rdiv" if name == "rtruediv" else name.removeprefix("fft_").removeprefix("special_")
+    name = name.removeprefix("fft_").removeprefix("special_")
     name = _ALIASES.get(name, name)
-    entry = entry_of("div" if name == "rdiv" else name)
-    name = entry.name if entry and name != "rdiv" else name
     ours = (getattr(func, "__module__", None) or "").partition(".")[0] == "safefft"
-    pointwise = entry.pointwise if entry else _is_pointwise(name)
-    return Op(name, ours, in_place, pointwise, name in _INERT, entry=entry)
+    has_eps = ours and takes_eps(func)
+    return Op(name, ours, in_place, _is_pointwise(name), name in _INERT, takes_eps=has_eps)
 
 
 def _is_pointwise(name: str) -> bool:
@@ -159,6 +164,10 @@ class Call:
             device = self.inputs[0].tensor.device.type
             if torch.is_autocast_enabled(device):
                 self.autocast = device, torch.get_autocast_dtype(device)
+
+    @property
+    def where_to_pass_eps(self) -> str:
+        return "to safefft.patch" if self.patched else f"to {self.op}"
 
     def argument(self, position: int, *names: str) -> Any:
         if position < len(self.args):

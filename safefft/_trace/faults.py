@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import copy
 import enum
-import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._core.arguments import broadcast_shape
-from .advice import advise
+from .advice import Failure, advise
 from .calls import Call, clock
 from .sites import Site
 from .values import (
@@ -22,7 +20,6 @@ from .values import (
     first_index,
     has_nan,
     in_double,
-    map_tensors,
     non_finite,
     peak,
     show,
@@ -78,8 +75,7 @@ class Cause(enum.IntEnum):
     MASK = 3  # an infinity that was put there on purpose
 
 
-@dataclass
-class Evidence:
+class Evidence(NamedTuple):
     """A failed call with copies of its inputs: enough to run it again."""
 
     call: Call
@@ -88,29 +84,11 @@ class Evidence:
     incoming: Tensor | None  # the gradient of its result, if it failed in backward
 
 
-class Replay(NamedTuple):
-    path: str | None = None
-    needs_directory: bool = False  # it would hold too much to be written unasked
-
-
-@dataclass(eq=False)
 class Fault:
-    kind: Cause
-    op: str | None
-    direction: Direction
-    site: Site | None
-    headline: str
-    advice: str
-    count: int
-    index: Index
-    value: Number | None
-    details: list[str]
-    evidence: Evidence | None = None
-    time: int = field(default_factory=clock.__next__)
+    """The non-finite elements of a tensor, and their cause. `{}` in a headline is what they are."""
 
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         bad: Tensor,
         kind: Cause,
         headline: str,
@@ -118,36 +96,30 @@ class Fault:
         site: Site | None,
         op: str | None = None,
         direction: Direction = "forward",
-    ) -> Fault:
-        """Describe the non-finite elements of `bad`; `{}` in the headline is what they are."""
+    ) -> None:
+        self.kind, self.advice, self.site, self.op = kind, advice, site, op
+        self.direction, self.time = direction, next(clock)
+        self.headline = headline.replace("{}", "NaN" if has_nan(bad) else "infinity")
         mask = non_finite(bad)
-        count, index = int(mask.sum()), first_index(mask)
-        value = bad[index].item()
-        details = [
-            f"{count} of {bad.numel()} elements of {show_type(bad)}; "
-            f"the first is {show(value)}, at index {index}"
+        self.count, self.index = int(mask.sum()), first_index(mask)
+        self.value: Number | None = bad[self.index].item()
+        self.details = [
+            f"{self.count} of {bad.numel()} elements of {show_type(bad)}; "
+            f"the first is {show(self.value)}, at index {self.index}"
         ]
-        headline = headline.replace("{}", "NaN" if has_nan(bad) else "infinity")
-        return cls(kind, op, direction, site, headline, advice, count, index, value, details)
+        self.evidence: Evidence | None = None
 
     def noting(self, detail: str) -> Fault:
-        return replace(self, details=[*self.details, detail])
+        fault = copy.copy(self)
+        fault.details = [*self.details, detail]
+        return fault
 
-    def error(self, replay: Replay) -> NonFiniteError:
+    def error(self, advice: str) -> NonFiniteError:
         lines = [self.headline, *(self.site.quote("at") if self.site else ())]
         lines += [f"  {detail}" for detail in self.details]
-        lines.append(f"Fix: {self.advice}")
-        if replay.path:
-            lines.append(f"Replay: python {shlex.quote(replay.path)}")
-        elif replay.needs_directory:
-            lines.append(
-                "Replay: not written, as it would hold your data or weights. To get one, pass "
-                "replay_dir= to trace(), or --replay-dir to the command."
-            )
-        error = NonFiniteError("\n".join(lines))
-        error.op, error.direction, error.advice = self.op, self.direction, self.advice
+        error = NonFiniteError("\n".join([*lines, f"Fix: {advice}"]))
+        error.op, error.direction, error.advice = self.op, self.direction, advice
         error.count, error.index, error.value = self.count, self.index, self.value
-        error.replay = replay.path
         if self.site:
             (error.filename, error.lineno), error.module = self.site.line, self.site.module
         return error
@@ -168,7 +140,7 @@ def blame(
     """The fault of a call that made `bad`: its result, or with `incoming` an input's gradient."""
     what = "result" if incoming is None else "gradient"
     headline = f"{call.op} made {{}} in the {direction} pass"
-    fault = Fault.of(bad, Cause.OP, headline, "", call.site, str(call.op), direction)
+    fault = Fault(bad, Cause.OP, headline, "", call.site, str(call.op), direction)
     fault.details[0] = f"its {what}: {fault.details[0]}"
 
     fault.value, inputs = _inputs_at(call, bad, fault.index, is_gradient=incoming is not None)
@@ -177,14 +149,13 @@ def blame(
         fault.details.append(f"the incoming gradient was finite, {show(peak(incoming))} at most")
     if mask:
         fault.details.append(f"its input held an infinite mask, first seen at {mask.site}")
-    fault.advice = advise(call, bad, fault.value, backward=incoming is not None, masked=bool(mask))
+    fault.advice = advise(Failure(call, bad, fault.value, incoming is not None), bool(mask))
 
     if call.inputs and all(given.intact for given in call.inputs):
         tensors = [given.tensor.clone() for given in call.inputs]
+        gradient = None if incoming is None else incoming.detach()
         # A copy of the record outlives the release of the original.
-        fault.evidence = Evidence(
-            copy.copy(call), tensors, non_finite(bad), map_tensors(lambda g: g.detach(), incoming)
-        )
+        fault.evidence = Evidence(copy.copy(call), tensors, non_finite(bad), gradient)
     return fault
 
 

@@ -13,25 +13,24 @@ from torch import Tensor
 
 from .._core.arguments import FLOATING
 from .calls import Call, in_backward
-from .entries import Advice
 from .faults import Cause, Fault, blame, most_to_blame
+from .inplace import Writes
 from .sites import Scope, Site
 from .values import has_nan, is_finite, non_finite, storage_of
-from .writes import Writes
 
-_CLEAN_THE_DATA = Advice(
+_CLEAN_THE_DATA = (
     "no op is to blame. Check the data where it is loaded (torch.isfinite(x).all()), "
     "and drop the sample or fill it in with torch.nan_to_num."
 )
-_RESTORE_THE_WEIGHT = Advice(
+_RESTORE_THE_WEIGHT = (
     "no op is to blame. An earlier step or the loaded checkpoint spoiled it: "
     "restart from finite weights under trace(), which stops before the bad update."
 )
-_TAME_THE_STEP = Advice(
+_TAME_THE_STEP = (
     "lower the learning rate, and keep the weights in float32: "
     "in float16 an optimizer's eps rounds to 0."
 )
-_MIND_THE_MASK = Advice(
+_MIND_THE_MASK = (
     "no op is to blame. If it is a mask, keep the masked positions out of the loss, "
     "or mask with torch.finfo(dtype).min."
 )
@@ -47,21 +46,19 @@ class Origins:
         self.loose: dict[Site | None, Fault] = {}
 
     def mark(self, tensor: Tensor, fault: Fault) -> None:
-        if (storage := storage_of(tensor)) is not None:
-            self._marks[storage] = fault
+        self._marks[storage_of(tensor)] = fault
 
     def marked(self, tensor: Tensor) -> Fault | None:
-        storage = storage_of(tensor)
-        return None if storage is None else self._marks.get(storage)
+        return self._marks.get(storage_of(tensor))
 
     def of(self, tensor: Tensor, site: Site | None, scope: Scope | None = None) -> Fault:
         """The fault behind a non-finite tensor. With no mark, it came from outside."""
         if fault := self.marked(tensor):
             return fault
-        if step := self._writes.step_that_spoiled(tensor):
-            headline = f"{step.op} put {{}} into {(scope and scope.name_of(tensor)) or 'a weight'}"
-            return Fault.of(tensor, Cause.OP, headline, _TAME_THE_STEP, step.site, step.op)
         weight = scope.name_of(tensor) if scope else None
+        if step := self._writes.steps.get(storage_of(tensor)):
+            headline = f"{step.op} put {{}} into {weight or 'a weight'}"
+            return Fault(tensor, Cause.OP, headline, _TAME_THE_STEP, step.site, step.op)
         headline = f"{{}} was already in {weight or 'the data'} when it was first used"
         return _given(tensor, headline, _RESTORE_THE_WEIGHT if weight else _CLEAN_THE_DATA, site)
 
@@ -98,8 +95,8 @@ class Origins:
 
 def _given(tensor: Tensor, headline: str, advice: str, site: Site | None) -> Fault:
     if not tensor.is_complex() and bool((tensor < math.inf).all()):  # nothing worse than -inf
-        return Fault.of(tensor, Cause.MASK, headline, _MIND_THE_MASK, site)
-    return Fault.of(tensor, Cause.GIVEN, headline, advice, site)
+        return Fault(tensor, Cause.MASK, headline, _MIND_THE_MASK, site)
+    return Fault(tensor, Cause.GIVEN, headline, advice, site)
 
 
 def _could_carry_it(call: Call, results: list[Tensor]) -> bool:

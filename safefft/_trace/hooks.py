@@ -41,6 +41,7 @@ class Hooks:
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
         self.thread = _Thread()
+        self.installed = ExitStack()  # closing it takes everything out again
 
     def site(self) -> Site:
         return current_site(self.thread.scope, self.thread.started_at)
@@ -72,8 +73,7 @@ class Hooks:
         is_on = self._tracer in torch_internals.function_modes()
         return nullcontext() if is_on else self._tracer
 
-    def extend(self, stack: ExitStack) -> None:
-        """Install everything; closing `stack` takes it all out again."""
+    def install(self) -> None:
         tracer = self._tracer
         engine_owner, engine_name, engine = torch_internals.replaceable("run_backward")
         call_owner, call_name, call = torch_internals.replaceable("module_call")
@@ -93,7 +93,7 @@ class Hooks:
             register_optimizer_step_pre_hook(tracer.before_step),
             register_optimizer_step_post_hook(lambda *_: self.resume()),
         ):
-            stack.enter_context(context)
+            self.installed.enter_context(context)
 
     def _module_call(self, call: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(call)

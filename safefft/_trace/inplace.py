@@ -1,37 +1,72 @@
-"""Explain autograd's complaints about in-place writes."""
+"""Which lines have written to a tensor in place, and so what is behind autograd's complaints."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 from torch.autograd.graph import Node
+from torch.optim import Optimizer
 
 from .._core import torch_internals
-from .calls import Call, call_of
-from .entries import Advice
-from .sites import Scope
-from .values import show_type
-from .writes import Write, Writes
+from .calls import Call, call_of, clock
+from .sites import Scope, Site
+from .values import is_finite, show_type, storage_of
 
 _TRANSFORM = re.compile(r"i?[rh]?fft[2n]?|i?stft")
 
-_STEP_LATER = Advice(
+_STEP_LATER = (
     "run every backward() that needs these weights before the optimizer's step(), "
     "or run the forward pass again after it; detach() what is carried between steps."
 )
-_OUT_OF_PLACE = Advice(
+_OUT_OF_PLACE = (
     "write out of place (x = x / y for x /= y, torch.stack for filling a buffer, "
     "inplace=False), or write to a .clone()."
 )
-_OUR_TRANSFORM = Advice("Or use safefft.{name}, which does not save its input.")
-_UNDER_NO_GRAD = Advice(
+_OUR_TRANSFORM = "Or use safefft.{name}, which does not save its input."
+_UNDER_NO_GRAD = (
     "to change the stored values (initialising, pruning, clipping), "
     "write inside `with torch.no_grad():`."
 )
-_SPARE_THE_LEAF = Advice(
+_SPARE_THE_LEAF = (
     "To compute with changed values and train through them, leave the leaf alone: "
     "write to `t.clone()`, or out of place (`w = weight * mask`, `t.scatter(...)`)."
 )
+
+
+class Write(NamedTuple):
+    op: str
+    site: Site
+    time: int
+
+
+class Writes:
+    """Logs by storage, so that a write through a view counts."""
+
+    def __init__(self) -> None:
+        self._logs: WeakKeyDictionary[UntypedStorage, deque[Write]] = WeakKeyDictionary()
+        # Each weight's latest step; or None, if it was not finite before its first.
+        self.steps: WeakKeyDictionary[UntypedStorage, Write | None] = WeakKeyDictionary()
+
+    def record(self, storage: UntypedStorage, write: Write) -> None:
+        log = self._logs.setdefault(storage, deque(maxlen=256))
+        if log and log[-1][:2] == write[:2]:
+            log.pop()  # a loop takes one entry
+        log.append(write)
+
+    def record_step(self, optimizer: Optimizer, site: Site) -> None:
+        """Note a step that is about to be taken."""
+        step = Write(f"{type(optimizer).__name__}.step", site, next(clock))
+        for group in optimizer.param_groups:
+            for weight in group["params"]:
+                self.record(storage := storage_of(weight), step)
+                was_finite = self.steps[storage] if storage in self.steps else is_finite(weight)
+                self.steps[storage] = step if was_finite else None
+
+    def first_after(self, tensor: Tensor, time: int) -> Write | None:
+        return next((w for w in self._logs.get(storage_of(tensor), ()) if w.time > time), None)
 
 
 def explain_overwrite(error: RuntimeError, node: Node | None, writes: Writes) -> str | None:

@@ -11,7 +11,6 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from .._core import torch_internals
 from .calls import Call, call_of, clock, graph_of, is_leaf
-from .entries import Advice
 from .sites import Site
 from .values import grad_fn_of
 
@@ -21,12 +20,10 @@ _DETACHING = {
     "tensor": "torch.tensor()",
     "item": ".item()",
     "tolist": ".tolist()",
-    "argmax": "argmax, which has no gradient,",
-    "argmin": "argmin, which has no gradient,",
-    "long": "a cast to integers",
-    "int": "a cast to integers",
+    **{name: f"{name}, which has no gradient," for name in ("argmax", "argmin")},
+    **dict.fromkeys(("long", "int"), "a cast to integers"),
 }
-_KEEP, _MOVE = Advice("keep it in the graph"), Advice("move that line out of the block")
+_KEEP, _MOVE = "keep it in the graph", "move that line out of the block"
 _USE_TRACE = "run the step under `with safefft.trace():` and ask again"
 
 

@@ -4,13 +4,13 @@ import base64
 import io
 import math
 import os
+import shlex
 import sys
 import tempfile
 import textwrap
 import warnings
 import zlib
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -18,13 +18,19 @@ from torch import Tensor
 
 from .._patch import patcher
 from .calls import Call
-from .faults import Evidence, Fault, Replay, broadcasts_to
-from .values import is_finite
+from .faults import Evidence, Fault, NonFiniteError, broadcasts_to
+from .values import is_finite, same_random_numbers
 
 _UNASKED_ELEMENTS = 16  # with no `replay_dir`, no more are written
 _LITERAL_ELEMENTS = 64  # larger tensors are packed
 _LARGEST_BYTES = 32 << 20
 _NAMESPACES = ("safefft", "safefft.fft", "safefft.linalg", "safefft.nn.functional")
+
+_USE_PATCH = "If you cannot edit that package, run it under `with safefft.patch():`."
+_WITHHELD = (
+    "not written, as it would hold your data or weights. To get one, pass replay_dir= to trace(), "
+    "or --replay-dir to the command."
+)
 
 
 class _Source(str):
@@ -34,8 +40,10 @@ class _Source(str):
         return self
 
 
-def save_replay(fault: Fault, directory: str | os.PathLike[str] | None) -> Replay:
-    """Save the smallest script that was seen to fail again. Only its owner can read it."""
+def report(fault: Fault, directory: str | os.PathLike[str] | None) -> NonFiniteError:
+    """The error for a fault, with the smallest script that was seen to fail again."""
+    is_mendable = fault.site and fault.site.package_line and _is_mended_by_patch(fault.evidence)
+    error = fault.error(f"{fault.advice} {_USE_PATCH}" if is_mendable else fault.advice)
     for evidence in _reductions(fault.evidence) if fault.evidence else ():
         if sum(tensor.nbytes for tensor in evidence.tensors) > _LARGEST_BYTES:
             continue
@@ -43,22 +51,29 @@ def save_replay(fault: Fault, directory: str | os.PathLike[str] | None) -> Repla
         script = _script(evidence, by_name=is_withheld)
         if script is None or not _fails(evidence, script):
             continue
-        if is_withheld:
-            return Replay(needs_directory=True)
-        try:
-            if directory is not None:
-                os.makedirs(directory, mode=0o700, exist_ok=True)
-            handle, path = tempfile.mkstemp(".py", "safefft_replay_", directory)
-            with open(handle, "w", encoding="utf-8") as file:
-                # A repr, so that no line break or coding line in a name can become code.
-                file.write(f"{fault.headline!r}\n\n# at {str(fault.site)!r}\n{script}")
-                file.write('print(*results, sep="\\n")\n')
-                file.write('assert all(r.isfinite().all() for r in results), "not finite"\n')
-        except OSError as error:  # the fault itself matters more than its replay
-            warnings.warn(f"trace: could not save a replay: {error}", RuntimeWarning, stacklevel=1)
-            return Replay()
-        return Replay(path)
-    return Replay()
+        error.replay = None if is_withheld else _save(fault, script, directory)
+        if error.replay or is_withheld:
+            replay = f"python {shlex.quote(error.replay)}" if error.replay else _WITHHELD
+            error.args = (f"{error}\nReplay: {replay}",)
+        break
+    return error
+
+
+def _save(fault: Fault, script: str, directory: str | os.PathLike[str] | None) -> str | None:
+    """Only its owner can read it."""
+    try:
+        if directory is not None:
+            os.makedirs(directory, mode=0o700, exist_ok=True)
+        handle, path = tempfile.mkstemp(".py", "safefft_replay_", directory)
+        with open(handle, "w", encoding="utf-8") as file:
+            # A repr, so that no line break or coding line in a name can become code.
+            file.write(f"{fault.headline!r}\n\n# at {str(fault.site)!r}\n{script}")
+            file.write('print(*results, sep="\\n")\n')
+            file.write('assert all(r.isfinite().all() for r in results), "not finite"\n')
+    except OSError as error:  # the fault itself matters more than its replay
+        warnings.warn(f"trace: could not save a replay: {error}", RuntimeWarning, stacklevel=1)
+        return None
+    return path
 
 
 def _count_held(evidence: Evidence) -> int:
@@ -86,12 +101,11 @@ def fails_at_any_scale(fault: Fault) -> bool:
     evidence = fault.evidence
     if evidence is None or evidence.incoming is None:
         return False
-    return bool(_fails(replace(evidence, incoming=torch.zeros_like(evidence.incoming))))
+    return bool(_fails(evidence._replace(incoming=torch.zeros_like(evidence.incoming))))
 
 
-def is_mended_by_patch(fault: Fault) -> bool:
+def _is_mended_by_patch(evidence: Evidence | None) -> bool:
     """Whether the call ran with no patch, and is seen to pass under one."""
-    evidence = fault.evidence
     if evidence is None or evidence.call.patched or evidence.call.op.ours or not _fails(evidence):
         return False
     with patcher.in_this_thread():
@@ -104,7 +118,7 @@ def _reductions(evidence: Evidence) -> Iterator[Evidence]:
 
     def reduced(cut: Any) -> Evidence:
         incoming = None if evidence.incoming is None else cut(evidence.incoming)
-        return replace(evidence, tensors=[cut(t) for t in evidence.tensors], incoming=incoming)
+        return evidence._replace(tensors=[cut(t) for t in evidence.tensors], incoming=incoming)
 
     def failed(t: Tensor) -> Tensor:
         return t.expand(bad.shape)[bad.to(t.device)]
@@ -128,10 +142,8 @@ def _fails(evidence: Evidence, script: str | None = None) -> bool | None:
     if (script := script or _script(evidence, by_name=True)) is None:
         return None
     namespace: dict[str, Any] = {"tensors": evidence.tensors, "gradient": evidence.incoming}
-    device = evidence.tensors[0].device
-    devices, kind = ([], "cuda") if device.type == "cpu" else ([device], device.type)
     # The op may draw random numbers, and the program's own must not move.
-    with torch.random.fork_rng(devices, device_type=kind), torch.enable_grad():
+    with same_random_numbers(evidence.tensors[0].device), torch.enable_grad():
         try:
             exec(compile(script, "<replay>", "exec"), namespace)
         except Exception:  # a reduction that the op refuses, or an argument with no literal

@@ -17,7 +17,6 @@ from .. import fft
 from .._core.arguments import widened
 from .._fft.round_off import is_round_off
 from .calls import Call, Input, Spectrum, call_of, graph_of
-from .entries import Advice
 from .sites import Site
 from .values import is_dense, peak
 
@@ -35,15 +34,15 @@ _NOTICEABLE = 1e-4  # of the squared norm of the spectrum's gradient
 _MOST = 0.5
 _JUST_OVER = 32  # times chop's limit
 
-_CHOP_OURS = Advice("Pass chop=True to {name}, which sets those bins to 0.")
-_CHOP_TORCH = Advice(
+_CHOP_OURS = "Pass chop=True to {name}, which sets those bins to 0."
+_CHOP_TORCH = (
     "Set those bins to 0: run under safefft.patch(chop=True) or `python -m safefft run --chop`, "
     "or write {name}(..., chop=True)."
 )
-_AFTER_CHOP = Advice(
+_AFTER_CHOP = (
     "What follows must then take an exact 0, as safefft.sqrt, safefft.log_abs and safefft.sgn do."
 )
-_IN_THE_SIGNAL = Advice(
+_IN_THE_SIGNAL = (
     "It is the signal's own, and too large for chop: make the signal in float64, and cast it last."
 )
 

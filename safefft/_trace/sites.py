@@ -88,11 +88,10 @@ class Scope:
 
     def name_of(self, tensor: Tensor) -> str | None:
         """Name the parameter or buffer that `tensor` is, or is a view of."""
-        storage = storage_of(tensor)
         members = {"parameter": self.module.named_parameters, "buffer": self.module.named_buffers}
         for kind, named in members.items():
             for name, member in named():
-                if storage is not None and storage_of(member) is storage:
+                if storage_of(member) is storage_of(tensor):
                     return f"the {kind} {self.path}.{name}"
         return self.parent.name_of(tensor) if self.parent else None
 

@@ -6,21 +6,20 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import Node
 
-from .advice import where_to_pass_eps
+from .._patch.policy import is_steep
 from .calls import Call, graph_of
-from .entries import Advice
 from .values import is_dense, peak
 
-_LEAVE_ZERO = Advice(
+_LEAVE_ZERO = (
     "Start from small random values; or take a magnitude with safefft.to_polar(z).magnitude, "
     "whose gradient leads away from 0."
 )
-_LARGER_EPS = Advice("Pass a larger eps= {where}, such as 1e-6 of the size of your data.")
-_CLIP_SAFELY = Advice(
+_LARGER_EPS = "Pass a larger eps= {}, such as 1e-6 of the size of your data."
+_CLIP_SAFELY = (
     "Clip with safefft.nn.utils.clip_grad_norm_, whose norm cannot overflow; patch() puts it in "
     "the place of torch's."
 )
-_USE_OURS = Advice("Near a pole, use safefft's op, with an eps that tapers it.")
+_USE_OURS = "Near a pole, use safefft's op, with an eps that tapers it."
 
 
 class Stalls:
@@ -32,16 +31,15 @@ class Stalls:
 
     def after(self, call: Call, node: Node, grads: Sequence[Tensor | None], is_idle: bool) -> None:
         """`grads` came into the node. If it `is_idle`, it passed on a gradient of zeros."""
-        entry, is_power = call.op.entry, call.op.name in ("pow", "square", "abs_pow")
-        if not (entry or is_power) or (grad := grads[0]) is None or not is_dense(grad):
+        has_kink, is_power = _has_kink(call), call.op.name in ("pow", "square", "abs_pow")
+        if not (has_kink or is_power) or (grad := grads[0]) is None or not is_dense(grad):
             return
         trained = [x.tensor if x.intact else torch.empty(0) for x in call.inputs if x.requires_grad]
         if not trained or any(2 * x.count_nonzero() >= x.numel() for x in trained):
             return
-        has_kink = entry and entry.has_kink(*call.args, **call.kwargs)
         if has_kink and is_idle and peak(grad) > 0 and not any(map(peak, trained)):
             self._stuck.append(call)
-        elif (has_kink or is_power) and _is_wanted_larger(trained[0], grad):
+        elif grad.shape == trained[0].shape and (grad.real[trained[0] == 0] < 0).any():
             self._suspects[node] = call
 
     def warnings(self, idle_leaves: set[Node]) -> Iterator[tuple[Call, str]]:
@@ -54,8 +52,15 @@ class Stalls:
                 yield call, text.format("most of the", call.op, result)
 
 
-def _is_wanted_larger(x: Tensor, grad: Tensor) -> bool:
-    return grad.shape == x.shape and bool((grad.real[x == 0] < 0).any())
+def _has_kink(call: Call) -> bool:
+    """Whether its gradient at 0 is 0, for want of a direction."""
+    name = call.op.name
+    if name in ("abs", "angle", "sgn"):
+        return any(given.tensor.is_complex() for given in call.inputs)
+    if name in ("pow", "abs_pow", "compress"):
+        p = call.argument(1, "exponent", "p")
+        return is_steep(p) or (name == "abs_pow" and p == 1)
+    return name in ("hypot", "atan2", "log_abs", "sqrt", "norm", "vector_norm")
 
 
 def spike_warning(size: float, steepest: Call | None, gain: float) -> str:
@@ -66,9 +71,7 @@ def spike_warning(size: float, steepest: Call | None, gain: float) -> str:
     )
     if steepest is None:
         return message
-    advice = _USE_OURS
-    if steepest.op.ours and steepest.op.entry and steepest.op.entry.takes_eps:
-        advice = _LARGER_EPS.format(where=where_to_pass_eps(steepest))  # type: ignore[assignment]
+    advice = _LARGER_EPS.format(steepest.where_to_pass_eps) if steepest.op.takes_eps else _USE_OURS
     return (
         f"{message} The steepest op on its way was {steepest.op}, here, which multiplied it by "
         f"{gain:.3g}. {advice}"

@@ -2,37 +2,35 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import os
 import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
 
+import torch
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.overrides import TorchFunctionMode
 
 from .._core import torch_internals
 from .._patch.block import Block, Switch
-from .advice import USE_PATCH
 from .backward import BackwardPass
 from .calls import Call, Op, in_backward, op_of
 from .faults import Cause, Fault, most_to_blame
 from .forward import Origins
 from .hooks import Hooks
-from .inplace import explain_leaf_write, explain_overwrite
+from .inplace import Write, Writes, explain_leaf_write, explain_overwrite
 from .missing_grad import explain_missing_graph, history
-from .replay import is_mended_by_patch, save_replay
+from .replay import report
 from .round_off import TRANSFORMS, Pauses, spectrum_of
 from .sites import Owner, Site, owner_of
 from .stalls import spike_warning
-from .tapers import may_taper, taper_warning
-from .values import grad_fn_of, is_dense, is_finite, tensors_in
-from .writes import Write, Writes
+from .tapers import taper_warning
+from .values import grad_fn_of, is_dense, is_finite, storage_of, tensors_in
 
 # Reading one of these off a scalar that is in a graph is how a program looks at its loss.
 _READS_THE_LOSS = frozenset({"item", "isnan", "isinf", "isfinite"})
@@ -94,7 +92,9 @@ def _tracing(options: _Options) -> Iterator[Switch]:
         global _tracer
         nonlocal tracer, passes
         with _lock:
-            _tracer = tracer = _tracer or tracer.installed()
+            if _tracer is None:
+                tracer.hooks.install()
+            _tracer = tracer = _tracer or tracer
             tracer.options.append(options)
         before = tracer.passes
         try:
@@ -106,7 +106,7 @@ def _tracing(options: _Options) -> Iterator[Switch]:
                 tracer.options.remove(options)
                 if not tracer.options:
                     _tracer = None
-                    tracer.close()
+                    tracer.hooks.installed.close()
 
     try:
         yield on
@@ -130,12 +130,6 @@ class Tracer(TorchFunctionMode):
         self._running: list[BackwardPass] = []
         self._warned: set[object] = set()
         self._pauses = Pauses()
-
-    def installed(self) -> Tracer:
-        with ExitStack() as stack:
-            self.hooks.extend(stack)
-            self.close = stack.pop_all().close
-        return self
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -207,14 +201,14 @@ class Tracer(TorchFunctionMode):
             for target in filter(is_dense, targets):
                 call.written.append(target.detach())
                 call.tag(tensors_in(torch_internals.base_of(target)), first_node)
-                self._writes.record(target, Write(str(op), site, call.time))
+                self._writes.record(storage_of(target), Write(str(op), site, call.time))
             if targets or not _is_view(outputs, inputs):
                 self._origins.follow(call, outputs, scope, overwritten)
             if not in_backward():
                 history.note_call(call, inputs, outputs)
                 key = "taper", site.line, op.name
-                is_due = may_taper(call) and key not in self._warned
-                if is_due and (message := taper_warning(call, args, kwargs)):
+                is_due = op.ours and torch.is_grad_enabled() and key not in self._warned
+                if is_due and (message := taper_warning(call)):
                     self._warn(key, message, site)
         return result
 
@@ -298,9 +292,7 @@ class Tracer(TorchFunctionMode):
         key = fault.op, fault.direction, fault.site and fault.site.line
         if options.action == "warn" and key in self._warned:
             return
-        if fault.site and fault.site.package_line and is_mended_by_patch(fault):
-            fault = dataclasses.replace(fault, advice=f"{fault.advice} {USE_PATCH}")
-        error = fault.error(save_replay(fault, options.replay_dir))
+        error = report(fault, options.replay_dir)
         if options.action == "raise":
             raise error
         self._warn(key, str(error), fault.site or self.hooks.site())

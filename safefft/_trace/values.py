@@ -3,6 +3,7 @@
 import cmath
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -66,9 +67,9 @@ def grad_fn_of(tensor: Tensor) -> Node | None:
         return None
 
 
-def storage_of(tensor: Tensor) -> torch.UntypedStorage | None:
-    """What a tensor shares with its views and detached aliases."""
-    return tensor.untyped_storage() if is_dense(tensor) else None
+def storage_of(tensor: Tensor) -> torch.UntypedStorage:
+    """What a tensor shares with its views and detached aliases; if it has none, a new one."""
+    return tensor.untyped_storage() if is_dense(tensor) else torch.UntypedStorage()
 
 
 def _reals(tensor: Tensor) -> Tensor:
@@ -106,11 +107,13 @@ def non_finite(tensor: Tensor) -> Tensor:
 
 
 def first_index(mask: Tensor) -> Index:
-    flat, index = int(mask.flatten().byte().argmax()), []
-    for size in reversed(mask.shape):
-        flat, position = divmod(flat, size)
-        index.append(position)
-    return tuple(reversed(index))
+    return tuple(map(int, torch.unravel_index(mask.flatten().byte().argmax(), mask.shape)))
+
+
+def same_random_numbers(device: torch.device) -> AbstractContextManager[None]:
+    """A block that leaves the generators of the CPU and of `device` as they were."""
+    devices, kind = ([], "cuda") if device.type == "cpu" else ([device], device.type)
+    return torch.random.fork_rng(devices, device_type=kind)
 
 
 def show(value: Number) -> str:

@@ -1,5 +1,6 @@
 """Each piece of advice is followed, and the gradient is then the right one."""
 
+import ast
 import cmath
 import inspect
 import math
@@ -18,7 +19,6 @@ import torch.nn.functional as F
 
 import safefft
 from safefft._trace.calls import op_of
-from safefft._trace.entries import Advice
 
 from .lines import fault_of
 
@@ -81,6 +81,8 @@ CASES = [
      [0, 0.25]),
     ([-4.0, 4], "x.sqrt()", "evanescent waves, write safefft.sqrt(x + 0j)",
      "(1j * safefft.sqrt(x + 0j)).exp().real", [math.exp(-2) / 4, -math.sin(2) / 4]),
+    ([4097.0, 4097.5], "(x.square().mean() - (x.mean() + 0.001) ** 2).sqrt()", "should never be",
+     "(x - x.mean()).square().mean().sqrt()", [-0.5, 0.5]),
     ([-1.0, 1], "x ** 1.5", "safefft.pow(x.clamp(min=0), 1.5)", "safefft.pow(x.clamp(min=0), 1.5)",
      [0, 1.5]),
     ([-1.0, 2], "x.log()", "x.clamp(min=floor).log()", "x.clamp(min=1e-5).log()", [0, 0.5]),
@@ -412,14 +414,29 @@ def test_no_advice_to_hide_a_wrong_value(source, words):
     assert not re.search("log_abs|clamp|where|mask", advice)
 
 
+def all_advice():
+    """Each run of words in advice.py, and in the constants of the tracer's other files."""
+    for path in Path(safefft.__path__[0], "_trace").glob("*.py"):
+        tops = ast.parse(path.read_text()).body
+        tops = [top for top in tops if path.stem == "advice" or isinstance(top, ast.Assign)]
+        nodes = [node for top in tops for node in ast.walk(top)]
+        docstrings = [node.value for node in nodes if isinstance(node, ast.Expr)]
+        for node in nodes:
+            is_text = isinstance(node, ast.Constant) and node not in docstrings
+            if is_text and str(node.value).count(" ") > 3:
+                yield node.value
+
+
 def test_no_advice_goes_untried(package):
     function = package("x.sqrt()")
     steps = [lambda c=case: gradient(*c[:2], safefft.trace) for case in CASES]
     steps.append(safefft.trace()(lambda: function(torch.zeros((), requires_grad=True)).backward()))
+    steps.append(lambda: gradient([1e38] * 20, "x.cumsum(0)", safefft.trace))
+    steps.append(lambda: gradient([1.0], "x.argmax()", safefft.trace))
     messages = list(map(told, steps))
     needless = [case[2] for case, said in zip(CASES, messages, strict=False) if not said]
-    said = "\n".join(messages)
-    patterns = {text: re.sub(r"\\{\w+\\}", ".*", re.escape(text)) for text in Advice.ALL}
+    said = "\n".join([*messages, safefft.why_no_grad(torch.ones(1))])
+    patterns = {text: re.sub(r"\\{\w*\\}", ".*", re.escape(text)) for text in all_advice()}
     assert len(patterns) > 40
     untried = [text for text, pattern in patterns.items() if not re.search(pattern, said)]
     assert not [text for text in untried if not any(words in text for words in needless)]

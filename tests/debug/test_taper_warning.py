@@ -5,6 +5,7 @@ import warnings
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
 
 import safefft
 from safefft.nn.functional import spectrogram
@@ -12,7 +13,7 @@ from safefft.nn.functional import spectrogram
 TAPERED = {
     "angle": lambda z, **eps: safefft.angle(z, **eps),
     "sgn": lambda z, **eps: safefft.sgn(z, **eps).real,
-    "atan2": lambda z, **eps: safefft.atan2(z.imag, z.real, **eps),
+    "atan2": lambda z, **eps: safefft.atan2(z.abs(), z.real, **eps),
     "to_polar": lambda z, **eps: safefft.to_polar(z, **eps).phase,
     "with_magnitude": lambda z, **eps: safefft.with_magnitude(z, torch.ones(()), **eps).real,
     "abs_pow": lambda z, **eps: safefft.abs_pow(z, 0.3, **eps),
@@ -37,7 +38,7 @@ def test_the_taper_is_no_secret(name):
     (warning,) = caught
     keyword = "floor" if name == "log_abs" else "eps"
     assert warning.filename == __file__
-    assert f"safefft.{name}: 100% of the non-zero inputs lie under its {keyword} of 1e-18" in str(
+    assert f"safefft.{name}: 100% of the non-zero inputs lie under its {keyword}" in str(
         warning.message
     )
     assert "median size is 2e-20" in str(warning.message)
@@ -55,10 +56,10 @@ def test_the_taper_of_a_spectrogram_is_no_secret():
         safefft.nn.Spectrogram(16, power=0.3)(x).sum().backward()
 
 
-def test_the_taper_beside_integers_is_that_of_the_floats():
+def test_the_taper_in_float16_is_no_secret():
     x = torch.full((3,), 1e-5, dtype=torch.float16, requires_grad=True)
     with pytest.warns(RuntimeWarning, match="safefft.atan2: 100%"), safefft.trace():
-        safefft.atan2(x, torch.tensor([0, 0, 0]))
+        safefft.atan2(x, x)
 
 
 TINY = torch.full((32,), 1e-25j)
@@ -71,6 +72,7 @@ TINY = torch.full((32,), 1e-25j)
         lambda x: safefft.div(x > 0, x.half()),
         lambda x: safefft.with_magnitude(x.half(), x > 0),
         lambda x: safefft.div(x, TINY),
+        lambda x: safefft.atan2((x * 1e-5).half(), x < 0),  # whose gradient is 0 at any eps
         lambda x: safefft.with_magnitude(TINY, x),
         lambda x: safefft.linalg.vector_norm((x * 1e-5).half(), 0.5),
         lambda x: safefft.linalg.vector_norm(x * 1e-25, 0.5, dtype=torch.float64),
@@ -82,6 +84,19 @@ TINY = torch.full((32,), 1e-25j)
 def test_no_taper_warning_for_another_operand_or_precision(call):
     with safefft.trace():
         call(torch.ones(32, requires_grad=True))
+
+
+@pytest.mark.filterwarnings("ignore:Anomaly")
+def test_looking_for_a_taper_disturbs_no_checkpoint_or_anomaly_mode():
+    def gradient():
+        z = torch.full((4,), 1e-40j, requires_grad=True)
+        with torch.autograd.detect_anomaly():
+            checkpoint(lambda z: safefft.angle(z).sin(), z, use_reentrant=False).sum().backward()
+        return z.grad
+
+    with pytest.warns(RuntimeWarning, match="lie under its eps"), safefft.trace():
+        traced = gradient()
+    assert torch.equal(traced, gradient())
 
 
 @pytest.mark.filterwarnings("error")
