@@ -56,7 +56,7 @@ class Origins:
         if fault := self.marked(tensor):
             return fault
         weight = scope.name_of(tensor) if scope else None
-        if step := self._writes.steps.get(storage_of(tensor)):
+        if step := self._writes.step_that_spoiled(tensor):
             headline = f"{step.op} put {{}} into {weight or 'a weight'}"
             return Fault(tensor, Cause.OP, headline, _TAME_THE_STEP, step.site, step.op)
         headline = f"{{}} was already in {weight or 'the data'} when it was first used"

@@ -47,11 +47,11 @@ class Writes:
 
     def __init__(self) -> None:
         self._logs: WeakKeyDictionary[UntypedStorage, deque[Write]] = WeakKeyDictionary()
-        # Each weight's latest step; or None, if it was not finite before its first.
-        self.steps: WeakKeyDictionary[UntypedStorage, Write | None] = WeakKeyDictionary()
+        # Each weight's latest step, and whether it was finite before its first.
+        self._steps: WeakKeyDictionary[UntypedStorage, tuple[Write, bool]] = WeakKeyDictionary()
 
-    def record(self, storage: UntypedStorage, write: Write) -> None:
-        log = self._logs.setdefault(storage, deque(maxlen=256))
+    def record(self, tensor: Tensor, write: Write) -> None:
+        log = self._logs.setdefault(storage_of(tensor), deque(maxlen=256))
         if log and log[-1][:2] == write[:2]:
             log.pop()  # a loop takes one entry
         log.append(write)
@@ -61,12 +61,17 @@ class Writes:
         step = Write(f"{type(optimizer).__name__}.step", site, next(clock))
         for group in optimizer.param_groups:
             for weight in group["params"]:
-                self.record(storage := storage_of(weight), step)
-                was_finite = self.steps[storage] if storage in self.steps else is_finite(weight)
-                self.steps[storage] = step if was_finite else None
+                last = self._steps.get(storage := storage_of(weight))
+                self._steps[storage] = step, last[1] if last else is_finite(weight)
 
     def first_after(self, tensor: Tensor, time: int) -> Write | None:
-        return next((w for w in self._logs.get(storage_of(tensor), ()) if w.time > time), None)
+        storage = storage_of(tensor)
+        writes = [*self._logs.get(storage, ()), *self._steps.get(storage, ())[:1]]
+        return min((w for w in writes if w.time > time), key=lambda w: w.time, default=None)
+
+    def step_that_spoiled(self, weight: Tensor) -> Write | None:
+        step, was_finite = self._steps.get(storage_of(weight), (None, False))
+        return step if was_finite else None
 
 
 def explain_overwrite(error: RuntimeError, node: Node | None, writes: Writes) -> str | None:

@@ -29,10 +29,12 @@ def taper_warning(call: Call) -> str | None:
     for i, given in enumerate(call.inputs):
         if not given.requires_grad or given.tensor is eps:
             continue
-        sizes = stock.abs(widened(given.tensor))
-        sizes = stock.sqrt(sizes) if _is_root(call) else sizes  # a root tapers under eps²
-        non_zero, under = int(sizes.count_nonzero()), sizes > 0
-        under &= sizes < _limit(eps, given.tensor.dtype)
+        x, limit = given.tensor.flatten(), _limit(eps, given.tensor.dtype)
+        sample = _sizes(call, x[:: len(x) // 128 | 1])
+        if 2 * int((sample >= limit).sum()) > len(sample):
+            continue  # which spares ordinary data a full pass
+        sizes = _sizes(call, given.tensor)
+        non_zero, under = int(sizes.count_nonzero()), (sizes > 0) & (sizes < limit)
         if 2 * under.count_nonzero() > non_zero:
             under &= _is_tapered(call, i, keyword)
         if 2 * (count := int(under.count_nonzero())) > non_zero:
@@ -54,9 +56,12 @@ def _is_readable(call: Call) -> bool:
     return not is_captured and all(map(is_plain, tensors))
 
 
-def _is_root(call: Call) -> bool:
+def _sizes(call: Call, x: Tensor) -> Tensor:
+    """What to compare with eps. A root tapers under eps²."""
     p = call.argument(1, "exponent") if call.op.name == "pow" else None
-    return call.op.name == "sqrt" or isinstance(p, Tensor) or (isinstance(p, float) and p > 0)
+    is_root = call.op.name == "sqrt" or isinstance(p, Tensor) or (isinstance(p, float) and p > 0)
+    sizes = stock.abs(widened(x))
+    return stock.sqrt(sizes) if is_root else sizes
 
 
 def _limit(eps: Any, dtype: torch.dtype) -> float:

@@ -30,7 +30,7 @@ from .round_off import TRANSFORMS, Pauses, spectrum_of
 from .sites import Owner, Site, owner_of
 from .stalls import spike_warning
 from .tapers import taper_warning
-from .values import grad_fn_of, is_dense, is_finite, storage_of, tensors_in
+from .values import grad_fn_of, is_dense, is_finite, tensors_in
 
 # Reading one of these off a scalar that is in a graph is how a program looks at its loss.
 _READS_THE_LOSS = frozenset({"item", "isnan", "isinf", "isfinite"})
@@ -201,7 +201,7 @@ class Tracer(TorchFunctionMode):
             for target in filter(is_dense, targets):
                 call.written.append(target.detach())
                 call.tag(tensors_in(torch_internals.base_of(target)), first_node)
-                self._writes.record(storage_of(target), Write(str(op), site, call.time))
+                self._writes.record(target, Write(str(op), site, call.time))
             if targets or not _is_view(outputs, inputs):
                 self._origins.follow(call, outputs, scope, overwritten)
             if not in_backward():

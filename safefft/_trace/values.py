@@ -107,7 +107,8 @@ def non_finite(tensor: Tensor) -> Tensor:
 
 
 def first_index(mask: Tensor) -> Index:
-    return tuple(map(int, torch.unravel_index(mask.flatten().byte().argmax(), mask.shape)))
+    flat = int(mask.flatten().byte().argmax())
+    return tuple(flat // math.prod(mask.shape[d + 1 :]) % n for d, n in enumerate(mask.shape))
 
 
 def same_random_numbers(device: torch.device) -> AbstractContextManager[None]:
