@@ -13,8 +13,8 @@ from ._core import arguments
 from ._core.errors import ArgumentError
 from ._core.public import public
 from ._fft.fourier import TransformName, transform
-from ._spectral import istft as inverse
 from ._spectral import stft as functions
+from ._spectral.istft import istft  # which takes real pairs too
 
 __all__ = ["fft", "ifft", "irfft", "istft", "rfft", "stft"]
 
@@ -129,30 +129,6 @@ def stft(
         return_complex = any(isinstance(x, Tensor) and x.is_complex() for x in (input, window))
     options = center, pad_mode, normalized, onesided, return_complex
     return functions.stft(input, n_fft, hop_length, win_length, window, *options, chop=chop)
-
-
-@public
-def istft(
-    input: Tensor,
-    n_fft: int,
-    hop_length: int | None = None,
-    win_length: int | None = None,
-    window: Tensor | None = None,
-    center: bool = True,
-    normalized: bool = False,
-    onesided: bool | None = None,
-    length: int | None = None,
-    return_complex: bool = False,
-) -> Tensor:
-    """The inverse of `stft`, from `(..., bins, frames, 2)` or a complex spectrum.
-
-    The arguments are those of `safefft.istft`.
-
-    >>> safefft.legacy.istft(torch.randn(129, 16, 2), 256, window=torch.hann_window(256)).shape
-    torch.Size([960])
-    """
-    options = center, normalized, onesided, length, return_complex
-    return inverse.istft(input, n_fft, hop_length, win_length, window, *options)
 
 
 def _transform(
