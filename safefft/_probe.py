@@ -6,14 +6,22 @@ input's size rather than with its Jacobian's.
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from ._core.arguments import FLOATING
-from ._trace.values import first_index, map_tensors, non_finite, show, tensors_in
+from ._trace.values import (
+    first_index,
+    map_tensors,
+    non_finite,
+    same_random_numbers,
+    show,
+    tensors_in,
+)
 
 _GROUPS = 16  # elements are checked in this many groups, and a group that fails is split again
 _STEPS = (1e-6, 1e-8, 1e-4)  # of the input's mean size; one that agrees is enough
@@ -30,11 +38,23 @@ def as_reals(tensor: Tensor) -> Tensor:
     return (torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor).flatten()
 
 
-def unit_noise(like: Tensor, seed: int = 0) -> Tensor:
+def _unit_noise(like: Tensor, seed: int = 0) -> Tensor:
     """Numbers of either sign and of size 0.5 to 1, the same in every dtype and on every call."""
     generator = torch.Generator().manual_seed(seed)
     uniform = torch.rand(like.shape, generator=generator, dtype=torch.float32, device="cpu") - 0.5
     return (uniform + 0.5 * torch.ones_like(uniform).copysign(uniform)).to(like)
+
+
+def project(tensors: Sequence[Tensor]) -> Tensor:
+    """Weigh each element at random. The sum of these terms is the loss that is checked."""
+    flat = [as_reals(tensor) for tensor in tensors]
+    return torch.cat([x * _unit_noise(x, seed=1 + i) for i, x in enumerate(flat)])
+
+
+def gradients_of(terms: Tensor, point: Sequence[Tensor], **options: Any) -> Sequence[Tensor]:
+    if not terms.requires_grad:
+        return [torch.zeros_like(x) for x in point]
+    return torch.autograd.grad(terms.sum(), point, materialize_grads=True, **options)
 
 
 def _cast(tensor: Tensor, real: torch.dtype) -> Tensor:
@@ -43,8 +63,20 @@ def _cast(tensor: Tensor, real: torch.dtype) -> Tensor:
     return tensor.to(real.to_complex() if tensor.is_complex() else real)
 
 
-def _random_states(devices: list[torch.device]) -> list[list[int]]:
-    return [torch.get_device_module(d).get_rng_state(d).tolist() for d in devices]
+def _gpu_random_state(device: torch.device) -> Any:
+    return device.type != "cpu" and torch.get_device_module(device).get_rng_state(device).tolist()
+
+
+class Result(NamedTuple):
+    label: str
+    value: Tensor
+    inputs: dict[str, Tensor]  # those that can be quoted at the same index
+    is_gradient: bool
+
+    def describe(self, index: tuple[int, ...], remark: str = "") -> str:
+        text = f"{self.label} is {show(self.value[index].item())} at index {index}{remark}"
+        inputs = [f"{name} is {show(x[index].item())}" for name, x in self.inputs.items()]
+        return f"{text}, where {' and '.join(inputs)}" if inputs else text
 
 
 class Probe:
@@ -101,71 +133,52 @@ class Probe:
             fn, arguments = torch.func.functional_call, [fn, state, tuple(arguments)]
 
         # Dropout must drop the same elements each time.
-        device = point[0].device
-        devices, kind = ([], "cuda") if device.type == "cpu" else ([device], device.type)
-        with torch.random.fork_rng(devices, device_type=kind):
-            before = _random_states(devices)
+        with same_random_numbers(device := point[0].device):
+            before = _gpu_random_state(device)
             result = fn(*arguments)
-            self.is_random_on_a_gpu |= before != _random_states(devices)
+            self.is_random_on_a_gpu |= before != _gpu_random_state(device)
         return list(filter(is_inexact, tensors_in(result)))
 
-    @staticmethod
-    def project(tensors: Sequence[Tensor]) -> Tensor:
-        """Weigh each element at random. The sum of these terms is the loss that is checked."""
-        flat = [as_reals(tensor) for tensor in tensors]
-        return torch.cat([x * unit_noise(x, seed=1 + i) for i, x in enumerate(flat)])
-
     def terms(self, point: Sequence[Tensor]) -> Tensor:
-        return self.project(self.outputs(point))
+        return project(self.outputs(point))
 
-    @staticmethod
-    def gradients(
-        terms: Tensor, point: Sequence[Tensor], create_graph: bool = False
-    ) -> list[Tensor]:
-        if not terms.requires_grad:
-            return [torch.zeros_like(x) for x in point]
-        return list(
-            torch.autograd.grad(
-                terms.sum(), point, create_graph=create_graph, materialize_grads=True
-            )
-        )
-
-    def evaluate(self, point: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        """The outputs and the gradients at `point`."""
+    def results(self, point: Sequence[Tensor]) -> list[Result]:
+        """The outputs at `point`, and then the gradients."""
         point = [x.detach().requires_grad_() for x in point]
-        outputs = self.outputs(point)
-        return [y.detach() for y in outputs], self.gradients(self.project(outputs), point)
+        outputs, found = self.outputs(point), []
+        inputs = list(zip(self.names[: self.input_count], point, strict=False))
+        for i, y in enumerate(outputs):
+            aligned = {name: x for name, x in inputs if x.shape == y.shape}
+            found.append(Result(f"output {i}", y.detach(), aligned, False))
+        gradients = gradients_of(project(outputs), point)
+        for name, x, gradient in zip(self.names, point, gradients, strict=True):
+            found.append(Result(f"the gradient of {name}", gradient, {name: x}, True))
+        return found
 
-    @staticmethod
-    def shaped(reals: Tensor, like: Tensor) -> Tensor:
-        """Undo `as_reals`."""
-        if like.is_complex():
-            reals = torch.view_as_complex(reals.reshape(-1, 2))
-        return reals.reshape(like.shape)
+    def locate(self, mismatch: Callable[[int, Tensor], str | None]) -> Iterator[str]:
+        """For each tensor i, an element along which `mismatch(i, direction)` complains."""
+        for i, x in enumerate(self.point(torch.float64)):
+            weights = _unit_noise(as_reals(x))
+            if found := _search(functools.partial(mismatch, i), x, weights, 0, len(weights)):
+                yield f"{self.names[i]} {found}"
 
 
-def locate(mismatch: Callable[[Tensor], str | None], weights: Tensor, x: Tensor) -> str | None:
-    """Find an element of `x` along which `mismatch` complains, and say which and how."""
-
-    def search(start: int, stop: int) -> tuple[int, str] | None:
-        step = -(-(stop - start) // _GROUPS)
-        for low in range(start, stop, step or 1):
-            high = min(low + step, stop)
-            direction = torch.zeros_like(weights)
-            direction[low:high] = weights[low:high] if high - low > 1 else 1.0
-            complaint = mismatch(direction)
-            if complaint and (found := search(low, high) if high - low > 1 else (low, complaint)):
-                return found
-        return None
-
-    found = search(0, len(weights))
-    if found is None:
-        return None
-    position, complaint = found
-    element, part = divmod(position, 2 if x.is_complex() else 1)
-    index = first_index(torch.arange(x.numel(), device="cpu").reshape(x.shape) == element)
-    along = f" ({('real', 'imaginary')[part]} part)" if x.is_complex() else ""
-    return f" at index {index}{along}, where it is {show(x[index].item())}: {complaint}"
+def _search(
+    mismatch: Callable[[Tensor], str | None], x: Tensor, weights: Tensor, start: int, stop: int
+) -> str | None:
+    """Among these real parts of `x`."""
+    step = math.ceil((stop - start) / _GROUPS)
+    for low in range(start, stop, step or 1):
+        high, direction = min(low + step, stop), x.new_zeros(x.shape)
+        as_reals(direction)[low:high] = weights[low:high] if high - low > 1 else 1.0
+        complaint = mismatch(direction)
+        if complaint and high - low == 1:
+            index = first_index(direction != 0)
+            part = f" ({('real', 'imaginary')[low % 2]} part)" if x.is_complex() else ""
+            return f"at index {index}{part}, where it is {show(x[index].item())}: {complaint}"
+        if complaint and (found := _search(mismatch, x, weights, low, high)):
+            return found
+    return None
 
 
 def disagreement(
@@ -174,28 +187,25 @@ def disagreement(
     """Where autograd's derivative of `terms(point).sum()` is not that of finite differences."""
     point = probe.point(torch.float64)
     leaves = [x.detach().requires_grad_() for x in point]
-    gradients = [as_reals(gradient) for gradient in probe.gradients(terms(leaves), leaves)]
+    gradients = [as_reals(gradient) for gradient in gradients_of(terms(leaves), leaves)]
+    largest = max(gradient.nan_to_num(0, 0, 0).abs().sum().item() for gradient in gradients)
 
     def mismatch(i: int, direction: Tensor) -> str | None:
-        parts = (gradients[i] * direction)[direction != 0]
+        parts = (gradients[i] * as_reals(direction))[as_reals(direction) != 0]
         claimed, size = parts.sum().item(), parts.norm().item()
         scale = point[i].abs().mean().item() or 1.0
         estimates = []
         for step in (scale * step for step in _STEPS):
-            shift = step * probe.shaped(direction, point[i])
             above, below = (
-                terms([*point[:i], point[i] + sign * shift, *point[i + 1 :]]).detach()
-                for sign in (1, -1)
+                terms([*point[:i], point[i] + shift * direction, *point[i + 1 :]]).detach()
+                for shift in (step, -step)
             )
             estimates.append((above - below).sum().item() / (2 * step))
             rounding = _ROUNDING * above[above != below].norm().item() / step
             # Gradients that are 0 by cancellation are left with the rounding error of the others.
             rounding += _ROUNDING * largest
-            if abs(estimates[-1] - claimed) <= _TOLERANCE * size + rounding < float("inf"):
+            if abs(estimates[-1] - claimed) <= _TOLERANCE * size + rounding < math.inf:
                 return None
         return f"the {what} is {show(claimed)}, but finite differences give {show(estimates[0])}"
 
-    largest = max((g.nan_to_num(0, 0, 0).abs().sum().item() for g in gradients), default=0.0)
-    for i, name in enumerate(probe.names):
-        if found := locate(functools.partial(mismatch, i), unit_noise(gradients[i]), point[i]):
-            yield f"{name}{found}"
+    return probe.locate(mismatch)

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from ._probe import Probe, as_reals, disagreement, is_inexact, locate, unit_noise
-from ._trace.values import first_index, in_double, map_tensors, non_finite, peak, show
+from ._probe import Probe, Result, as_reals, disagreement, gradients_of, is_inexact, project
+from ._trace.values import first_index, in_double, non_finite, peak, show
 
 __all__ = ["assert_safe", "hard_inputs"]
 
@@ -122,8 +122,7 @@ def _names_to_skip(skip: Iterable[str]) -> set[str]:
 
 def _failures(name: str, probe: Probe) -> list[str]:
     try:
-        found = _CHECKS[name](probe) if name in _CHECKS else _check_hard(name, probe)
-        return list(found)
+        return list(_CHECKS[name](probe) if name in _CHECKS else _check_hard(name, probe))
     except Exception as error:  # one check that cannot run must not hide the others
         message = str(error).partition("\n")[0]
         if "double" in message.lower():
@@ -131,72 +130,58 @@ def _failures(name: str, probe: Probe) -> list[str]:
         return [f"raised {type(error).__name__}: {message}"]
 
 
-def _gradcheck(probe: Probe) -> Iterator[str]:
-    yield from disagreement(probe, probe.terms, "gradient")
-
-
 def _gradgradcheck(probe: Probe) -> Iterator[str]:
     def gradient_terms(point: Sequence[Tensor]) -> Tensor:
         point = [x if x.requires_grad else x.detach().requires_grad_() for x in point]
-        return probe.project(probe.gradients(probe.terms(point), point, create_graph=True))
+        return project(gradients_of(probe.terms(point), point, create_graph=True))
 
-    yield from disagreement(probe, gradient_terms, "second derivative")
+    return disagreement(probe, gradient_terms, "second derivative")
 
 
-def _overall_size(gradients: list[Tensor]) -> float:
+def _overall_size(results: list[Result]) -> float:
     """The measure for a gradient that is all rounding error, as that of a bias before a norm is."""
-    return max(peak(gradient.nan_to_num(0, 0, 0)) for gradient in map(as_reals, gradients))
+    return max(peak(as_reals(r.value).nan_to_num(0, 0, 0)) for r in results if r.is_gradient)
 
 
 def _forward_mode(probe: Probe) -> Iterator[str]:
     point = probe.point(torch.float64)
-    _, gradients = probe.evaluate(point)
+    gradients = [result for result in probe.results(point) if result.is_gradient]
     overall = _overall_size(gradients)
-    for i, gradient in enumerate(gradients):
-        reverse = as_reals(gradient)
 
-        def mismatch(direction: Tensor, i: int = i, reverse: Tensor = reverse) -> str | None:
-            with forward_ad.dual_level():
-                duals = list(point)
-                duals[i] = forward_ad.make_dual(point[i], probe.shaped(direction, point[i]))
-                tangent = forward_ad.unpack_dual(probe.terms(duals)).tangent
-            terms = reverse.new_zeros(()) if tangent is None else tangent.detach()
-            forward, expected = terms.sum().item(), (reverse * direction).sum().item()
-            size = terms.abs().sum().item() + _FORWARD_MODE_TOLERANCE * overall
-            if abs(forward - expected) <= _FORWARD_MODE_TOLERANCE * size:
-                return None
-            return f"forward mode gives {show(forward)}, but reverse mode {show(expected)}"
+    def mismatch(i: int, direction: Tensor) -> str | None:
+        with forward_ad.dual_level():
+            duals = [*point[:i], forward_ad.make_dual(point[i], direction), *point[i + 1 :]]
+            tangent = forward_ad.unpack_dual(probe.terms(duals)).tangent
+        terms = torch.zeros(()) if tangent is None else tangent.detach()
+        forward = terms.sum().item()
+        reverse = (as_reals(gradients[i].value) * as_reals(direction)).sum().item()
+        size = terms.abs().sum().item() + _FORWARD_MODE_TOLERANCE * overall
+        if abs(forward - reverse) <= _FORWARD_MODE_TOLERANCE * size:
+            return None
+        return f"forward mode gives {show(forward)}, but reverse mode {show(reverse)}"
 
-        if found := locate(mismatch, unit_noise(reverse), point[i]):
-            yield f"{probe.names[i]}{found}"
+    return probe.locate(mismatch)
 
 
 def _float32(probe: Probe) -> Iterator[str]:
     if probe.is_random_on_a_gpu:
         return
     single = probe.point(torch.float32)
-    got, expected = probe.evaluate(single), probe.evaluate(probe.point(torch.float64, single))
-    overall = _overall_size(expected[1])
-    for (label, value, source), (_, reference, _) in zip(
-        _labelled(probe, single, *got), _labelled(probe, single, *expected), strict=True
-    ):
-        if not value.numel():
+    results, truths = probe.results(single), probe.results(probe.point(torch.float64, single))
+    floor = _FLOAT32_TOLERANCE * _overall_size(truths)
+    for result, truth in zip(results, truths, strict=True):
+        if not result.value.numel():
             continue
-        error, size = (
-            (in_double(value) - in_double(reference)).abs(),
-            in_double(reference).abs().max(),
-        )
-        floor = 0.0 if label.startswith("output") else _FLOAT32_TOLERANCE * overall
-        if not (error <= _FLOAT32_TOLERANCE * max(size.item(), floor)).all():
+        true = in_double(truth.value)
+        error = (in_double(result.value) - true).abs()
+        size = max(true.abs().max().item(), floor if result.is_gradient else 0.0)
+        if not (error <= _FLOAT32_TOLERANCE * size).all():
             index = first_index(error.isnan() | (error == error.max()))
-            yield (
-                f"{label} is {show(value[index].item())} at index {index}, but "
-                f"{show(reference[index].item())} in float64{_where(source, index)}"
-            )
+            yield result.describe(index, f", but {show(true[index].item())} in float64")
 
 
-_CHECKS = {
-    "gradcheck": _gradcheck,
+_CHECKS: dict[str, Callable[[Probe], Iterator[str]]] = {
+    "gradcheck": lambda probe: disagreement(probe, probe.terms, "gradient"),
     "forward mode": _forward_mode,
     "gradgradcheck": _gradgradcheck,
     "float32": _float32,
@@ -204,58 +189,39 @@ _CHECKS = {
 
 
 def _check_hard(name: str, probe: Probe) -> Iterator[str]:
+    """With all inputs hard at once, and then each alone."""
     everything = range(probe.input_count)
-    choices = [list(everything), *([i] for i in everything if probe.input_count > 1)]
-    for chosen in choices:
-
-        def harden(point: list[Tensor], chosen: list[int] = chosen) -> list[Tensor]:
-            return [
-                _hard_input(name, probe.examples[i], x.dtype) if i in chosen else x
-                for i, x in enumerate(point)
-            ]
-
-        point = harden(probe.examples)
-        results = list(_labelled(probe, point, *probe.evaluate(point)))
-        if not any(non_finite(value).any() for _, value, _ in results):
-            continue
-
-        # float64 has nothing wider to be judged by. Its float32 counterpart, which lies as far
-        # into that dtype's range, is judged in its place.
-        is_double = any(probe.examples[i].real.dtype == torch.float64 for i in chosen)
-        judged = harden(probe.point(torch.float32)) if is_double else point
-        truth = _labelled(probe, point, *probe.evaluate(probe.point(torch.float64, judged)))
-        prefix = f"in {probe.names[chosen[0]]} alone, " if len(chosen) < probe.input_count else ""
-        for (label, value, source), (_, true, _) in zip(results, truth, strict=True):
-            limit = torch.finfo(torch.float32 if is_double else value.dtype).max
-            wrong = _wrongly_non_finite(value, true, limit, is_value=label.startswith("output"))
-            if wrong.any():
-                index = first_index(wrong)
-                yield (
-                    f"{prefix}{label} is {show(value[index].item())} at index {index}"
-                    f"{_where(source, index)} ({int(wrong.sum())} of {wrong.numel()} elements)"
-                )
+    yield from _wrongly_non_finite(name, probe, everything)
+    for i in everything if probe.input_count > 1 else ():
+        for failure in _wrongly_non_finite(name, probe, [i]):
+            yield f"in {probe.names[i]} alone, {failure}"
 
 
-def _wrongly_non_finite(value: Tensor, true: Tensor, limit: float, is_value: bool) -> Tensor:
-    got, expected = map_tensors(lambda x: as_reals(in_double(x)), (value, true))
-    # log(0) is infinite, but a derivative that is infinite even in float64 does not exist.
-    overflows = (expected.abs() > limit) & (expected.isfinite() | is_value)
-    wrong = got.isnan() | (got.isinf() & ~(overflows & (got.sign() == expected.sign())))
-    return wrong.reshape(*value.shape, 2 if value.is_complex() else 1).any(-1)
+def _wrongly_non_finite(name: str, probe: Probe, chosen: Sequence[int]) -> Iterator[str]:
+    def hardened(point: list[Tensor]) -> list[Tensor]:
+        return [
+            _hard_input(name, probe.examples[i], x.dtype) if i in chosen else x
+            for i, x in enumerate(point)
+        ]
 
+    point = hardened(probe.examples)
+    results = probe.results(point)
+    if not any(non_finite(result.value).any() for result in results):
+        return
 
-def _labelled(
-    probe: Probe, point: list[Tensor], outputs: list[Tensor], gradients: list[Tensor]
-) -> Iterator[tuple[str, Tensor, dict[str, Tensor]]]:
-    """Each result with its name, and the inputs that can be quoted at the same index."""
-    inputs = dict(zip(probe.names[: probe.input_count], point, strict=False))
-    for i, output in enumerate(outputs):
-        aligned = {name: x for name, x in inputs.items() if x.shape == output.shape}
-        yield f"output {i}", output, aligned
-    for name, x, gradient in zip(probe.names, point, gradients, strict=True):
-        yield f"the gradient of {name}", gradient, {name: x}
-
-
-def _where(inputs: dict[str, Tensor], index: tuple[int, ...]) -> str:
-    values = " and ".join(f"{name} is {show(x[index].item())}" for name, x in inputs.items())
-    return f", where {values}" if values else ""
+    # float64 has nothing wider to be judged by. Its float32 counterpart, which lies as far into
+    # that dtype's range, is judged in its place.
+    is_double = any(probe.examples[i].real.dtype == torch.float64 for i in chosen)
+    judged = hardened(probe.point(torch.float32)) if is_double else point
+    truths = probe.results(probe.point(torch.float64, judged))
+    for result, truth in zip(results, truths, strict=True):
+        value = result.value
+        got, true = as_reals(in_double(value)), as_reals(in_double(truth.value))
+        overflows = true.abs() > torch.finfo(torch.float32 if is_double else value.dtype).max
+        if result.is_gradient:  # a derivative that is infinite even in float64 does not exist
+            overflows &= true.isfinite()
+        wrong = got.isnan() | (got.isinf() & ~(overflows & (got.sign() == true.sign())))
+        wrong = wrong.reshape(*value.shape, 2 if value.is_complex() else 1).any(-1)
+        if wrong.any():
+            count = f"{int(wrong.sum())} of {wrong.numel()} elements"
+            yield f"{result.describe(first_index(wrong))} ({count})"
