@@ -43,12 +43,16 @@ class Cut(NamedTuple):
         return _KEEP if self.by else _MOVE
 
 
+class _Backward(NamedTuple):
+    time: int
+    site: Site
+    accumulates: bool  # whether it was to fill .grad
+
+
 @dataclass
 class _Leaf:
     used: int = 0  # when it last entered a graph
-    reached: Site | None = None  # the last backward call whose graph held it
-    reached_at: int = 0
-    accumulated: bool = False  # whether that call was to fill .grad
+    reached: _Backward | None = None  # the last call whose graph held it
     # Each cut downstream of it, and whether anything had been computed from it before the cut.
     cuts: dict[Cut, bool] = field(default_factory=dict)
 
@@ -60,7 +64,7 @@ class _History:
         self.leaves: Any = WeakIdKeyDictionary()  # a _Leaf for each
         self.cuts_behind: Any = WeakIdKeyDictionary()  # for tensors outside the graph
         self.rejoined: set[Cut] = set()  # cuts whose values were then used in a graph
-        self.last_backward: tuple[int, Site] | None = None
+        self.last_backward: _Backward | None = None
 
     def leaf(self, tensor: Tensor) -> _Leaf:
         return self.leaves.get(tensor) or self.leaves.setdefault(tensor, _Leaf())
@@ -90,13 +94,11 @@ class _History:
     def note_backward(
         self, roots: list[Tensor], nodes: Iterable[Node], site: Site, accumulates: bool
     ) -> None:
-        now = next(clock)
-        self.last_backward = now, site
+        self.last_backward = _Backward(next(clock), site, accumulates)
         for root in roots:
             self.rejoined.update(self.cuts_behind.get(root) or ())
         for tensor in _leaves(nodes):
-            leaf = self.leaf(tensor)
-            leaf.reached, leaf.reached_at, leaf.accumulated = site, now, accumulates
+            self.leaf(tensor).reached = self.last_backward
 
 
 history = _History()
@@ -167,10 +169,10 @@ def _reason_for_retained(tensor: Tensor) -> str:
     call, backward = call_of(tensor.grad_fn), history.last_backward
     if call is None:
         return f"retains its gradient, but backward has not run yet or left it unused; {_USE_TRACE}"
-    if backward is None or backward[0] < call.time:
+    if backward is None or backward.time < call.time:
         return "retains its gradient, but backward has not run yet; call loss.backward() first"
     return (
-        f"was unused by the backward call at {backward[1]}, "
+        f"was unused by the backward call at {backward.site}, "
         "or .retain_grad() was called only after it"
     )
 
@@ -188,20 +190,20 @@ def _reason_for_leaf(tensor: Tensor) -> str:
             f"under no_grad, or had its .grad cleared, so {_USE_TRACE}"
         )
 
-    waiting = leaf.used > (backward[0] if backward else 0)
+    waiting = leaf.used > (backward.time if backward else 0)
     if waiting and _is_in_a_graph(tensor):
         return "is in a graph, but backward has not run yet; call loss.backward() first"
-    if leaf.reached and not leaf.accumulated:
-        return f"went to torch.autograd.grad at {leaf.reached}, which does not fill .grad"
-    if leaf.reached and backward and leaf.reached_at < backward[0]:
+    if leaf.reached and not leaf.reached.accumulates:
+        return f"went to torch.autograd.grad at {leaf.reached.site}, which does not fill .grad"
+    if leaf.reached and backward and leaf.reached is not backward:
         return (
-            f"was unused by the latest backward call, at {backward[1]}, and what it got from the "
-            f"one at {leaf.reached} has been cleared"
+            f"was unused by the latest backward call, at {backward.site}, and what it got from the "
+            f"one at {leaf.reached.site} has been cleared"
         )
     if leaf.reached:
         return (
-            f"was reached by the backward call at {leaf.reached}, but its .grad has been cleared "
-            "since, as zero_grad() does (or inputs= or a custom backward left it out)"
+            f"was reached by the backward call at {leaf.reached.site}, but its .grad has been "
+            "cleared since, as zero_grad() does (or inputs= or a custom backward left it out)"
         )
     # A cut that fed the loss is the culprit. One made for logging is, only if there is no other.
     cuts = [cut for cut in leaf.cuts if cut in history.rejoined]
@@ -209,7 +211,7 @@ def _reason_for_leaf(tensor: Tensor) -> str:
     if cuts:
         return f"is cut off from the loss: what came of it was {cuts[0]}; {cuts[0].advice}"
     if backward and not waiting:
-        return f"is unused: the loss of the backward call at {backward[1]} does not depend on it"
+        return f"is unused: the loss of the backward call at {backward.site} does not depend on it"
     if cut := next(iter(leaf.cuts), None):
         return f"has entered no graph: what came of it was {cut}; {cut.advice}"
     return "was used, but backward has not run yet, and the result is gone; keep it for backward()"
