@@ -84,6 +84,12 @@ def test_run_takes_a_module(module, package, capsys):
     assert (sys.argv, sys.path, sys.modules["__main__"]) == before
 
 
+def test_a_modules_own_failed_import_keeps_its_traceback(package):
+    (package / "train.py").write_text("import absent")
+    with pytest.raises(ModuleNotFoundError, match="absent"):
+        main("run", "-m", "trainer.train")
+
+
 def test_trace_takes_a_module(package, capsys):
     assert main("trace", "--replay-dir", package, "-m", "trainer") == 1
     assert f"{os.path.join('trainer', '__main__.py')}:7" in capsys.readouterr().err
@@ -125,11 +131,11 @@ def test_the_scripts_exit_status_is_kept(command, script):
     ("argv", "words"),
     [
         (["run", "absent.py"], "no such file: absent.py"),
-        (["run", "-m", "absent.train"], "no such module: absent.train"),
-        (["trace", "-m", "json.tool.py"], "no such module: json.tool.py"),
-        (["run", "-m", "email"], "no such module: email.__main__"),
-        (["run", "-m", ".train"], "no such module: '.train'"),
-        (["run", "--eps", "-1", "x"], "at least 0"),
+        (["run", "-m", "absent.train"], "No module named 'absent'"),
+        (["trace", "-m", "json.tool.py"], "for 'json.tool.py'"),
+        (["run", "-m", "email"], "No module named email.__main__"),
+        (["run", "-m", ".train"], "Relative module names not supported"),
+        (["run", "--eps", "-1", "-m", "x"], "at least 0"),
     ],
 )
 def test_bad_arguments(argv, words, capsys):

@@ -26,7 +26,7 @@ LAYERS = [
     ["_trace"],
     ["_probe", "testing"],
     ["__init__"],
-    ["_report", "__main__"],
+    ["__main__"],
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import safefft
-from safefft._report import report
+from safefft.__main__ import report
 
 ROOT = Path(__file__).parents[2]
 
