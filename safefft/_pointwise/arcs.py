@@ -10,29 +10,24 @@ from .base import Pointwise
 
 class _Asin(Pointwise):
     takes = ("real tensor",)
-    gives = ("real",)
     native = ("backward",)
     value_is_torchs = follows_autocast = True
 
-    @staticmethod
-    def value(x: Tensor) -> Tensor:
+    def value(self, x: Tensor) -> Tensor:
         return stock.asin(x)
 
-    @staticmethod
-    def pullback(grad: Tensor, x: Tensor) -> Tensor:
+    def pullback(self, grad: Tensor, x: Tensor) -> Tensor:
         square = (1 - x) * (1 + x)  # which, unlike 1 − x², keeps its digits near ±1
         is_flat = (square == 0) | ((square < 0) & (grad == 0))
         return grad * ~is_flat / stock.sqrt(torch.where(is_flat, 1, square))
 
 
 class _Acos(_Asin):
-    @staticmethod
-    def value(x: Tensor) -> Tensor:
+    def value(self, x: Tensor) -> Tensor:
         return stock.acos(x)
 
-    @staticmethod
-    def pullback(grad: Tensor, x: Tensor) -> Tensor:
-        return -_Asin.pullback(grad, x)
+    def pullback(self, grad: Tensor, x: Tensor) -> Tensor:
+        return -super().pullback(grad, x)
 
 
 _asin, _acos = _Asin("asin"), _Acos("acos")

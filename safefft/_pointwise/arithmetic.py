@@ -22,11 +22,9 @@ from .split import MODERATE, Split, parts
 
 
 class _Sqrt(Pointwise):
-    gives = ("same",)
     native = ("real forward", "complex forward", "real backward", "complex backward")
 
-    @staticmethod
-    def value(x: Tensor) -> Value:
+    def value(self, x: Tensor) -> Value:
         if not x.is_complex():
             return stock.sqrt(x)
         # On a GPU, torch's own overflows with |x|, and loses the digits of a subnormal one.
@@ -44,15 +42,13 @@ class _Sqrt(Pointwise):
             torch.where(is_left, small, large), torch.where(is_left, large, small).copysign(z.im)
         )
 
-    @staticmethod
-    def pullback(grad: Tensor, root: Tensor, eps: Tensor) -> Value:
+    def pullback(self, grad: Tensor, root: Tensor, eps: Tensor) -> Value:
         # 1/(2·root), tapered by |x|/eps² = ratio²: one ratio here, and one in the slope.
         # The root of a negative number is NaN, and may be masked afterwards.
         root = torch.where(grad.bool(), root, tensor_of(mapped(root, lambda x: x.nan_to_num(1))))
         return abs_pow_gradient(grad, root * (2 * taper_ratio(radius_of(root), eps)), 2 * eps)
 
-    @staticmethod
-    def real_pullback(grad: Tensor, root: Tensor, eps: float | Tensor) -> Tensor:
+    def real_pullback(self, grad: Tensor, root: Tensor, eps: float | Tensor) -> Tensor:
         return unless_zero(grad, grad / tapered(root, eps, 2).mul_(2))
 
     def default_eps(self, precision: torch.dtype, x: Tensor) -> float:
@@ -82,13 +78,11 @@ def sqrt(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor
 
 class _Div(Pointwise):
     takes = ("tensor or number", "tensor or number")
-    gives = ("same",)
     native = ("complex forward", "real backward", "complex backward")
     tapers_real_input = False
     value_is_torchs = True
 
-    @staticmethod
-    def value(a: Tensor, b: Tensor) -> Value:
+    def value(self, a: Tensor, b: Tensor) -> Value:
         if not b.is_complex():
             return _over_real(a, b) if a.is_complex() else stock.div(a, b)
         # a·conj(b)/|b|², since torch's own quotient overflows near both ends of the range.
@@ -96,8 +90,7 @@ class _Div(Pointwise):
         scaled = tensor_of(times(x.point * y.point.conj() / y.square, x.scale / y.scale))
         return torch.where(b.imag == 0, _over_real(a, b.real).tensor(), scaled)
 
-    @staticmethod
-    def pullback(grad: Tensor, a: Tensor, b: Tensor, eps: Tensor) -> tuple[Value, Value]:
+    def pullback(self, grad: Tensor, a: Tensor, b: Tensor, eps: Tensor) -> tuple[Value, Value]:
         # conj(−a/b²) is conj(a)·sgn(b) times the gradient of 1/|b|. A subnormal b is lifted.
         info, clamped = torch.finfo(eps.dtype), torch.maximum(radius_of(b), eps)
         lift = torch.ones_like(clamped).masked_fill(
@@ -107,9 +100,8 @@ class _Div(Pointwise):
         by_b = times(abs_pow_gradient(top, bottom, eps * lift, -1.0), direction(b))
         return _by_numerator(grad, b), times(grad, by_b)
 
-    @staticmethod
     def real_pullback(
-        grad: Tensor, a: Tensor, b: Tensor, eps: float | Tensor
+        self, grad: Tensor, a: Tensor, b: Tensor, eps: float | Tensor
     ) -> tuple[Tensor, Tensor]:
         size = tapered(b.abs(), eps, Fraction(1, 2))
         # Where the square fits, divide once: a subnormal a/b would lose digits.

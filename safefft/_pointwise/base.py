@@ -23,7 +23,7 @@ from .pair import Pair, Value, parts_of, tensor_of
 
 
 class Pointwise(Formula):
-    """An elementwise op, stated by two static methods in plain torch.
+    """An elementwise op, stated by two methods in plain torch.
 
     `value(*inputs)` gives the results, and `pullback(*grads, *inputs)` the inputs' gradients. Each
     becomes a `Formula`. Autograd differentiates the pullback for second derivatives, so that is
@@ -37,13 +37,13 @@ class Pointwise(Formula):
     real_pullback: Callable[..., Any] | None = None
     takes: ClassVar[tuple[Operand, ...]] = ("tensor",)
     constants: ClassVar[int] = 0  # leading inputs that the pullback skips; see gains.py
-    gives: ClassVar[tuple[Literal["real", "complex", "same"], ...]]  # "same" as its inputs
+    gives: ClassVar[tuple[Literal["real", "complex", "same"], ...]] = ("same",)  # as its inputs
     # Its twins in csrc/formulas, such as `<name>_backward`. An entry may be for one kind of input:
     # "complex backward" has that same name, and "real backward" is `real_<name>_backward`.
     native: ClassVar[tuple[str, ...]] = ("forward", "backward")
     # For twins that depend on the numbers or on eps; see `Formula`.
-    choose_forward: ClassVar[Callable[..., Twins] | None] = None
-    choose_backward: ClassVar[Callable[..., Twins] | None] = None
+    choose_forward: Callable[..., Twins] | None = None
+    choose_backward: Callable[..., Twins] | None = None
     value_is_torchs: ClassVar[bool] = False  # one call of torch, wherever it has no twin
     tapers_real_input: ClassVar[bool] = True  # by default
     follows_autocast: ClassVar[bool] = False  # which on a GPU gives torch's op a float32 result
@@ -56,8 +56,7 @@ class Pointwise(Formula):
             complex = own if f"complex {direction}" in self.native else None
             return (real or own, own) if direction in self.native else (real, complex)
 
-        cls = type(self)
-        by_torch = self.by_torch if cls.value_is_torchs else None
+        by_torch = self.by_torch if self.value_is_torchs else None
         real, complex = twins("forward")
         super().__init__(
             name,
@@ -65,7 +64,7 @@ class Pointwise(Formula):
             self.gives,
             real or by_torch,
             complex or by_torch,
-            cls.choose_forward,
+            self.choose_forward,
             on_reals=self.value if self.real_pullback else None,
         )
         self.backward_op = Formula(
@@ -73,7 +72,7 @@ class Pointwise(Formula):
             self.pullback,
             ("gradient",) * (self.arity - self.constants),
             *twins("backward"),
-            cls.choose_backward,
+            self.choose_backward,
             on_reals=self.real_pullback,
         )
         self.record = apply_without_transforms(_function_for_kernels(self))

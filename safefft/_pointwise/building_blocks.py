@@ -58,11 +58,9 @@ def across(u: Value, turned: Value) -> Value:
 
 
 class _Times(Pointwise):
-    gives = ("same",)
     native = ()
 
-    @staticmethod
-    def value(a: Value, b: Value) -> Value:
+    def value(self, a: Value, b: Value) -> Value:
         xs, ys = parts_of(a), parts_of(b)
         nan = sum(map(nan_of, (*xs[1:], *ys)), nan_of(xs[0]))
         terms = [nan_as(x * y, 0) for x in xs for y in ys]
@@ -70,16 +68,12 @@ class _Times(Pointwise):
             terms = [nan_as(terms[0] - terms[3], math.inf), nan_as(terms[1] + terms[2], math.inf)]
         return terms[0] + nan if len(terms) == 1 else Pair(terms[0] + nan, terms[1] + nan)
 
-    @staticmethod
-    def pullback(grad: Tensor, a: Tensor, b: Tensor) -> tuple[Value, Value]:
+    def pullback(self, grad: Tensor, a: Tensor, b: Tensor) -> tuple[Value, Value]:
         return times(grad, conj(b)), times(grad, conj(a))
 
 
 class _Slope(Pointwise):
-    gives = ("same",)
-
-    @staticmethod
-    def value(c: Value, z: Value, eps: Tensor, p: float) -> Value:
+    def value(self, c: Value, z: Value, eps: Tensor, p: float) -> Value:
         if p == 0 and not (c.is_complex() or z.is_complex()):  # one division, as in torch
             x = tensor_of(z)
             boost = (eps / x.abs()).clamp_(min=1)
@@ -107,11 +101,12 @@ class _Slope(Pointwise):
             first = (half * root).clamp(info.tiny, info.max)
             rest = (half / first * root).clamp(max=info.max) * math.copysign(1, p)
         gradient = s.direction * first
-        product = Pair.of(_Times.value(c, gradient)) if c.is_complex() else gradient * c
+        product = Pair.of(times_op.value(c, gradient)) if c.is_complex() else gradient * c
         return product * rest if c.is_complex() or z.is_complex() else product.re * rest
 
-    @staticmethod
-    def pullback(grad: Tensor, c: Tensor, z: Tensor, eps: Tensor, p: float) -> tuple[Value, Value]:
+    def pullback(
+        self, grad: Tensor, c: Tensor, z: Tensor, eps: Tensor, p: float
+    ) -> tuple[Value, Value]:
         # The slope is c·z·gain. Across z and under eps the gain is constant; along z it is p − 1
         # times as steep.
         radius = radius_of(z)
@@ -131,28 +126,22 @@ class _Slope(Pointwise):
 class _Magnitude(Pointwise):
     gives = ("real",)
 
-    @staticmethod
-    def value(z: Tensor) -> Tensor:
+    def value(self, z: Tensor) -> Tensor:
         point = parts(z)
         return stock.hypot(point.re, point.im)
 
-    @staticmethod
-    def pullback(grad: Tensor, z: Tensor, eps: Tensor) -> Value:
+    def pullback(self, grad: Tensor, z: Tensor, eps: Tensor) -> Value:
         return direction(z, eps) * grad
 
 
 class _ComplexSgn(Pointwise):
-    gives = ("complex",)
-
-    @staticmethod
-    def value(z: Value) -> Pair:
+    def value(self, z: Value) -> Pair:
         z = parts(z)
         if (square := moderate_square(z)) is None:
             return Split(z).direction
         return z / stock.sqrt(square.clamp_(min=MODERATE**2))
 
-    @staticmethod
-    def pullback(grad: Tensor, z: Tensor, eps: Tensor) -> Value:
+    def pullback(self, grad: Tensor, z: Tensor, eps: Tensor) -> Value:
         # sgn(z) = exp(i·angle(z)), so only the part of the gradient across z counts.
         return across(direction(z), abs_pow_gradient(conj(grad), z, eps))
 

@@ -17,14 +17,10 @@ _LARGE = 40
 
 
 class _Exp(Pointwise):
-    gives = ("complex",)
-
-    @staticmethod
-    def value(z: Tensor) -> Value:
+    def value(self, z: Tensor) -> Value:
         return Pair.phasor(z.imag) * z.real.exp() if onnx.is_exporting() else stock.exp(z)
 
-    @staticmethod
-    def pullback(grad: Tensor, result: Tensor) -> Value:
+    def pullback(self, grad: Tensor, result: Tensor) -> Value:
         return times(grad, conj(result))
 
     def saved(self, result: Tensor, *inputs: Tensor) -> Args:
@@ -50,14 +46,10 @@ def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 
 
 class _Sigmoid(Pointwise):
-    gives = ("complex",)
-
-    @staticmethod
-    def value(z: Tensor) -> Tensor:
+    def value(self, z: Tensor) -> Tensor:
         return torch.where(z.real < -_LARGE, stock.exp(z), stock.sigmoid(z))
 
-    @staticmethod
-    def pullback(grad: Tensor, z: Tensor) -> Value:
+    def pullback(self, grad: Tensor, z: Tensor) -> Value:
         # The slope is even, so take the side on which the exponential is small.
         small = stock.exp(torch.where(z.real < 0, z, -z))
         return times(grad, conj(stock.div(small, (1 + small).square())))
@@ -95,15 +87,11 @@ def _exp_over(z: Tensor) -> Tensor:
 
 
 class _Exprel(Pointwise):
-    gives = ("same",)
-
-    @staticmethod
-    def value(z: Tensor) -> Tensor:
+    def value(self, z: Tensor) -> Tensor:
         value = torch.where(z.real > _LARGE, _exp_over(z), stock.div(z.expm1(), z))
         return torch.where(stock.abs(z) < 1e-9, 1 + z / 2, value)
 
-    @staticmethod
-    def pullback(grad: Tensor, z: Tensor) -> Value:
+    def pullback(self, grad: Tensor, z: Tensor) -> Value:
         is_near = stock.abs(z) < 1
         small, large = torch.where(is_near, z, 0), torch.where(is_near, 1, z)
         series = torch.zeros_like(z)

@@ -94,13 +94,11 @@ class _Radius(Pointwise):
 
     gives = ("real",)
 
-    @staticmethod
-    def value(z: Tensor) -> Tensor:
+    def value(self, z: Tensor) -> Tensor:
         size = radius_of(z)
         return size.masked_fill(size == 0, default_eps(size.dtype))
 
-    @staticmethod
-    def pullback(grad: Tensor, z: Tensor) -> Value:
+    def pullback(self, grad: Tensor, z: Tensor) -> Value:
         return direction(z) * grad.masked_fill(grad.isnan() & (radius_of(z) < SMALL), 0)
 
 
@@ -111,19 +109,23 @@ class _Mapped(Pointwise):
     does, and in the region `LINE` makes `slope` a function of f's parameters alone.
     """
 
-    gives = ("same",)
     constants = 3
 
-    @staticmethod
     def value(
-        start: Tensor, start_slope: Tensor, slope: Tensor, y: Tensor, z: Tensor, is_alone: float
+        self,
+        start: Tensor,
+        start_slope: Tensor,
+        slope: Tensor,
+        y: Tensor,
+        z: Tensor,
+        is_alone: float,
     ) -> Value:
         size = radius_of(z)
         is_zero = (size == 0) | ((size < default_eps(size.dtype)) & y.isnan())
         return direction(z) * y.masked_fill(is_zero, 0)
 
-    @staticmethod
     def pullback(
+        self,
         grad: Tensor,
         start: Tensor,
         start_slope: Tensor,

@@ -24,13 +24,11 @@ def _square_less_one(z: Pair) -> Tensor:
 
 
 class _Log(Pointwise):
-    gives = ("same",)
     native = ("complex forward", "real backward", "complex backward")
     tapers_real_input, follows_autocast = False, True
     value_is_torchs = True
 
-    @staticmethod
-    def value(z: Tensor) -> Value:
+    def value(self, z: Tensor) -> Value:
         if not z.is_complex():
             return stock.log(z)
         s = Split(z)
@@ -39,40 +37,33 @@ class _Log(Pointwise):
         size = torch.where(is_near, _square_less_one(s.z).log1p() / 2, size)
         return Pair(size, stock.atan2(s.z.im, s.z.re))
 
-    @staticmethod
-    def pullback(grad: Tensor, z: Tensor, eps: Tensor) -> Value:
+    def pullback(self, grad: Tensor, z: Tensor, eps: Tensor) -> Value:
         return abs_pow_gradient(grad, z, eps)
 
-    @staticmethod
-    def real_pullback(grad: Tensor, x: Tensor, eps: float | Tensor) -> Tensor:
+    def real_pullback(self, grad: Tensor, x: Tensor, eps: float | Tensor) -> Tensor:
         return grad / tapered(x.abs(), eps, 1).copysign_(x)
 
-    @staticmethod
-    def choose_backward(twins: Twins, is_tapered: bool, _: float) -> Twins:
+    def choose_backward(self, twins: Twins, is_tapered: bool, _: float) -> Twins:
         return twins._replace(real="tapered_log_backward") if is_tapered else twins
 
 
 class _LogToBase(Pointwise):
     """scale·log(z), where the scale is 1/log(2) or 1/log(10)."""
 
-    gives = ("same",)
     native = ("complex forward", "real backward", "complex backward")
     tapers_real_input, follows_autocast = False, True
     value_is_torchs = True
 
-    @staticmethod
-    def value(z: Tensor, scale: float) -> Value:
+    def value(self, z: Tensor, scale: float) -> Value:
         if z.is_complex():
-            return scaled(_Log.value(z), scale)
+            return scaled(_log.value(z), scale)
         return stock.log2(z) if scale > 1 else stock.log10(z)  # exact at powers of the base
 
-    @staticmethod
-    def pullback(grad: Tensor, z: Tensor, eps: Tensor, scale: float) -> Value:
+    def pullback(self, grad: Tensor, z: Tensor, eps: Tensor, scale: float) -> Value:
         return scaled(abs_pow_gradient(grad, z, eps), scale)
 
-    @staticmethod
-    def real_pullback(grad: Tensor, x: Tensor, eps: float | Tensor, scale: float) -> Tensor:
-        return _Log.real_pullback(grad, x, eps).mul_(scale)
+    def real_pullback(self, grad: Tensor, x: Tensor, eps: float | Tensor, scale: float) -> Tensor:
+        return _log.real_pullback(grad, x, eps).mul_(scale)
 
     def default_eps(self, precision: torch.dtype, z: Tensor, *, scale: float) -> float:
         return default_eps(precision, factor=scale)

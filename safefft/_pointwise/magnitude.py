@@ -19,20 +19,16 @@ from .split import Split, abs_power, parts
 
 
 class _RealAbs(Pointwise):
-    gives = ("real",)
     native = ("backward",)
     value_is_torchs = True
 
-    @staticmethod
-    def value(x: Tensor) -> Tensor:
+    def value(self, x: Tensor) -> Tensor:
         return stock.abs(x)
 
-    @staticmethod
-    def pullback(grad: Tensor, x: Tensor) -> Tensor:
+    def pullback(self, grad: Tensor, x: Tensor) -> Tensor:
         return grad * sign(x)
 
-    @staticmethod
-    def real_pullback(grad: Tensor, x: Tensor) -> Tensor:
+    def real_pullback(self, grad: Tensor, x: Tensor) -> Tensor:
         return grad * real.sign(x)
 
 
@@ -60,20 +56,16 @@ def abs(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
 
 class _Hypot(Pointwise):
     takes = ("real tensor", "real tensor")
-    gives = ("real",)
 
-    @staticmethod
-    def value(x: Tensor, y: Tensor) -> Tensor:
+    def value(self, x: Tensor, y: Tensor) -> Tensor:
         return stock.hypot(x, y)
 
-    @staticmethod
-    def pullback(grad: Tensor, x: Tensor, y: Tensor, eps: Tensor) -> tuple[Tensor, Tensor]:
+    def pullback(self, grad: Tensor, x: Tensor, y: Tensor, eps: Tensor) -> tuple[Tensor, Tensor]:
         u = Pair.of(direction(Pair(x, y), eps))
         return u.re * grad, u.im * grad
 
-    @staticmethod
     def real_pullback(
-        grad: Tensor, x: Tensor, y: Tensor, eps: float | Tensor
+        self, grad: Tensor, x: Tensor, y: Tensor, eps: float | Tensor
     ) -> tuple[Tensor, ...]:
         return parts_of(complex_sgn.value(Pair(x, y)) * grad)
 
@@ -99,14 +91,12 @@ def hypot(input: Tensor, other: Tensor, *, out: Tensor | None = None, eps: Eps =
 class _AbsPow(Pointwise):
     gives = ("real",)
 
-    @staticmethod
-    def value(z: Tensor, p: float) -> Tensor:
+    def value(self, z: Tensor, p: float) -> Tensor:
         if p == 2 and onnx.is_exporting():  # a power spectrogram, in three nodes and not forty
             return Pair.of(z).dot(Pair.of(z))
         return abs_power(parts(z), p)
 
-    @staticmethod
-    def pullback(grad: Tensor, z: Tensor, eps: Tensor, p: float) -> Value:
+    def pullback(self, grad: Tensor, z: Tensor, eps: Tensor, p: float) -> Value:
         return abs_pow_gradient(grad, z, eps, p)
 
     def default_eps(self, precision: torch.dtype, z: Tensor, *, p: float) -> float:
@@ -134,15 +124,11 @@ def abs_pow(z: Tensor, p: float, *, eps: Eps = None) -> Tensor:
 
 
 class _Compress(Pointwise):
-    gives = ("same",)
-
-    @staticmethod
-    def value(z: Tensor, p: float) -> Value:
+    def value(self, z: Tensor, p: float) -> Value:
         s = Split(z)
         return times(s.direction, abs_power(s.z, p))
 
-    @staticmethod
-    def pullback(grad: Tensor, z: Tensor, eps: Tensor, p: float) -> Value:
+    def pullback(self, grad: Tensor, z: Tensor, eps: Tensor, p: float) -> Value:
         # Across z the slope is |z|^(p−1); along it, p times that.
         turned = Pair.of(abs_pow_gradient(conj(grad), z, eps, p))
         return times(direction(z), Pair(turned.re, turned.im / -p))
@@ -186,26 +172,22 @@ class _LogAbs(Pointwise):
     gives = ("real",)
     eps_name = "floor"
 
-    @staticmethod
-    def value(z: Tensor, eps: Tensor) -> Tensor:
+    def value(self, z: Tensor, eps: Tensor) -> Tensor:
         s = Split(z)
         logarithm = stock.log(s.length) + stock.log(s.scale)
         return torch.maximum(logarithm, stock.log(eps)).masked_fill(z.isinf(), math.inf)
 
-    @staticmethod
-    def pullback(grad: Tensor, z: Tensor, eps: Tensor) -> Value:
+    def pullback(self, grad: Tensor, z: Tensor, eps: Tensor) -> Value:
         return abs_pow_gradient(grad, z, eps)
 
 
 class _Float16LogAbs(_LogAbs):
     """Floored at the least float16, 2^−24, where the derivative would not fit. So eps is larger."""
 
-    @staticmethod
-    def value(z: Tensor, eps: Tensor) -> Tensor:
-        return _LogAbs.value(z, torch.full_like(eps, 2.0**-24))
+    def value(self, z: Tensor, eps: Tensor) -> Tensor:
+        return super().value(z, torch.full_like(eps, 2.0**-24))
 
-    @staticmethod
-    def choose_backward(twins: Twins, *_: Any) -> Twins:
+    def choose_backward(self, twins: Twins, *_: Any) -> Twins:
         return twins._replace(real="log_abs_backward", complex="log_abs_backward")
 
 

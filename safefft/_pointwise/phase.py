@@ -18,34 +18,28 @@ from .split import nan_of, parts
 class _Angle(Pointwise):
     gives = ("real",)
 
-    @staticmethod
-    def value(z: Tensor) -> Tensor:
+    def value(self, z: Tensor) -> Tensor:
         point = parts(z)
         return stock.atan2(point.im, point.re)
 
-    @staticmethod
-    def pullback(grad: Tensor, z: Tensor, eps: Tensor) -> Pair:
+    def pullback(self, grad: Tensor, z: Tensor, eps: Tensor) -> Pair:
         return Pair.of(abs_pow_gradient(grad, z, eps)).times_i()
 
 
 class _PiecewiseConstant(Pointwise):
     """A real function that is constant on either side of 0."""
 
-    gives = ("real",)
     native = ()
 
-    @staticmethod
-    def pullback(grad: Tensor, x: Tensor) -> Tensor:
+    def pullback(self, grad: Tensor, x: Tensor) -> Tensor:
         return grad * torch.where(x.isnan(), x, 0)
 
-    @staticmethod
-    def real_pullback(grad: Tensor, x: Tensor) -> Tensor:
+    def real_pullback(self, grad: Tensor, x: Tensor) -> Tensor:
         return grad * nan_of(x)
 
 
 class _RealAngle(_PiecewiseConstant):
-    @staticmethod
-    def value(x: Tensor) -> Tensor:
+    def value(self, x: Tensor) -> Tensor:
         return stock.angle(x)
 
 
@@ -70,14 +64,11 @@ def angle(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tenso
 
 class _Atan2(Pointwise):
     takes = ("real tensor", "real tensor")
-    gives = ("real",)
 
-    @staticmethod
-    def value(y: Tensor, x: Tensor) -> Tensor:
+    def value(self, y: Tensor, x: Tensor) -> Tensor:
         return stock.atan2(y, x)
 
-    @staticmethod
-    def pullback(grad: Tensor, y: Tensor, x: Tensor, eps: Tensor) -> tuple[Tensor, Tensor]:
+    def pullback(self, grad: Tensor, y: Tensor, x: Tensor, eps: Tensor) -> tuple[Tensor, Tensor]:
         radial = Pair.of(abs_pow_gradient(grad, Pair(x, y), eps))
         return radial.re, -radial.im
 
@@ -101,8 +92,7 @@ def atan2(input: Tensor, other: Tensor, *, out: Tensor | None = None, eps: Eps =
 
 
 class _RealSgn(_PiecewiseConstant):
-    @staticmethod
-    def value(x: Tensor) -> Tensor:
+    def value(self, x: Tensor) -> Tensor:
         return sign(x)
 
 
@@ -129,16 +119,13 @@ def sgn(input: Tensor, *, out: Tensor | None = None, eps: Eps = None) -> Tensor:
 
 class _WrapPhase(Pointwise):
     takes = ("real tensor",)
-    gives = ("real",)
     native = ("forward",)
 
-    @staticmethod
-    def value(angle: Tensor) -> Tensor:
+    def value(self, angle: Tensor) -> Tensor:
         # Subtracting turns of a rounded 2π would lose every digit of a large angle.
         return torch.where(angle.abs() <= math.pi, angle, stock.atan2(angle.sin(), angle.cos()))
 
-    @staticmethod
-    def pullback(grad: Tensor, angle: Tensor) -> Tensor:
+    def pullback(self, grad: Tensor, angle: Tensor) -> Tensor:
         return torch.where(angle.isnan(), angle, grad)
 
 

@@ -19,12 +19,10 @@ class _Polar(Pointwise):
     takes = ("real tensor or number", "real tensor or number")
     gives = ("complex",)
 
-    @staticmethod
-    def value(magnitude: Tensor, angle: Tensor) -> Pair:
+    def value(self, magnitude: Tensor, angle: Tensor) -> Pair:
         return Pair.phasor(angle) * magnitude
 
-    @staticmethod
-    def pullback(grad: Tensor, magnitude: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
+    def pullback(self, grad: Tensor, magnitude: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
         u, g = Pair.phasor(angle), Pair.of(grad)
         return u.dot(g), Pair.of(times(g, u.conj() * magnitude)).im
 
@@ -54,13 +52,11 @@ class MagnitudePhase(NamedTuple):
 class _ToPolar(Pointwise):
     gives = ("real", "real")
 
-    @staticmethod
-    def value(z: Tensor) -> tuple[Tensor, Tensor]:
+    def value(self, z: Tensor) -> tuple[Tensor, Tensor]:
         point = parts(z)
         return stock.hypot(point.re, point.im), stock.atan2(point.im, point.re)
 
-    @staticmethod
-    def pullback(grad_magnitude: Tensor, grad_phase: Tensor, z: Tensor, eps: Tensor) -> Pair:
+    def pullback(self, grad_magnitude: Tensor, grad_phase: Tensor, z: Tensor, eps: Tensor) -> Pair:
         return (
             heading(z, eps) * grad_magnitude
             + Pair.of(abs_pow_gradient(grad_phase, z, eps)).times_i()
@@ -102,13 +98,11 @@ class _Modulate(Pointwise):
     )
     gives = ("complex",)
 
-    @staticmethod
-    def value(z: Tensor, gain: Tensor, phase: Tensor) -> Value:
+    def value(self, z: Tensor, gain: Tensor, phase: Tensor) -> Value:
         s = Split(z)
         return times(s.point * Pair.phasor(phase), mapped(gain, s.scale.mul))
 
-    @staticmethod
-    def pullback(grad: Tensor, z: Tensor, gain: Tensor, phase: Tensor) -> tuple[Value, ...]:
+    def pullback(self, grad: Tensor, z: Tensor, gain: Tensor, phase: Tensor) -> tuple[Value, ...]:
         op = _complex_modulate if gain.is_complex() else _modulate
         u, result = Pair.phasor(phase), op.inline(z, gain, phase)
         by_gain, by_phase = times(grad, conj(times(z, u))), times(grad, conj(result))
@@ -144,12 +138,12 @@ class _WithMagnitude(Pointwise):
     takes = ("tensor", "real tensor or number")
     gives = ("complex",)
 
-    @staticmethod
-    def value(z: Tensor, magnitude: Tensor) -> Pair:
+    def value(self, z: Tensor, magnitude: Tensor) -> Pair:
         return heading(z) * magnitude
 
-    @staticmethod
-    def pullback(grad: Tensor, z: Tensor, magnitude: Tensor, eps: Tensor) -> tuple[Value, Tensor]:
+    def pullback(
+        self, grad: Tensor, z: Tensor, magnitude: Tensor, eps: Tensor
+    ) -> tuple[Value, Tensor]:
         u = heading(z)
         by_z = across(u, times(conj(grad), abs_pow_gradient(magnitude, z, eps)))
         return by_z, u.dot(Pair.of(grad))

@@ -33,19 +33,16 @@ from .split import power
 class _Pow(Pointwise):
     """A real base, and a number other than 0 and 1."""
 
-    gives = ("real",)
     tapers_real_input, follows_autocast = False, True
     value_is_torchs = True
 
-    @staticmethod
-    def value(x: Tensor, p: float) -> Tensor:
+    def value(self, x: Tensor, p: float) -> Tensor:
         if p == -0.5:  # as torch's own power is, but not the compiler's, at −0 and −∞
             return stock.rsqrt(x)
         # For p = −2 torch squares first, which overflows where the result is subnormal.
         return x.reciprocal().square() if p == -2 else power(x, p)
 
-    @staticmethod
-    def pullback(grad: Tensor, x: Tensor, eps: Tensor, p: float) -> Value:
+    def pullback(self, grad: Tensor, x: Tensor, eps: Tensor, p: float) -> Value:
         if p != round(p):  # a negative base gives NaN, which may be masked afterwards
             x = x.masked_fill((x < 0) & (grad == 0), 1)
         if p > 1:
@@ -53,8 +50,7 @@ class _Pow(Pointwise):
         left = (-1.0) ** p if p == round(p) else math.nan  # x^p/|x|^p for a negative x
         return abs_pow_gradient(grad, x, eps, p) * torch.ones_like(x).masked_fill(x < 0, left)
 
-    @staticmethod
-    def real_pullback(grad: Tensor, x: Tensor, eps: float | Tensor, p: float) -> Value:
+    def real_pullback(self, grad: Tensor, x: Tensor, eps: float | Tensor, p: float) -> Value:
         """For a whole p, or −1/2."""
         if p > 1:
             return times_op.value(grad, (x if p == 2 else power(x, p - 1)) * p)
@@ -62,15 +58,13 @@ class _Pow(Pointwise):
             return _rsqrt_pullback(grad, stock.rsqrt(x))
         size = tapered(x.abs(), eps, 1 / (1 - Fraction(p)))
         base = torch.where(x < 0, -size, size)
-        return times_quotient(grad, _Pow.value(base, p), base) * p
+        return times_quotient(grad, self.value(base, p), base) * p
 
-    @staticmethod
-    def choose_forward(twins: Twins, is_tapered: bool, p: float) -> Twins:
+    def choose_forward(self, twins: Twins, is_tapered: bool, p: float) -> Twins:
         is_torchs_as_quick = p == round(p) or p == -0.5
-        return twins._replace(real=_pow.by_torch) if is_torchs_as_quick else twins
+        return twins._replace(real=self.by_torch) if is_torchs_as_quick else twins
 
-    @staticmethod
-    def choose_backward(twins: Twins, is_tapered: bool, p: float) -> Twins:
+    def choose_backward(self, twins: Twins, is_tapered: bool, p: float) -> Twins:
         special = "whole_" if p in (2, 3) else "inverse_" if p in (-1, -0.5) else ""
         return twins._replace(real=f"{special}pow_backward")
 
@@ -87,12 +81,10 @@ def _rsqrt_pullback(grad: Tensor, root: Tensor) -> Tensor:
 class _ComplexPow(Pointwise):
     """A complex base, and a real number other than 0 and 1."""
 
-    gives = ("complex",)
     native = ("backward",)
     value_is_torchs = True
 
-    @staticmethod
-    def value(z: Tensor, p: float) -> Value:
+    def value(self, z: Tensor, p: float) -> Value:
         if p in (2, 3):  # as on a CPU; a GPU may take the logarithm
             return z * z if p == 2 else z * z * z
         if p in (-1, -0.5):  # torch's own overflow on the way
@@ -101,8 +93,7 @@ class _ComplexPow(Pointwise):
         result = stock.pow(z, p)
         return torch.where(z == 0, 0, result) if p > 0 else result  # NaN on an Apple GPU
 
-    @staticmethod
-    def pullback(grad: Tensor, z: Tensor, eps: Tensor, p: float) -> Value:
+    def pullback(self, grad: Tensor, z: Tensor, eps: Tensor, p: float) -> Value:
         if p in (-1, -0.5):  # the gradient of |z|^p, turned back by p·angle(z)
             turn = direction(z if p == -1 else square_root.inline(z))
             return times(turn, abs_pow_gradient(grad, z, eps, p))
@@ -110,12 +101,10 @@ class _ComplexPow(Pointwise):
             return _base_gradient(grad, z, eps.new_full((), p), eps)
         return times(grad, scaled(conj(_masked(pow(z, p - 1, eps=0), grad, z)), p))
 
-    @staticmethod
-    def choose_forward(twins: Twins, is_tapered: bool, p: float) -> Twins:
+    def choose_forward(self, twins: Twins, is_tapered: bool, p: float) -> Twins:
         return twins._replace(complex="inverse_complex_pow_forward") if p in (-1, -0.5) else twins
 
-    @staticmethod
-    def choose_backward(twins: Twins, is_tapered: bool, p: float) -> Twins:
+    def choose_backward(self, twins: Twins, is_tapered: bool, p: float) -> Twins:
         return twins._replace(complex="whole_complex_pow_backward") if p in (2, 3) else twins
 
     def default_eps(self, precision: torch.dtype, z: Tensor, *, p: float) -> float:
@@ -126,20 +115,17 @@ class _TensorPow(Pointwise):
     """Any base and exponent. `eps` is in the units of the base."""
 
     takes = ("tensor or number", "tensor or number")
-    gives = ("same",)
     native = ("real backward",)
     value_is_torchs = True
 
-    @staticmethod
-    def value(x: Tensor, y: Tensor) -> Tensor:
+    def value(self, x: Tensor, y: Tensor) -> Tensor:
         result = stock.pow(x, y)
         if not result.is_complex():
             return result
         # torch's 0^0 is NaN, and on an Apple GPU so is every power of 0.
         return torch.where((x == 0) & ((y == 0) | (y.real > 0)), y == 0, result)
 
-    @staticmethod
-    def pullback(grad: Tensor, x: Tensor, y: Tensor, eps: Tensor) -> tuple[Value, Value]:
+    def pullback(self, grad: Tensor, x: Tensor, y: Tensor, eps: Tensor) -> tuple[Value, Value]:
         x = x.to(grad.dtype)
         base = x.masked_fill(x == 0, 1)  # 0^y is flat in y
         result, logarithm = _masked(_tensor_pow(base, y), grad, x, y), log(base, eps=0)

@@ -35,17 +35,14 @@ def _half_turns(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class _Sinc(Pointwise):
-    gives = ("same",)
     native = ("real forward", "real backward")
 
-    @staticmethod
-    def value(x: Tensor) -> Tensor:
+    def value(self, x: Tensor) -> Tensor:
         angle, sign = _half_turns(x)
         value = stock.div(angle.sin() * (sign / math.pi), x)
         return torch.where(stock.abs(x) < 1e-9, 1, value)
 
-    @staticmethod
-    def pullback(grad: Tensor, x: Tensor) -> Tensor:
+    def pullback(self, grad: Tensor, x: Tensor) -> Tensor:
         near, small, large = _split(x)
         angle, sign = _half_turns(large)
         far = (angle.cos() - angle.sin() / math.pi / large) * sign / large
