@@ -1,6 +1,7 @@
-"""What the layers share: exact constants, windows, precision, checks and reprs."""
+"""What the layers share: their attributes and reprs, and windows."""
 
 import functools
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
@@ -49,9 +50,9 @@ Constant = Tensor | InEachPrecision
 
 
 class Layer(torch.nn.Module):
-    """A module whose repr lists the attributes in `_shown`, less those that are None."""
+    """A module that keeps its arguments as attributes of the same names."""
 
-    _shown: ClassVar[tuple[str, ...]] = ()
+    _options: ClassVar[tuple[str, ...]] = ()  # those that each call passes on to its function
     # Setting one of these would have no effect, and so is an error.
     _fixed: ClassVar[tuple[str, ...]] = ()  # from which its constants or weights were built
     _renamed: ClassVar[Mapping[str, str]] = {}  # a peer's attributes, each with ours
@@ -75,9 +76,14 @@ class Layer(torch.nn.Module):
                 f"make a new {layer}"
             )
 
+    def _keywords(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._options}
+
     def extra_repr(self) -> str:
-        values = {name: getattr(self, name) for name in self._shown}
-        return ", ".join(f"{name}={v!r}" for name, v in values.items() if v is not None)
+        """The arguments that are plain values, less those that are None."""
+        ours = next(cls for cls in type(self).__mro__ if cls.__module__.startswith("safefft."))
+        values = {name: vars(self).get(name) for name in inspect.signature(ours).parameters}
+        return ", ".join(f"{k}={v!r}" for k, v in values.items() if not (v is None or callable(v)))
 
 
 def _is_torchs_window(function: Callable[..., Tensor]) -> bool:

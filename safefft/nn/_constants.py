@@ -73,9 +73,8 @@ class LayerWithConstants(Layer):
     def _as_feature(self, result: Tensor, input: Tensor) -> Tensor:
         """A spectrogram spans more than half precision holds. So it takes the input's dtype only
         in a layer that was cast; and not under autocast, where the next layer casts for itself."""
-        return (
-            like_input(result, input) if self._cast in HALF and not is_autocast(input) else result
-        )
+        is_cast = self._cast in HALF and not is_autocast(input)
+        return like_input(result, input) if is_cast else result
 
     def _constants(self) -> list[str]:
         """Those that the user has not replaced by a parameter."""
@@ -149,10 +148,8 @@ class LayerWithConstants(Layer):
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _load_constant(self, name: str, key: str, value: Tensor) -> None:
-        current, value = (
-            getattr(self, name),
-            arguments.tensor("load_state_dict", key, value, real=True),
-        )
+        current = getattr(self, name)
+        value = arguments.tensor("load_state_dict", key, value, real=True)
         if value.shape != current.shape:
             raise ArgumentError(
                 f"size mismatch for {key}: the checkpoint has shape {tuple(value.shape)}, and "

@@ -1,7 +1,7 @@
 """Mel bands, decibels and cepstra, with torchaudio's arguments."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -35,9 +35,8 @@ class AmplitudeToDB(Layer):
     tensor([-200.,   20.])
     """
 
-    _shown = ("stype", "top_db", "shared_peak")
     _fixed = ("stype",)
-    _renamed: ClassVar[Mapping[str, str]] = {"ref_value": "db_multiplier"}
+    _renamed = {"ref_value": "db_multiplier"}
 
     def __init__(
         self, stype: str = "power", top_db: float | None = None, *, shared_peak: bool = False
@@ -68,9 +67,8 @@ class MelScale(LayerWithConstants):
     torch.Size([2, 40, 50])
     """
 
-    _shown = ("n_mels", "sample_rate", "f_min", "f_max", "n_stft", "norm", "mel_scale")
-    _fixed = _shown
-    _renamed: ClassVar[Mapping[str, str]] = {"fb": "filters"}
+    _fixed = ("n_mels", "sample_rate", "f_min", "f_max", "n_stft", "norm", "mel_scale")
+    _renamed = {"fb": "filters"}
     filters: Tensor
 
     def __init__(
@@ -86,11 +84,8 @@ class MelScale(LayerWithConstants):
         super().__init__()
         self.f_max = highest_frequency("MelScale", sample_rate) if f_max is None else f_max
         self.n_mels, self.sample_rate, self.f_min = n_mels, sample_rate, f_min
-        self.n_stft, self.norm, self.mel_scale = (
-            count("MelScale", "n_stft", n_stft),
-            norm,
-            mel_scale,
-        )
+        self.n_stft = count("MelScale", "n_stft", n_stft)
+        self.norm, self.mel_scale = norm, mel_scale
         bank = melscale_fbanks(
             n_stft, f_min, self.f_max, n_mels, sample_rate, norm, mel_scale, **_EXACT
         )
@@ -122,11 +117,8 @@ class MFCC(LayerWithConstants):
     torch.Size([2, 1, 13, 81])
     """
 
-    _shown = ("sample_rate", "n_mfcc", "norm", "log_mels")
     _fixed = ("sample_rate", "n_mfcc", "dct_type", "norm")
-    _renamed: ClassVar[Mapping[str, str]] = {
-        name: f"amplitude_to_DB.{name}" for name in ("top_db", "shared_peak")
-    }
+    _renamed = {name: f"amplitude_to_DB.{name}" for name in ("top_db", "shared_peak")}
     dct_mat: Tensor
 
     def __init__(

@@ -15,8 +15,6 @@ NORMS = (None, "backward", "ortho", "forward")
 
 
 class _Transform(Layer):
-    _shown = ("dim", "norm", "s", "chop")
-
     def __init__(
         self,
         dim: Sizes = -1,

@@ -1,7 +1,7 @@
 """Layers that work on a spectrum and return to the signal."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -27,8 +27,6 @@ class PolarBlock(Layer):
     >>> PolarBlock(lambda magnitude, phase: (magnitude / 2, phase))(torch.rand(3, 8, 101)).shape
     torch.Size([3, 8, 101])
     """
-
-    _shown = ("dim", "norm", "eps", "chop")
 
     def __init__(
         self,
@@ -68,7 +66,6 @@ class FourierUnit(Layer):
     torch.Size([2, 8, 16, 21])
     """
 
-    _shown = ("in_channels", "out_channels", "fft_norm")
     _fixed = ("in_channels", "out_channels")
 
     def __init__(
@@ -120,9 +117,8 @@ class SpectralConv(Layer):
     torch.Size([2, 8, 64, 101])
     """
 
-    _shown = ("in_channels", "out_channels", "modes")
-    _fixed = _shown
-    _renamed: ClassVar[Mapping[str, str]] = {"n_modes": "modes"}
+    _fixed = ("in_channels", "out_channels", "modes")
+    _renamed = {"n_modes": "modes"}
 
     def __init__(
         self,
@@ -167,5 +163,4 @@ class SpectralConv(Layer):
         return spectral_conv(input, self.weight, self.bias, complex_data=self.complex_data)
 
     def extra_repr(self) -> str:
-        kind = ", complex_data=True" if self.complex_data else ""
-        return f"{super().extra_repr()}, bias={self.bias is not None}{kind}"
+        return f"{super().extra_repr()}, bias={self.bias is not None}"

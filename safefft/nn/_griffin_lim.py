@@ -26,10 +26,7 @@ class GriffinLim(Windowed):
     torch.Size([2, 2000])
     """
 
-    _shown = (
-        *("n_fft", "n_iter", "win_length", "hop_length", "power", "momentum", "length"),
-        "rand_init",
-    )
+    _options = (*Windowed._options, "power", "n_iter", "momentum", "length", "rand_init")
 
     def __init__(
         self,
@@ -53,16 +50,5 @@ class GriffinLim(Windowed):
         self.rand_init = rand_init
 
     def forward(self, specgram: Tensor) -> Tensor:
-        waveform = griffinlim(
-            specgram,
-            self._constant("window", specgram),
-            self.n_fft,
-            self.hop_length,
-            self.win_length,
-            self.power,
-            self.n_iter,
-            self.momentum,
-            self.length,
-            self.rand_init,
-        )
+        waveform = griffinlim(specgram, self._constant("window", specgram), **self._keywords())
         return like_input(waveform, specgram)

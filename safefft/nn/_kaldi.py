@@ -1,7 +1,6 @@
 """Kaldi's filter banks, with torchaudio's arguments."""
 
 import math
-from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -50,8 +49,7 @@ class KaldiFbank(LayerWithConstants):
     torch.Size([2, 98, 80])
     """
 
-    _shown = ("sample_frequency", "num_mel_bins", "frame_length", "frame_shift", "dither")
-    _fixed: ClassVar[tuple[str, ...]] = (
+    _fixed = (
         *("blackman_coeff", "frame_length", "frame_shift", "high_freq", "low_freq", "num_mel_bins"),
         *("round_to_power_of_two", "sample_frequency", "vtln_high", "vtln_low", "vtln_warp"),
         "window_type",
@@ -150,22 +148,17 @@ class KaldiFbank(LayerWithConstants):
                     f"step: a state of shape {tuple(state.shape)} does not fit a chunk of shape "
                     f"{tuple(signal.shape)}; pass what the last step returned, or None to start"
                 )
-            signal = torch.cat(
-                [arguments.on_device("step", "state", state, signal.device), signal], -1
-            )
+            state = arguments.on_device("step", "state", state, signal.device)
+            signal = torch.cat([state, signal], -1)
         if signal.shape[-1] < self._width:
-            none = self(torch.constant_pad_nd(signal, (0, self._width - signal.shape[-1])))[
-                ..., :0, :
-            ]
-            return none, signal.clone()
+            frame = torch.constant_pad_nd(signal, (0, self._width - signal.shape[-1]))
+            return self(frame)[..., :0, :], signal.clone()
         features = self(signal)
         return features, signal[..., features.shape[-2] * self._hop :].clone()
 
     def _steps(self) -> Steps:
-        flags, least = (
-            (bool(self.use_power), bool(self.remove_dc_offset)),
-            FLOOR * bool(self.use_log_fbank),
-        )
+        flags = bool(self.use_power), bool(self.remove_dc_offset)
+        least = FLOOR if self.use_log_fbank else 0.0
         kaldi = Kaldi(self._width, *flags, self.preemphasis_coefficient, least)
         energy = (self.energy_floor, self.raw_energy, self.htk_compat) if self.use_energy else None
         sizes = self._size, self._hop

@@ -1,7 +1,5 @@
 """The pointwise ops as layers."""
 
-from typing import ClassVar
-
 import torch
 from torch import Tensor
 
@@ -16,8 +14,6 @@ from ._common import Layer
 
 
 class _Guarded(Layer):
-    _shown: ClassVar[tuple[str, ...]] = ("eps",)
-
     def __init__(self, *, eps: float | None = None) -> None:
         super().__init__()
         self.eps = None if eps is None else non_negative(type(self).__name__, "eps", eps)
@@ -77,8 +73,6 @@ class Compress(_Guarded):
     tensor([-2.])
     """
 
-    _shown = ("p", "eps")
-
     def __init__(self, p: float = 0.3, *, eps: float | None = None) -> None:
         super().__init__(eps=eps)
         self.p = positive("Compress", "p", p)
@@ -122,8 +116,6 @@ class ModReLU(_Guarded):
     >>> ModReLU(3)(torch.randn(2, 3, 8, dtype=torch.complex64)).shape
     torch.Size([2, 3, 8])
     """
-
-    _shown = ("num_features", "eps")
 
     def __init__(
         self,

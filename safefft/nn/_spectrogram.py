@@ -18,7 +18,8 @@ from ._constants import LayerWithConstants
 
 
 class Windowed(LayerWithConstants):
-    _renamed: ClassVar[Mapping[str, str]] = {"window_fn": "window", "wkwargs": "window"}
+    _options: ClassVar[tuple[str, ...]] = ("n_fft", "hop_length", "win_length")
+    _renamed = {"window_fn": "window", "wkwargs": "window"}
     window: Tensor
 
     def __init__(
@@ -66,9 +67,9 @@ class Spectrogram(Windowed):
     torch.Size([2, 257, 126])
     """
 
-    _shown: ClassVar[tuple[str, ...]] = (
-        *("n_fft", "win_length", "hop_length", "pad", "power", "normalized", "center", "eps"),
-        *("padding", "chop"),
+    _options = (
+        *Windowed._options,
+        *("pad", "power", "normalized", "center", "pad_mode", "onesided", "eps", "padding", "chop"),
     )
 
     def __init__(
@@ -116,24 +117,8 @@ class Spectrogram(Windowed):
         return Framing(*framing[:7], framing.reach + 2 * self.pad)
 
     def _spectrogram(self, waveform: Tensor, lengths: Lengths, filters: Tensor | None) -> Tensor:
-        result = spectrogram(
-            waveform,
-            self.pad,
-            self._constant("window", waveform),
-            self.n_fft,
-            self.hop_length,
-            self.win_length,
-            self.power,
-            self.normalized,
-            self.center,
-            self.pad_mode,
-            self.onesided,
-            filters=filters,
-            eps=self.eps,
-            padding=self.padding,
-            chop=self.chop,
-            lengths=lengths,
-        )
+        window, options = self._constant("window", waveform), self._keywords()
+        result = spectrogram(waveform, window=window, filters=filters, lengths=lengths, **options)
         return self._as_feature(result, waveform)
 
 
@@ -150,7 +135,7 @@ class InverseSpectrogram(Windowed):
     torch.Size([2, 1001])
     """
 
-    _shown = ("n_fft", "win_length", "hop_length", "pad", "normalized", "center", "onesided")
+    _options = (*Windowed._options, "pad", "normalized", "center", "onesided")
 
     def __init__(
         self,
@@ -175,11 +160,7 @@ class InverseSpectrogram(Windowed):
     ) -> Tensor:
         window = self._constant("window", spectrogram)
         return inverse_spectrogram(
-            *(spectrogram, length, self.pad, window, self.n_fft, self.hop_length, self.win_length),
-            normalized=self.normalized,
-            center=self.center,
-            onesided=self.onesided,
-            lengths=lengths,
+            spectrogram, length, window=window, lengths=lengths, **self._keywords()
         )
 
 
@@ -193,13 +174,8 @@ class MelSpectrogram(Spectrogram):
     torch.Size([2, 40, 81])
     """
 
-    _shown = ("sample_rate", "n_mels", "f_min", "f_max", "norm", "mel_scale", *Spectrogram._shown)
     _fixed = ("sample_rate", "n_mels", "f_min", "f_max", "norm", "mel_scale")
-    _renamed: ClassVar[Mapping[str, str]] = {
-        **Spectrogram._renamed,
-        "spectrogram": "window",
-        "fb": "filters",
-    }
+    _renamed = {**Windowed._renamed, "spectrogram": "window", "fb": "filters"}
     filters: Tensor
 
     def __init__(

@@ -1,6 +1,6 @@
 """A short-time Fourier transform that loses no sample, and its inverse."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,9 +22,6 @@ _PAIR = "window", "synthesis_window"
 
 
 class _Framed(LayerWithConstants):
-    _shown: ClassVar[tuple[str, ...]] = (
-        *("n_fft", "hop_length", "win_length", "center", "normalized", "onesided", "padding"),
-    )
     padding: str | None = None
     window: Tensor
     synthesis_window: Tensor
@@ -115,14 +112,10 @@ class _Framed(LayerWithConstants):
             return_complex: Whether the signal is complex.
         """
         settings = self._for_stream("inverse_step")
-        windows = self._windows(spectrum)
+        windows = [self._constant(name, spectrum) for name in _PAIR[: 1 + self._is_pair]]
         if not return_complex and (done := by_kernel(True, spectrum, state, windows, settings)):
             return done
         return inverse_step(spectrum, state, windows, settings, return_complex)
-
-    def _windows(self, input: Tensor) -> list[Tensor]:
-        """The window, and any synthesis window."""
-        return [self._constant(name, input) for name in _PAIR[: 1 + self._is_pair]]
 
     def _for_stream(self, op: str) -> Settings:
         if self.center or self.padding:
@@ -135,12 +128,12 @@ class _Framed(LayerWithConstants):
     def _inverse(
         self, spectrum: Tensor, length: int | None, lengths: Lengths, return_complex: bool
     ) -> Tensor:
-        window, synthesis_window, *_ = *self._windows(spectrum), None
+        synthesis_window = self._constant("synthesis_window", spectrum) if self._is_pair else None
         if synthesis_window is not None and synthesis_window.requires_grad:  # it keeps its delay
             synthesis_window = without_lead(synthesis_window, self._lead)
         return padded_istft(
             spectrum,
-            window,
+            self._constant("window", spectrum),
             self.n_fft,
             self.hop_length,
             length,
@@ -179,8 +172,6 @@ class STFT(_Framed):
     >>> stft.inverse(stft(torch.randn(2, 1001)), 1001).shape
     torch.Size([2, 1001])
     """
-
-    _shown = (*_Framed._shown, "pad_mode", "chop")
 
     def __init__(
         self,

@@ -135,15 +135,21 @@ def test_meta_tensors_and_empty_batches(name):
     assert result == 0 if case.loss else result.numel() == 0
 
 
+class SquareRoot(nn.Compress):
+    def __init__(self):
+        super().__init__(0.5)
+
+
 @pytest.mark.parametrize(
     ("module", "text"),
     [
         (nn.Compress(0.5, eps=1e-6), "Compress(p=0.5, eps=1e-06)"),
         (nn.RFFT((1, 2), "ortho"), "RFFT(dim=(1, 2), norm='ortho', chop=False)"),
         (nn.STFT(512), "STFT(n_fft=512, hop_length=128, win_length=512, center=True"),
-        (nn.MelSpectrogram(n_mels=40), "MelSpectrogram(sample_rate=16000, n_mels=40"),
+        (nn.MelSpectrogram(n_mels=40), "f_min=0.0, f_max=8000.0, pad=0, n_mels=40"),
         (nn.GriffinLim(), "n_iter=32"),
-        (nn.SpectralConv(2, 3, 8), "in_channels=2, out_channels=3, modes=(8,), bias=False"),
+        (nn.SpectralConv(2, 3, 8), "out_channels=3, modes=(8,), complex_data=False, bias=False"),
+        (SquareRoot(), "SquareRoot(p=0.5)"),
         (nn.MultiResolutionSTFTLoss(eps=1e-6), "floor=0.001"),
         (nn.PhaseLoss(rel_floor=1e-4), "rel_floor=0.0001"),
         (nn.FocalFrequencyLoss(alpha=2), "alpha=2.0"),

@@ -26,7 +26,14 @@ class FocalFrequencyLoss(Layer):
     tensor(0.)
     """
 
-    _shown = ("loss_weight", "alpha", "patch_factor", "ave_spectrum", "log_matrix", "batch_matrix")
+    _options = (
+        "loss_weight",
+        "alpha",
+        "patch_factor",
+        "ave_spectrum",
+        "log_matrix",
+        "batch_matrix",
+    )
 
     def __init__(
         self,
@@ -48,14 +55,4 @@ class FocalFrequencyLoss(Layer):
 
     def forward(self, input: Tensor, target: Tensor, matrix: Tensor | None = None) -> Tensor:
         """`matrix` replaces the weights, and broadcasts to (batch, patches, channels, h, w)."""
-        return focal_frequency_loss(
-            input,
-            target,
-            matrix,
-            loss_weight=self.loss_weight,
-            alpha=self.alpha,
-            patch_factor=self.patch_factor,
-            ave_spectrum=self.ave_spectrum,
-            log_matrix=self.log_matrix,
-            batch_matrix=self.batch_matrix,
-        )
+        return focal_frequency_loss(input, target, matrix, **self._keywords())

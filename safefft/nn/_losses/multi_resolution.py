@@ -55,16 +55,15 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
     tensor(0.)
     """
 
-    _shown: ClassVar[tuple[str, ...]] = (
-        *("fft_sizes", "hop_sizes", "win_lengths", "w_sc", "w_log_mag", "w_lin_mag", "w_phs"),
-        *("sample_rate", "scale", "n_bins", "perceptual_weighting", "scale_invariance"),
-        *("w_complex", "mag_distance", "reduction", "floor", "rel_floor", "taper"),
+    _options = (
+        *("fft_sizes", "hop_sizes", "w_sc", "w_log_mag", "w_lin_mag", "w_phs", "w_complex"),
+        *("scale_invariance", "mag_distance", "reduction", "output", "floor", "rel_floor", "taper"),
     )
     _fixed: ClassVar[tuple[str, ...]] = (
         *("fft_sizes", "win_lengths", "sample_rate"),
         *("scale", "n_bins", "perceptual_weighting"),
     )
-    _renamed: ClassVar[Mapping[str, str]] = {
+    _renamed = {
         "fft_size": "fft_sizes",
         "hop_size": "hop_sizes",
         "win_length": "win_lengths",
@@ -146,24 +145,11 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
         return multi_resolution_stft_loss(
             input,
             target,
-            self.fft_sizes,
-            self.hop_sizes,
-            self._numbered("window", count, input),
-            lengths=lengths,
-            w_sc=self.w_sc,
-            w_log_mag=self.w_log_mag,
-            w_lin_mag=self.w_lin_mag,
-            w_phs=self.w_phs,
-            w_complex=self.w_complex,
-            taps=self._constant("taps", input) if self.perceptual_weighting else None,
-            scale_invariance=self.scale_invariance,
-            taper=self.taper,
+            windows=self._numbered("window", count, input),
             filters=None if self.scale is None else self._numbered("filters", count, input),
-            mag_distance=self.mag_distance,
-            reduction=self.reduction,
-            output=self.output,
-            floor=self.floor,
-            rel_floor=self.rel_floor,
+            taps=self._constant("taps", input) if self.perceptual_weighting else None,
+            lengths=lengths,
+            **self._keywords(),
         )
 
     def _foreign_keys(self) -> Mapping[str, str]:
@@ -188,7 +174,7 @@ class STFTLoss(MultiResolutionSTFTLoss):
     """
 
     _fixed = ("fft_size", "hop_size", "hop_sizes", "win_length", *MultiResolutionSTFTLoss._fixed)
-    _renamed: ClassVar[Mapping[str, str]] = {
+    _renamed = {
         **MultiResolutionSTFTLoss._renamed,
         **{name: name for name in _fixed},  # here those are our own names
         "window": "window_0",
@@ -256,9 +242,9 @@ class SumAndDifferenceSTFTLoss(Layer):
     tensor(0.)
     """
 
-    _shown = ("w_sum", "w_diff")
-    _renamed: ClassVar[Mapping[str, str]] = {
-        **{name: f"mrstft.{name}" for name in MultiResolutionSTFTLoss._shown},
+    _renamed = {
+        **{name: f"mrstft.{name}" for name in MultiResolutionSTFTLoss._fixed},
+        **{name: f"mrstft.{name}" for name in MultiResolutionSTFTLoss._options if name != "output"},
         **{name: f"mrstft.{ours}" for name, ours in MultiResolutionSTFTLoss._renamed.items()},
         "stft_losses": "mrstft",
         "sd": "mrstft",

@@ -1,7 +1,6 @@
 """The mel loss of neural codecs and vocoders."""
 
-from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from collections.abc import Sequence
 
 from torch import Tensor
 
@@ -39,13 +38,12 @@ class MultiScaleMelLoss(LayerWithConstants):
     tensor(0.)
     """
 
-    _shown = (
-        *("sample_rate", "n_mels", "window_lengths", "hop_lengths", "floor", "power", "w_log"),
-        *("w_mag", "log_base", "f_min", "f_max", "mel_scale", "norm", "padding", "taper"),
+    _options = (
+        *("hop_lengths", "floor", "power", "w_log", "w_mag", "log_base", "padding", "taper"),
         "reduction",
     )
     _fixed = ("sample_rate", "n_mels", "window_lengths", "f_min", "f_max", "mel_scale", "norm")
-    _renamed: ClassVar[Mapping[str, str]] = {
+    _renamed = {
         "window": "window_0, or a later scale's,",
         "fb": "filters_0, or a later scale's,",
         "eps": "floor",
@@ -99,14 +97,5 @@ class MultiScaleMelLoss(LayerWithConstants):
         filters = self._numbered("filters", len(self.n_mels), input)
         windows = self._numbered("window", len(self.n_mels), input)
         return multi_scale_mel_loss(
-            *(input, target, filters, windows, self.hop_lengths),
-            lengths=lengths,
-            floor=self.floor,
-            power=self.power,
-            w_log=self.w_log,
-            w_mag=self.w_mag,
-            log_base=self.log_base,
-            padding=self.padding,
-            taper=self.taper,
-            reduction=self.reduction,
+            input, target, filters, windows, lengths=lengths, **self._keywords()
         )

@@ -10,7 +10,7 @@ from .._common import Layer
 
 
 class _RatioLoss(Layer):
-    _shown = ("zero_mean", "eps", "reduction", "sdr_max")
+    _options = ("zero_mean", "eps", "reduction", "sdr_max")
     _loss: Callable[..., Tensor]
 
     def __init__(
@@ -27,8 +27,7 @@ class _RatioLoss(Layer):
         self.eps, self.reduction, self.sdr_max = options
 
     def forward(self, input: Tensor, target: Tensor, lengths: Lengths = None) -> Tensor:
-        options = self.zero_mean, self.eps, self.reduction
-        return self._loss(input, target, *options, lengths=lengths, sdr_max=self.sdr_max)
+        return self._loss(input, target, lengths=lengths, **self._keywords())
 
 
 class SNRLoss(_RatioLoss):

@@ -1,6 +1,6 @@
 """The compressed spectral loss and the phase loss of speech enhancement."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import ClassVar
 
 from torch import Tensor
@@ -20,20 +20,10 @@ from .._constants import LayerWithConstants
 
 
 class _SingleResolution(LayerWithConstants):
-    _shown: ClassVar[tuple[str, ...]] = (
-        "n_fft",
-        "hop_length",
-        "win_length",
-        "floor",
-        "rel_floor",
-        "reduction",
-    )
+    _options: ClassVar[tuple[str, ...]] = ("n_fft", "hop_length", "floor", "rel_floor", "reduction")
     _fixed = ("win_length",)
-    _renamed: ClassVar[Mapping[str, str]] = {
-        "fft_size": "n_fft",
-        "hop_size": "hop_length",
-        "eps": "floor",
-    }
+    _renamed = {"fft_size": "n_fft", "hop_size": "hop_length", "eps": "floor"}
+    _loss: Callable[..., Tensor]
 
     def __init__(
         self,
@@ -56,6 +46,10 @@ class _SingleResolution(LayerWithConstants):
         self.reduction = reduction
         self._register_constant("window", make_window(op, window, self.win_length))
 
+    def forward(self, input: Tensor, target: Tensor, lengths: Lengths = None) -> Tensor:
+        window = self._constant("window", input)
+        return self._loss(input, target, window=window, lengths=lengths, **self._keywords())
+
 
 class CompressedSpectralLoss(_SingleResolution):
     """The mean over the bins of two spectra X and Y of
@@ -76,7 +70,8 @@ class CompressedSpectralLoss(_SingleResolution):
     tensor(0.)
     """
 
-    _shown = ("p", "w_mag", "w_complex", *_SingleResolution._shown)
+    _options = ("p", "w_mag", "w_complex", *_SingleResolution._options)
+    _loss = staticmethod(compressed_spectral_loss)
 
     def __init__(
         self,
@@ -96,22 +91,6 @@ class CompressedSpectralLoss(_SingleResolution):
         super().__init__(n_fft, hop_length, win_length, window, floor, rel_floor, reduction)
         self.p, self.w_mag, self.w_complex = term.options
 
-    def forward(self, input: Tensor, target: Tensor, lengths: Lengths = None) -> Tensor:
-        return compressed_spectral_loss(
-            input,
-            target,
-            self.p,
-            self.n_fft,
-            self.hop_length,
-            self._constant("window", input),
-            lengths=lengths,
-            w_mag=self.w_mag,
-            w_complex=self.w_complex,
-            floor=self.floor,
-            rel_floor=self.rel_floor,
-            reduction=self.reduction,
-        )
-
 
 class PhaseLoss(_SingleResolution):
     """The anti-wrapping loss on phase, group delay and instantaneous frequency.
@@ -125,18 +104,14 @@ class PhaseLoss(_SingleResolution):
     that lacks a neighbour lacks that term, and a silent bin has a phase of 0. Quiet bins count
     as much as loud ones, so give this loss a small weight beside a magnitude loss.
 
-    Args:
-        n_fft, hop_length, win_length, window: As in `STFT`. They do not apply to spectra.
-        floor: The gradient tapers where |X| is under this. It never changes the value. By
-            default it is 1e-4 of each clip's own peak sample, or 2e-6 of a spectrum's peak bin.
-        rel_floor: Raises each clip's floor to this share of its target's peak magnitude.
-        reduction: "mean", or "clip" for each clip's own loss.
+    The other arguments are those of `CompressedSpectralLoss`.
 
     >>> PhaseLoss()(torch.ones(2, 900), torch.ones(2, 900))
     tensor(0.)
     """
 
-    _shown = ("w_phase", "w_group_delay", "w_frequency", *_SingleResolution._shown)
+    _options = ("w_phase", "w_group_delay", "w_frequency", *_SingleResolution._options)
+    _loss = staticmethod(phase_loss)
 
     def __init__(
         self,
@@ -155,19 +130,3 @@ class PhaseLoss(_SingleResolution):
         super().__init__(n_fft, hop_length, win_length, window, floor, rel_floor, reduction)
         term = phase_term("PhaseLoss", w_phase, w_group_delay, w_frequency)
         self.w_phase, self.w_group_delay, self.w_frequency = term.options
-
-    def forward(self, input: Tensor, target: Tensor, lengths: Lengths = None) -> Tensor:
-        return phase_loss(
-            input,
-            target,
-            self.n_fft,
-            self.hop_length,
-            self._constant("window", input),
-            lengths=lengths,
-            w_phase=self.w_phase,
-            w_group_delay=self.w_group_delay,
-            w_frequency=self.w_frequency,
-            floor=self.floor,
-            rel_floor=self.rel_floor,
-            reduction=self.reduction,
-        )
