@@ -64,11 +64,11 @@ def copy_to_keep(x: Any, *others: Any) -> Any:
     return x.clone() if isinstance(x, Tensor) and if_differentiated(x, *others) else x
 
 
-def _angle(input: Tensor, *, eps: Eps) -> Tensor:
+def _angle(input: Tensor, *, eps: Eps = None) -> Tensor:
     return angle(input, eps=eps).contiguous()  # as torch's is, so .view works
 
 
-def _hypot(input: Tensor, other: Tensor, *, eps: Eps) -> Tensor:
+def _hypot(input: Tensor, other: Tensor, *, eps: Eps = None) -> Tensor:
     """torch saves only the inputs that need a gradient."""
     pair = input, other
     x, y = (t if getattr(t, "requires_grad", False) else copy_to_keep(t, *pair) for t in pair)
@@ -93,7 +93,7 @@ def _takes_div(input: Any, other: Any, *, rounding_mode: str | None = None) -> b
     return rounding_mode is None and (by_tensor or if_complex(input, other))
 
 
-def _div(input: Any, other: Any, *, rounding_mode: None = None, eps: Eps) -> Tensor:
+def _div(input: Any, other: Any, *, rounding_mode: None = None, eps: Eps = None) -> Tensor:
     if isinstance(other, Tensor) and not other.requires_grad and may_need_derivative(other):
         input = copy_to_keep(input)
     return div(input, other, eps=eps)
@@ -104,7 +104,7 @@ def _takes_pow(input: Any, exponent: Any) -> bool:
     return may_be_steep and isinstance(input, Tensor) and if_differentiated(input, exponent)
 
 
-def _pow(input: Any, exponent: Any, *, eps: Eps) -> Tensor:
+def _pow(input: Any, exponent: Any, *, eps: Eps = None) -> Tensor:
     """Only roots get the patch's eps."""
     if isinstance(exponent, Tensor):
         if eps is None:
@@ -122,7 +122,7 @@ class Policy(NamedTuple):
     function: Callable[..., Any]
     replaces: tuple[str, ...]  # its names in torch, as function, method or operator
     when: Condition = always  # which calls of those the patch takes
-    tapers: Condition = always  # which of them get the patch's eps; the others get 0
+    tapers: Condition = always  # which of them get the patch's eps; the others never taper
     patched: Callable[..., Any] | None = None  # what to call, if the op alone is not like torch's
     chopped: Callable[..., Any] | None = None  # and what to call under chop=True
 

@@ -89,8 +89,8 @@ def _op(policy: Policy) -> Function:
 
     def run(settings: Settings, stock: Function, *args: Any, **kwargs: Any) -> Tensor:
         ours, options = (settings.chop and policy.chopped) or usual, kwargs
-        if has_eps:
-            options = {**kwargs, "eps": settings.eps if tapers(*args, **kwargs) else 0.0}
+        if has_eps and settings.eps is not None and tapers(*args, **kwargs):
+            options = {**kwargs, "eps": settings.eps}
         if HALF.isdisjoint([getattr(x, "dtype", None) for x in args]):
             return ours(*args, **options)
         # In half precision autocast and complex32 come in, so ask torch for its dtype.
