@@ -31,8 +31,8 @@ def norm(
     >>> safefft.linalg.norm(torch.ones(2, 2))
     tensor(2.)
     """
-    x = floating("linalg.norm", "input", input)
-    if not is_of_vectors(x, ord, dim):
+    if not is_of_vectors(input, ord, dim):
+        x = floating("linalg.norm", "input", input)
         return stock.linalg_norm(x, ord, dim, keepdim, out=out, dtype=dtype)
     order = 2 if ord is None or isinstance(ord, str) else ord
-    return vector_norm(x, order, dim, keepdim, dtype=dtype, out=out, eps=eps)
+    return vector_norm(input, order, dim, keepdim, dtype=dtype, out=out, eps=eps)

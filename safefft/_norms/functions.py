@@ -88,11 +88,10 @@ def norm(
     >>> torch.autograd.grad(safefft.norm(x).sum(), x)[0]
     tensor([0., 0.])
     """
-    x = floating("norm", "input", input)
     if isinstance(p, str) and (p != "fro" or (isinstance(dim, Sequence) and len(dim) > 2)):
-        return stock.norm(x, p, dim, keepdim, out, dtype)
+        return stock.norm(floating("norm", "input", input), p, dim, keepdim, out, dtype)
     order = 2 if p is None or isinstance(p, str) else p
-    return vector_norm(x, order, dim, keepdim, dtype=dtype, out=out, eps=eps)
+    return vector_norm(input, order, dim, keepdim, dtype=dtype, out=out, eps=eps)
 
 
 @public

@@ -39,7 +39,8 @@ def polar_block(
     forward, inverse = (fft.fftn, fft.ifftn) if x.is_complex() else (fft.rfftn, fft.irfftn)
     pair: tuple[Tensor, Tensor] = to_polar(forward(x, None, dims, norm, chop=chop), eps=eps)
     if fn is not None:
-        pair = fn(*[part.to(_dtype_for(fn, part)) for part in pair])
+        dtype = _dtype_for(fn, pair[0])
+        pair = fn(*[arguments.converted(part, dtype) for part in pair])
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise ArgumentTypeError(
                 f"polar_block: fn must return (magnitude, phase), got {type(pair).__name__}"
@@ -144,7 +145,8 @@ def _mix(x: Tensor, weight: Tensor) -> Tensor:
     """A complex matrix product at each frequency, in a graph as a real one of twice the size."""
     if is_eager() and is_plain(x) and is_plain(weight) and is_exact(x):
         mixers = torch.view_as_complex(weight.permute(2, 0, 1, 3).contiguous())
-        return parts_first(torch.complex(*x.unbind()) @ mixers)
+        pairs = x.movedim(0, -1).clone(memory_format=torch.contiguous_format)
+        return parts_first(torch.view_as_complex(pairs).bmm(mixers))
     (_, count, batch, channels), outputs = x.shape, weight.shape[1]
     weight = weight.permute(2, 0, 3, 1).reshape(count, channels, 2 * outputs)
     products = matmul(x.transpose(0, 1).reshape(count, 2 * batch, channels), weight)

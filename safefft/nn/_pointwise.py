@@ -104,7 +104,7 @@ def mod_relu(input: Tensor, bias: Tensor | float, *, eps: float | None = None) -
     direction = phase.sgn(z, eps=eps)
     if onnx.is_exporting() and z.is_complex():  # which can detach and choose only real tensors
         return (Pair.of(direction) * (magnitude.abs(z) + bias).relu()).tensor()
-    is_off = magnitude.abs(z.detach()) + bias.detach() < 0
+    is_off = magnitude.abs(z.detach()) < -bias.detach()
     return like_input(torch.where(is_off, 0, z + bias * direction), input)
 
 
