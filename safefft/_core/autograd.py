@@ -175,9 +175,8 @@ def _functions_for(op: Operator) -> tuple[Any, Any]:
     # torch.func asks for this on every call, and working it out takes 30 µs.
     forward.__signature__ = inspect.signature(forward)  # type: ignore[attr-defined]
     rules = {"setup_context": setup_context, "backward": backward, "jvp": jvp, "vmap": vmap}
-    return function_for(op, forward=quick_forward, backward=backward), function_for(
-        op, forward=forward, **rules
-    )
+    quick = function_for(op, forward=quick_forward, backward=backward)
+    return quick, function_for(op, forward=forward, **rules)
 
 
 def function_for(op: Operator, **rules: Any) -> Any:

@@ -185,10 +185,8 @@ class _Reduction(Operator):
 
     def compute(self, *args: Any) -> Tensor:
         *grads, x, eps, ord, dims = args
-        result, (local, eps) = (
-            self.fake(*args),
-            (eps, 0.0) if isinstance(eps, Tensor) else (None, eps),
-        )
+        result = self.fake(*args)
+        local, eps = (eps, 0.0) if isinstance(eps, Tensor) else (None, eps)
         job = Job(self.task, ord, eps, self.taper)
         if fill(result, job, grads[0] if grads else None, x, local, dims):
             return result

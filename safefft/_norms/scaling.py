@@ -32,11 +32,9 @@ def ldexp(x: Tensor, exponent: Tensor) -> Tensor:
 
 def over(x: Tensor, divisor: Tensor) -> Tensor:
     """As in torch, −1 − 0i goes to the upper side of the logarithm's cut."""
-    return (
-        (Pair.of(x) / divisor).map(lambda part: part + 0.0).tensor()
-        if x.is_complex()
-        else x / divisor
-    )
+    if not x.is_complex():
+        return x / divisor
+    return (Pair.of(x) / divisor).map(lambda part: part + 0.0).tensor()
 
 
 def inner(a: Tensor, b: Tensor, dims: Dims) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 from .._core import arguments, onnx, stock
 from .._core.eps import Eps, checked_eps, default_eps
 from .._core.errors import ArgumentError
+from .._core.options import positive
 from .._core.public import public
 from .._native.interface import Twins
 from . import real
@@ -160,9 +161,7 @@ def compress(z: Tensor, p: float, *, eps: Eps = None) -> Tensor:
 
 
 def _power_and_eps(op: str, z: Tensor, p: float, eps: Eps) -> tuple[float, Eps]:
-    p = arguments.number(op, "p", p)
-    if not 0 < p < math.inf:
-        raise ArgumentError(f"{op}: p must be positive and finite, got {p}")
+    p = positive(op, "p", p)
     if p >= 1 and eps is not None:
         checked_eps(op, eps, arguments.tensor(op, "z", z))
     return p, eps if p < 1 else 0.0  # from 1 on, the derivative is bounded near 0

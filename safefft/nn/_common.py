@@ -52,7 +52,7 @@ Constant = Tensor | InEachPrecision
 class Layer(torch.nn.Module):
     """A module that keeps its arguments as attributes of the same names."""
 
-    _options: ClassVar[tuple[str, ...]] = ()  # those that each call passes on to its function
+    _given: ClassVar[tuple[str, ...]] = ()  # those that each call gives to its function, by name
     # Setting one of these would have no effect, and so is an error.
     _fixed: ClassVar[tuple[str, ...]] = ()  # from which its constants or weights were built
     _renamed: ClassVar[Mapping[str, str]] = {}  # a peer's attributes, each with ours
@@ -77,7 +77,7 @@ class Layer(torch.nn.Module):
             )
 
     def _keywords(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._options}
+        return {name: getattr(self, name) for name in self._given}
 
     def extra_repr(self) -> str:
         """The arguments that are plain values, less those that are None."""

@@ -26,7 +26,7 @@ class GriffinLim(Windowed):
     torch.Size([2, 2000])
     """
 
-    _options = (*Windowed._options, "power", "n_iter", "momentum", "length", "rand_init")
+    _given = (*Windowed._given, "power", "n_iter", "momentum", "length", "rand_init")
 
     def __init__(
         self,

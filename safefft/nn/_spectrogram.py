@@ -18,7 +18,7 @@ from ._constants import LayerWithConstants
 
 
 class Windowed(LayerWithConstants):
-    _options: ClassVar[tuple[str, ...]] = ("n_fft", "hop_length", "win_length")
+    _given: ClassVar[tuple[str, ...]] = ("n_fft", "hop_length", "win_length")
     _renamed = {"window_fn": "window", "wkwargs": "window"}
     window: Tensor
 
@@ -67,8 +67,8 @@ class Spectrogram(Windowed):
     torch.Size([2, 257, 126])
     """
 
-    _options = (
-        *Windowed._options,
+    _given = (
+        *Windowed._given,
         *("pad", "power", "normalized", "center", "pad_mode", "onesided", "eps", "padding", "chop"),
     )
 
@@ -135,7 +135,7 @@ class InverseSpectrogram(Windowed):
     torch.Size([2, 1001])
     """
 
-    _options = (*Windowed._options, "pad", "normalized", "center", "onesided")
+    _given = (*Windowed._given, "pad", "normalized", "center", "onesided")
 
     def __init__(
         self,

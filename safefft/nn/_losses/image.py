@@ -26,14 +26,7 @@ class FocalFrequencyLoss(Layer):
     tensor(0.)
     """
 
-    _options = (
-        "loss_weight",
-        "alpha",
-        "patch_factor",
-        "ave_spectrum",
-        "log_matrix",
-        "batch_matrix",
-    )
+    _given = ("loss_weight", "alpha", "patch_factor", "ave_spectrum", "log_matrix", "batch_matrix")
 
     def __init__(
         self,

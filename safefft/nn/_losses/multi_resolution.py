@@ -55,7 +55,7 @@ class MultiResolutionSTFTLoss(LayerWithConstants):
     tensor(0.)
     """
 
-    _options = (
+    _given = (
         *("fft_sizes", "hop_sizes", "w_sc", "w_log_mag", "w_lin_mag", "w_phs", "w_complex"),
         *("scale_invariance", "mag_distance", "reduction", "output", "floor", "rel_floor", "taper"),
     )
@@ -244,7 +244,7 @@ class SumAndDifferenceSTFTLoss(Layer):
 
     _renamed = {
         **{name: f"mrstft.{name}" for name in MultiResolutionSTFTLoss._fixed},
-        **{name: f"mrstft.{name}" for name in MultiResolutionSTFTLoss._options if name != "output"},
+        **{name: f"mrstft.{name}" for name in MultiResolutionSTFTLoss._given if name != "output"},
         **{name: f"mrstft.{ours}" for name, ours in MultiResolutionSTFTLoss._renamed.items()},
         "stft_losses": "mrstft",
         "sd": "mrstft",

@@ -38,7 +38,7 @@ class MultiScaleMelLoss(LayerWithConstants):
     tensor(0.)
     """
 
-    _options = (
+    _given = (
         *("hop_lengths", "floor", "power", "w_log", "w_mag", "log_base", "padding", "taper"),
         "reduction",
     )

@@ -10,7 +10,7 @@ from .._common import Layer
 
 
 class _RatioLoss(Layer):
-    _options = ("zero_mean", "eps", "reduction", "sdr_max")
+    _given = ("zero_mean", "eps", "reduction", "sdr_max")
     _loss: Callable[..., Tensor]
 
     def __init__(

@@ -20,7 +20,7 @@ from .._constants import LayerWithConstants
 
 
 class _SingleResolution(LayerWithConstants):
-    _options: ClassVar[tuple[str, ...]] = ("n_fft", "hop_length", "floor", "rel_floor", "reduction")
+    _given: ClassVar[tuple[str, ...]] = ("n_fft", "hop_length", "floor", "rel_floor", "reduction")
     _fixed = ("win_length",)
     _renamed = {"fft_size": "n_fft", "hop_size": "hop_length", "eps": "floor"}
     _loss: Callable[..., Tensor]
@@ -70,7 +70,7 @@ class CompressedSpectralLoss(_SingleResolution):
     tensor(0.)
     """
 
-    _options = ("p", "w_mag", "w_complex", *_SingleResolution._options)
+    _given = ("p", "w_mag", "w_complex", *_SingleResolution._given)
     _loss = staticmethod(compressed_spectral_loss)
 
     def __init__(
@@ -110,7 +110,7 @@ class PhaseLoss(_SingleResolution):
     tensor(0.)
     """
 
-    _options = ("w_phase", "w_group_delay", "w_frequency", *_SingleResolution._options)
+    _given = ("w_phase", "w_group_delay", "w_frequency", *_SingleResolution._given)
     _loss = staticmethod(phase_loss)
 
     def __init__(
