@@ -4,17 +4,14 @@ Unlike torch's, these transforms save nothing for backward, take half precision 
 and empty batches, and use real-input FFTs in the backward of real-input FFTs.
 """
 
-import functools
-import inspect
-from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, ParamSpec
+from collections.abc import Sequence
 
 from torch import Tensor
 
 from ._core.public import public
 from ._core.stock import fftfreq, fftshift, ifftshift, rfftfreq
 from ._fft.dct import dct, dctn, idct, idctn
-from ._fft.fourier import TransformName, transform, transform_1d
+from ._fft.fourier import transform, transform_1d
 
 __all__ = [
     "dct",
@@ -45,161 +42,357 @@ __all__ = [
     "rfftn",
 ]
 
-_P = ParamSpec("_P")
 _Sizes = Sequence[int] | None
 _Dims = int | Sequence[int] | None
+_Norm = str | None
+_Out = Tensor | None
 
-# The six signatures. Each transform is one of these, with its `kind` filled in.
 
-
-def _complex_1d(
-    kind: TransformName,
+@public
+def fft(
     input: Tensor,
     n: int | None = None,
     dim: int = -1,
-    norm: str | None = None,
+    norm: _Norm = None,
     *,
-    out: Tensor | None = None,
+    out: _Out = None,
     centered: bool = False,
     chop: bool = False,
 ) -> Tensor:
-    return transform_1d(kind, input, n, dim, norm, out, centered=centered, chop=chop)
+    """The discrete Fourier transform, along one dimension. The result is complex.
+
+    Args:
+        input: Real or complex.
+        n: If given, the input is first cropped or padded with zeros to this length.
+        dim: The dimension to transform.
+        norm: "backward", the default, scales only the inverse, by 1/n; "forward" scales only this
+            transform; "ortho" scales both by 1/√n.
+        centered: Whether the origin is at index n//2 in both domains, as in
+            `fftshift(fft(ifftshift(input)))`. `n` then crops or pads about it. Only `fft`,
+            `ifft` and their forms for several dimensions have it.
+        chop: Whether to set round-off to exactly 0: each bin under max(4u·peak, 128u·rms) of its
+            own transform, where u is half of `finfo.eps`. The gradient passes through unchanged.
+
+    >>> safefft.fft.fft(torch.randn(3, 8)).shape
+    torch.Size([3, 8])
+    """
+    return transform_1d("fft", input, n, dim, norm, out, centered=centered, chop=chop)
 
 
-def _complex_2d(
-    kind: TransformName,
+@public
+def fft2(
     input: Tensor,
     s: _Sizes = None,
     dim: _Dims = (-2, -1),
-    norm: str | None = None,
+    norm: _Norm = None,
     *,
-    out: Tensor | None = None,
+    out: _Out = None,
     centered: bool = False,
     chop: bool = False,
 ) -> Tensor:
-    return transform(kind, "2", input, s, dim, norm, out, centered=centered, chop=chop)
+    """`fftn`, by default over the last two dimensions. The arguments are those of `fftn`.
+
+    >>> safefft.fft.fft2(torch.randn(3, 4, 8)).shape
+    torch.Size([3, 4, 8])
+    """
+    return transform("fft", "2", input, s, dim, norm, out, centered=centered, chop=chop)
 
 
-def _complex_nd(
-    kind: TransformName,
+@public
+def fftn(
     input: Tensor,
     s: _Sizes = None,
     dim: _Dims = None,
-    norm: str | None = None,
+    norm: _Norm = None,
     *,
-    out: Tensor | None = None,
+    out: _Out = None,
     centered: bool = False,
     chop: bool = False,
 ) -> Tensor:
-    return transform(kind, "n", input, s, dim, norm, out, centered=centered, chop=chop)
+    """`fft` over several dimensions. The other arguments are those of `fft`.
+
+    Args:
+        s: The signal's length along each of `dim`.
+        dim: By default all dimensions, or the last `len(s)`.
+
+    >>> safefft.fft.fftn(torch.randn(3, 4, 8)).shape
+    torch.Size([3, 4, 8])
+    """
+    return transform("fft", "n", input, s, dim, norm, out, centered=centered, chop=chop)
 
 
-def _real_1d(
-    kind: TransformName,
+@public
+def ifft(
     input: Tensor,
     n: int | None = None,
     dim: int = -1,
-    norm: str | None = None,
+    norm: _Norm = None,
     *,
-    out: Tensor | None = None,
+    out: _Out = None,
+    centered: bool = False,
     chop: bool = False,
 ) -> Tensor:
-    return transform_1d(kind, input, n, dim, norm, out, chop=chop)
+    """The inverse of `fft`. The arguments are those of `fft`.
+
+    >>> safefft.fft.ifft(torch.randn(3, 8)).shape
+    torch.Size([3, 8])
+    """
+    return transform_1d("ifft", input, n, dim, norm, out, centered=centered, chop=chop)
 
 
-def _real_2d(
-    kind: TransformName,
+@public
+def ifft2(
     input: Tensor,
     s: _Sizes = None,
     dim: _Dims = (-2, -1),
-    norm: str | None = None,
+    norm: _Norm = None,
     *,
-    out: Tensor | None = None,
+    out: _Out = None,
+    centered: bool = False,
     chop: bool = False,
 ) -> Tensor:
-    return transform(kind, "2", input, s, dim, norm, out, chop=chop)
+    """The inverse of `fft2`. The arguments are those of `fftn`.
+
+    >>> safefft.fft.ifft2(torch.randn(3, 4, 8)).shape
+    torch.Size([3, 4, 8])
+    """
+    return transform("ifft", "2", input, s, dim, norm, out, centered=centered, chop=chop)
 
 
-def _real_nd(
-    kind: TransformName,
+@public
+def ifftn(
     input: Tensor,
     s: _Sizes = None,
     dim: _Dims = None,
-    norm: str | None = None,
+    norm: _Norm = None,
     *,
-    out: Tensor | None = None,
+    out: _Out = None,
+    centered: bool = False,
     chop: bool = False,
 ) -> Tensor:
-    return transform(kind, "n", input, s, dim, norm, out, chop=chop)
+    """The inverse of `fftn`. The arguments are those of `fftn`.
+
+    >>> safefft.fft.ifftn(torch.randn(3, 4, 8)).shape
+    torch.Size([3, 4, 8])
+    """
+    return transform("ifft", "n", input, s, dim, norm, out, centered=centered, chop=chop)
 
 
-def _define(
-    name: str, form: Callable[Concatenate[TransformName, _P], Tensor], text: str
-) -> Callable[_P, Tensor]:
-    """The public function, whose docstring is `text` and an example."""
-    kind: Any = name.rstrip("2n")
+@public
+def rfft(
+    input: Tensor,
+    n: int | None = None,
+    dim: int = -1,
+    norm: _Norm = None,
+    *,
+    out: _Out = None,
+    chop: bool = False,
+) -> Tensor:
+    """From n real samples to the n//2 + 1 bins that are not mirror images. The arguments are those
+    of `fft`.
 
-    def function(*args: _P.args, **kwargs: _P.kwargs) -> Tensor:
-        return form(kind, *args, **kwargs)
-
-    if "Args:" not in text:
-        text += f" The arguments are those of `{'fft' if name == kind else 'fftn'}`."
-    batch = [3] if name == kind else [3, 4]
-    given = *batch, 5 if kind in ("irfft", "hfft") else 8
-    result = [*batch, 5 if kind in ("rfft", "ihfft") else 8]
-    example = f">>> safefft.fft.{name}(torch.randn{given}).shape\ntorch.Size({result})"
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"{text}\n\n{example}"
-    vars(function)["__signature__"] = inspect.signature(functools.partial(form, kind))
-    return public(function)
+    >>> safefft.fft.rfft(torch.randn(3, 8)).shape
+    torch.Size([3, 5])
+    """
+    return transform_1d("rfft", input, n, dim, norm, out, chop=chop)
 
 
-_FFT = """The discrete Fourier transform, along one dimension. The result is complex.
+@public
+def rfft2(
+    input: Tensor,
+    s: _Sizes = None,
+    dim: _Dims = (-2, -1),
+    norm: _Norm = None,
+    *,
+    out: _Out = None,
+    chop: bool = False,
+) -> Tensor:
+    """`fft2` of a real input, with half of the last dimension. The arguments are those of `fftn`.
 
-Args:
-    input: Real or complex.
-    n: If given, the input is first cropped or padded with zeros to this length.
-    dim: The dimension to transform.
-    norm: "backward", the default, scales only the inverse, by 1/n; "forward" scales only this
-        transform; "ortho" scales both by 1/√n.
-    centered: Whether the origin is at index n//2 in both domains, as in
-        `fftshift(fft(ifftshift(input)))`. `n` then crops or pads about it. Only `fft`,
-        `ifft` and their forms for several dimensions have it.
-    chop: Whether to set round-off to exactly 0: each bin under max(4u·peak, 128u·rms) of its
-        own transform, where u is half of `finfo.eps`. The gradient passes through unchanged."""
+    >>> safefft.fft.rfft2(torch.randn(3, 4, 8)).shape
+    torch.Size([3, 4, 5])
+    """
+    return transform("rfft", "2", input, s, dim, norm, out, chop=chop)
 
-_FFTN = """`fft` over several dimensions. The other arguments are those of `fft`.
 
-Args:
-    s: The signal's length along each of `dim`.
-    dim: By default all dimensions, or the last `len(s)`."""
+@public
+def rfftn(
+    input: Tensor,
+    s: _Sizes = None,
+    dim: _Dims = None,
+    norm: _Norm = None,
+    *,
+    out: _Out = None,
+    chop: bool = False,
+) -> Tensor:
+    """`fftn` of a real input, with half of the last dimension. The arguments are those of `fftn`.
 
-fft = _define("fft", _complex_1d, _FFT)
-fft2 = _define("fft2", _complex_2d, "`fftn`, by default over the last two dimensions.")
-fftn = _define("fftn", _complex_nd, _FFTN)
+    >>> safefft.fft.rfftn(torch.randn(3, 4, 8)).shape
+    torch.Size([3, 4, 5])
+    """
+    return transform("rfft", "n", input, s, dim, norm, out, chop=chop)
 
-ifft = _define("ifft", _complex_1d, "The inverse of `fft`.")
-ifft2 = _define("ifft2", _complex_2d, "The inverse of `fft2`.")
-ifftn = _define("ifftn", _complex_nd, "The inverse of `fftn`.")
 
-rfft = _define(
-    "rfft", _real_1d, "From n real samples to the n//2 + 1 bins that are not mirror images."
-)
-rfft2 = _define("rfft2", _real_2d, "`fft2` of a real input, with half of the last dimension.")
-rfftn = _define("rfftn", _real_nd, "`fftn` of a real input, with half of the last dimension.")
+@public
+def irfft(
+    input: Tensor,
+    n: int | None = None,
+    dim: int = -1,
+    norm: _Norm = None,
+    *,
+    out: _Out = None,
+    chop: bool = False,
+) -> Tensor:
+    """The inverse of `rfft`: `n` real samples, by default 2·(bins − 1). The arguments are those of
+    `fft`.
 
-irfft = _define(
-    "irfft", _real_1d, "The inverse of `rfft`: `n` real samples, by default 2·(bins − 1)."
-)
-irfft2 = _define("irfft2", _real_2d, "The inverse of `rfft2`. An odd size needs `s`.")
-irfftn = _define("irfftn", _real_nd, "The inverse of `rfftn`. An odd size needs `s`.")
+    >>> safefft.fft.irfft(torch.randn(3, 5)).shape
+    torch.Size([3, 8])
+    """
+    return transform_1d("irfft", input, n, dim, norm, out, chop=chop)
 
-hfft = _define(
-    "hfft", _real_1d, "From half of a Hermitian signal to its real spectrum, of length `n`."
-)
-hfft2 = _define("hfft2", _real_2d, "`hfft`, by default over the last two dimensions.")
-hfftn = _define("hfftn", _real_nd, "`hfft` over several dimensions, of which the last is halved.")
 
-ihfft = _define("ihfft", _real_1d, "The inverse of `hfft`.")
-ihfft2 = _define("ihfft2", _real_2d, "The inverse of `hfft2`.")
-ihfftn = _define("ihfftn", _real_nd, "The inverse of `hfftn`.")
+@public
+def irfft2(
+    input: Tensor,
+    s: _Sizes = None,
+    dim: _Dims = (-2, -1),
+    norm: _Norm = None,
+    *,
+    out: _Out = None,
+    chop: bool = False,
+) -> Tensor:
+    """The inverse of `rfft2`. An odd size needs `s`. The arguments are those of `fftn`.
+
+    >>> safefft.fft.irfft2(torch.randn(3, 4, 5)).shape
+    torch.Size([3, 4, 8])
+    """
+    return transform("irfft", "2", input, s, dim, norm, out, chop=chop)
+
+
+@public
+def irfftn(
+    input: Tensor,
+    s: _Sizes = None,
+    dim: _Dims = None,
+    norm: _Norm = None,
+    *,
+    out: _Out = None,
+    chop: bool = False,
+) -> Tensor:
+    """The inverse of `rfftn`. An odd size needs `s`. The arguments are those of `fftn`.
+
+    >>> safefft.fft.irfftn(torch.randn(3, 4, 5)).shape
+    torch.Size([3, 4, 8])
+    """
+    return transform("irfft", "n", input, s, dim, norm, out, chop=chop)
+
+
+@public
+def hfft(
+    input: Tensor,
+    n: int | None = None,
+    dim: int = -1,
+    norm: _Norm = None,
+    *,
+    out: _Out = None,
+    chop: bool = False,
+) -> Tensor:
+    """From half of a Hermitian signal to its real spectrum, of length `n`. The arguments are those
+    of `fft`.
+
+    >>> safefft.fft.hfft(torch.randn(3, 5)).shape
+    torch.Size([3, 8])
+    """
+    return transform_1d("hfft", input, n, dim, norm, out, chop=chop)
+
+
+@public
+def hfft2(
+    input: Tensor,
+    s: _Sizes = None,
+    dim: _Dims = (-2, -1),
+    norm: _Norm = None,
+    *,
+    out: _Out = None,
+    chop: bool = False,
+) -> Tensor:
+    """`hfft`, by default over the last two dimensions. The arguments are those of `fftn`.
+
+    >>> safefft.fft.hfft2(torch.randn(3, 4, 5)).shape
+    torch.Size([3, 4, 8])
+    """
+    return transform("hfft", "2", input, s, dim, norm, out, chop=chop)
+
+
+@public
+def hfftn(
+    input: Tensor,
+    s: _Sizes = None,
+    dim: _Dims = None,
+    norm: _Norm = None,
+    *,
+    out: _Out = None,
+    chop: bool = False,
+) -> Tensor:
+    """`hfft` over several dimensions, of which the last is halved. The arguments are those of
+    `fftn`.
+
+    >>> safefft.fft.hfftn(torch.randn(3, 4, 5)).shape
+    torch.Size([3, 4, 8])
+    """
+    return transform("hfft", "n", input, s, dim, norm, out, chop=chop)
+
+
+@public
+def ihfft(
+    input: Tensor,
+    n: int | None = None,
+    dim: int = -1,
+    norm: _Norm = None,
+    *,
+    out: _Out = None,
+    chop: bool = False,
+) -> Tensor:
+    """The inverse of `hfft`. The arguments are those of `fft`.
+
+    >>> safefft.fft.ihfft(torch.randn(3, 8)).shape
+    torch.Size([3, 5])
+    """
+    return transform_1d("ihfft", input, n, dim, norm, out, chop=chop)
+
+
+@public
+def ihfft2(
+    input: Tensor,
+    s: _Sizes = None,
+    dim: _Dims = (-2, -1),
+    norm: _Norm = None,
+    *,
+    out: _Out = None,
+    chop: bool = False,
+) -> Tensor:
+    """The inverse of `hfft2`. The arguments are those of `fftn`.
+
+    >>> safefft.fft.ihfft2(torch.randn(3, 4, 8)).shape
+    torch.Size([3, 4, 5])
+    """
+    return transform("ihfft", "2", input, s, dim, norm, out, chop=chop)
+
+
+@public
+def ihfftn(
+    input: Tensor,
+    s: _Sizes = None,
+    dim: _Dims = None,
+    norm: _Norm = None,
+    *,
+    out: _Out = None,
+    chop: bool = False,
+) -> Tensor:
+    """The inverse of `hfftn`. The arguments are those of `fftn`.
+
+    >>> safefft.fft.ihfftn(torch.randn(3, 4, 8)).shape
+    torch.Size([3, 4, 5])
+    """
+    return transform("ihfft", "n", input, s, dim, norm, out, chop=chop)

@@ -117,4 +117,4 @@ def test_editors_see_real_signatures(tmp_path):
     )
     output = python("-m", "mypy", program).stdout
     assert 'Revealed type is "torch._tensor.Tensor"' in output
-    assert 'Argument "n" has incompatible type "str"' in output
+    assert 'Argument "n" to "rfft" has incompatible type' in output

@@ -175,6 +175,6 @@ def test_every_function_is_stored():
     modules = safefft.fft, safefft.legacy, safefft.linalg, safefft.signal, safefft.nn.functional
     modules = safefft, safefft.special, *modules
     public = [getattr(module, name) for module in modules for name in module.__all__]
-    functions = filter(inspect.isfunction, public)
+    functions = map(inspect.unwrap, filter(inspect.isfunction, public))
     missing = {function.__name__ for function in functions if function.__code__ not in called}
     assert missing <= {"backend", "patch", "trace", "why_no_grad"}  # which are no ops
