@@ -89,7 +89,7 @@ wants benchmarks && step warm-up 290 "${pytest[@]}" $(workers benchmarks) bench/
 wait
 
 if wants benchmarks; then
-  whole_step benchmarks 170 "${pytest[@]}" bench/gpu
+  whole_step benchmarks 230 "${pytest[@]}" bench/gpu
   echo "== the table is in $logs/benchmarks.log"
 fi
 

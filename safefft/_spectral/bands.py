@@ -114,7 +114,7 @@ _as_one_node = apply_without_transforms(SafeBands)
 
 
 def parts_first(z: Tensor) -> Tensor:
-    if not z.numel():  # before torch 2.13, the backward of the view refuses an empty gradient
+    if z.numel() < 2:  # before torch 2.13, the view's backward refuses such a gradient's strides
         return torch.stack([z.real, z.imag])
     return torch.view_as_real(z).movedim(-1, 0)
 

@@ -24,12 +24,10 @@ class _ClampedLog10(Pointwise):
     gives = ("real",)
     native = ("backward",)
 
-    @staticmethod
-    def value(x: Tensor, low: Tensor) -> Tensor:
+    def value(self, x: Tensor, low: Tensor) -> Tensor:
         return stock.log10(torch.maximum(x, low))
 
-    @staticmethod
-    def pullback(grad: Tensor, x: Tensor, low: Tensor) -> tuple[Tensor, Tensor]:
+    def pullback(self, grad: Tensor, x: Tensor, low: Tensor) -> tuple[Tensor, Tensor]:
         is_under = x < low
         slope = grad / math.log(10) / torch.where(is_under, low, x)
         return slope.masked_fill(is_under, 0), slope.masked_fill(~is_under, 0)

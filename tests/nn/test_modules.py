@@ -207,3 +207,10 @@ def test_a_half_default_dtype_does_not_round_the_window():
     finally:
         torch.set_default_dtype(torch.float32)
     assert_near(layer.window, torch.hann_window(64), 1e-7)
+
+
+def test_a_spectral_conv_of_one_number():
+    """Only DC is kept, so the result is the weight's real part times the mean."""
+    layer, x = nn.SpectralConv(1, 1, 1), torch.randn(1, 1, 5, requires_grad=True)
+    (gradient,) = torch.autograd.grad(layer(x).sum(), x)
+    torch.testing.assert_close(gradient, layer.weight.detach()[..., 0].expand(1, 1, 5))

@@ -32,14 +32,12 @@ class _FlooredAbs(Pointwise):
 
     gives = ("real",)
 
-    @staticmethod
-    def value(z: Tensor, eps: Tensor) -> Tensor:
+    def value(self, z: Tensor, eps: Tensor) -> Tensor:
         square = Pair.of(z).dot(Pair.of(z))
         return stock.sqrt(torch.maximum(square, eps * eps)).maximum(eps)
 
-    @staticmethod
-    def pullback(grad: Tensor, z: Tensor, eps: Tensor) -> Tensor:
-        return z * (grad / _FlooredAbs.value(z, eps))
+    def pullback(self, grad: Tensor, z: Tensor, eps: Tensor) -> Tensor:
+        return z * (grad / self.value(z, eps))
 
 
 _floored_abs = _FlooredAbs("floored_abs")
