@@ -37,6 +37,8 @@
   X(complex_modulate_backward, true) \
   X(with_magnitude_forward, true) \
   X(with_magnitude_backward, true) \
+  X(mod_relu_forward, true) \
+  X(mod_relu_backward, true) \
   X(map_radius_forward, true) \
   X(map_radius_backward, true) \
   X(map_region, false) \

@@ -190,6 +190,21 @@ SAFEFFT_FORMULA with_magnitude_backward(Complex<T> grad, Complex<T> z, T magnitu
   grad_magnitude = rounded(dot(s.heading(), g));
 }
 
+// z + bias·sgn(z), so that with no bias it is the identity at 0 too.
+SAFEFFT_FORMULA mod_relu_forward(Complex<T> z, T bias, Complex<T>& out) {
+  Split<T> s(R, z);
+  out = select(s.magnitude < -bias, Complex<T>{}, fma(s.direction, bias, z));
+}
+
+SAFEFFT_FORMULA mod_relu_backward(Complex<T> grad, Complex<T> z, T bias, Eps<T> eps,
+                                  Complex<T>& grad_z, T& grad_bias) {
+  Split<T> s(R, z);
+  grad = select(s.magnitude < -bias, Complex<T>{}, grad);
+  WideComplex<T> g = wide(R, grad);
+  grad_z = grad + times_i(rounded(log_slope(s, eps, cross(s.direction, g) * wide(R, bias))));
+  grad_bias = rounded(dot(s.direction, g));
+}
+
 // What plain-torch derivatives are made of: c times the gradient of |z|^p, or of log|z| if p is 0
 
 SAFEFFT_FORMULA slope_forward(Complex<T> c, Complex<T> z, Eps<T> eps, Number p, Complex<T>& out) {

@@ -9,7 +9,7 @@ from .._core import stock
 from .._core.eps import Eps, default_eps
 from .._core.public import public
 from .base import Pointwise
-from .building_blocks import abs_pow_gradient, across, heading, times
+from .building_blocks import abs_pow_gradient, across, direction, heading, radius_of, times
 from .operands import Operand
 from .pair import Pair, Value, conj, mapped
 from .split import Split, parts
@@ -167,3 +167,25 @@ def with_magnitude(z: Tensor, magnitude: Tensor | float, *, eps: Eps = None) -> 
     tensor([ 6.+8.j, 10.+0.j])
     """
     return _with_magnitude.call("with_magnitude", {"z": z, "magnitude": magnitude}, eps)
+
+
+class _ModRelu(Pointwise):
+    """relu(|z| + bias)·sgn(z), as z + bias·sgn(z): with no bias it is the identity at 0 too."""
+
+    takes = ("tensor", "real tensor or number")
+
+    def value(self, z: Tensor, bias: Tensor) -> Pair:
+        return _unless_off(Pair.of(z) + Pair.of(direction(z)) * bias, z, bias)
+
+    def pullback(self, grad: Tensor, z: Tensor, bias: Tensor, eps: Tensor) -> tuple[Pair, Tensor]:
+        u, g = Pair.of(direction(z, eps)), _unless_off(Pair.of(grad), z, bias)
+        turning = across(direction(z), times(g.conj(), abs_pow_gradient(bias, z, eps)))
+        return g + Pair.of(turning), u.dot(g)
+
+
+def _unless_off(x: Pair, z: Tensor, bias: Tensor) -> Pair:
+    is_off = radius_of(z) < -bias
+    return x.map(lambda part: torch.where(is_off, 0, part))
+
+
+mod_relu_op = _ModRelu("mod_relu")

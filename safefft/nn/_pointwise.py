@@ -3,13 +3,12 @@
 import torch
 from torch import Tensor
 
-from .._core import arguments, onnx
+from .._core import arguments
 from .._core.arguments import like_input, widened
 from .._core.errors import ArgumentError
 from .._core.options import count, non_negative, positive
 from .._pointwise import magnitude, phase
-from .._pointwise.pair import Pair
-from .._pointwise.polar import MagnitudePhase, polar, to_polar
+from .._pointwise.polar import MagnitudePhase, mod_relu_op, polar, to_polar
 from ._common import Layer
 
 
@@ -92,20 +91,15 @@ def mod_relu(input: Tensor, bias: Tensor | float, *, eps: float | None = None) -
     """
     z = widened(arguments.tensor("mod_relu", "input", input))
     if not isinstance(bias, Tensor):
-        bias = z.real.new_full((), arguments.number("mod_relu", "bias", bias))
+        bias = arguments.number("mod_relu", "bias", bias)
     elif bias.ndim and (bias.ndim != 1 or z.ndim < 2 or z.shape[1] != bias.shape[0]):
         raise ArgumentError(
             "mod_relu: input must be (batch, features, ...) and bias (features,), "
             f"got shapes {tuple(z.shape)} and {tuple(bias.shape)}"
         )
-    bias = arguments.tensor("mod_relu", "bias", bias, real=True)
-    bias = arguments.on_device("mod_relu", "bias", bias, z.device)
-    bias = bias.reshape(-1, *[1] * (z.ndim - 2)) if bias.ndim else bias
-    direction = phase.sgn(z, eps=eps)
-    if onnx.is_exporting() and z.is_complex():  # which can detach and choose only real tensors
-        return (Pair.of(direction) * (magnitude.abs(z) + bias).relu()).tensor()
-    is_off = magnitude.abs(z.detach()) < -bias.detach()
-    return like_input(torch.where(is_off, 0, z + bias * direction), input)
+    elif bias.ndim:
+        bias = bias.reshape(-1, *[1] * (z.ndim - 2))
+    return like_input(mod_relu_op.call("mod_relu", {"input": z, "bias": bias}, eps), input)
 
 
 class ModReLU(_Guarded):

@@ -118,6 +118,16 @@ SCENARIOS = {
         )
         for dtype in (torch.float32, torch.float64)
     },
+    **{
+        f"mod_relu {dtype}": Scenario(
+            safefft.nn.functional.mod_relu,
+            lambda dtype=dtype: [
+                torch.randn(4, 30, 50, dtype=dtype.to_complex()),
+                torch.randn(30, dtype=dtype),
+            ],
+        )
+        for dtype in (torch.float32, torch.float64)
+    },
     "eps for each row": Scenario(
         lambda z: safefft.angle(z, eps=torch.arange(3.0)[:, None]),
         lambda: BY_NAME["angle"].example(3, 900, dtype=torch.float32),

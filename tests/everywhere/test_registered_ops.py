@@ -59,6 +59,7 @@ def exercise():
     for function in safefft.linalg.vector_norm, safefft.nn.functional.normalize:
         for vectors, order, dim in (x, 2, 1), (z, 2, (0, 2)), (z, 3, 0):
             evaluate(lambda v, f=function, o=order, d=dim: f(v, o, d), [vectors])
+    evaluate(safefft.nn.functional.mod_relu, [z, x[0, :, 0]])
     evaluate(lambda a: safefft.linalg.map_eigenvalues(a, torch.sin), [x[..., :4]])
     safefft.linalg.map_singular_values(z, torch.sin)
     a, b = torch.randn(2, 90, 3, dtype=torch.double).mT

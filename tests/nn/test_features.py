@@ -103,6 +103,20 @@ def test_mod_relu(dtype, backend):
     assert not nn.functional.mod_relu(z * 0, bias).any()
 
 
+@pytest.mark.parametrize("size", [1e-40, 1e-25, 1e-10, 1, 1e30])
+def test_mod_relu_at_any_size(size, backend):
+    """Across z the slope is 1 + bias/|z|, of which the second term tapers; along z it is 1."""
+    bias = torch.tensor([-2 * size, -size / 2, 0, 3])
+    z = torch.full((1, 4), size * (0.6 + 0.8j), requires_grad=True)
+    y = nn.functional.mod_relu(z, bias.requires_grad_())
+    by_z, by_bias = torch.autograd.grad(y, (z, bias), torch.full_like(y, (2 + 1j) * (0.6 + 0.8j)))
+    radius, u, b = z[0].detach().cdouble().abs(), z[0].detach().cdouble().sgn(), bias.detach()
+    is_on, across = radius + b > 0, 1 + b * radius / radius.clamp(min=1e-18) ** 2
+    expected = (radius + b).relu() * u, is_on * (2 + 1j * across) * u, is_on * 2.0
+    for got, wanted in zip((y[0], by_z[0], by_bias), expected, strict=True):
+        torch.testing.assert_close(got.cdouble(), wanted.cdouble(), rtol=1e-4, atol=1e-44)
+
+
 @pytest.mark.parametrize("sizes", [(12, 9), (3, 4), (4, 71)])
 @pytest.mark.parametrize("modes", [(2, 3), (2, 33)])
 def test_spectral_conv_of_complex_data(modes, sizes):
