@@ -17,6 +17,9 @@ struct Points {
   alignas(64) Plane re, im;
   SAFEFFT_INLINE Complex<float> operator[](int i) const { return {re[i], im[i]}; }
   SAFEFFT_INLINE void set(int i, Complex<float> z) { re[i] = z.re, im[i] = z.im; }
+
+  // Clang would carry a value that was just stored into the next loop, and not vectorise that.
+  SAFEFFT_INLINE void settle() { asm volatile("" : : "r"(&re[0]), "r"(&im[0]) : "memory"); }
 };
 
 template <int N, int A, int B>
@@ -39,7 +42,7 @@ class Transform {
       return Complex<float>{x[2 * i] * window[i], x[2 * i + 1] * window[half + i]};
     };
     self.run(soon, windowed, bins, z, [&](int i, Complex<float> v) SAFEFFT_LAMBDA { z.set(i, v); });
-    z.set(half, z[0]);
+    z.set(half, z[0]), z.settle();
     SAFEFFT_EACH(k, half) bins.set(k, untangled(z[k], z[half - k], self.turns_[k]));  // hot
     bins.set(half, {2 * (z.re[0] - z.im[0]), 0});
   }
@@ -87,6 +90,7 @@ class Transform {
         Square<float, N>::transpose(rows.im + a * B + b, B, columns.im + b * A + a, A);
       }
     }
+    columns.settle();
     for (int first = 0; first < A; first += N) {
       soon.fetch<true>(share);
       SAFEFFT_EACH_LANE(lane) {  // hot

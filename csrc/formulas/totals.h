@@ -19,8 +19,8 @@ SAFEFFT_INLINE T size_of(Sample x) {
   return abs(T(x));
 }
 template <class T>
-SAFEFFT_INLINE T size_of(Complex<T> z) {
-  return quick::Polar<T>(z).size;
+SAFEFFT_INLINE T size_of(const Complex<T>& z) {
+  return quick::Polar<T>({z.re, z.im}).size;  // Clang would not vectorise a whole struct's load
 }
 
 // Sizes are ordered like their bits. A NaN counts as infinite.
