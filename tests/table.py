@@ -128,7 +128,7 @@ def wrapped(x):
 
 
 def bent(r):
-    return torch.complex(r.asinh(), r / 2)
+    return torch.view_as_complex(torch.stack([r.asinh(), r / 2], -1))  # which torch 2.10 can shard
 
 
 # fmt: off

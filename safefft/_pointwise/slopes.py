@@ -47,7 +47,10 @@ def _by_parts(y: Tensor, pulled: Function) -> Tensor:
     """A gradient of 1 gives the slope of y's real part, and one of i that of its imaginary part."""
     one = y.new_ones(())
     slope = pulled(one.expand_as(y))
-    return torch.complex(slope, pulled((one * 1j).expand_as(y))) if y.is_complex() else slope
+    if not y.is_complex():
+        return slope
+    # Not by `torch.complex`, which the DTensor of torch 2.10 lacks.
+    return torch.view_as_complex(torch.stack([slope, pulled((one * 1j).expand_as(y))], -1))
 
 
 def has_parameters(y: Tensor, x: GradientEdge) -> bool:

@@ -131,7 +131,7 @@ LOSSES = {
     ),
     "CompressedSpectralLoss": Case(lambda: nn.CompressedSpectralLoss(0.3, 32, 8), loss=True),
     "PhaseLoss": Case(lambda: nn.PhaseLoss(32, 8, 21), loss=True),
-    "PhaseLoss, by blocks": Case(lambda: nn.PhaseLoss(28, 8), loss=True),
+    "PhaseLoss, by blocks": Case(lambda: nn.PhaseLoss(26, 8), loss=True),
     "MultiScaleMelLoss": Case(
         lambda: nn.MultiScaleMelLoss(8000, (5, 20), (16, 22), w_mag=0.5), loss=True
     ),
