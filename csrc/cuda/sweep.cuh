@@ -306,7 +306,7 @@ class Sweeper {
         const unsigned old_re = within(first, written), old_im = within(first + 1, written);
         const unsigned covered = within(first, width);
         // The loads of a batch are under way together. There are not the registers for more.
-        constexpr int batch = Fft::radix > 24 ? 16 : Fft::radix;
+        constexpr int batch = Fft::radix > 24 ? 16 : Task::looks_around ? 8 : Fft::radix;
         unrolled<divided_up(Fft::radix, batch)>([&](int turn) {
           auto each = [&](auto visit) {
             unrolled<Fft::radix>([&](int j) {

@@ -299,7 +299,11 @@ struct TeamsFrame {
     constexpr int teams = kWarp / team, pitch = 2 * Shape::pitch;
     const unsigned lane = thread_anew(), bands = job.bands;
     fill_columns<1>({&values});
-    if (member == 0 && lane < teams * team) columns()[column] = is_wanted;
+    if (lane < teams * team) {
+      SAFEFFT_NO_UNROLL
+      for (int i = member; is_idle() && i < column; i += team) columns()[i] = 0;
+      if (member == 0) columns()[column] = is_wanted;
+    }
     const float* first = columns() - lane / team * pitch;
     float* out = job.output + Index(blockIdx.x) * teams * bands;
     filters().template each_band<teams, 2, kWarp>(lane, first, pitch, [&](unsigned i, float* sums) {

@@ -15,7 +15,7 @@ from safefft.nn.functional import normalize
 from ..nn.catalog import LOSSES
 from ..table import OPS, penalty
 from .scenario import CPU, Scenario, as_on_a_gpu
-from .sweeps import SWEEPS, of_size
+from .sweeps import SWEEPS, of_size, off_the_ends
 
 H100 = Gpu(132, 228 * 1024)
 
@@ -40,6 +40,8 @@ def round_trip(samples, dtype, block=2**19, **options):
 
 def loss(name, dtype):
     def function(x, y):
+        if name == "PhaseLoss, by blocks":
+            x, y = off_the_ends(x, 26), off_the_ends(y, 26)
         return LOSSES[name].call(LOSSES[name].build(), x, y)
 
     return Scenario(function, lambda: list(torch.randn(2, 2, 900, dtype=dtype)))

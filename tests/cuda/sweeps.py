@@ -142,6 +142,9 @@ SWEEPS = {
     "padded, causal": layer(lambda: lambda x: nn.STFT(64, center=False)(x, [1500, 333])),
     "padded, cepstra": layer(lambda: lambda x: nn.MFCC(8000, 5, melkwargs=MEL)(x, [1500, 333])),
     "kaldi": layer(lambda: lambda x: nn.KaldiFbank(**KALDI, snip_edges=False)(x, [1500, 333])),
+    "filters, three frames to a warp": layer(
+        lambda: lambda x: nn.MelSpectrogram(n_mels=40)(x, [1500, 777])
+    ),
     "dense filters": layer(lambda: dense_filters),
     **{
         f"{name} of spectra {order}": of_spectra(build, order)
