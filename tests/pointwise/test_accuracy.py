@@ -104,6 +104,15 @@ def test_an_infinity_gives_the_limit(function, value, gradient, backend):
     assert slope.item() == gradient
 
 
+def exp_of_c99(z):
+    """NumPy's would do, but on Windows it has other special values."""
+    x, y = z.real, z.imag
+    if not math.isfinite(y):
+        return 0j if x == -math.inf else complex(x if x == math.inf else NAN, NAN)
+    size = mp.exp(x)
+    return complex(size * mp.cos(y), size * mp.sin(y) if y else y)
+
+
 @both_precisions
 def test_exp_at_special_values_and_at_the_ends_of_the_range(dtype, backend):
     info = torch.finfo(dtype)
@@ -112,8 +121,7 @@ def test_exp_at_special_values_and_at_the_ends_of_the_range(dtype, backend):
     z = torch.tensor(
         [complex(x, y) for x in reals for y in (*SPECIAL, least, 0.8)], dtype=dtype.to_complex()
     )
-    with np.errstate(all="ignore"):
-        expected = torch.tensor(np.exp(z.cdouble().cpu().numpy())).to(z)
+    expected = torch.tensor([exp_of_c99(each) for each in z.tolist()], dtype=torch.cdouble).to(z)
     got, expected = torch.view_as_real(safefft.exp(z)), torch.view_as_real(expected)
     is_ours = backend == "native" or z.real < high  # torch's own overflows early
     torch.testing.assert_close(

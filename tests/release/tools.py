@@ -73,6 +73,6 @@ def built(ending):
 
 def copy_of_tests(folder):
     """Outside the checkout, they import the installed package."""
-    for name in "csrc", "tests", "tools":
+    for name in "csrc", "docs", "tests", "tools":
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     return folder
