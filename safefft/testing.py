@@ -152,7 +152,7 @@ def _forward_mode(probe: Probe) -> Iterator[str]:
         with forward_ad.dual_level():
             duals = [*point[:i], forward_ad.make_dual(point[i], direction), *point[i + 1 :]]
             tangent = forward_ad.unpack_dual(probe.terms(duals)).tangent
-        terms = torch.zeros(()) if tangent is None else tangent.detach()
+        terms = as_reals(direction).new_zeros(()) if tangent is None else tangent.detach()
         forward = terms.sum().item()
         reverse = (as_reals(gradients[i].value) * as_reals(direction)).sum().item()
         size = terms.abs().sum().item() + _FORWARD_MODE_TOLERANCE * overall

@@ -18,6 +18,7 @@ def bytes_in_tensors():
     return sum({x.untyped_storage()._cdata: x.untyped_storage().nbytes() for x in plain}.values())
 
 
+@pytest.mark.release
 def test_all_caches_together_are_bounded():
     before = bytes_in_tensors()
     lengths = sorted({scipy.fft.next_fast_len(n, True) for n in range(1_000_000, 1_500_000, 9000)})

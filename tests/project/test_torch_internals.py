@@ -78,6 +78,7 @@ except RuntimeError as error:
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+@pytest.mark.release
 def test_results_are_right_without_them():
     names = [
         "_are_functorch_transforms_active|_len_torch_dispatch_stack|__file__",

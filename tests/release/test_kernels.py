@@ -1,16 +1,13 @@
-"""The kernels under Clang; their tests under AddressSanitizer, UBSan and, for AArch64, qemu."""
+"""The kernels' tests under AddressSanitizer, UBSan and, for AArch64, qemu."""
 
 import runpy
 import shlex
 import sys
 import zipfile
 
-import pytest
-
 from safefft._native.cpu import CpuKernels
 from tools.wheels import conda_environment
 
-from ..project.test_compilers import SLOW, SOURCES, check
 from .tools import CACHE, KERNEL_TESTS, ROOT, built, once, require, run, run_pytest
 
 
@@ -35,18 +32,6 @@ def build(name, compiler, *flags):
 
 def run_tests(*server):
     run_pytest(sys.executable, arguments=[*KERNEL_TESTS, f"--kernel-server={shlex.join(server)}"])
-
-
-@pytest.mark.parametrize("source", SLOW)
-def test_under_gcc(source, tmp_path):
-    require("g++")
-    check("g++", source, tmp_path)
-
-
-@pytest.mark.parametrize("source", SOURCES)
-def test_under_clang(source, tmp_path):
-    require("clang++")
-    check("clang++", source, tmp_path)
 
 
 def test_under_sanitizers():

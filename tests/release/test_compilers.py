@@ -5,18 +5,15 @@ A loop that the compiler gives up on is still right, and up to 17 times slower.
 
 import re
 import runpy
-import shutil
 import subprocess
 import sysconfig
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from .tools import ROOT, require
+
 SETUP = runpy.run_path(ROOT / "setup.py")
 SOURCES = sorted(path.name for path in ROOT.glob("csrc/cpu/*.cpp"))
-# Up to half a minute each, so left to tests/release.
-SLOW = ["four_step.cpp", "norms.cpp", "pointwise.cpp", "sweep.cpp"]
 
 
 def hot_lines(source):
@@ -34,15 +31,18 @@ def hot_lines(source):
     }
 
 
-def check(compiler, source, folder):
-    is_clang = "clang" in subprocess.check_output([compiler, "--version"], text=True)
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+def test_a_source(compiler, source, tmp_path):
+    require(compiler)
+    is_clang = compiler == "clang++"
     flags = (
         ["-Rpass=loop-vectorize", "-Rpass-missed=loop-vectorize", "-fno-caret-diagnostics"]
         if is_clang
         else [*SETUP["TUNING"], "-fopt-info-vec-optimized-missed"]
     )
     flags += [*SETUP["FLAGS"], "-Wall", "-Wextra", "-Werror", f"-I{sysconfig.get_path('include')}"]
-    command = [compiler, *flags, "-c", ROOT / "csrc/cpu" / source, "-o", folder / "kernels.o"]
+    command = [compiler, *flags, "-c", ROOT / "csrc/cpu" / source, "-o", tmp_path / "a.o"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, re.findall(r".*error.*", result.stderr)
 
@@ -54,9 +54,3 @@ def check(compiler, source, folder):
     assert hot or source == "module.cpp"
     assert not hot - reported("loop vectorized|vectorized loop")
     assert not hot & reported("couldn't vectorize loop|loop not vectorized")
-
-
-@pytest.mark.parametrize("source", [name for name in SOURCES if name not in SLOW])
-@pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++ compiler")
-def test_the_systems_compiler(source, tmp_path):
-    check("c++", source, tmp_path)
