@@ -88,8 +88,11 @@ def test_silent_starts_learn(name, note):
 
 
 def test_the_distance_from_auralosss_gradient(note):
-    """Between the held-out clip and itself a second later."""
-    losses = nn.MultiResolutionSTFTLoss(), auraloss.freq.MultiResolutionSTFTLoss()
+    """Between the held-out clip and itself a second later. Both get auraloss's float32 windows,
+    since their rounding alone moves the gradient by 1%."""
+    windows = [torch.hann_window(width) for width in (600, 1200, 240)]
+    own = functools.partial(nn.functional.multi_resolution_stft_loss, windows=windows)
+    losses = own, auraloss.freq.MultiResolutionSTFTLoss()
     for gain in 1, 0.1:
         y = speech()[1][:1, None].double() * gain
         x = y.roll(16000, -1).requires_grad_()
