@@ -175,14 +175,14 @@ def _functions_for(op: Operator) -> tuple[Any, Any]:
     # torch.func asks for this on every call, and working it out takes 30 µs.
     forward.__signature__ = inspect.signature(forward)  # type: ignore[attr-defined]
     rules = {"setup_context": setup_context, "backward": backward, "jvp": jvp, "vmap": vmap}
-    quick = function_for(op, forward=quick_forward, backward=backward)
-    return quick, function_for(op, forward=forward, **rules)
+    quick = function_for(op.name, forward=quick_forward, backward=backward)
+    return quick, function_for(op.name, forward=forward, **rules)
 
 
-def function_for(op: Operator, **rules: Any) -> Any:
-    """An `autograd.Function` that bears the op's name."""
-    methods = {name: staticmethod(rule) for name, rule in rules.items()}
-    return type("Safe" + op.name.title().replace("_", ""), (torch.autograd.Function,), methods)
+def function_for(name: str, **rules: Any) -> Any:
+    """An `autograd.Function` with these rules: `SafeAbsPow` for the name "abs_pow"."""
+    methods = {key: staticmethod(rule) for key, rule in rules.items()}
+    return type("Safe" + name.title().replace("_", ""), (torch.autograd.Function,), methods)
 
 
 def is_exporting() -> bool:

@@ -14,13 +14,13 @@ from .._core.eps import Eps, checked_eps, default_eps
 from .._core.errors import ArgumentError
 from .._core.plans import planned
 from .._core.public import public
+from .._core.recorder import recorder
 from .._pointwise.building_blocks import taper_ratio
 from .._pointwise.operands import operands, rounded
 from .._pointwise.pair import Pair, parts_of
 from .._pointwise.phase import atan2
 from .kernels import Job, Task, plan_for
 from .operators import has_float64, norm_op, unit_vectors
-from .tiles import recorder
 
 
 @public
@@ -83,4 +83,4 @@ def _angle(a: Tensor, b: Tensor, *, eps: float | Tensor, dim: int) -> Tensor:
     return angle.squeeze(dim).to(arguments.working_dtype(arguments.precision(a, b), complex=False))
 
 
-_record = recorder("SafeVectorAngle")
+_record = recorder("vector_angle")

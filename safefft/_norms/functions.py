@@ -14,10 +14,10 @@ from .._core.eps import Eps, checked_eps, default_eps
 from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.plans import planned
 from .._core.public import public
+from .._core.recorder import recorder
 from .kernels import Job, plan_for
 from .operators import float16_normalize_op, norm_op, normalize_op
 from .scaling import Dims, over
-from .tiles import recorder
 
 
 @public
@@ -166,7 +166,7 @@ def _plan(shape: Dims, strides: Dims, dtype: torch.dtype, is_cpu: bool, *options
     return plan_for(job, (shape, strides, dtype, is_cpu), dims, kept, formula)
 
 
-_record_norm, _record_normalize = recorder("SafeVectorNorm"), recorder("SafeNormalize")
+_record_norm, _record_normalize = recorder("vector_norm"), recorder("normalize")
 
 
 def is_of_vectors(input: Any, ord: Any = None, dim: Any = None, *_: Any, **__: Any) -> bool:

@@ -1,16 +1,8 @@
-"""What the kernels on vectors share: how a GPU's threads lie on them, as in csrc/cuda/tiles.cuh,
-and their way into autograd."""
+"""How a GPU's threads lie on vectors, as in csrc/cuda/tiles.cuh."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import torch
-from torch import Tensor
-
-from .._core.context import check_storages, is_eager, is_plain
-from .._core.derivatives import pull_back
-from .._core.torch_internals import apply_without_transforms
 from .._native.interface import THREADS, WARP
 
 _SECTOR = 32  # the bytes that a GPU reads at once
@@ -53,28 +45,3 @@ class Layout(NamedTuple):
 
 def _next_power_of_two(n: int) -> int:
     return 1 << max(n - 1, 0).bit_length()
-
-
-def recorder(name: str) -> Callable[..., Tensor]:
-    """A function of a plan and plain tensors, which runs the plan's kernels as one node.
-
-    `plan.forward(*inputs)` gives the result and what to keep, which begins with the inputs.
-    `plan.backward(grad, *kept)` gives their gradients, or None if it has no kernel. Then, and for
-    any further derivative, autograd differentiates `plan.formula(*kept)`.
-    """
-
-    def forward(ctx: Any, plan: Any, *inputs: Tensor) -> Tensor:
-        ctx.plan, (result, kept) = plan, plan.forward(*inputs)
-        ctx.save_for_backward(*kept)
-        return result
-
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        is_last = is_eager() and is_plain(grad) and not torch.is_grad_enabled()
-        kept = ctx.saved_tensors
-        if not is_last or (found := ctx.plan.backward(grad, *kept)) is None:
-            check_storages((grad, *kept))
-            found = pull_back(ctx.plan.formula, [grad], kept, ctx.needs_input_grad[1:])
-        return None, *found
-
-    rules = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    return apply_without_transforms(type(name, (torch.autograd.Function,), rules))

@@ -197,7 +197,7 @@ def _function_for_kernels(op: Pointwise) -> Any:
                 return (None, results) if is_unary else (None, *results)
         return None, *op.wanted_gradients(grads, ctx.needs_input_grad[1:], kept)
 
-    return function_for(op, forward=forward, backward=backward)
+    return function_for(op.name, forward=forward, backward=backward)
 
 
 def _from_part(x: Tensor, part: int) -> Tensor:

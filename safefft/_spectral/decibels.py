@@ -11,9 +11,9 @@ from .. import _native
 from .._core import stock
 from .._core.context import check_storages, is_eager, is_plain
 from .._core.plans import planned
+from .._core.recorder import recorder
 from .._native.interface import Array, KernelCall, Real, Run
 from .._native.trials import sample
-from .._norms.tiles import recorder
 from .framing import Framing
 from .lengths import of_clips, without_later_frames
 
@@ -79,7 +79,7 @@ class _Plan(NamedTuple):
         return out.transpose_(-1, -2) if self.by_frame else out  # in place, which makes no view
 
 
-_record = recorder("SafeLogarithms")
+_record = recorder("logarithms")
 
 
 class _Clips(NamedTuple):

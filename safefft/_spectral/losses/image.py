@@ -11,10 +11,10 @@ from ..._core import arguments, stock
 from ..._core.context import is_eager, is_plain
 from ..._core.errors import ArgumentError
 from ..._core.options import count, non_negative
+from ..._core.recorder import recorder
 from ..._core.shards import is_sharded, on_shards
 from ..._fft.edges import mirrored
 from ..._norms.kernels import Job, Task, fill
-from ..._norms.tiles import recorder
 from ..._pointwise import magnitude
 from .checks import matching
 
@@ -121,4 +121,4 @@ class _Loss(NamedTuple):
         return (filtered * (2 * grad),)
 
 
-_record = recorder("SafeFocalFrequencyLoss")
+_record = recorder("focal_frequency_loss")

@@ -13,9 +13,9 @@ from ..._core.context import is_eager, is_plain
 from ..._core.errors import ArgumentError
 from ..._core.options import choice, non_negative
 from ..._core.plans import planned
+from ..._core.recorder import recorder
 from ..._core.shards import all_but, is_sharded, on_shards
 from ..._norms.functions import vector_norm
-from ..._norms.tiles import recorder
 from ..._pointwise.arithmetic import div
 from ..._pointwise.magnitude import hypot
 from ..framing import check_time_is_last
@@ -129,7 +129,7 @@ def _plan(*args: Any) -> Plan:
     return plan_for(*args, functools.partial(_formula, args[4]))  # type: ignore[call-arg]
 
 
-_record = recorder("SafeRatioLoss")
+_record = recorder("ratio_loss")
 
 
 def _formula(options: Options, x: Tensor, y: Tensor, ends: Tensor | None, *_: Any) -> Tensor:
