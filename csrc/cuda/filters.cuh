@@ -19,9 +19,9 @@ struct Filters {
   // A band's weights for its first four bins. The next four lie `bands` entries on.
   SAFEFFT_INLINE float4* weights(unsigned band) const { return of_bin(bins) + band; }
 
-  // Calls visit(band, sums) for every `Step`th band from the `first`. sums[i] is that band of column
-  // i. The columns lie `pitch` apart, and end in zeros up to a whole four. The loads of `Batch` fours
-  // are under way together. The whole block must call it, once it has written the columns.
+  // Calls visit(band, sums) for every `Step`th band from the `first`. sums[i] is that band of
+  // column i. The columns lie `pitch` apart, and end in zeros up to a whole four. The loads of
+  // `Batch` fours are under way together. The whole block must call it, after writing the columns.
   template <int Count, int Batch, int Step, class Visit>
   SAFEFFT_INLINE void each_band(unsigned first, const float* columns, int pitch,
                                 Visit visit) const {

@@ -221,7 +221,8 @@ struct Cosines {
   static SAFEFFT_INLINE void run(const Job& job, In in, Out out) {
     constexpr int half = Fft::half, size = Fft::size;
     auto factor = [&](int k) {
-      return load(&kTable<Roots<float, half + 1, 4 * size>>.at[k]) * ((k ? job.weight : job.edge) / 2);
+      return load(&kTable<Roots<float, half + 1, 4 * size>>.at[k]) *
+             ((k ? job.weight : job.edge) / 2);
     };
     auto is_single = [](int k) { return k == 0 || k == half; };  // it holds one coefficient
     if constexpr (Transposed) {

@@ -314,7 +314,7 @@ class Sweeper {
             });
           };
           each([&](int j, float* at) {
-            // Not by `load`, or the assembler keeps the whole window in registers from `analyse` on.
+            // With `load`, the assembler would keep the whole window in registers since `analyse`.
             Complex<float> w = Point(*(const Point*)(window + j * step)), sum{};
             if (Shape::is_hop_even && old_re & 1u << j) sum = Point(*(Point*)at);
             if (!Shape::is_hop_even && old_re & 1u << j) sum.re = at[0];

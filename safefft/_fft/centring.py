@@ -90,14 +90,3 @@ def centred(transform: Callable[[Tensor], Tensor], x: Tensor, dims: tuple[int, .
     y = transform(_signed_shift.apply(x, dims, True))
     odd = tuple([d for d in dims if x.shape[d] % 2])
     return _shift.apply(y, odd, False) if odd else y
-
-
-def about_centre(x: Tensor, dim: int, size: int) -> Tensor:
-    """x cropped, or padded with zeros, so that its centre stays the centre."""
-    before = size // 2 - x.shape[dim] // 2
-    if onnx.is_exporting():
-        return onnx.cut(x, dim, -before, size)
-    if size == x.shape[dim]:
-        return x
-    padding = [0, 0] * (x.ndim - 1 - dim) + [before, size - x.shape[dim] - before]
-    return torch.constant_pad_nd(x, padding)

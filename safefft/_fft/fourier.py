@@ -18,7 +18,7 @@ from .._core.shards import all_but, is_sharded, on_shards
 from .._core.torch_internals import apply_without_transforms
 from .._pointwise.pair import conj, tensor_of
 from . import exported
-from .centring import about_centre, centred
+from .centring import centred
 from .edges import mirrored, weighed
 from .real import POWERS, SAME_SCALE, Passes, Spec, adjoint_of, passes_for, result_order
 from .round_off import chopped
@@ -213,7 +213,7 @@ def transform(
 
 def _run_centred(x: Tensor, spec: Spec) -> Tensor:
     for d, size in zip(spec.dims, spec.sizes, strict=True):
-        x = about_centre(x, d, size)
+        x = resized(x, d, size, about_centre=True)
     return centred(lambda x: _run(x, spec), arguments.widened(x), spec.dims)
 
 
@@ -262,15 +262,18 @@ class SafeFft(torch.autograd.Function):
 _record = apply_without_transforms(SafeFft)
 
 
-def resized(x: Tensor, dim: int, size: int) -> Tensor:
-    """x cropped, or padded with zeros, at the end of a dimension counted from the front."""
+def resized(x: Tensor, dim: int, size: int, about_centre: bool = False) -> Tensor:
+    """x cropped, or padded with zeros: at the end, or so that its centre stays the centre. `dim` is
+    counted from the front."""
+    start = x.shape[dim] // 2 - size // 2 if about_centre else 0
     if onnx.is_exporting():
-        return onnx.cut(x, dim, 0, size)
+        return onnx.cut(x, dim, start, size)
     if size == x.shape[dim]:
         return x
     if size < x.shape[dim]:
-        return x.narrow(dim, 0, size)
-    return torch.constant_pad_nd(x, [0, 0] * (x.ndim - 1 - dim) + [0, size - x.shape[dim]])
+        return x.narrow(dim, start, size)
+    ends = [-start, start + size - x.shape[dim]]
+    return torch.constant_pad_nd(x, [0, 0] * (x.ndim - 1 - dim) + ends)
 
 
 def geometry(

@@ -14,7 +14,7 @@ from .._core.arguments import widened
 from .._native.interface import DTYPES, WARP, Array, KernelCall, Real, Run
 from .._native.trials import sample
 from .round_off import is_round_off, shares
-from .teams import cpp_type, layout_of
+from .teams import cpp_type, team_layout
 
 SIZES = {2**k for k in range(3, 14)} | {192, 224, 320, 384, 400, 480, 640, 768, 960}
 _LONGEST_COMPLEX = 1024
@@ -119,7 +119,7 @@ def pass_of(
     if max(lines, size * x.strides[dim], size * out.strides[dim]) >= 2**31:
         return None
 
-    layout = layout_of(size * (1 + is_complex))
+    layout = team_layout(size * (1 + is_complex))
     threads, teams, resident, pitch = layout[2:]
     is_across = _is_across(dim, x), _is_across(dim, out)
     if any(is_across):  # an odd pitch puts neighbouring lines into different banks

@@ -8,7 +8,7 @@ from .._native.interface import WARP
 _LARGEST_RADIX = 32  # points, which a thread holds in its registers
 
 
-class Layout(NamedTuple):
+class TeamLayout(NamedTuple):
     radices: tuple[int, int, int]
     lanes: int  # threads for one transform
     threads: int  # in a block
@@ -25,9 +25,9 @@ def cpp_type(template: str, *arguments: object) -> str:
 
 
 @functools.cache
-def layout_of(
+def team_layout(
     size: int, sides: int = 1, is_heavy: bool = False, holds_a_frame: bool = False
-) -> Layout:
+) -> TeamLayout:
     """For a team that transforms one signal on each of its `sides`. A task `is_heavy` if it does
     more than write what it finds. One that `holds_a_frame` leaves the FFT half the registers."""
     first, middle, last = radices = _radices(size // 2, _LARGEST_RADIX >> holds_a_frame)
@@ -46,7 +46,7 @@ def layout_of(
     room = max(first * (middle * (last | 1) | 1), size // 2 + 4)
     pitch = -(-room // 16) * 16 + (lanes % 16 + 1) // 2 * 2
     teams, resident = threads // team, max(warps * WARP // threads, 1)
-    return Layout(radices, lanes, threads, teams, resident, pitch)
+    return TeamLayout(radices, lanes, threads, teams, resident, pitch)
 
 
 def _radices(points: int, wanted: int) -> tuple[int, int, int]:

@@ -139,7 +139,7 @@ def _run_in_torch(
         return
     summed = overlap_add(buffer * values, framing.hop)[:, : high - low]
     summed = summed if factors is None else summed.mul_(factors)
-    index, inside = _sources(framing, low, high, signal.device)
+    index, inside = _sources(framing, _positions(framing, frames, signal.device))
     (signal.zero_() if clears else signal).index_add_(1, index, summed.masked_fill_(~inside, 0))
 
 
@@ -166,14 +166,14 @@ def bare_frames(
     signal: Tensor, framing: Framing, frames: slice, factors: Tensor | None = None
 ) -> Tensor:
     """Padded frames with no window."""
-    padded = samples_at(signal, framing, *_span(framing, frames))
+    padded = samples_at(signal, framing, _positions(framing, frames, signal.device))
     return (padded if factors is None else padded * factors).unfold(1, framing.size, framing.hop)
 
 
-def samples_at(signal: Tensor, framing: Framing, low: int, high: int) -> Tensor:
-    """What shows at the positions from `low` up to `high`, which may lie in the padding. The
-    framing may be each row's own."""
-    index, inside = _sources(framing, low, high, signal.device)
+def samples_at(signal: Tensor, framing: Framing, positions: Tensor) -> Tensor:
+    """What shows at these positions, which may lie in the padding. The framing may be each row's
+    own."""
+    index, inside = _sources(framing, positions)
     found = signal.index_select(1, index) if index.ndim == 1 else signal.gather(1, index)
     return torch.where(inside, found, 0)
 
@@ -186,12 +186,12 @@ def unpadded(framing: Framing) -> Framing:
 
 def padded(signal: Tensor, framing: Framing, own: Framing) -> Tensor:
     """The samples under all frames, with each row padded by its `own` framing."""
-    return samples_at(signal, own, *_span(framing, slice(0, framing.frames)))
+    return samples_at(signal, own, _positions(framing, slice(0, framing.frames), signal.device))
 
 
 def folded(waves: Tensor, framing: Framing, own: Framing) -> Tensor:
     """The adjoint of `padded`."""
-    index, inside = _sources(own, *_span(framing, slice(0, framing.frames)), waves.device)
+    index, inside = _sources(own, _positions(framing, slice(0, framing.frames), waves.device))
     signal = waves.new_zeros(waves.shape[0], framing.samples)
     return signal.scatter_add(1, index, torch.where(inside, waves, 0))
 
@@ -220,9 +220,13 @@ def _span(framing: Framing, frames: slice) -> tuple[int, int]:
     return low, low + (frames.stop - 1 - frames.start) * framing.hop + framing.size
 
 
-def _sources(framing: Framing, low: int, high: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """For each position: the sample that shows there, and whether one does."""
-    index = onnx.arange(high - low, device) + low
+def _positions(framing: Framing, frames: slice, device: torch.device) -> Tensor:
+    low, high = _span(framing, frames)
+    return onnx.arange(high - low, device) + low
+
+
+def _sources(framing: Framing, index: Tensor) -> tuple[Tensor, Tensor]:
+    """For each position in `index`: the sample that shows there, and whether one does."""
     period, samples = (
         n if isinstance(n, Tensor) else index.new_full((), n)
         for n in (framing.period, framing.samples)

@@ -17,7 +17,7 @@ from torch.nn.functional import conv1d, conv_transpose1d
 from .._core import onnx
 from .._fft.edges import mirrored
 from .._fft.fourier import transform_1d
-from .frames import overlap_add
+from .frames import overlap_add, samples_at
 from .framing import PAD_MODES, Framing
 
 _LONGEST = 1024  # of the frames that are convolved
@@ -81,19 +81,11 @@ def _weights(window: Tensor, run: int, of_mirrored: int) -> Tensor:
 def _padded(rows: Tensor, framing: Framing) -> Tensor:
     """All the samples under the frames. Only the margins are gathered, since that is slow."""
     size, hop, frames, left, _, period, padding, *_ = framing
-    length, mode = (frames - 1) * hop + size, PAD_MODES[padding]
-    if mode == "constant" or not left:
+    length = (frames - 1) * hop + size
+    if PAD_MODES[padding] == "constant" or not left:
         return onnx.cut(rows, 1, -left, length)
     signal, steps = onnx.cut(rows, 1, 0, period), onnx.arange(size, rows.device)[:left]
-    index = torch.cat([steps - left, steps + period])
-    if mode == "reflect":  # repeatedly, for a short clip
-        cycle = index.new_full((), torch.sym_max(2 * period - 2, 1))
-        index = torch.minimum(index % cycle, -index % cycle)
-    elif mode == "circular":
-        index = index % index.new_full((), period)
-    else:
-        index = index.clamp(0, period - 1)
-    margins = signal.index_select(1, index)
+    margins = samples_at(rows, framing, torch.cat([steps - left, steps + period]))
     return torch.cat([margins[:, :left], signal, margins[:, left:]], 1).narrow(1, 0, length)
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._fft.teams import Layout, cpp_type, layout_of
+from .._fft.teams import TeamLayout, cpp_type, team_layout
 from .._native.cpu import has_fft
 from .._native.interface import DTYPES, THREADS, WARP, Array, Gpu, KernelCall, Real
 from .framing import Framing
@@ -108,10 +108,10 @@ def segments_of(gpu: Gpu | None, rows: int, runs: Runs) -> int:
     return rows * (runs.runs if gpu else 1) * runs.slopes * runs.pitch
 
 
-def _layout(task: Task, size: int) -> tuple[Layout, int]:
+def _layout(task: Task, size: int) -> tuple[TeamLayout, int]:
     """The teams' layout, and the bytes of a block's shared memory."""
     sides = 1 + task.is_loss
-    layout = layout_of(size, sides, task.is_loss or task.slopes > 0, task.name == "Phases")
+    layout = team_layout(size, sides, task.is_loss or task.slopes > 0, task.name == "Phases")
     if task.name == "Fbanks":  # it keeps a frame's samples after the FFT's points
         layout = layout._replace(pitch=layout.pitch + (size // 32 + 1) * 16)
     return layout, 8 * layout.pitch * sides * layout.teams
