@@ -221,6 +221,15 @@ def test_a_padded_batch(compare):
     compare("MelSpectrogram with lengths, 16×32000, against none", *steps, at_least=0.9)
 
 
+def test_the_inverse_of_a_padded_batch(compare):
+    stft, lengths = nn.STFT(512, 128), 32000 - torch.arange(16)
+    z = stft(torch.randn(16, 32000))
+    steps = (
+        training_step(lambda z, n=n: stft.inverse(z, 32000, lengths=n), z) for n in (lengths, None)
+    )
+    compare("STFT.inverse with lengths, 16×32000, against none", *steps)
+
+
 @pytest.mark.parametrize(("option", "target"), [("perceptual_weighting", 4), ("w_phs", 1)])
 def test_auralosss_options(compare, option, target):
     options = {option: True, "sample_rate": 16000}

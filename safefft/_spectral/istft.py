@@ -1,7 +1,8 @@
 """`istft`: torch's arguments, turned into a framing, a window and its gains."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,10 +12,9 @@ from .._core.context import may_need_derivative
 from .._core.errors import ArgumentError, ArgumentTypeError, warn
 from .._core.plans import planned
 from .._core.public import public
-from .._core.shards import all_but, is_sharded, on_shards
 from .envelope import UNCOVERED, both, for_each_sample, inverse_window
 from .framing import PAD_MODES, Framing, check_padding, frame_sizes, margin
-from .lengths import Lengths, as_lengths, fewest_for, free_dims, in_range, unless
+from .lengths import Lengths, as_lengths, fewest_for, in_range, over_clips, unless
 from .operators import synthesis
 from .stft import by_parts, with_window
 
@@ -76,9 +76,7 @@ def inverse_stft(
 ) -> Tensor:
     """`istft`, for the layers too. `left` overrides how far the first frame precedes the signal.
     Clips with `lengths` have the frames that `stft` gives them under `pad_end`."""
-    spectrum = arguments.widened(arguments.tensor("istft", "input", input))
-    if not spectrum.is_complex():
-        spectrum = arguments.from_real_pairs("istft", spectrum)
+    spectrum = checked_spectrum("istft", "input", input)
     sizes = spectrum.shape, n_fft, hop_length, win_length
     plan = _plan_istft(*sizes, center, padding, length, strict, onesided, return_complex, left)
     framing, width, samples, needed, covered = plan
@@ -110,56 +108,47 @@ def inverse_stft(
             scaled, gains = inverse_window(window, given, width, framing, samples, needed)
             gains = gains if is_fused else for_each_sample(gains, framing)
         else:
-            scaled, gains, lengths = _for_clips(
-                window, given, width, framing, lengths, center or bool(padding)
-            )
-            gains = gains.reshape(
-                *lengths.shape, *[1] * (spectrum.ndim - 2 - lengths.ndim), framing.samples
-            )
+            inverse_window(window, given, width, framing, framing.samples, 0)  # it looks for holes
+            scaled, gains, lengths = _for_clips(window, framing, lengths, center or bool(padding))
+            channels = [1] * (spectrum.ndim - 2 - lengths.ndim)
+            gains = gains.reshape(*lengths.shape, *channels, framing.samples)
 
         def inverse(z: Tensor, window: Tensor) -> Tensor:
             return synthesis(z, window, framing, 1.0, scale, gains if is_fused else None, lengths)
 
-        z, bins = spectrum.mT, n_fft // 2 + 1
-        if return_complex:
-            signal = by_parts(inverse, one_sided(z), scaled)
-        else:
-            signal = inverse(z if z.shape[-1] == bins else z[..., :bins], scaled)
+        signal = signal_of(inverse, spectrum.mT, scaled, return_complex)
         signal = signal if is_fused else signal * gains
         return signal if samples == framing.samples else signal[..., :0]
 
-    if is_sharded(spectrum, window, lengths):
-        batch = all_but(spectrum, [spectrum.ndim - 2, spectrum.ndim - 1])
-        return on_shards(run, (spectrum, window, lengths), (batch, {}, free_dims(lengths)))
-    return run(spectrum, window, lengths)
+    return over_clips(run, 2, spectrum, window, lengths)
 
 
 def _for_clips(
-    window: Tensor, given: Any, width: int, framing: Framing, lengths: Tensor, is_needed: bool
+    window: Tensor, framing: Framing, lengths: Tensor, is_needed: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     """As `inverse_window`, but with gains for each sample of each clip, whose ends differ. The
     lengths come back checked."""
-    inverse_window(window, given, width, framing, framing.samples, 0)  # which looks for holes
-    peak = window.detach().abs().max()
-    first, second = both(window / peak)
+    peaks = window.detach().abs().amax(-1, keepdim=True)
+    (first, second), (peak, _) = both(window / peaks), both(peaks)
     # Frames that hold only DC add up to the envelope.
     pulse = torch.constant_pad_nd(peak.new_ones(1, 1), (0, 1, 0, framing.size // 2))
     pulses = torch.view_as_complex(pulse.expand(lengths.numel(), framing.frames, -1, -1))
     envelope = by_parts(
         lambda z, w: synthesis(z, w, framing, lengths=lengths), (pulses,), first * second
     )
-    is_lost = envelope.detach().abs() < UNCOVERED
+    # Past its end a clip is 0, and is divided by 1.
+    envelope = envelope + (onnx.arange(framing.samples, peak.device) >= lengths.reshape(-1, 1))
+    level = envelope.detach().abs()
     if is_needed:
-        is_wrong = (
-            is_lost & (onnx.arange(framing.samples, peak.device) < lengths.reshape(-1, 1))
-        ).any(1)
         cause = (
             "istft: the last samples of a clip in lengths are uncovered; the spectrum needs its "
             "frame_counts, and a hop_length at which the window reaches any clip's end"
         )
-        lengths = unless(is_wrong.reshape(lengths.shape), lengths, framing.samples, cause)
-    gains = (1 / envelope.masked_fill(is_lost, 1) / peak).masked_fill(is_lost, 0)
-    return second, gains, lengths
+        is_wrong = (level.amin(1) < UNCOVERED).reshape(lengths.shape)
+        lengths = unless(is_wrong, lengths, framing.samples, cause)
+    else:
+        envelope = envelope.masked_fill(level < UNCOVERED, math.inf)
+    return second / peak, envelope.reciprocal(), lengths
 
 
 class _Inverse(NamedTuple):
@@ -221,8 +210,19 @@ def check_bins(op: str, bins: int, n_fft: int, onesided: bool | None, return_com
         raise ArgumentError(f"{op}: Cannot have onesided input if return_complex is True")
 
 
-def one_sided(spectrum: Tensor) -> tuple[Tensor, Tensor]:
-    """The one-sided spectra of a signal's real and imaginary parts."""
-    bins = spectrum.shape[-1] // 2 + 1
-    half, mirror = spectrum[..., :bins], spectrum.flip(-1).roll(1, -1)[..., :bins].conj()
-    return (half + mirror) * 0.5, (half - mirror) * -0.5j
+def checked_spectrum(op: str, name: str, value: Tensor) -> Tensor:
+    """A complex tensor in its working precision, from one or from real pairs."""
+    spectrum = arguments.widened(arguments.tensor(op, name, value))
+    return spectrum if spectrum.is_complex() else arguments.from_real_pairs(op, spectrum)
+
+
+def signal_of(
+    inverse: Callable[[Tensor, Tensor], Tensor], z: Tensor, window: Tensor, is_complex: bool
+) -> Tensor:
+    """From `(..., frames, bins)`, by an `inverse` that takes only one-sided spectra."""
+    bins = window.shape[0] // 2 + 1
+    half = z if z.shape[-1] == bins else z[..., :bins]
+    if not is_complex:
+        return inverse(half, window)
+    mirror = z.flip(-1).roll(1, -1)[..., :bins].conj()
+    return by_parts(inverse, ((half + mirror) * 0.5, (half - mirror) * -0.5j), window)

@@ -10,9 +10,8 @@ from .._core import arguments, stock
 from .._core.autograd import is_exporting
 from .._core.errors import ArgumentError
 from .._core.options import non_negative, positive
-from .._core.shards import all_but, is_sharded, on_shards
 from .framing import PAD_MODES, SYMMETRIC, Framing, check_time_is_last
-from .lengths import Lengths, fewest_for, for_kernels, free_dims, of_clips, without_later_frames
+from .lengths import Lengths, fewest_for, for_kernels, of_clips, over_clips, without_later_frames
 from .mel import band_count, triangles
 from .powers import Kaldi, band_powers
 
@@ -62,24 +61,16 @@ def fbank(
         lengths = for_kernels(OP, lengths, signal.shape[:-1], signal, "samples", fewest)
 
     def run(signal: Tensor, window: Tensor, filters: Tensor, lengths: Tensor | None) -> Tensor:
-        rows = (
-            signal
-            if signal.ndim == 2
-            else signal.reshape(math.prod(signal.shape[:-1]), signal.shape[-1])
-        )
+        *batch, samples = signal.shape
+        rows = signal if len(batch) == 1 else signal.reshape(math.prod(batch), samples)
         rows = arguments.widened(rows) if rows.is_cpu else rows  # a GPU reads half precision
         if skipped:
-            rows, lengths = (
-                rows[:, skipped:],
-                None if lengths is None else lengths - skipped * (lengths > 0),
-            )
+            rows = rows[:, skipped:]
+            lengths = None if lengths is None else lengths - skipped * (lengths > 0)
         found = _features(rows, window, filters, lengths, framing, steps)
-        return found if signal.ndim == 2 else found.reshape(*signal.shape[:-1], *found.shape[1:])
+        return found if len(batch) == 1 else found.reshape(*batch, *found.shape[1:])
 
-    if is_sharded(signal, window, filters, lengths):
-        free: Any = all_but(signal, [signal.ndim - 1]), {}, {}, free_dims(lengths)
-        return on_shards(run, (signal, window, filters, lengths), free)
-    return run(signal, window, filters, lengths)
+    return over_clips(run, 1, signal, window, filters, lengths)
 
 
 def _features(
@@ -91,11 +82,8 @@ def _features(
     if steps.dither or steps.energy:
         frames = kaldi.frames(x, framing, lengths)
     if steps.dither:  # each frame has its own noise, so they are laid end to end
-        frames = torch.add(
-            frames,
-            torch.randn_like(frames, memory_format=torch.contiguous_format),
-            alpha=steps.dither,
-        )
+        noise = torch.randn_like(frames, memory_format=torch.contiguous_format)
+        frames = torch.add(frames, noise, alpha=steps.dither)
         x, lengths = frames.flatten(1), None if counts is None else counts * kaldi.length
         framing = Framing(
             steps.size, kaldi.length, framing.frames, 0, x.shape[1], x.shape[1], 0, -kaldi.length

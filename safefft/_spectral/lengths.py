@@ -1,6 +1,6 @@
 """The `lengths` of a padded batch: their checks, and the frames of each clip."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -144,3 +144,12 @@ def without_later_frames(z: Tensor, counts: Tensor) -> Tensor:
 def free_dims(lengths: Tensor | None) -> dict[int, int]:
     """Their entry for `on_shards`."""
     return {} if lengths is None else all_but(lengths, [])
+
+
+def over_clips(function: Callable[..., Tensor], rank: int, x: Tensor, *rest: Any) -> Tensor:
+    """`function(x, *constants, lengths)`; if any is sharded, on each process's own clips. A clip is
+    the last `rank` dimensions of x."""
+    if not is_sharded(x, *rest):
+        return function(x, *rest)
+    free = all_but(x, range(x.ndim - rank, x.ndim)), *[{}] * (len(rest) - 1), free_dims(rest[-1])
+    return on_shards(function, (x, *rest), free)

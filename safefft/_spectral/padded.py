@@ -7,7 +7,7 @@ from .._core.errors import ArgumentError
 from .._core.options import count
 from .._core.public import public
 from .framing import check_padding, frame_sizes
-from .istft import inverse_stft
+from .istft import checked_spectrum, inverse_stft
 from .lengths import Lengths
 from .stft import Frames, forward_stft
 
@@ -71,23 +71,21 @@ def padded_istft(
     torch.Size([1001])
     """
     n_fft, hop, width = _sizes("padded_istft", window, n_fft, hop_length)
-    spectrum = arguments.tensor("padded_istft", "input", input)
-    if not spectrum.is_complex():
-        spectrum = arguments.from_real_pairs("padded_istft", spectrum)
+    spectrum = checked_spectrum("padded_istft", "input", input)
     if length is not None:
         length = count("padded_istft", "length", length, least=0)
 
     check_padding("padded_istft", padding, n_fft, hop)
     if length is None and not padding and spectrum.ndim > 1:
         _check_frames(spectrum.shape[-1], n_fft, hop, center)
-    left = None if center or padding else max(n_fft - hop, 0)
+    frames = frames_of(n_fft, hop, width, center, "constant", padding)
     return inverse_stft(
         *(spectrum, n_fft, hop, width, window, True, normalized, onesided, length, return_complex),
         padding=padding,
         synthesis_window=synthesis_window,
-        left=left,
+        left=frames.left,
         lengths=lengths,
-        pad_end=not padding,
+        pad_end=frames.pad_end,
     )
 
 

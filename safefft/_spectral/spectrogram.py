@@ -15,7 +15,6 @@ from .._core.errors import ArgumentError
 from .._core.options import choice, count, non_negative, positive
 from .._core.plans import planned
 from .._core.public import public
-from .._core.shards import all_but, is_sharded, on_shards
 from .._norms.functions import vector_norm
 from .framing import (
     Framing,
@@ -34,8 +33,8 @@ from .lengths import (
     as_lengths,
     fewest_for,
     for_kernels,
-    free_dims,
     in_range,
+    over_clips,
     without_padding,
 )
 from .powers import band_powers, powers_of
@@ -122,10 +121,7 @@ def spectrogram(
         result = band_powers.apply(rows, window, filters, None, lengths, framing, p, limit, ())
         return result if len(batch) == 1 else result.reshape(*batch, *result.shape[1:])
 
-    if is_sharded(signal, window, filters, lengths):
-        free: Any = all_but(signal, [signal.ndim - 1]), {}, {}, free_dims(lengths)
-        return on_shards(run, (signal, window, filters, lengths), free)
-    return run(signal, window, filters, lengths)
+    return over_clips(run, 1, signal, window, filters, lengths)
 
 
 @planned

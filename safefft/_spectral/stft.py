@@ -11,7 +11,6 @@ from .._core.arguments import HALF, REAL, converted, working_dtype
 from .._core.errors import ArgumentError, warn
 from .._core.plans import planned
 from .._core.public import public
-from .._core.shards import all_but, is_sharded, on_shards
 from .._fft.edges import mirrored
 from .._fft.round_off import chopped
 from .._pointwise.pair import Pair, parts_of
@@ -26,7 +25,7 @@ from .framing import (
     framing_of,
     margin,
 )
-from .lengths import Lengths, fewest_for, for_kernels, free_dims
+from .lengths import Lengths, fewest_for, for_kernels, over_clips
 from .operators import analysis
 
 _HALF_SAMPLES = torch.float16, torch.bfloat16
@@ -123,31 +122,25 @@ def forward_stft(
             spectrum = transform(signal, window, *args)
         return (chopped(spectrum, (spectrum.ndim - 1,)) if chop else spectrum).mT
 
-    if is_sharded(signal, window, lengths):
-        free: Any = all_but(signal, [signal.ndim - 1]), {}, free_dims(lengths)
-        return on_shards(run, (signal, window, lengths), free)
-    return run(signal, window, lengths)
+    return over_clips(run, 1, signal, window, lengths)
 
 
 @planned
-def plan_stft(shape: Sequence[int], *frames: Any) -> tuple[int, int, tuple[int, ...]]:
+def plan_stft(shape: Sequence[int], *fields: Any) -> tuple[int, int, tuple[int, ...]]:
     """From the fields of `Frames`: n_fft, the window's width, and the framing."""
-    n_fft, hop_length, win_length, center, pad_mode, padding, pad_end, align_to_window, left = (
-        frames
-    )
+    f = Frames(*fields)
     if not shape or shape[-1] == 0:
         raise ArgumentError(f"stft: input must have samples, got shape {tuple(shape)}")
-    n_fft, hop, width = frame_sizes("stft", n_fft, hop_length, win_length)
+    n_fft, hop, width = frame_sizes("stft", f.n_fft, f.hop_length, f.win_length)
     check_length("stft", n_fft, shape[-1])
-    check_padding("stft", padding, n_fft, hop)
-    if (center or padding) and align_to_window is not None:
+    check_padding("stft", f.padding, n_fft, hop)
+    if (f.center or f.padding) and f.align_to_window is not None:
         raise ArgumentError("stft: align_to_window should only be set when center is False")
-    span = width if align_to_window else n_fft
-    fewest = fewest_samples(span, margin(n_fft, hop, center, padding), pad_mode)
-    fewest = fewest if left is None else n_fft
-    check_time_is_last("stft", shape, fewest, n_fft)
+    span = width if f.align_to_window else n_fft
+    fewest = fewest_samples(span, margin(n_fft, hop, f.center, f.padding), f.pad_mode)
+    check_time_is_last("stft", shape, fewest if f.left is None else n_fft, n_fft)
     framing = framing_of(
-        "stft", shape[-1], n_fft, hop, center, pad_mode, padding, pad_end, span, left
+        "stft", shape[-1], n_fft, hop, f.center, f.pad_mode, f.padding, f.pad_end, span, f.left
     )
     return n_fft, width, tuple(framing)
 

@@ -18,14 +18,14 @@ from .._core import arguments, plans
 from .._core.arguments import contiguous
 from .._core.context import is_eager
 from .._core.errors import ArgumentError
-from .._core.shards import all_but, is_sharded, on_shards
 from .._native.cpu import has_fft
 from .._native.interface import Array, KernelCall
 from .envelope import inverse_window
 from .framing import Framing, centred, frame_sizes
-from .istft import check_bins, one_sided
+from .istft import check_bins, checked_spectrum, signal_of
+from .lengths import over_clips
 from .operators import synthesis
-from .stft import by_parts, stft, with_window
+from .stft import stft, with_window
 
 _CPU = torch.device("cpu")
 _MOST = 2**15  # samples in all frames of the kernel's step; with more, the sweep is quicker
@@ -67,9 +67,7 @@ def inverse_step(
 ) -> Stepped:
     """`STFT.inverse_step`."""
     op, (n_fft, hop, normalized, onesided, lead) = "inverse_step", settings
-    spectrum = arguments.widened(arguments.tensor(op, "spectrum", spectrum))
-    if not spectrum.is_complex():
-        spectrum = arguments.from_real_pairs(op, spectrum)
+    spectrum = checked_spectrum(op, "spectrum", spectrum)
     if spectrum.ndim < 2:
         raise ArgumentError(
             f"{op}: spectrum must be (..., bins, frames), got shape {tuple(spectrum.shape)}"
@@ -86,18 +84,9 @@ def inverse_step(
     length = (spectrum.shape[-1] - 1) * hop + n_fft
     framing = Framing(n_fft, hop, spectrum.shape[-1], 0, length, length, 0)
     add = functools.partial(synthesis, geometry=framing, scale=_scale(True, n_fft, normalized))
-
-    def run(z: Tensor, dual: Tensor) -> Tensor:
-        if return_complex:
-            return by_parts(add, one_sided(z.mT), dual)
-        bins = n_fft // 2 + 1
-        return add((z if z.shape[-2] == bins else z[..., :bins, :]).mT, dual)
-
-    if is_sharded(spectrum, dual):
-        batch = all_but(spectrum, [spectrum.ndim - 2, spectrum.ndim - 1])
-        signal = on_shards(run, (spectrum, dual), (batch, {}))
-    else:
-        signal = run(spectrum, dual)
+    signal = over_clips(
+        lambda z, dual, _: signal_of(add, z.mT, dual, return_complex), 2, spectrum, dual, None
+    )
     if state is not None:
         signal = torch.cat([signal[..., :overlap] + state, signal[..., overlap:]], -1)
     return signal[..., lead : lead + samples], signal[..., samples : samples + overlap]

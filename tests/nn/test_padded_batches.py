@@ -38,6 +38,10 @@ INVERSES = {
         stft := nn.STFT(64, 16, window="sine", center=False, synthesis_window=LOW_DELAY),
         stft.inverse,
     ),
+    "windows of unlike scales": lambda: (
+        stft := nn.STFT(64, 16, window=torch.hann_window(64) * 1e12, synthesis_window="sine"),
+        stft.inverse,
+    ),
     "spectrogram": lambda: (nn.Spectrogram(64, power=None), nn.InverseSpectrogram(64)),
     "spectrogram, padded": lambda: tuple(
         build(64, 50, 9, 7, normalized=True, **more)
@@ -112,6 +116,15 @@ def test_a_learned_window_sees_no_padding():
     assert_near(
         gradient(with_nans(x, lengths), lengths), gradient(x[0]) + gradient(x[1, :, :77]), 1e-10
     )
+
+
+@pytest.mark.filterwarnings("ignore:istft")
+def test_uncentred_clips_lose_only_the_samples_under_no_window():
+    x, lengths = torch.randn(2, 100, dtype=torch.float64), torch.tensor([100, 42])
+    z = nn.Spectrogram(16, hop_length=4, power=None, center=False)(x, lengths)
+    restored = nn.InverseSpectrogram(16, hop_length=4, center=False)(z, 100, lengths=lengths)
+    x[:, 0], x[1, 40:] = 0, 0  # a Hann window starts with 0, and the last whole frame ends at 40
+    assert_near(restored, x, 1e-10)
 
 
 def test_an_inverse_under_vmap():

@@ -12,8 +12,8 @@ from ..._core.eps import default_eps
 from ..._core.errors import ArgumentError
 from ..._core.options import choice, positive
 from ..._core.plans import planned
-from ..._core.shards import all_but, is_sharded, on_shards
-from ..lengths import Lengths, free_dims, without_padding
+from ..._core.shards import is_sharded, on_shards
+from ..lengths import Lengths, over_clips, without_padding
 from ..mel import empty_filters
 from ..sweep import Levels
 from .checks import check_counts, checked_rel_floor, some_weights
@@ -133,11 +133,9 @@ def _weighted(clips: Clips, taps: Tensor) -> Clips:
         raise ArgumentError(f"{op}: taps must have an odd length, got {len(taps)}")
 
     def run(x: Tensor, lengths: Tensor | None) -> Tensor:
-        if is_sharded(x, lengths):
-            return on_shards(run, (x, lengths), [all_but(x, [x.ndim - 1]), free_dims(lengths)])
         return correlated(without_padding(widened(x), lengths), taps)
 
-    return Clips(op, run(x, lengths), run(y, lengths), *clips[3:])
+    return Clips(op, over_clips(run, 1, x, lengths), over_clips(run, 1, y, lengths), *clips[3:])
 
 
 def _each_term(clips: Clips, terms: Terms, weights: Any, reduction: str) -> list[list[Any]]:
