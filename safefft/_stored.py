@@ -117,15 +117,12 @@ for name, tables in ("power_spectrogram", ""), ("band_powers", " Tensor? tables,
 
 def _loss_terms(x: Tensor, y: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
     """Each row's sums at each resolution; and the slopes by x of the first one or two."""
-    floor, target_floor, unit, batch_unit, weight, windows, banks, sizes, name, options, wanted = (
-        args
-    )
+    floor, target_floor, unit, batch_unit, weight, *rest = args
+    windows, banks, sizes, name, options, wanted = rest
     loss, ones = Loss.named[name], torch.ones_like(floor)
     unit = ones if unit is None else unit
-    levels = [
-        t[:, None, None]
-        for t in (floor, floor if target_floor is None else target_floor, unit, unit)
-    ]
+    target_floor = floor if target_floor is None else target_floor
+    levels = [t[:, None, None] for t in (floor, target_floor, unit, unit)]
     share = (ones if batch_unit is None else unit / batch_unit)[:, None]
 
     def sums(x: Tensor) -> Tensor:
@@ -206,9 +203,10 @@ def _resolution_loss(*args: Any) -> Tensor:
 
 
 def _backward_of(function: Callable[..., Tensor]) -> Callable[..., Any]:
-    return lambda grad, *args: torch.func.vjp(lambda *x: function(*x, *args[4:]), *args[:4])[1](
-        grad
-    )
+    def backward(grad: Tensor, *args: Any) -> Any:
+        return torch.func.vjp(lambda *x: function(*x, *args[4:]), *args[:4])[1](grad)
+
+    return backward
 
 
 _pointwise("scaled_log", 1, 1, log_to_base.apply)

@@ -94,10 +94,8 @@ def _plan(
     outer, size, inner = math.prod(shape[:dim]), shape[dim], math.prod(shape[dim + 1 :])
     if not (type in (2, 3) and has_fft(size) and size <= 2**13 and outer * inner >= 4):
         return None
-    numbers, array = (
-        _Cosines(type == 3, outer, size, inner, scale, edge),
-        Array(dtype, tuple(shape)),
-    )
+    numbers = _Cosines(type == 3, outer, size, inner, scale, edge)
+    array = Array(dtype, tuple(shape))
     return KernelCall("Cosines", dtype, [numbers], {"x": array, "out": array})
 
 

@@ -149,7 +149,8 @@ def _is_across(dim: int, x: Layout) -> bool:
 
 def _axes(dim: int, x: Layout, out: Layout) -> list[tuple[int, int, int]]:
     """The other dimensions, joined where both tensors allow: each size, with their two strides."""
-    leader, axes = x if _is_across(dim, x) else out, []  # type: tuple[Layout, list[Any]]
+    leader = x if _is_across(dim, x) else out
+    axes: list[Any] = []
     for d in sorted(range(len(x.shape)), key=lambda d: -leader.strides[d] or -math.inf):
         size, steps = x.shape[d], (x.strides[d], out.strides[d])
         if d != dim and size > 1:

@@ -129,11 +129,8 @@ def normalize(
 
 def _plan_for(x: Any, name: str, ord: Any, dim: Any, *options: Any) -> Any:
     """For the usual call, of a dense tensor, whose arguments are then checked only once."""
-    if (
-        not (is_eager() and is_plain(x))
-        or x.is_nested
-        or (x.dtype in HALF and is_autocast_to_float32(x))
-    ):
+    is_dense = is_eager() and is_plain(x) and not x.is_nested
+    if not is_dense or (x.dtype in HALF and is_autocast_to_float32(x)):
         return None
     dim = tuple(dim) if type(dim) is list else dim
     plan = _plan(x.shape, x.stride(), x.dtype, x.is_cpu, name, ord, dim, *options)

@@ -2,6 +2,7 @@
 derivatives of every order stay in range."""
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 
 import torch
@@ -44,6 +45,14 @@ def sign(x: Tensor) -> Tensor:
 
 def radius_of(z: Tensor) -> Tensor:
     return tensor_of(magnitude.inline(z)) if z.is_complex() else z.abs()
+
+
+def polynomial(coefficients: Sequence[float], x: Tensor) -> Tensor:
+    """Σ cₖ·xᵏ"""
+    total = torch.full_like(x, coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
 
 
 def taper_ratio(radius: Tensor, eps: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from .._core import onnx, stock
 from .._core.autograd import Args
 from .._core.public import public
 from .base import Pointwise
-from .building_blocks import times
+from .building_blocks import polynomial, times
 from .pair import Pair, Value, conj, mapped, tensor_of
 
 # Beside e to this power, 1 is lost even in float64.
@@ -94,12 +94,9 @@ class _Exprel(Pointwise):
     def pullback(self, grad: Tensor, z: Tensor) -> Value:
         is_near = stock.abs(z) < 1
         small, large = torch.where(is_near, z, 0), torch.where(is_near, 1, z)
-        series = torch.zeros_like(z)
-        for coefficient in _SLOPE_SERIES[::-1]:
-            series = series * small + coefficient
         inverse = stock.div(torch.ones_like(z), large)
         far = tensor_of(times(_exp_over(large), 1 - inverse)) + inverse * inverse
-        return times(grad, conj(torch.where(is_near, series, far)))
+        return times(grad, conj(torch.where(is_near, polynomial(_SLOPE_SERIES, small), far)))
 
 
 _exprel = _Exprel("exprel")

@@ -1,7 +1,6 @@
 """sin(πx)/(πx), whose derivatives cancel near 0."""
 
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -9,17 +8,11 @@ from torch import Tensor
 from .._core import stock
 from .._core.public import public
 from .base import Pointwise
+from .building_blocks import polynomial
 
 # sinc(x) = Σ cₖ·x^(2k). Under |x| = 1/2, twelve terms reach float64's precision.
 _SERIES = [(-(math.pi**2)) ** k / math.factorial(2 * k + 1) for k in range(12)]
 _SLOPE_SERIES = [2 * k * c for k, c in enumerate(_SERIES)][1:]
-
-
-def _series(coefficients: Sequence[float], x: Tensor) -> Tensor:
-    square, total = x * x, torch.full_like(x, coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        total = total * square + coefficient
-    return total
 
 
 def _split(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -46,7 +39,7 @@ class _Sinc(Pointwise):
         near, small, large = _split(x)
         angle, sign = _half_turns(large)
         far = (angle.cos() - angle.sin() / math.pi / large) * sign / large
-        slope = torch.where(near, small * _series(_SLOPE_SERIES, small), far)
+        slope = torch.where(near, small * polynomial(_SLOPE_SERIES, small * small), far)
         if slope.is_complex():  # which overflows far from the real axis, and may be masked
             slope = torch.where((grad == 0) & x.isfinite() & ~slope.isfinite(), 0, slope)
         return grad * slope.conj_physical()

@@ -45,11 +45,9 @@ def _envelope(window: Tensor, hop: int, frames: int) -> Tensor:
     if onnx.is_exporting() and window.dtype == torch.float32:  # in far fewer nodes
         is_there = (torch.arange(pieces, device=window.device)[None, None] < frames).float()
         return torch.conv_transpose1d(is_there, squares.T[None]).view(width, -1).T
-    if not torch.compiler.is_compiling() and frames < pieces:  # the differences below may cancel
-        is_native = _native.backend(window.device) == "native"
-        squares = (
-            squares.to(torch.promote_types(squares.dtype, torch.float64)) if is_native else squares
-        )
+    may_cancel = not torch.compiler.is_compiling() and frames < pieces  # in the differences below
+    if may_cancel and _native.backend(window.device) == "native":
+        squares = squares.to(torch.promote_types(squares.dtype, torch.float64))
     before = torch.constant_pad_nd(squares.cumsum(0), (0, 0, 1, 0))
     after = torch.constant_pad_nd(squares.flip(0).cumsum(0).flip(0), (0, 0, 0, 1))
 
@@ -172,7 +170,7 @@ def inverse_window(
             return both(window)[1], _launch_gains(kernels.launch, call, window)
     scaled, gains = _gains(window, hop, frames)
     if not is_constant:
-        assert_coverage(gains.detach(), framing, length, needed)
+        _assert_coverage(gains.detach(), framing, length, needed)
     return scaled, gains
 
 
@@ -189,17 +187,9 @@ def _checked(window: Tensor, key: Any, width: int, hop: int, frames: int, *rest:
     return kept
 
 
-def assert_coverage(gains: Tensor, framing: Framing, length: int, needed: int) -> None:
+def _assert_coverage(gains: Tensor, framing: Framing, length: int, needed: int) -> None:
     """The check, from a table of gains, as an assertion that does not wait for a GPU."""
-    lost = (
-        for_each_position(
-            gains,
-            framing,
-            0,
-            min(length, _covered(framing.size, framing.hop, framing.frames, framing.left)),
-        )
-        == 0
-    )
+    lost = for_each_position(gains, framing, 0, min(length, _covered(*framing[:4]))) == 0
     is_whole = ~(_holes(lost).any() | lost[:needed].any())
     torch_internals.assert_async(is_whole, "istft: the window leaves samples uncovered")
 

@@ -82,10 +82,8 @@ def decibels(
         return arguments.on_device(op, name, value, x.device).to(values.dtype)
 
     values, clip = widened(x), 2 if x.ndim == 3 and not shared_peak else min(x.ndim, 3)
-    multiplier, least = (
-        checked(positive, "multiplier", multiplier),
-        checked(non_negative, "amin", amin),
-    )
+    multiplier = checked(positive, "multiplier", multiplier)
+    least = checked(non_negative, "amin", amin)
     share = 0 if top_db is None else 10 ** (-checked(non_negative, "top_db", top_db) / multiplier)
     offset = multiplier * checked(arguments.number, "db_multiplier", db_multiplier)
 

@@ -38,9 +38,8 @@ def framing_at(steps: Steps, samples: int) -> tuple[Framing, int]:
     left, reach = (0, -width) if steps.snip_edges else (width // 2 - hop // 2, hop // 2 - hop)
     mode, skipped = PAD_MODES.index("constant") if steps.snip_edges else SYMMETRIC, max(-left, 0)
     frames, samples = (samples + reach) // hop + 1, samples - skipped
-    return Framing(
-        steps.size, hop, frames, left + skipped, samples, samples, mode, reach + skipped
-    ), skipped
+    left, reach = left + skipped, reach + skipped
+    return Framing(steps.size, hop, frames, left, samples, samples, mode, reach), skipped
 
 
 def fbank(

@@ -40,13 +40,8 @@ def melscale_fbanks(
     """
     op = "melscale_fbanks"
     n_mels = band_count(op, "n_mels", n_mels)
-    hertz = torch.linspace(
-        0,
-        highest_frequency(op, sample_rate),
-        count(op, "n_freqs", n_freqs),
-        dtype=torch.float64,
-        device="cpu",
-    )
+    highest, bins = highest_frequency(op, sample_rate), count(op, "n_freqs", n_freqs)
+    hertz = torch.linspace(0, highest, bins, dtype=torch.float64, device="cpu")
     filters = mel_filters(op, hertz, f_min, f_max, n_mels, norm, mel_scale)
     if not torch.compiler.is_compiling() and (empty := empty_filters(filters)):
         warn(

@@ -78,11 +78,9 @@ def _plan(
         task = Task(name, _EdgeOptions(edge / 2), slopes=1, scale=2 * scale)
     # On a CPU, torch's FFT is quicker where frames outgrow the cache, or leave many lanes empty.
     is_wasteful = framing.size > 2**13 or (framing.frames < 4 and rows * framing.size > 2**14)
-    sweep = (
-        plan_sweep(gpu, task, dtype, framing, rows, lengths, has_gains)
-        if gpu or not is_wasteful
-        else None
-    )
+    if is_wasteful and not gpu:
+        return _Plan(framing, rows, shape, None)
+    sweep = plan_sweep(gpu, task, dtype, framing, rows, lengths, has_gains)
     return _Plan(framing, rows, shape, sweep)
 
 
@@ -116,12 +114,8 @@ class _Bilinear(Operator):
         lengths = None if lengths is None else batch_first(lengths, dims[3], size)
         if dims[1] is None:
             return self.apply(x, window, gains, lengths, *rest)
-        each = zip(
-            x,
-            window.movedim(dims[1], 0),
-            [None] * size if lengths is None else lengths,
-            strict=True,
-        )
+        lengths = [None] * size if lengths is None else lengths
+        each = zip(x, window.movedim(dims[1], 0), lengths, strict=True)
         return torch.stack([self.apply(a, b, gains, n, *rest) for a, b, n in each])
 
 
@@ -201,16 +195,14 @@ class _Synthesis(_Bilinear):
             )
         if lengths is not None:
             return self._of_clips(self.compute, x, window, lengths, *options).detach()
+        check_storages((x,))
+        out, factors = window.new_empty(shape), Window(window, scale, gains)
+        signal = out if x.ndim == 3 else out.view(rows, framing.samples)
 
         def add(signal: Tensor, part: Tensor, frames: slice) -> None:
             part = part if edge == 1 and x.is_cpu else weighed(part, framing.size, 1.0, edge)
-            add_waves(
-                signal, part, Window(window, scale, gains), framing, frames, frames.start == 0
-            )
+            add_waves(signal, part, factors, framing, frames, frames.start == 0)
 
-        check_storages((x,))
-        out = window.new_empty(shape)
-        signal = out if x.ndim == 3 else out.view(rows, framing.samples)
         if is_one_block(signal, framing):
             add(signal, spectrum, slice(0, framing.frames))
         else:

@@ -151,17 +151,8 @@ def _sweep(
     sweep = _plan(gpu, x.dtype, x.shape[0], count, bands, grad is not None, *rest)
     if not (sweep and kernels.has(*sweep.calls)):
         return False
-    filters = contiguous(filters) if bands else None
-    sweep.launch(
-        kernels.launch,
-        out,
-        window,
-        lengths,
-        x=contiguous(x),
-        grad=grad,
-        filters=filters,
-        tables=tables,
-    )
+    bank = {"filters": contiguous(filters) if bands else None, "tables": tables}
+    sweep.launch(kernels.launch, out, window, lengths, x=contiguous(x), grad=grad, **bank)
     return True
 
 
@@ -189,9 +180,8 @@ def _plan(
         name, options = "Fbanks", Kaldi.of(numbers)
         if not (bands and 0 < options.length <= framing.size):
             raise ValueError(f"{options} does not fit {framing} with {bands} bands")
-    return plan_sweep(
-        gpu, Task(name, options, int(is_backward), bands), dtype, framing, rows, lengths
-    )
+    task = Task(name, options, int(is_backward), bands)
+    return plan_sweep(gpu, task, dtype, framing, rows, lengths)
 
 
 _ARGUMENTS = (

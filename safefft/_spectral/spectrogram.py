@@ -173,10 +173,8 @@ def inverse_spectrogram(
     torch.Size([130])
     """
     op = "inverse_spectrogram"
-    spectrum, window = (
-        arguments.tensor(op, "spectrogram", spectrogram),
-        arguments.tensor(op, "window", window),
-    )
+    spectrum = arguments.tensor(op, "spectrogram", spectrogram)
+    window = arguments.tensor(op, "window", window)
     if not spectrum.is_complex():
         raise ArgumentError(
             f"{op}: spectrogram must be complex, got {spectrum.dtype}; see also GriffinLim"

@@ -23,10 +23,10 @@ _ATOMS = frozenset({int, float, bool, str, type(None)})  # quicker to rule out t
 def tensors_in(tree: Any) -> list[Tensor]:
     if isinstance(tree, Tensor):
         return [tree]
+    if not isinstance(tree, _BRANCHES):
+        return []
     found = []
-    for item in (
-        tree.values() if isinstance(tree, dict) else tree if isinstance(tree, _BRANCHES) else ()
-    ):
+    for item in tree.values() if isinstance(tree, dict) else tree:
         if isinstance(item, _BRANCHES):
             found += tensors_in(item)
         elif type(item) not in _ATOMS and isinstance(item, Tensor):

@@ -220,9 +220,8 @@ class STFT(_Framed):
     def frame_counts(self, lengths: Lengths) -> Tensor:
         """The frames of clips that have these `lengths`."""
         sizes = self.n_fft, self.hop_length, self.win_length
-        *_, geometry = plan_stft(
-            (ENDLESS,), *frames_of(*sizes, self.center, self.pad_mode, self.padding)
-        )
+        frames = frames_of(*sizes, self.center, self.pad_mode, self.padding)
+        *_, geometry = plan_stft((ENDLESS,), *frames)
         return frame_counts(Framing(*geometry), lengths)
 
     def inverse(

@@ -78,9 +78,8 @@ def _loss(op: str, input: Tensor, target: Tensor, lengths: Lengths, *given: Any)
     share = 0.0 if sdr_max is None else 10 ** (-sdr_max / 10)
     options = Options(given[0], bool(given[1]), _REDUCTIONS[reduction], eps or 0.0, share)
     x = arguments.tensor(op, "input", input, real=True)
-    y = arguments.on_device(
-        op, "target", arguments.tensor(op, "target", target, real=True), x.device
-    )
+    y = arguments.tensor(op, "target", target, real=True)
+    y = arguments.on_device(op, "target", y, x.device)
     shape = _shape_of_pairs(op, x.shape, y.shape, reduction)
     dtype = arguments.working_dtype(arguments.precision(x, y), complex=False)
     x, y = arguments.converted(x, dtype), arguments.converted(y, dtype)
@@ -140,9 +139,8 @@ def _formula(options: Options, x: Tensor, y: Tensor, ends: Tensor | None, *_: An
 def _reduced(options: Options, losses: Tensor, sizes: Tensor) -> Tensor:
     if options.reduction == SUM:
         return losses.sum()
-    return losses.sum() / (
-        max(losses.numel(), 1) if options.eps else (sizes != 0).sum().clamp(min=1)
-    )
+    count = max(losses.numel(), 1) if options.eps else (sizes != 0).sum().clamp(min=1)
+    return losses.sum() / count
 
 
 def _by_clip(options: Options, x: Tensor, y: Tensor, ends: Tensor | None) -> tuple[Tensor, Tensor]:
