@@ -66,9 +66,8 @@ def test_a_loss_with_no_task_gets_everything_from_the_engine(backend, monkeypatc
         return engine.evaluate(clips, (cubes.term(share=0.5),))
 
     def stock(x, y):
-        size = torch.stft(
-            x - y, 16, window=torch.hann_window(16).double(), return_complex=True
-        ).abs()
+        window = torch.hann_window(16, dtype=torch.float64)
+        size = torch.stft(x - y, 16, window=window, return_complex=True).abs()
         return ((size**3).sum() / 2 + (size[..., 1:] * size[..., :-1]).sum()) / size.numel()
 
     limit_blocks(monkeypatch, 2048)

@@ -88,14 +88,17 @@ def test_full_output_matches_auraloss(weights):
     assert_near(ours, peer, 1e-10)
 
 
-def test_the_functions_have_the_modules_defaults():
-    x, y = signals(samples=1500)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-6), (torch.float64, 1e-13)])
+def test_the_functions_have_the_modules_defaults(dtype, tolerance):
+    x, y = signals(samples=1500, dtype=dtype)
+    mel = nn.MultiScaleMelLoss(16000, [20], [256]).to(dtype)
     for module, function in (
+        (mel, lambda x, y: nn.functional.multi_scale_mel_loss(x, y, [mel.filters_0], [256])),
         (nn.MultiResolutionSTFTLoss(), nn.functional.multi_resolution_stft_loss),
         (nn.CompressedSpectralLoss(), nn.functional.compressed_spectral_loss),
         (nn.PhaseLoss(), nn.functional.phase_loss),
     ):
-        assert_near(function(x, y), module(x, y), 1e-6)
+        assert_near(function(x, y), module(x, y), tolerance)
 
 
 @pytest.mark.parametrize("p", [0.3, 1.0, 2.0])

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..._core import arguments
-from ..._core.arguments import REAL, contiguous, converted, working_dtype
+from ..._core.arguments import REAL, contiguous, converted
 from ..._core.errors import ArgumentError, ArgumentTypeError
 from ..._core.plans import planned
 from ..framing import (
@@ -44,7 +44,7 @@ class Clips(NamedTuple):
     filters: Sequence[Tensor]  # likewise, if there are any
     levels: Levels
     least_floors: Tensor | None = None  # (rows, resolutions)
-    rel_floor: float | None = None  # until `with_relative_floor` has made those of it
+    rel_floor: float | None = None  # `with_relative_floor` turns it into `least_floors`
 
     def batch(self) -> Sequence[int]:
         return self.x.shape[: -1 if self.windows else -2]
@@ -63,7 +63,8 @@ def waveform_clips(
     padding: str | None = None,
     rel_floor: float | None = None,
 ) -> Clips:
-    """The lists have an entry for each resolution. A window may be the width of a Hann window."""
+    """The lists have an entry for each resolution. A window may be the width of a Hann window.
+    Frames are centred and padded by reflection, as in `torch.stft`."""
     x, y = paired(op, input, target, real=True)
     dtype = torch.float64 if torch.float64 in (x.dtype, y.dtype) else torch.float32
     if not x.dtype == y.dtype == dtype and (x.is_cpu or dtype == torch.float64):
@@ -76,9 +77,7 @@ def waveform_clips(
     resolutions = _resolutions(op, x.shape, dtype, levels, padding, shapes, *sizes)
     for i, window in enumerate(windows):
         if not isinstance(window, Tensor):
-            default = working_dtype(torch.get_default_dtype(), complex=False)  # as the modules do
-            window = torch.hann_window(resolutions[i].width, dtype=default, device=x.device)
-            windows[i] = window.to(dtype)
+            windows[i] = torch.hann_window(resolutions[i].width, dtype=dtype, device=x.device)
     lengths = None if lengths is None else for_kernels(op, lengths, x.shape[:-1], x, "samples")
     return Clips(op, x, y, lengths, resolutions, windows, filters, levels, None, rel_floor)
 
@@ -140,8 +139,8 @@ def _resolutions(
     filters: Sequence[Sequence[int]],
     *sizes: Any,
 ) -> tuple[Resolution, ...]:
-    """`sizes` are all the FFT sizes, then the hops, and then the windows' widths: in no tuple,
-    since the cache would then take 9.0 for 9."""
+    """`sizes` are all the FFT sizes, then the hops, and then the windows' widths. They are
+    separate arguments, because inside a tuple the cache cannot tell 9.0 from 9."""
     check_samples(op, shape)
     _check_floor(op, levels, dtype)
     found, count = [], len(sizes) // 3
