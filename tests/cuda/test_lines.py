@@ -84,6 +84,11 @@ def test_each_layout_and_dimension(emulated, name, layout):
         check(emulated, name + "n", input_of(name, *shape), None, dims, layout=LAYOUTS[layout])
 
 
+def test_more_scattered_dimensions_than_a_kernel_takes(emulated):
+    x = torch.randn(3, 3, 3, 3, 3, 16)[1:, 1:, 1:, 1:, 1:]
+    check(emulated, "rfft", x)
+
+
 def check_size(device, size):
     check(device, "rfft", torch.randn(5, size))
     if size <= 1024:

@@ -276,6 +276,13 @@ def test_eps_spares_the_real_log():
         assert gradient(torch.log, [1e-6]).item() == pytest.approx(1e6)
 
 
+def test_eps_reaches_only_the_roots_among_a_tensor_of_exponents():
+    with safefft.patch(eps=1e-3):
+        got = gradient(lambda x: x ** torch.tensor([0.5, -1.0]), [1e-8, 1e-8])
+    # The root's slope at eps² is 500, and it falls in a straight line from there.
+    assert got.tolist() == pytest.approx([500 * 1e-8 / 1e-6, -1e16], rel=1e-5)
+
+
 def test_as_a_decorator():
     root_gradient = safefft.patch()(lambda: gradient(torch.sqrt, ZERO))
     assert root_gradient() == root_gradient() == 0

@@ -159,6 +159,21 @@ def test_every_op_keeps_its_schema(file):
         assert now.is_backward_compatible_with(then), now
 
 
+@pytest.mark.parametrize(("name", "tables"), [("power_spectrogram", []), ("band_powers", [None])])
+def test_the_spectrogram_ops_of_a_traced_program(name, tables, backend):
+    """`make_fx` wrote these, though `torch.export` did not."""
+    x, window, filters = torch.randn(2, 60), torch.hann_window(16), torch.rand(9, 3)
+    args, grad = (window, filters, *tables, [16, 4, 16, 8, 60, 60, 1], 2, 0), torch.randn(2, 3, 16)
+
+    def mel(x):
+        spectrum = torch.stft(x, 16, 4, window=window.double(), return_complex=True)
+        return filters.double().T @ spectrum.abs().square()
+
+    forward, backward = (getattr(torch.ops.safefft, name + end) for end in ("", "_backward"))
+    got = forward(x, *args).double(), backward(grad, x, *args).double()
+    assert_same(got, torch.autograd.functional.vjp(mel, x.double(), grad.double()))
+
+
 def test_every_layer_is_stored():
     built = {type(build()).__name__ for build, _ in (contents.LAYERS | contents.LOSSES).values()}
     assert built == {name for name in safefft.nn.__all__ if name[0].isupper()}

@@ -155,4 +155,4 @@ def test_the_assertion_that_a_gpu_makes(zeros, needed, is_covered):
     window[zeros] = 0
     gains, framing = envelope._gains(window, 8, 20)[1], Framing(16, 8, 20, 0, 168, 168, 0)
     with contextlib.nullcontext() if is_covered else pytest.raises(RuntimeError, match="uncovered"):
-        envelope.assert_coverage(gains, framing, 168, needed)
+        envelope._assert_coverage(gains, framing, 168, needed)
