@@ -1,3 +1,4 @@
+// Runs formulas/norms.h on a CPU.
 #include "norms.h"
 
 #include "../formulas/norms.h"

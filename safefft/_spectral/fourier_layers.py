@@ -13,7 +13,7 @@ from .._core.errors import ArgumentError, ArgumentTypeError
 from .._core.matmul import is_exact, matmul
 from .._core.shards import is_sharded, on_shards
 from .._pointwise.polar import polar, to_polar
-from .bands import Band, parts_first, transform
+from .low_frequencies import Band, parts_first, transform
 
 PolarFunction = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 

@@ -195,7 +195,7 @@ def inverse_spectrogram(
 
 
 def _is_for_one_op(signal: Tensor, window: Tensor, width: int) -> bool:
-    """Whether one op may do it all. `stft` takes or reports the rest, and exporters know it."""
+    """Whether `band_powers` takes this call. If not, `stft` runs it or raises the error."""
     return (
         window.shape == (width,)
         and window.device == signal.device

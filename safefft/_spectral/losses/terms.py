@@ -64,10 +64,14 @@ class Loss:
     """Decorates a formula: a function of `Spectra` and some floats, its options, in plain torch.
 
     That returns a list of summands, each `(rows, frames, any)`, which the engine adds up: the
-    distance, and if it has an option `w_sc` that is not 0, the next three of `Sums`.
+    distance, and if it has an option `w_sc` that is not 0, the next three of `Sums`. A mean divides
+    the distance by the valid frames and by all the bins or bands. Resolutions and terms are added.
+
+    The formula applies the floors itself. It must be finite where both spectra are 0, even in
+    frames that are not valid. No option may be called `weight` or `is_mean`, which `term` takes.
 
     Args:
-        name: Exported programs store it, with the options.
+        name: Unique, since exported programs store it, with the options.
         context: How many earlier frames a frame's summands depend on. None is for a loss that first
             fits the target to the whole input; its energy is then in the input's scale.
         has_task: Whether csrc/formulas/losses.h has a task of that name. Its members are the
